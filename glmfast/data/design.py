@@ -1,0 +1,80 @@
+"""A design matrix as pieces that the kernel reads in place.
+
+Every piece names the design columns that it fills, so pieces may interleave. With an intercept, column 0 is the
+constant and no piece fills it. A code past the last level, or a negative one, makes that row's predictor NaN.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_COLUMNS = 20_000  # the information matrix of that many takes 3.2 GB
+
+
+class Numeric(NamedTuple):
+    """Columns of numbers."""
+
+    columns: np.ndarray  # int32: the design column of each column of `values`
+    values: np.ndarray  # rows x columns, float64 or float32, any strides
+
+    def cut(self, start: int, stop: int) -> Numeric:
+        return Numeric(self.columns, self.values[start:stop])
+
+
+class Indicators(NamedTuple):
+    """One column per level of a factor, holding 1 (or `values`) in that level's rows."""
+
+    columns: np.ndarray  # int32: the design column of each level, or -1 for a level that has none
+    codes: np.ndarray  # contiguous integers of 1, 2 or 4 bytes
+    values: np.ndarray | None = None  # contiguous float64
+
+    def cut(self, start: int, stop: int) -> Indicators:
+        return Indicators(self.columns, self.codes[start:stop], cut(self.values, start, stop))
+
+
+class Contrasts(NamedTuple):
+    """Columns that hold ``table[code]`` (times `values`), for codings other than indicators."""
+
+    columns: np.ndarray  # int32: the design column of each column of `table`
+    codes: np.ndarray
+    table: np.ndarray  # levels x columns, C-contiguous float64
+    values: np.ndarray | None = None
+
+    def cut(self, start: int, stop: int) -> Contrasts:
+        return Contrasts(self.columns, self.codes[start:stop], self.table, cut(self.values, start, stop))
+
+
+class Sparse(NamedTuple):
+    """Compressed sparse rows, with no column repeated in a row."""
+
+    columns: np.ndarray  # int32: the design column of each sparse column
+    row_starts: np.ndarray  # contiguous int64, one more than the rows
+    indices: np.ndarray  # contiguous int32
+    values: np.ndarray  # contiguous float64
+
+    def cut(self, start: int, stop: int) -> Sparse:
+        return self._replace(row_starts=self.row_starts[start : stop + 1])
+
+
+Piece = Numeric | Indicators | Contrasts | Sparse
+
+
+class Design(NamedTuple):
+    """The model matrix of some rows."""
+
+    pieces: tuple[Piece, ...]
+    n_rows: int
+    n_columns: int  # the intercept included
+    intercept: bool
+
+    def cut(self, start: int, stop: int) -> Design:
+        """Rows `start` to `stop`, with nothing copied."""
+        pieces = tuple(piece.cut(start, stop) for piece in self.pieces)
+        return Design(pieces, min(stop, self.n_rows) - start, self.n_columns, self.intercept)
+
+
+def cut(values: np.ndarray | None, start: int, stop: int) -> np.ndarray | None:
+    """Slice a per-row array that may be absent."""
+    return None if values is None else values[start:stop]

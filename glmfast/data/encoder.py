@@ -1,0 +1,61 @@
+"""What turns a user's rows into a design, for fitting and again for prediction."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast.data.design import Design
+from glmfast.interval import Interval
+
+
+class Encoded(NamedTuple):
+    """New rows, ready for the kernel."""
+
+    design: Design
+    offset: np.ndarray | None = None  # contiguous float64, with log(exposure) added in
+    present: np.ndarray | None = None  # over the input rows: those in `design`, when some had missing values
+    index: Any = None  # the pandas index of the input rows, if they had one
+
+
+class Encoder(ABC):
+    """The columns of a model, and the recipe that builds them. It holds no rows, and it pickles."""
+
+    intercept: bool
+    labelled: bool = False  # whether results are pandas objects
+    formula: str | None = None
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """The name of each coefficient, the intercept first."""
+
+    @property
+    @abstractmethod
+    def terms(self) -> Mapping[str, tuple[int, ...]]:
+        """The columns of each term, in order, without the intercept."""
+
+    @abstractmethod
+    def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:
+        """Encode new rows. It refuses to go without an offset or exposure that the fit had."""
+
+    @abstractmethod
+    def box_extremes(
+        self, coef: np.ndarray, bounds: Mapping[str, Any], offset: float | None, exposure: float | None
+    ) -> tuple[tuple[float, dict[str, Any]], tuple[float, dict[str, Any]]]:
+        """The least and the greatest linear predictor over a box of covariates, each with the point that gives it."""
+
+    @abstractmethod
+    def valid_interval(
+        self,
+        coef: np.ndarray,
+        domain: Interval,
+        name: str,
+        at: Mapping[str, Any],
+        offset: float | None,
+        exposure: float | None,
+    ) -> Interval:
+        """The values of covariate `name` that keep the linear predictor in `domain`, with the others `at`."""
