@@ -55,3 +55,9 @@ def listing(items: Iterable[object], limit: int = 8, total: int | None = None) -
     shown = [str(item) for item in items]
     rest = (len(shown) if total is None else total) - len(shown[:limit])
     return ", ".join(shown[:limit]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def choose(argument: str, value: object, choices: tuple[str, ...]) -> None:
+    """Refuse a value that is not one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

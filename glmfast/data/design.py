@@ -11,13 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 MAX_COLUMNS = 20_000  # the information matrix of that many takes 3.2 GB
+READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8", "bool")))
 
 
 class Numeric(NamedTuple):
     """Columns of numbers."""
 
     columns: np.ndarray  # int32: the design column of each column of `values`
-    values: np.ndarray  # rows x columns, float64 or float32, any strides
+    values: np.ndarray  # rows x columns, of a type in READABLE, with any strides
+
+    @property
+    def dense(self) -> bool:
+        return True
 
     def cut(self, start: int, stop: int) -> Numeric:
         return Numeric(self.columns, self.values[start:stop])
@@ -29,6 +34,10 @@ class Indicators(NamedTuple):
     columns: np.ndarray  # int32: the design column of each level, or -1 for a level that has none
     codes: np.ndarray  # contiguous integers of 1, 2 or 4 bytes
     values: np.ndarray | None = None  # contiguous float64
+
+    @property
+    def dense(self) -> bool:
+        return False
 
     def cut(self, start: int, stop: int) -> Indicators:
         return Indicators(self.columns, self.codes[start:stop], cut(self.values, start, stop))
@@ -42,6 +51,10 @@ class Contrasts(NamedTuple):
     table: np.ndarray  # levels x columns, C-contiguous float64
     values: np.ndarray | None = None
 
+    @property
+    def dense(self) -> bool:
+        return True
+
     def cut(self, start: int, stop: int) -> Contrasts:
         return Contrasts(self.columns, self.codes[start:stop], self.table, cut(self.values, start, stop))
 
@@ -53,6 +66,10 @@ class Sparse(NamedTuple):
     row_starts: np.ndarray  # contiguous int64, one more than the rows
     indices: np.ndarray  # contiguous int32
     values: np.ndarray  # contiguous float64
+
+    @property
+    def dense(self) -> bool:
+        return False
 
     def cut(self, start: int, stop: int) -> Sparse:
         return self._replace(row_starts=self.row_starts[start : stop + 1])

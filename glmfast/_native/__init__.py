@@ -1,0 +1,29 @@
+"""The compiled modules, at the fastest instruction-set level that this machine runs.
+
+The environment variable ``GLMFAST_LEVEL`` (``baseline``, ``avx2`` or ``avx512``) overrides the choice.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+try:
+    LEVELS: list[str] = import_module(f"{__name__}.cpu_baseline").levels()
+except ModuleNotFoundError:
+    raise ImportError(
+        "glmfast's compiled modules are not built. In the checkout, run `make build` (which creates .venv), "
+        "or `pip install -e .` in your own environment. If glmfast is installed, start Python in another folder."
+    ) from None
+
+LEVEL = os.environ.get("GLMFAST_LEVEL") or LEVELS[0]
+if LEVEL not in LEVELS:
+    raise ImportError(f"GLMFAST_LEVEL is {LEVEL!r}, but this machine runs only {', '.join(LEVELS)}.")
+
+if TYPE_CHECKING:
+    from glmfast._native import elementwise, rows, solver
+else:
+    elementwise, rows, solver = (
+        import_module(f"{__name__}.{name}_{LEVEL}") for name in ("elementwise", "rows", "solver")
+    )
+
+__all__ = ["LEVEL", "LEVELS", "elementwise", "rows", "solver"]

@@ -1,0 +1,79 @@
+"""The coordinates in which the sweep works."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Basis(NamedTuple):
+    """Some of a design's columns, rearranged so that X'WX is well conditioned.
+
+    Each column has its `shift` subtracted. Then each column in `replaced` gives way to its row of `combinations`:
+    itself plus multiples of earlier columns. The span is the same, so only the meaning of the coefficients changes.
+    *Working* coefficients multiply these columns; *user* coefficients multiply all the design's own.
+    """
+
+    n_columns: int  # of the design
+    columns: np.ndarray  # int32, ascending
+    shift: np.ndarray | None = None  # only where columns[0] is the intercept
+    replaced: np.ndarray | None = None  # int32 positions in `columns`, ascending
+    combinations: np.ndarray | None = None
+
+    def to_centred(self, coef: np.ndarray) -> np.ndarray:
+        """Coefficients (along the last axis) on the shifted columns, before any is replaced."""
+        centred = coef.copy()
+        if self.replaced is not None:
+            centred[..., self.replaced] = 0
+            centred += coef[..., self.replaced] @ self.combinations
+        return centred
+
+    def to_user(self, coef: np.ndarray) -> np.ndarray:
+        """User coefficients (along the last axis), with zeros for columns left out."""
+        own = self.to_centred(coef)
+        if self.shift is not None:
+            own[..., 0] -= own @ self.shift
+        if len(self.columns) == self.n_columns:
+            return own
+        user = np.zeros((*coef.shape[:-1], self.n_columns))
+        user[..., self.columns] = own
+        return user
+
+    def from_user(self, params: np.ndarray) -> np.ndarray:
+        """Working coefficients (along the last axis); those of columns left out are ignored."""
+        coef = np.take(params, self.columns, axis=-1)
+        if self.shift is not None:
+            coef[..., 0] += coef @ self.shift
+        if self.replaced is not None and self.combinations is not None:
+            for j, combination in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
+                coef[..., :j] -= coef[..., j, None] * combination[:j]
+        return coef
+
+    def matrix(self) -> np.ndarray:
+        """B, with user coefficients = B @ working coefficients. A user constraint row a becomes a @ B."""
+        return self.to_user(np.eye(len(self.columns))).T
+
+    def covariance_to_user(self, covariance: np.ndarray) -> np.ndarray:
+        user = self.to_user(self.to_user(covariance).T)
+        return (user + user.T) / 2
+
+    def variances_to_user(self, covariance: np.ndarray) -> np.ndarray:
+        """The diagonal of `covariance_to_user`."""
+        if self.replaced is not None or len(self.columns) < self.n_columns:
+            return self.covariance_to_user(covariance).diagonal().copy()
+        variances = covariance.diagonal().copy()
+        if self.shift is not None:
+            intercept = -self.shift
+            intercept[0] = 1
+            variances[0] = intercept.dot(covariance).dot(intercept)
+        return variances
+
+
+@lru_cache(maxsize=64)
+def plain_basis(n_columns: int) -> Basis:
+    """All columns as they are."""
+    columns = np.arange(n_columns, dtype=np.int32)
+    columns.flags.writeable = False
+    return Basis(n_columns, columns)

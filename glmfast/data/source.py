@@ -1,0 +1,46 @@
+"""Wherever rows live, the engine only asks for tasks to be run on their chunks."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+
+Result = TypeVar("Result")
+
+
+class Source(ABC):
+    """Rows in chunks. Tasks, merges and changes must pickle: use module-level functions and `functools.partial`."""
+
+    n_rows: int
+    sample: Chunk  # rows in memory that show the design's layout and rough centre; all of them where that is free
+    whole: Chunk | None = None  # all the rows, if a sweep of them is too brief to share among threads
+
+    @abstractmethod
+    def reduce(
+        self, task: Callable[[Chunk], Result], merge: Callable[[Result, Result], Result] = operator.add
+    ) -> Result:
+        """Run `task` on each chunk and merge the results in the chunks' order."""
+
+    @abstractmethod
+    def map_rows(self, task: Callable[[Chunk], np.ndarray]) -> Any:
+        """Join per-row results along their last axis."""
+
+    @abstractmethod
+    def changed(self, change: Callable[[Chunk], Chunk]) -> Source:
+        """The same rows with other weights, offsets or responses."""
+
+    @abstractmethod
+    def thinned(self, every: int) -> Source | None:
+        """About one row in `every`, evenly spread, or None if that would save nothing. Only sweeps, tallies and
+        reaches may be asked of it."""
+
+
+def add_fields(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A merge for tasks that return several sums."""
+    return tuple(a + b for a, b in zip(first, second, strict=True))

@@ -1,0 +1,196 @@
+"""Run the loop, and deal with whatever it hands back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glmfast.data.basis import Basis
+from glmfast.data.source import Source
+from glmfast.engine import thinning
+from glmfast.engine.estimate import Covariance, Estimate
+from glmfast.engine.options import (
+    CONVERGED,
+    EXPECTED,
+    INVALID_START,
+    N_TOTALS,
+    OUT_OF_STEPS,
+    SINGULAR,
+    SLOW,
+    Constraints,
+    Options,
+    Ridge,
+)
+from glmfast.engine.problem import Outcome, Problem, centred_basis
+from glmfast.engine.start import refuse_start, valid_start
+from glmfast.engine.tally import check_design, checked_tally
+from glmfast.families.base import Family
+
+if TYPE_CHECKING:
+    from glmfast.engine.rank import Rank
+
+_SOUND_RATIO = 1e-7  # standard errors keep nine digits down to here
+_SETTLED, _RUNNING_OFF = 1e-5, 5e-3  # relative changes of eta in the step after the last
+
+
+def estimate(source: Source, family: Family, options: Options = Options()) -> Estimate:  # noqa: B008
+    """The maximum-likelihood estimate, or what stands in its way. It gives no warnings."""
+    tally = checked_tally(source, family)
+    return Fitting(
+        Problem(source, family, centred_basis(source, options.columns), tally, options.report), options
+    ).run()
+
+
+class Fitting:
+    """One fit in progress: the problem's basis changes as aliased and ill-conditioned columns come to light."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self.problem, self.options = problem, options
+        self.rank: Rank | None = None
+        self.n_iter = 0
+        self.free = options.ridge is None and options.constraints is None  # else the optimum is taken to be finite
+        # A search for separation costs a few sweeps of many rows, but hundreds of a few.
+        slow_steps = 3 if problem.source.whole is None else 10
+        self.patience = slow_steps if self.free and problem.family.valid.separable else 0
+
+    def run(self) -> Estimate:
+        return self.settle(self.begin())
+
+    def _in_basis(self) -> tuple[Ridge | None, Constraints | None]:
+        ridge, constraints, basis = self.options.ridge, self.options.constraints, self.problem.basis
+        if self.free:
+            return None, None
+        change = basis.matrix()
+        if ridge is not None:
+            centre = None if ridge.centre is None else basis.from_user(ridge.centre)
+            ridge = Ridge(change.T @ ridge.ridge @ change, centre)
+        return ridge, None if constraints is None else constraints._replace(rows=constraints.rows @ change)
+
+    def solve(self, start: np.ndarray, known: Constraints | None = None, **more: Any) -> Outcome:
+        ridge, constraints = self._in_basis()
+        outcome = self.problem.solve(
+            start,
+            tol=self.options.tol,
+            max_iter=self.options.max_iter - self.n_iter,
+            ridge=ridge,
+            constraints=known or constraints,
+            patience=self.patience,
+            **more,
+        )
+        self.n_iter += outcome.figures.n_iter
+        return outcome
+
+    def begin(self) -> Outcome:
+        """The first run, from the best start that is valid."""
+        problem, options = self.problem, self.options
+        check_rank = options.ridge is None
+        if options.start is not None:
+            outcome = self.solve(problem.basis.from_user(options.start), check_rank=check_rank)
+            if outcome.status != INVALID_START:
+                return outcome
+            if not options.warm:
+                check_design(problem.source)
+                refuse_start(problem, outcome.coef, given=True)
+        base = valid_start(problem)
+        starts, curvature = [base], None
+        if plan := thinning.stages(problem):
+            near, curvature = thinning.thinned_start(problem, base, plan, *self._in_basis())
+            starts = thinning.blends(near, base)
+        for start in starts:
+            if (outcome := self.solve(start, check_rank=check_rank, curvature=curvature)).status != INVALID_START:
+                return outcome
+            curvature = None
+        check_design(problem.source)
+        refuse_start(problem, base, given=False)
+
+    def drop_aliased(self, params: np.ndarray) -> Outcome:
+        """Go on from these user coefficients without the dependent columns."""
+        from glmfast.engine.rank import find_rank
+
+        self.rank = find_rank(self.problem)
+        self.problem = self.problem.with_basis(self.rank.basis)
+        outcome = self.solve(self.rank.carry(params))
+        if outcome.status == INVALID_START:  # the rounding of large cancelling terms can cross an edge
+            outcome = self.solve(valid_start(self.problem))
+        if outcome.status == INVALID_START:
+            refuse_start(self.problem, outcome.coef, given=False)
+        return outcome
+
+    def settle(self, outcome: Outcome) -> Estimate:
+        if outcome.status == SINGULAR:
+            outcome = self.drop_aliased(self.problem.basis.to_user(outcome.coef))
+        figures = outcome.figures
+        if outcome.status == CONVERGED and figures.least_ratio > _SOUND_RATIO and not figures.doubtful:
+            return self.conclude(outcome)
+        reconditioned = False
+        while True:
+            drift = self._drift(outcome)
+            if self.free and drift > _SETTLED:
+                from glmfast.engine.limit import fit_in_the_limit
+
+                if limit := fit_in_the_limit(self, outcome):
+                    return limit
+            if outcome.status == SLOW:
+                self.patience *= 3
+                outcome = self.solve(outcome.coef, outcome.solver.constraints)
+            elif outcome.figures.least_ratio <= _SOUND_RATIO and not reconditioned and not self._edge_width(outcome):
+                outcome, reconditioned = self._recondition(outcome), True
+            else:
+                return self.conclude(outcome, drift > _RUNNING_OFF and not self._edge_width(outcome))
+
+    def _drift(self, outcome: Outcome) -> float:
+        if not self.problem.family.valid.separable:
+            return 0.0
+        if outcome.status != CONVERGED or (outcome.figures.least_ratio < 1e-12 and not self._edge_width(outcome)):
+            return np.inf
+        from glmfast.engine.separation import drift
+
+        return drift(self.problem, outcome.coef, outcome.solver.move)
+
+    @staticmethod
+    def _edge_width(outcome: Outcome) -> float:
+        if outcome.solver.constraints is None:
+            return 0.0
+        from glmfast.engine.edge import edge_width
+
+        return edge_width(outcome.coef, outcome.solver.constraints)
+
+    def _recondition(self, outcome: Outcome) -> Outcome:
+        from glmfast.engine.rank import recondition
+
+        params, n_coef = self.problem.basis.to_user(outcome.coef), self.problem.n_coef
+
+        def information(basis: Basis) -> np.ndarray:
+            self.problem = self.problem.with_basis(basis)
+            sums, ridge = self.problem.sums(basis.from_user(params), EXPECTED), self._in_basis()[0]
+            return sums[N_TOTALS + n_coef :].reshape(n_coef, n_coef) + (0 if ridge is None else ridge.ridge)
+
+        before = self.problem
+        basis = recondition(before.basis, information)
+        self.problem = before.with_basis(basis)
+        if (again := self.solve(basis.from_user(params))).status != INVALID_START:
+            return again
+        self.problem = before
+        return outcome
+
+    def conclude(self, outcome: Outcome, running_off: bool = False) -> Estimate:
+        problem, figures, failure, edge = self.problem, outcome.figures, None, None
+        if outcome.status == OUT_OF_STEPS:
+            failure = f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or give a start"
+        elif outcome.status != CONVERGED:
+            failure = "no step lowers the deviance, though the score is not zero. Try another start or link"
+        elif running_off:
+            failure = (
+                "the deviance is flat while some coefficients run off towards infinity, as when a group's responses "
+                "average outside the range of the mean. Try another link"
+            )
+        if width := self._edge_width(outcome):
+            from glmfast.engine.edge import rows_on_edge
+
+            edge = rows_on_edge(problem.source, problem.basis, problem.family.valid, outcome.coef, width)
+        if figures.n_iter != self.n_iter:
+            figures = figures._replace(n_iter=self.n_iter)
+        covariance = Covariance(problem.basis, outcome.solver.covariance())
+        probe = None if self.rank is None else self.rank.probe()
+        return Estimate(problem.basis, outcome.coef, covariance, figures, problem.tally.nobs, failure, probe, edge)

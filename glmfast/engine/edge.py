@@ -1,0 +1,113 @@
+"""The edge of the valid range as constraints on the coefficients, found a few rows at a time."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import Basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import Source
+from glmfast.engine import tasks
+from glmfast.engine.options import Constraints
+from glmfast.families.ranges import ValidRange
+
+# A row on the edge stays this share of a typical row's distance inside it, so that its mean is valid.
+MARGIN = 1e-10
+_ON_EDGE = 100  # margins
+_ROUNDING = 64 * np.finfo(float).eps
+_ROWS_NAMED = 10
+
+
+class EdgeRows(NamedTuple):
+    """The rows whose predictor is on the edge."""
+
+    n_rows: int
+    first: tuple[int | str, ...]
+
+
+def rows_per_round(n_coef: int) -> int:
+    return min(4 * n_coef + 20, 400)
+
+
+def distances(valid: ValidRange, eta: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """How far inside the valid range each row is; absent rows are infinitely far."""
+    with np.errstate(invalid="ignore"):
+        distance = valid.distance(eta)
+    present = chunk.present
+    return distance if present is None else np.where(present, distance, np.inf)
+
+
+def as_constraints(
+    valid: ValidRange, kernel: rows.Rows, chunk: Chunk, chosen: np.ndarray, eta: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """``rows @ coef >= limits`` for the chosen rows, each at the edge nearer its `eta`."""
+    lower, upper = valid.predictors
+    side = np.where(eta[chosen] - lower <= upper - eta[chosen], 1.0, -1.0)
+    offset = 0.0 if chunk.offset is None else chunk.offset[chosen]
+    return side[:, None] * kernel.take(chosen), side * (np.where(side > 0, lower, upper) - offset)
+
+
+def _blocking(basis: Basis, valid: ValidRange, both: np.ndarray, limit: int, chunk: Chunk) -> tuple[np.ndarray, ...]:
+    """The rows that a step from both[0] to both[1] takes to the edge soonest; with no step, the nearest."""
+    kernel = rows.Rows(chunk.design, basis, chunk)
+    here, there = kernel.predict(both)
+    share = distances(valid, there, chunk)
+    moving = not np.array_equal(*both)
+    if moving:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            share /= valid.distance(here)
+    chosen = tasks.lowest_distinct(share, limit, 0.5 if moving else np.inf)
+    return share[chosen], *as_constraints(valid, kernel, chunk, chosen, there)
+
+
+def find_edge(
+    source: Source,
+    basis: Basis,
+    valid: ValidRange,
+    scale: float,
+    coef: np.ndarray,
+    trial: np.ndarray,
+    known: Constraints | None,
+) -> Constraints | None:
+    """`known` with the rows that block the way from `coef` to `trial`, or None if it has them all."""
+    limit = rows_per_round(len(coef))
+    task = partial(_blocking, basis, valid, np.array([coef, trial]), limit)
+    _, found, limits = source.reduce(task, partial(tasks.merge_lowest, limit))
+    if known is None:
+        known = Constraints(found[:0], limits[:0], limits[:0])
+    seen = {(row.tobytes(), end) for row, end in zip(known.rows, known.limits, strict=True)}
+    new = [k for k in range(len(found)) if (found[k].tobytes(), limits[k]) not in seen]
+    if not new:
+        return None
+    found, limits = found[new], limits[new]
+    # Predictions use the user's coefficients, so the margin must outlast their rounding too.
+    params = np.abs(basis.to_user(coef)[basis.columns])
+    size = np.abs(found) @ np.maximum(params, np.abs(coef)) + np.abs(limits)
+    margins = MARGIN * scale + _ROUNDING * (size if basis.shift is None else size + np.abs(basis.shift) @ params)
+    joined = (np.concatenate(pair) for pair in zip(known[:3], (found, limits, margins), strict=True))
+    return Constraints(*joined, known.n_equal)  # type: ignore[call-arg,misc]
+
+
+def _on_edge(basis: Basis, valid: ValidRange, coef: np.ndarray, within: float, chunk: Chunk) -> EdgeRows:
+    found = np.flatnonzero(distances(valid, tasks.predictor(basis, coef, chunk), chunk) <= within)
+    return EdgeRows(len(found), tuple(chunk.origin.describe(found[:_ROWS_NAMED])))
+
+
+def _merge_edge_rows(a: EdgeRows, b: EdgeRows) -> EdgeRows:
+    return EdgeRows(a.n_rows + b.n_rows, (a.first + b.first)[:_ROWS_NAMED])
+
+
+def edge_width(coef: np.ndarray, constraints: Constraints | None) -> float:
+    """The distance within which rows count as on the edge, or 0 if the fit does not touch it."""
+    if constraints is None:
+        return 0.0
+    touching = constraints.rows @ coef - constraints.limits <= _ON_EDGE * constraints.margins
+    return _ON_EDGE * float(constraints.margins[touching].max(initial=0))
+
+
+def rows_on_edge(source: Source, basis: Basis, valid: ValidRange, coef: np.ndarray, width: float) -> EdgeRows:
+    return source.reduce(partial(_on_edge, basis, valid, coef, width), _merge_edge_rows)

@@ -1,0 +1,71 @@
+"""The fit of separated data: the other rows' own fit, carried far along the separating direction."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from glmfast.data.basis import Basis
+from glmfast.engine.estimate import Covariance, Estimate, Separation
+from glmfast.engine.options import DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, SCORE_ONLY, VALID
+from glmfast.engine.problem import Outcome
+from glmfast.engine.rank import Rank
+from glmfast.engine.separation import find_direction, push_length, restricted, without_moved
+
+if TYPE_CHECKING:
+    from glmfast.engine.driver import Fitting
+
+
+def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
+    """None if the data are not separated."""
+    problem, basis = fitting.problem, fitting.problem.basis
+    direction = find_direction(problem, outcome.coef, outcome.solver.move)
+    if direction is None:
+        return None
+    rest = restricted(problem, partial(without_moved, basis, problem.family.valid, direction))
+    n_moved = int(problem.tally.n_present - rest.tally.n_present)
+    if n_moved == 0:
+        return None
+    if rest.tally.n_present:
+        inner = type(fitting)(rest, fitting.options)
+        finite = inner.settle(inner.drop_aliased(basis.to_user(outcome.coef)))
+        rank = inner.rank
+    else:
+        nothing = Basis(basis.n_columns, basis.columns[:0])
+        finite = Estimate(nothing, np.zeros(0), Covariance(nothing, np.zeros((0, 0))), outcome.figures, 0)
+        rank = Rank(nothing, np.eye(basis.n_columns)[basis.columns], basis.columns, np.zeros(basis.n_columns))
+    assert rank is not None
+
+    coef = basis.from_user(finite.params)
+    length = push_length(problem, coef, direction)
+    for _ in range(12):  # so long a step can magnify the direction's rounding enough to cross an edge
+        sums = problem.sums(coef + length * direction.coef, SCORE_ONLY)
+        if sums[VALID]:
+            break
+        length /= 4
+    else:
+        return None
+
+    probe, unbounded = rank.probe(), rank.involved()
+    if probe is None:
+        return None
+    if deeper := finite.separation:
+        n_moved, unbounded, probe = n_moved + deeper.n_rows, unbounded | deeper.unbounded, probe + deeper.probe
+    figures = finite.figures._replace(
+        objective=float(sums[DEVIANCE]),
+        deviance=float(sums[DEVIANCE]),
+        pearson=float(sums[PEARSON]),
+        eta_min=float(sums[ETA_MIN]),
+        eta_max=-float(sums[MINUS_ETA_MAX]),
+        n_iter=fitting.n_iter + (finite.figures.n_iter if rest.tally.n_present else 0),
+    )
+    return finite._replace(
+        basis=basis,
+        coef=coef + length * direction.coef,
+        figures=figures,
+        nobs=problem.tally.nobs,
+        probe=None if fitting.rank is None else fitting.rank.probe(),
+        separation=Separation(n_moved, unbounded, probe),
+    )

@@ -1,0 +1,22 @@
+"""The model with no covariates."""
+
+from __future__ import annotations
+
+from math import nan
+
+import numpy as np
+
+from glmfast.data.source import Source
+from glmfast.engine.driver import estimate
+from glmfast.engine.options import Options
+from glmfast.errors import DomainError
+from glmfast.families.base import Family
+
+
+def null_deviance(source: Source, family: Family) -> float:
+    """With the intercept alone, if the design has one, or NaN if that gives no valid mean."""
+    columns = np.zeros(int(source.sample.design.intercept), np.int32)
+    try:
+        return estimate(source, family, Options(columns=columns)).figures.deviance
+    except DomainError:
+        return nan

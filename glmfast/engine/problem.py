@@ -1,0 +1,141 @@
+"""A source, a family and a basis, joined to the compiled loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows, solver
+from glmfast.data.basis import Basis, plain_basis
+from glmfast.data.cost import sweep_cost
+from glmfast.data.source import Source
+from glmfast.engine import tasks
+from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, EXPECTED, Constraints, Figures, Ridge
+from glmfast.engine.tally import Tally
+from glmfast.families.base import Family
+from glmfast.families.ranges import point_inside
+
+_CHEAP_SWEEP = 40e3  # nanoseconds
+
+
+class Outcome(NamedTuple):
+    """One run of the loop. `solver` holds the rest (information, constraints, ...) until the problem's next run."""
+
+    status: int
+    coef: np.ndarray
+    figures: Figures
+    solver: solver.Solver
+
+
+def centred_basis(source: Source, columns: np.ndarray | None = None) -> Basis:
+    """The given columns (all by default), roughly centred if the intercept is among them."""
+    sample = source.sample
+    design = sample.design
+    basis = plain_basis(design.n_columns) if columns is None else Basis(design.n_columns, columns)
+    if not design.intercept or (columns is not None and (not len(columns) or columns[0] != 0)):
+        return basis
+    return Basis(design.n_columns, basis.columns, rows.Rows(design, basis, sample).centres())
+
+
+def _merge_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return rows.merge_sums(first, second)
+
+
+def sweep(
+    source: Source, basis: Basis, family: Family, report: Callable[[float], None] | None, coef: np.ndarray, want: int
+) -> np.ndarray:
+    """The sums over all rows, laid out as in sums.pxd."""
+    sums = source.reduce(partial(tasks.sums, basis, family, coef, want), _merge_sums)
+    if report is not None:
+        report(float(sums[0]))
+    return sums
+
+
+class Problem:
+    """Everything that stays fixed while coefficients change. Use one in one thread at a time."""
+
+    def __init__(
+        self, source: Source, family: Family, basis: Basis, tally: Tally, report: Callable[[float], None] | None = None
+    ) -> None:
+        self.source, self.family, self.basis, self.tally, self.report = source, family, basis, tally, report
+        self.n_coef = len(basis.columns)
+        self._solver: solver.Solver | None = None
+
+    def with_basis(self, basis: Basis) -> Problem:
+        return Problem(self.source, self.family, basis, self.tally, self.report)
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the first working coefficient is the intercept."""
+        return self.source.sample.design.intercept and self.n_coef > 0 and self.basis.columns[0] == 0
+
+    @property
+    def typical_mean(self) -> float:
+        """The mean response if that is a valid mean, else a valid mean of about its size."""
+        tally, means = self.tally, self.family.valid.means
+        mean = tally.y_sum / tally.weight
+        return mean if means.lower < mean < means.upper else point_inside(means, tally.y_size / tally.weight or 1.0)
+
+    @property
+    def typical_eta(self) -> float:
+        return float(self.family.link(np.array([self.typical_mean]))[0])
+
+    def sums(self, coef: np.ndarray, want: int) -> np.ndarray:
+        return sweep(self.source, self.basis, self.family, self.report, coef, want)
+
+    def settings(
+        self, tol: float, max_iter: int, patience: int, check_rank: bool, final: int, cheap: bool = False
+    ) -> tuple[Any, ...]:
+        """The struct Settings of state.pxd."""
+        family, source = self.family, self.source
+        name = family.link.name if family.link.code else None
+        information_cost = 1.0
+        if not (cheap := cheap or source.n_rows * (self.n_coef + 10) ** 2 < 1e5):
+            cost = sweep_cost(source.sample.design, self.n_coef)
+            cheap = source.n_rows * cost.information + cost.matrix < _CHEAP_SWEEP
+            information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
+        traits = name in family.canonical_links, name in family.constant_links
+        return (*family.valid.predictors, *traits, tol, max_iter, information_cost, cheap, patience, check_rank, final)
+
+    @property
+    def loop(self) -> solver.Solver:
+        if self._solver is None:
+            whole, family = self.source.whole, self.family
+            if whole is not None and family.compiled and self.report is None:
+                self._rows = rows.Rows(whole.design, self.basis, whole, family.kernel_model)
+                run_sweep: object = self._rows.sweeper_capsule()
+            else:
+                run_sweep = partial(sweep, self.source, self.basis, family, self.report)
+            self._solver = solver.Solver(run_sweep, self.n_coef)
+        return self._solver
+
+    def solve(
+        self,
+        start: np.ndarray,
+        *,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        ridge: Ridge | None = None,
+        constraints: Constraints | None = None,
+        final: int = EXPECTED,
+        patience: int = 0,
+        check_rank: bool = False,
+        curvature: np.ndarray | None = None,
+    ) -> Outcome:
+        """Run the loop from a valid start, adding rows on the edge to the constraints as they get in the way.
+
+        All arguments are in working coordinates. With `final=SCORE_ONLY`, only the coefficients and the deviance
+        are brought up to date with the last step.
+        """
+        loop, settings = self.loop, self.settings(tol, max_iter, patience, check_rank, final)
+        status = loop.run(start, settings, self.basis.shift, ridge, constraints, self.find_edge, curvature)
+        return Outcome(status, loop.coef, Figures(*loop.figures), loop)
+
+    def find_edge(self, coef: np.ndarray, trial: np.ndarray, known: Constraints | None) -> Constraints | None:
+        from glmfast.engine.edge import find_edge
+
+        valid = self.family.valid
+        return find_edge(self.source, self.basis, valid, float(valid.distance(self.typical_eta)), coef, trial, known)

@@ -1,0 +1,123 @@
+"""A start at which every row has a valid mean, whenever one exists."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import inf
+from typing import Any, NoReturn
+
+import numpy as np
+
+from glmfast._native import rows, solver
+from glmfast.data.basis import Basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import add_fields
+from glmfast.engine import tasks
+from glmfast.engine.edge import as_constraints, distances, rows_per_round
+from glmfast.engine.problem import Problem
+from glmfast.engine.tally import Fault, check_design, fault_in, merge_faults
+from glmfast.errors import DomainError
+from glmfast.families.ranges import ValidRange
+
+_LEAST_ROOM = 1e-9  # of the typical distance from the edge; less is taken as none
+
+
+def _projection_sums(basis: Basis, eta: float, chunk: Chunk) -> tuple[Any, Any]:
+    weights = chunk.total_weights
+    target = eta if chunk.offset is None else np.where(weights > 0, eta - chunk.offset, 0.0)
+    return rows.Rows(chunk.design, basis).accumulate(weights * target, weights)
+
+
+def _nearest(basis: Basis, valid: ValidRange, coef: np.ndarray, limit: int, chunk: Chunk) -> tuple[np.ndarray, ...]:
+    kernel = rows.Rows(chunk.design, basis, chunk)
+    eta = kernel.predict(coef)
+    distance = distances(valid, eta, chunk)
+    chosen = tasks.lowest_distinct(distance, limit)
+    return distance[chosen], *as_constraints(valid, kernel, chunk, chosen, eta)
+
+
+def _widest_margin(normals: np.ndarray, limits: np.ndarray, most: float) -> tuple[np.ndarray, float]:
+    """The short move that leaves the most room, up to `most`, in ``normals @ move >= limits + room``."""
+    from scipy.optimize import linprog
+
+    n_rows, n_coef = normals.shape
+    lengths = np.abs(normals).max(axis=0)
+    lengths[lengths == 0] = 1
+    scaled, cost = normals / lengths, np.r_[np.zeros(n_coef), -1.0]
+    bounds = [(None, None)] * n_coef + [(None, 1)]
+    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    best = linprog(cost, np.c_[-scaled, np.ones(n_rows)], -limits / most, bounds=bounds, options=tight)
+    if best.x is None:
+        raise RuntimeError(f"The search for a valid start failed: {best.message}")
+    # A vertex may lie far out, where rows not yet seen are invalid; half the room can be had nearer.
+    room = float(best.x[-1])
+    near = solver.nearest_point(np.zeros(n_coef), scaled, limits / most + room / 2) if room > 0 else None
+    return (best.x[:-1] if near is None else near) * most / lengths, room * most / 2
+
+
+def _refuse(problem: Problem) -> NoReturn:
+    family = problem.family
+    advice = "Use a link without that limit, such as the log or the logit"
+    raise DomainError(
+        f"No coefficients give every row a valid mean: the {family.name} family with the {family.link.name} link "
+        f"needs {family.predictor_domain.describe('eta')} in all rows at once. {advice}"
+        + (", or check the offset." if problem.intercept else ", or add an intercept.")
+    )
+
+
+def _make_valid(problem: Problem, origin: np.ndarray, typical_eta: float) -> np.ndarray:
+    """Solve the linear programme on the rows nearest the edge, adding rows until all are valid."""
+    valid, limit = problem.family.valid, rows_per_round(problem.n_coef)
+    wanted = float(valid.distance(typical_eta))
+    coef, room, normals, limits = origin, 1e-3 * wanted, np.empty((0, problem.n_coef)), np.empty(0)
+    while True:
+        task = partial(_nearest, problem.basis, valid, coef, limit)
+        distance, found, ends = problem.source.reduce(task, partial(tasks.merge_lowest, limit))
+        if distance[0] > room / 2:
+            return coef
+        normals, limits = np.concatenate([normals, found]), np.concatenate([limits, ends])
+        move, room = _widest_margin(normals, limits - normals @ origin, wanted)
+        if room < _LEAST_ROOM * wanted or np.array_equal(origin + move, coef):
+            _refuse(problem)
+        coef = origin + move
+
+
+def valid_start(problem: Problem) -> np.ndarray:
+    """Coefficients that put eta near link(mean y), and inside the valid range for every row."""
+    tally, (lower, upper) = problem.tally, problem.family.predictor_domain
+    typical_eta = problem.typical_eta
+    if problem.intercept:
+        intercept = typical_eta - tally.offset_sum / tally.weight
+        if upper == inf and lower > -inf:
+            intercept = max(intercept, (lower + typical_eta) / 2 - tally.offset_min)
+        elif lower == -inf and upper < inf:
+            intercept = min(intercept, (upper + typical_eta) / 2 - tally.offset_max)
+        if lower < intercept + tally.offset_min and intercept + tally.offset_max < upper:
+            start = np.zeros(problem.n_coef)
+            start[0] = intercept
+            return start
+    moments, gram = problem.source.reduce(partial(_projection_sums, problem.basis, typical_eta), add_fields)
+    if not np.isfinite(gram).all():
+        check_design(problem.source)
+    start = solver.Factorisation(gram, 1e-11).solve(moments)
+    return _make_valid(problem, start, typical_eta) if problem.family.predictor_domain.restricted else start
+
+
+def _invalid_rows(basis: Basis, valid: ValidRange, coef: np.ndarray, chunk: Chunk) -> Fault:
+    eta = tasks.predictor(basis, coef, chunk)
+    return fault_in(chunk, ~valid.predictors.contains(eta) & (chunk.total_weights != 0), eta)
+
+
+def refuse_start(problem: Problem, coef: np.ndarray, given: bool) -> NoReturn:
+    """Say why the loop could not begin at `coef`."""
+    family = problem.family
+    fault = problem.source.reduce(partial(_invalid_rows, problem.basis, family.valid, coef), merge_faults)
+    reason = "the deviance overflows there"
+    if fault.n_rows:
+        reason = f"{fault.describe('eta')}, and the model needs {family.predictor_domain.describe('eta')}"
+    if given:
+        raise DomainError(f"start is not valid: {reason}. Leave start out, and a valid one will be found.")
+    raise DomainError(
+        f"The fit cannot begin at the mean response: {reason}. Rescale y, and check that the offset is on the scale "
+        "of the link: a count of years or policies belongs in exposure."
+    )

@@ -1,0 +1,82 @@
+"""Passes over one chunk that several parts of the package share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import Basis
+from glmfast.data.chunk import Chunk
+from glmfast.families.base import Family, Terms
+
+
+def sums(basis: Basis, family: Family, coef: np.ndarray, want: int, chunk: Chunk) -> np.ndarray:
+    """One sweep. For a family or link written in Python, its three stages run apart."""
+    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model)
+    if family.compiled:
+        return kernel.sums(coef, want)
+    eta = kernel.predict(coef)
+    return kernel.sums_of_terms(eta, _terms(family, chunk, eta), want)
+
+
+def _terms(family: Family, chunk: Chunk, eta: np.ndarray) -> np.ndarray:
+    """The family sees present rows alone, and only when all their predictors are valid."""
+    present, y, weights, n_rows = chunk.present, chunk.y, chunk.weights, len(eta)
+    if present is not None:
+        y, eta, weights = y[present], eta[present], None if weights is None else weights[present]
+    lower, upper = family.predictor_domain
+    if not len(eta) or not lower < eta.min() <= eta.max() < upper:
+        return np.zeros((5, n_rows))
+    with np.errstate(all="ignore"):  # a trial step may overflow; the loop then shortens it
+        terms = family.row_terms(y, weights, eta)
+    if present is None:
+        return terms
+    spread = np.zeros((5, n_rows))
+    spread[:, present] = terms
+    return spread
+
+
+def predictor(basis: Basis, coef: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """eta, with the offset. A matrix of coefficients gives one row of predictors each."""
+    return rows.Rows(chunk.design, basis, chunk).predict(coef)
+
+
+def row_terms(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, Terms]:
+    """eta, and each row's terms per unit of weight: zero for absent rows, and for all if any eta is invalid."""
+    eta = predictor(basis, coef, chunk)
+    return eta, Terms(*_terms(family, chunk, eta))
+
+
+def gram(basis: Basis, chunk: Chunk) -> tuple[Any, Any]:
+    """X'w and X' diag(w) X, for the prior weights w."""
+    weights = chunk.total_weights
+    return rows.Rows(chunk.design, basis).accumulate(weights, weights)
+
+
+def reach(basis: Basis, chunk: Chunk) -> np.ndarray:
+    """The largest |x| of each column. Merge with np.maximum."""
+    return rows.Rows(chunk.design, basis, chunk).reach()
+
+
+def lowest_distinct(values: np.ndarray, limit: int, below: float = np.inf) -> np.ndarray:
+    """The positions of up to `limit` of the lowest values under `below`, one for each distinct value.
+
+    Equal values nearly always come from equal rows, of which a set of constraints needs only one.
+    """
+    found = np.flatnonzero(values < below)
+    for count in (4 * limit, 64 * limit):
+        if len(found) > count:
+            lowest = found[np.argpartition(values[found], count)[:count]]
+            if len(np.unique(values[lowest])) >= limit:
+                found = lowest
+                break
+    return found[np.unique(values[found], return_index=True)[1][:limit]]
+
+
+def merge_lowest(limit: int, first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    """A merge for tasks that return values, and then arrays with an entry for each value."""
+    joined = [np.concatenate(pair) for pair in zip(first, second, strict=True)]
+    best = lowest_distinct(joined[0], limit)
+    return tuple(array[best] for array in joined)

@@ -1,0 +1,20 @@
+"""Distributions of the response, each paired with a link."""
+
+from glmfast.families.base import Family
+from glmfast.families.continuous import Exponential, Gamma, Gaussian, InverseGaussian, Tweedie
+from glmfast.families.discrete import Binomial, NegativeBinomial, Poisson
+from glmfast.families.quasi import QuasiBinomial, QuasiPoisson
+
+__all__ = [
+    "Binomial",
+    "Exponential",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "InverseGaussian",
+    "NegativeBinomial",
+    "Poisson",
+    "QuasiBinomial",
+    "QuasiPoisson",
+    "Tweedie",
+]

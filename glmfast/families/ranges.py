@@ -1,0 +1,71 @@
+"""The valid range of the linear predictor, from a link's domain and a family's."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import inf, isinf
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.interval import Interval
+from glmfast.links import Link
+
+
+class ValidRange(NamedTuple):
+    """The means that a link and a family both allow, and the predictors that give them."""
+
+    means: Interval
+    predictors: Interval
+    increasing: bool
+    inside: float  # some valid predictor
+    # The finite means that are reached only as eta goes to infinity, else -inf and inf. A response at or past one
+    # of them can be separated.
+    y_lower: float
+    y_upper: float
+    unit: float  # 1 where eta has no units, as under the log; 0 where it scales with y
+
+    @property
+    def separable(self) -> bool:
+        return self.y_lower > -inf or self.y_upper < inf
+
+    def distance(self, eta: np.ndarray | float) -> np.ndarray:
+        """How far inside the valid range each predictor is."""
+        return np.minimum(eta - self.predictors.lower, self.predictors.upper - eta)
+
+
+def point_inside(interval: Interval, scale: float = 1.0) -> float:
+    """The middle of a bounded interval, or a point `scale` away from its one end."""
+    lower, upper = interval
+    if isinf(lower):
+        return 0.0 if isinf(upper) else upper - scale
+    return lower + scale if isinf(upper) else (lower + upper) / 2
+
+
+def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
+    """None if the link gives no mean in `mean_domain`."""
+    link_means, link_predictors = Interval(*map(float, link.mean_domain)), Interval(*map(float, link.predictor_domain))
+    means = Interval(max(link_means.lower, mean_domain[0]), min(link_means.upper, mean_domain[1]))
+    if not means.lower < means.upper:
+        return None
+
+    def at(mu: float) -> float:
+        return float(link(np.array([mu]))[0])
+
+    middle = point_inside(means)
+    increasing = at(middle) < at(point_inside(Interval(middle, means.upper)))
+    limits = link_predictors if increasing else link_predictors[::-1]
+    ends = [limit if mean == own else at(mean) for mean, own, limit in zip(means, link_means, limits, strict=True)]
+    unitless = link_means.restricted and not link_predictors.restricted
+    return ValidRange(
+        means,
+        Interval(*sorted(ends)),
+        increasing,
+        at(middle),
+        means.lower if isinf(ends[0]) else -inf,
+        means.upper if isinf(ends[1]) else inf,
+        float(unitless),
+    )
+
+
+find_compiled_range = lru_cache(maxsize=256)(find_range)

@@ -1,0 +1,179 @@
+"""Fit a model to arrays, and the path that every other interface joins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfast.data.arrays import ArrayEncoder, matrix_design
+from glmfast.data.encoder import Encoder
+from glmfast.data.inputs import as_numbers, make_chunk
+from glmfast.data.memory import MemorySource
+from glmfast.data.training import Training
+from glmfast.engine.driver import estimate
+from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Options
+from glmfast.engine.tally import NonFiniteDesign
+from glmfast.errors import warn
+from glmfast.families.base import Family, as_family
+from glmfast.progress import Progress, watched
+from glmfast.result import Fit
+from glmfast.results.estimates import Record
+from glmfast.results.findings import findings
+from glmfast.results.model import check_exposure_link
+
+
+def fit(
+    X: Any,
+    y: ArrayLike,
+    family: Family,
+    *,
+    intercept: bool = True,
+    names: Sequence[str] | None = None,
+    weights: ArrayLike | None = None,
+    freq_weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    start: ArrayLike | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    penalty: Any = None,
+    bounds: Any = None,
+) -> Fit:
+    """Fit a generalized linear model to a matrix.
+
+    Parameters
+    ----------
+    X : array_like, sparse matrix or data frame
+        One row per observation, with no column for the intercept. An array is read in place, in any layout.
+    y : array_like
+        The response. For a binomial family it may be two columns, successes and failures.
+    family : Family
+        Such as ``Gamma(link="log")``.
+    intercept : bool
+        Whether to add an intercept, as the first coefficient.
+    names : sequence of str, optional
+        Of the columns of `X`.
+    weights : array_like, optional
+        Prior weights: row i has variance ``dispersion * V(mu_i) / weights_i``. A row of weight zero is absent.
+    freq_weights : array_like, optional
+        How many times each row occurs.
+    offset : array_like, optional
+        Added to the linear predictor.
+    exposure : array_like, optional
+        Its logarithm is added to the linear predictor.
+    start : array_like, optional
+        Starting coefficients, the intercept first. By default valid ones are found.
+    tol : float, default 1e-7
+        Stop when a step moves the means by less than this share of the residuals. That step is still taken.
+    max_iter : int, default 100
+    threads : int, optional
+        The default is every CPU that the process may use, up to ``OMP_NUM_THREADS``. It never changes the result.
+    progress : bool, optional
+        Whether to show a bar. By default one appears after two seconds, on a terminal or in a notebook.
+    penalty : ElasticNet or Firth, optional
+    bounds : optional
+        Limits on the coefficients.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    DomainError
+        If a response is outside the family's support, or no coefficients give every row a valid mean.
+
+    Warns
+    -----
+    ConvergenceWarning, BoundaryWarning, SeparationWarning, AliasedWarning
+
+    Examples
+    --------
+    >>> from glmfast import Poisson
+    >>> fit([0, 0, 1, 1], [1, 3, 6, 10], Poisson()).params.round(4)
+    array([0.6931, 1.3863])
+    """
+    per_row = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
+    training = prepare_arrays(X, y, intercept, names, per_row, threads)
+    return fit_training(
+        training, family, start=start, tol=tol, max_iter=max_iter, progress=progress, penalty=penalty, bounds=bounds
+    )
+
+
+def prepare_arrays(
+    X: Any, y: Any, intercept: bool, names: Sequence[str] | None, per_row: dict[str, Any], threads: int | None
+) -> Training:
+    """The training data of `fit`; `per_row` holds its weights, freq_weights, offset and exposure."""
+    if intercept is not True and not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
+    design = matrix_design(X, bool(intercept))
+    encoder: Encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
+    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder)
+
+
+def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: int | None) -> Options:
+    if tol is not None and not (isinstance(tol, Real) and 0 < tol < 1):
+        raise ValueError(f"tol must be between 0 and 1, such as {DEFAULT_TOL}; not {tol!r}.")
+    if max_iter is not None and not (isinstance(max_iter, Integral) and max_iter >= 0):
+        raise ValueError(f"max_iter must be a whole number, such as {DEFAULT_MAX_ITER}; not {max_iter!r}.")
+    if start is not None:
+        names = encoder.names
+        if hasattr(start, "keys") and set(start.keys()) == set(names):
+            start = [start[name] for name in names]
+        elif hasattr(start, "keys") and any(isinstance(key, str) for key in start.keys()):  # noqa: SIM118
+            raise ValueError(f"start must name exactly the model's coefficients: {', '.join(names)}.")
+        start = np.array(as_numbers(start, "start"), float, ndmin=1)
+        if start.shape != (len(names),) or np.isinf(start).any():
+            raise ValueError(f"start must hold {len(names)} finite coefficients, any intercept first; not {start}.")
+        start = np.nan_to_num(start)  # as another fit reports its aliased columns
+    return Options(start, tol or DEFAULT_TOL, DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 2**30))
+
+
+def fit_training(
+    training: Training,
+    family: Family,
+    *,
+    start: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+    penalty: Any = None,
+    bounds: Any = None,
+) -> Fit:
+    """Fit encoded rows, and warn of anything amiss. The arguments are those of `fit`."""
+    family, source = as_family(family), training.source
+    options = checked_options(training.encoder, start, tol, max_iter)
+    if source.sample.exposure is not None:
+        check_exposure_link(family)
+    if source.sample.design.n_columns == 0:
+        raise ValueError("The model has no coefficients. Give it a column or an intercept.")
+    bar = Progress(bool(progress)) if progress or (progress is None and source.whole is None and watched()) else None
+    try:
+        result = _fit(training, family, options._replace(report=bar) if bar else options, penalty, bounds)
+    except NonFiniteDesign as error:
+        name = training.encoder.names[error.fault.column]
+        place = f"X[:, {error.fault.column - training.encoder.intercept}] ({name})"
+        raise ValueError(
+            f"Covariates must be finite, but {error.fault.describe(name if training.encoder.labelled else place)}. "
+            "Drop such rows, or fill them in."
+        ) from None
+    finally:
+        if bar:
+            bar.close()
+    for category, text in findings(result):
+        warn(text, category)
+    return result
+
+
+def _fit(training: Training, family: Family, options: Options, penalty: Any, bounds: Any) -> Fit:
+    if penalty is not None or bounds is not None:
+        raise NotImplementedError("penalty and bounds are not available yet.")
+    record = Record(training.response, training.n_dropped)
+    return Fit(family, training.encoder, estimate(training.source, family, options), record, training)

@@ -1,0 +1,248 @@
+"""Link functions. Each checks its domain, and none clips."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfast._native import elementwise
+from glmfast.errors import DomainError
+from glmfast.interval import NEGATIVE, POSITIVE, REAL, UNIT, Interval
+
+__all__ = [
+    "CLogLog", "Cauchit", "Identity", "Inverse", "InverseSquared", "Link", "Log", "LogLog", "Logit", "NegativeInverse",
+    "Power", "Probit", "Sqrt",
+]  # fmt: skip
+
+_LINK, _DERIVATIVE, _INVERSE, _INVERSE_DERIVATIVE, _INVERSE_SECOND_DERIVATIVE = range(5)
+
+
+class Link:
+    """A monotone map from the mean `mu` to the linear predictor `eta`.
+
+    Every method takes a scalar or an array of any shape. The built-in links raise `DomainError` for a value outside
+    the domain.
+
+    To write a link, subclass this with ``__call__``, `inverse`, one of the two derivatives, and the two domains.
+    The methods must work on whole arrays.
+
+    Attributes
+    ----------
+    mean_domain, predictor_domain : (lower, upper)
+        The open intervals on which the link and its inverse are defined.
+
+    Examples
+    --------
+    >>> Logit()([0.2, 0.75]).round(4)
+    array([-1.3863,  1.0986])
+    >>> Inverse().inverse(0.25)
+    4.0
+    """
+
+    mean_domain: Interval = REAL
+    predictor_domain: Interval = REAL
+
+    @property
+    def name(self) -> str:
+        """The name that messages and summaries use."""
+        return type(self).__name__
+
+    @property
+    def code(self) -> tuple[int, float] | None:
+        """The kernel's kind and exponent, or None for a link written in Python."""
+        return None
+
+    def __call__(self, mu: ArrayLike) -> Any:
+        """The linear predictor that gives the mean `mu`."""
+        raise NotImplementedError(f"{self.name} must define __call__(self, mu), the link function.")
+
+    def inverse(self, eta: ArrayLike) -> Any:
+        """The mean at the linear predictor `eta`."""
+        raise NotImplementedError(f"{self.name} must define inverse(self, eta).")
+
+    def derivative(self, mu: ArrayLike) -> Any:
+        """d eta / d mu, at the mean `mu`."""
+        if type(self).inverse_derivative is Link.inverse_derivative:
+            raise NotImplementedError(f"{self.name} must define derivative(self, mu) or inverse_derivative(self, eta).")
+        return 1 / self.inverse_derivative(self(mu))
+
+    def inverse_derivative(self, eta: ArrayLike) -> Any:
+        """d mu / d eta, at the linear predictor `eta`."""
+        return 1 / self.derivative(self.inverse(eta))
+
+    def inverse_second_derivative(self, eta: ArrayLike) -> Any:
+        """d^2 mu / d eta^2. It only steers the search, so by default it is a central difference."""
+        eta = np.asarray(eta, float)
+        lower, upper = self.predictor_domain
+        step = 1e-5 * np.minimum(np.minimum(eta - lower, upper - eta), 1 + np.abs(eta))
+        return (self.inverse_derivative(eta + step) - self.inverse_derivative(eta - step)) / (2 * step)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class CompiledLink(Link):
+    """A link that the kernel evaluates."""
+
+    kind: ClassVar[int]  # LinkKind in links.pxd
+    label: ClassVar[str]
+    _exponent = 0.0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__ != __name__:  # the kernel would ignore the subclass's methods
+            raise TypeError(f"{cls.__name__} cannot extend a built-in link; subclass glmfast.links.Link.")
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def code(self) -> tuple[int, float]:
+        return self.kind, self._exponent
+
+    def __call__(self, mu: ArrayLike) -> Any:
+        return self._apply(_LINK, mu, "mu", self.mean_domain)
+
+    def derivative(self, mu: ArrayLike) -> Any:
+        return self._apply(_DERIVATIVE, mu, "mu", self.mean_domain)
+
+    def inverse(self, eta: ArrayLike) -> Any:
+        return self._apply(_INVERSE, eta, "eta", self.predictor_domain)
+
+    def inverse_derivative(self, eta: ArrayLike) -> Any:
+        return self._apply(_INVERSE_DERIVATIVE, eta, "eta", self.predictor_domain)
+
+    def inverse_second_derivative(self, eta: ArrayLike) -> Any:
+        return self._apply(_INVERSE_SECOND_DERIVATIVE, eta, "eta", self.predictor_domain)
+
+    def _apply(self, function: int, given: ArrayLike, symbol: str, domain: Interval) -> Any:
+        values = np.asarray(given, float, order="C")
+        if not values.flags.aligned:
+            values = values.copy()
+        result = elementwise.apply_link(self.kind, self._exponent, function, values, *domain)
+        if result is not None:
+            return result if result.ndim else float(result)
+        first = np.unravel_index(np.argmin(domain.contains(values)), values.shape)
+        place = f"{symbol}[{', '.join(map(str, first))}]" if first else symbol
+        raise DomainError(f"The {self.name} link needs {domain.describe(symbol)}, but {place} = {values[first]:.10g}.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CompiledLink) and self.code == other.code
+
+    def __hash__(self) -> int:
+        return hash(self.code)
+
+
+class Identity(CompiledLink):
+    """``eta = mu``."""
+
+    kind, label = 0, "identity"
+
+
+class Log(CompiledLink):
+    """``eta = log(mu)``."""
+
+    kind, label, mean_domain = 1, "log", POSITIVE
+
+
+class Logit(CompiledLink):
+    """``eta = log(mu / (1 - mu))``."""
+
+    kind, label, mean_domain = 2, "logit", UNIT
+
+
+class Probit(CompiledLink):
+    """`eta` is the standard normal quantile of `mu`."""
+
+    kind, label, mean_domain = 3, "probit", UNIT
+
+
+class CLogLog(CompiledLink):
+    """``eta = log(-log(1 - mu))``."""
+
+    kind, label, mean_domain = 4, "cloglog", UNIT
+
+
+class LogLog(CompiledLink):
+    """``eta = -log(-log(mu))``."""
+
+    kind, label, mean_domain = 5, "loglog", UNIT
+
+
+class Cauchit(CompiledLink):
+    """``eta = tan(pi * (mu - 1/2))``."""
+
+    kind, label, mean_domain = 6, "cauchit", UNIT
+
+
+class Sqrt(CompiledLink):
+    """``eta = sqrt(mu)``, for eta > 0."""
+
+    kind, label, mean_domain, predictor_domain = 7, "sqrt", POSITIVE, POSITIVE
+
+
+class Inverse(CompiledLink):
+    """``eta = 1 / mu``, for eta > 0."""
+
+    kind, label, mean_domain, predictor_domain = 8, "inverse", POSITIVE, POSITIVE
+
+
+class InverseSquared(CompiledLink):
+    """``eta = 1 / mu**2``, for eta > 0."""
+
+    kind, label, mean_domain, predictor_domain = 9, "inverse_squared", POSITIVE, POSITIVE
+
+
+class NegativeInverse(CompiledLink):
+    """``eta = -1 / mu``, for eta < 0."""
+
+    kind, label, mean_domain, predictor_domain = 10, "negative_inverse", POSITIVE, NEGATIVE
+
+
+class Power(CompiledLink):
+    """``eta = mu**p``, for eta > 0.
+
+    Parameters
+    ----------
+    p : float
+        Any finite exponent but zero.
+    """
+
+    kind, label, mean_domain, predictor_domain = 11, "power", POSITIVE, POSITIVE
+
+    def __init__(self, p: float) -> None:
+        if not math.isfinite(p) or p == 0:
+            raise ValueError(f"Power needs a finite p other than 0, not {p}. The limit at 0 is the Log link.")
+        self._exponent = float(p)
+
+    @property
+    def p(self) -> float:
+        """The exponent."""
+        return self._exponent
+
+    @property
+    def name(self) -> str:
+        return f"power({self.p:g})"
+
+    def __repr__(self) -> str:
+        return f"Power({self.p!r})"
+
+
+BY_NAME: dict[str, Link] = {link.label: link() for link in CompiledLink.__subclasses__() if link is not Power}
+
+
+def as_link(link: str | Link) -> Link:
+    """The link that a ``link=`` argument names."""
+    if isinstance(link, Link):
+        return link
+    if isinstance(link, str) and link in BY_NAME:
+        return BY_NAME[link]
+    if isinstance(link, type) and issubclass(link, Link):
+        raise TypeError(f"link must be an instance: write {link.__name__}(), with the parentheses.")
+    raise ValueError(
+        f"link must be a glmfast.links.Link, such as Power(1/3), or one of {', '.join(BY_NAME)}; not {link!r}."
+    )

@@ -1,0 +1,369 @@
+"""The figures of a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from math import inf, log, nan
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import plain_basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.encoder import Encoded, Encoder
+from glmfast.data.source import Source
+from glmfast.data.training import Training
+from glmfast.engine import tasks
+from glmfast.engine.estimate import Covariance, Estimate
+from glmfast.engine.null import null_deviance
+from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
+from glmfast.engine.problem import sweep
+from glmfast.errors import AliasedWarning, warn
+from glmfast.families.base import Family
+from glmfast.results.labels import by_coefficient, by_row, frozen
+from glmfast.results.model import Model, means, new_source
+
+_CHANGED = (
+    "The data have changed since the fit, which refers to them and keeps no copy. Fit again, or fit a copy of data "
+    "that you mean to change."
+)
+_NO_ROWS = "This fit was saved or pickled, which leaves out its training rows. Fit again, or use predict(new)."
+
+
+class Record(NamedTuple):
+    """What the summary says about the data and the method."""
+
+    response: str = "y"
+    n_dropped: int = 0
+    robust: str | None = None  # the name of the covariance, if it is not the model's own
+    no_inference: str | None = None  # why standard errors and AIC do not hold, as under a lasso
+
+
+def _row_sum(function: Callable[[np.ndarray, Any], Any], chunk: Chunk) -> float:
+    y, weights, repeats, present = chunk.y, chunk.weights, chunk.freq_weights, chunk.present
+    if present is not None:
+        y, weights, repeats = (None if values is None else values[present] for values in (y, weights, repeats))  # type: ignore[assignment]
+    values = np.broadcast_to(function(y, 1.0 if weights is None else weights), y.shape)
+    return float((values if repeats is None else values * repeats).sum())
+
+
+def _fitted(family: Family, estimate: Estimate, scale: str, chunk: Chunk) -> np.ndarray:
+    eta = tasks.predictor(estimate.basis, estimate.coef, chunk)
+    return eta if scale == "link" else means(family, eta)
+
+
+def breaks(probe: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """Which rows a probe from the engine picks out."""
+    return np.abs(rows.Rows(chunk.design, plain_basis(len(probe))).predict(probe)) > 1
+
+
+class Estimates(Model):
+    """A model with the figures that fitting gave. `Fit` adds the inference built on them."""
+
+    _estimate: Estimate
+    _record: Record
+    _rows: Training | None
+    _robust: Covariance | None = None  # scaled, in place of the model's own
+
+    def __init__(
+        self, family: Family, encoder: Encoder, estimate: Estimate, record: Record, training: Training | None
+    ) -> None:
+        self.__dict__.update(
+            family=family, _encoder=encoder, _params=estimate.params, _estimate=estimate, _record=record, _rows=training
+        )
+
+    def _with_covariance(self, covariance: Covariance, name: str) -> Self:
+        """The same fit, with tests and intervals from another covariance."""
+        other = type(self)(self.family, self._encoder, self._estimate, self._record._replace(robust=name), self._rows)
+        other.__dict__.update(_robust=covariance, _later=self._later)
+        return other
+
+    # The rows
+
+    @property
+    def _training(self) -> Training:
+        if self._rows is None:
+            raise ValueError(_NO_ROWS)
+        return self._rows
+
+    def _check_deviance(self, deviance: float) -> None:
+        """Raise unless a later pass over the rows gave the fit's deviance."""
+        figures = self._estimate.figures
+        if not abs(deviance - figures.deviance) <= 10 * figures.noise + 1e-12 * abs(figures.deviance):
+            raise ValueError(_CHANGED)
+
+    def _own_rows(self) -> Source:
+        """The training rows, once a pass has shown that they are unchanged."""
+        source, estimate = self._training.source, self._estimate
+        sums = sweep(source, estimate.basis, self.family, None, estimate.coef, SCORE_ONLY)
+        self._check_deviance(sums[DEVIANCE] if sums[VALID] else nan)
+        return source
+
+    def _encode(self, new: Any, offset: Any, exposure: Any, options: Mapping[str, Any]) -> Encoded:
+        encoded = super()._encode(new, offset, exposure, options)
+        probe = self._estimate.probe
+        if probe is not None and (found := new_source(encoded).map_rows(partial(breaks, probe))).any():
+            row = new_source(encoded).sample.origin.describe([int(found.argmax())])[0]
+            warn(
+                f"The fit cannot determine the prediction for {found.sum():,} of these rows (the first is row {row}): "
+                "they break a dependency between columns that held in the training rows. The aliased coefficients "
+                "are taken as zero.",
+                AliasedWarning,
+            )
+        return encoded
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The mean of each training row. A row of weight zero gets NaN if it has no valid mean."""
+        return self._per_row("response")
+
+    @property
+    def linear_predictor(self) -> Any:
+        """The linear predictor of each training row, with its offset."""
+        return self._per_row("link")
+
+    def _per_row(self, scale: str) -> Any:
+        values = self._own_rows().map_rows(partial(_fitted, self.family, self._estimate, scale))
+        return by_row(self._encoder, values, self._training.index)
+
+    # What became of the fit
+
+    @property
+    def converged(self) -> bool:
+        """Whether the deviance reached its minimum, or under separation its limit."""
+        return self._estimate.failure is None
+
+    @property
+    def n_iter(self) -> int:
+        """The number of steps taken on all the rows."""
+        return self._estimate.figures.n_iter
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether the maximum is on the edge of the valid range."""
+        return self._estimate.edge is not None
+
+    @property
+    def separated(self) -> bool:
+        """Whether some coefficients have no finite estimate."""
+        return self._estimate.separation is not None
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        """The names of the columns dropped as combinations of earlier ones."""
+        return tuple(name for name, gone in zip(self.names, self._dropped, strict=True) if gone)
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        dropped = np.ones(len(self._params), bool)
+        dropped[self._estimate.basis.columns] = False
+        return dropped
+
+    # Coefficients
+
+    @cached_property
+    def _reported(self) -> np.ndarray:
+        complete = len(self._estimate.coef) == len(self._params)
+        return self._params if complete else np.where(self._dropped, nan, self._params)
+
+    @property
+    def params(self) -> Any:
+        """The coefficients, the intercept first. An aliased column has NaN."""
+        return by_coefficient(self._encoder, frozen(self._reported))
+
+    @property
+    def _covariance(self) -> Covariance:
+        """Scaled by the dispersion."""
+        own = self._estimate.covariance
+        return self._robust or (
+            own if self.family.fixed_dispersion else Covariance(own.basis, own.matrix * self.dispersion)
+        )
+
+    @property
+    def _no_wald(self) -> np.ndarray | None:
+        """A mask of the coefficients for which Wald tests do not hold, or None if they hold for all."""
+        estimate = self._estimate
+        if estimate.edge is not None or self._record.no_inference:
+            return np.ones(len(self._params), bool)
+        if estimate.separation is not None:
+            return self._dropped | estimate.separation.unbounded
+        return None if len(estimate.coef) == len(self._params) else self._dropped
+
+    @cached_property
+    def _bse(self) -> np.ndarray:
+        basis, matrix = self._covariance
+        variances = basis.variances_to_user(matrix)
+        if (mask := self._no_wald) is not None:
+            variances[mask] = nan
+        if self._robust:  # a two-way clustered variance can be negative
+            variances[variances < 0] = nan
+        return np.sqrt(variances)
+
+    @property
+    def bse(self) -> Any:
+        """Standard errors, from the expected information. They are NaN where Wald tests do not hold."""
+        return by_coefficient(self._encoder, frozen(self._bse))
+
+    @property
+    def _tvalues(self) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._reported / self._bse
+
+    @property
+    def tvalues(self) -> Any:
+        """Each coefficient over its standard error."""
+        return by_coefficient(self._encoder, self._tvalues)
+
+    @property
+    def _uses_t(self) -> bool:
+        return not self.family.fixed_dispersion
+
+    @property
+    def _pvalues(self) -> np.ndarray:
+        from scipy.special import ndtr, stdtr
+
+        tail = -np.abs(self._tvalues)
+        return 2 * (stdtr(self.df_resid, tail) if self._uses_t else ndtr(tail))
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided Wald tests: t where the dispersion is estimated, else z."""
+        return by_coefficient(self._encoder, self._pvalues)
+
+    def cov_params(self) -> Any:
+        """The covariance matrix of the coefficients, with NaN where `bse` has it."""
+        basis, matrix = self._covariance
+        covariance = basis.covariance_to_user(matrix)
+        if (mask := self._no_wald) is not None:
+            covariance[mask] = covariance[:, mask] = nan
+        return by_coefficient(self._encoder, covariance)
+
+    def _critical_value(self, alpha: float, method: str) -> float:
+        from scipy.special import ndtri, stdtrit
+
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+        return -float(stdtrit(self.df_resid, alpha / 2) if method == "t" else ndtri(alpha / 2))
+
+    def _wald_limits(self, alpha: float, method: str) -> np.ndarray:
+        half = self._critical_value(alpha, method) * self._bse
+        return np.column_stack([self._reported - half, self._reported + half])
+
+    # Goodness of fit
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows of positive weight, counted with their frequencies."""
+        nobs = self._estimate.nobs
+        return int(nobs) if nobs == int(nobs) else nobs
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs` less the number of coefficients that are not aliased."""
+        return self.nobs - len(self._estimate.coef)
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood lost against a perfect fit, at a dispersion of 1."""
+        return self._estimate.figures.deviance
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of ``weights * (y - mu)**2 / V(mu)``."""
+        return self._estimate.figures.pearson
+
+    @property
+    def dispersion(self) -> float:
+        """1 where the family fixes it, else `pearson_chi2` over `df_resid`."""
+        if self.family.fixed_dispersion:
+            return 1.0
+        df_resid = self._estimate.nobs - len(self._estimate.coef)
+        return self._estimate.figures.pearson / df_resid if df_resid > 0 else nan
+
+    @cached_property
+    def _later(self) -> dict[str, float]:
+        """Figures that take another pass over the rows, kept once they are known."""
+        return {}
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with the intercept alone (nothing, if the model has none), and the same weights and offset.
+
+        It is NaN where that model gives no valid mean.
+        """
+        if "null_deviance" not in self._later:
+            self._later["null_deviance"] = null_deviance(self._own_rows(), self.family)
+        return self._later["null_deviance"]
+
+    def _require_likelihood(self) -> None:
+        if reason := self.family.no_likelihood:
+            raise ValueError(f"{self.family.name} has no llf, aic or bic. {reason}")
+
+    def _loglike(self, source: Source, dispersion: float) -> float:
+        saturated = source.reduce(partial(_row_sum, partial(self.family.saturated_loglike, dispersion=dispersion)))
+        return saturated - self.deviance / (2 * dispersion)
+
+    def loglike(self, dispersion: float | None = None) -> float:
+        """The log-likelihood at the fitted means.
+
+        Parameters
+        ----------
+        dispersion : float, optional
+            The default is the one that maximises it, which gives `llf`.
+        """
+        self._require_likelihood()
+        if dispersion is None:
+            return self.llf
+        if not 0 < dispersion < inf or (self.family.fixed_dispersion and dispersion != 1):
+            allowed = "1" if self.family.fixed_dispersion else "positive"
+            raise ValueError(f"dispersion must be {allowed} for the {self.family.name} family, not {dispersion}.")
+        return self._loglike(self._own_rows(), dispersion)
+
+    @property
+    def llf(self) -> float:
+        """The maximised log-likelihood, over the dispersion too, with all its constants."""
+        self._require_likelihood()
+        if "llf" not in self._later:
+            source, family = self._own_rows(), self.family
+            if self.deviance <= 0 and not family.fixed_dispersion:
+                self._later["llf"] = inf
+            else:
+                best = family.best_dispersion(lambda f: source.reduce(partial(_row_sum, f)), self.deviance, self.nobs)
+                self._later["llf"] = self._loglike(source, best)
+        return self._later["llf"]
+
+    @property
+    def _n_parameters(self) -> int:
+        if self._record.no_inference:
+            raise ValueError(f"This fit has no aic or bic. {self._record.no_inference}")
+        return len(self._estimate.coef) + (not self.family.fixed_dispersion) + self.family.n_estimated
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``, where k counts the coefficients and any estimated dispersion or shape."""
+        return 2 * self._n_parameters - 2 * self.llf
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + k log(nobs)``."""
+        return log(self.nobs) * self._n_parameters - 2 * self.llf
+
+    def _finished(self) -> dict[str, float]:
+        """Work out all that the summary needs from the rows, before parting with them."""
+        self.null_deviance  # noqa: B018
+        if not self.family.no_likelihood:
+            self.llf  # noqa: B018
+        return self._later
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._rows is not None:
+            self._finished()
+        return {**self.__dict__, "_rows": None}
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self

@@ -1,0 +1,142 @@
+"""The summary of a fit, as text, HTML, LaTeX or a data frame."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from math import isfinite, isnan
+from typing import Any
+
+import numpy as np
+
+from glmfast.errors import require
+from glmfast.results.estimates import Estimates
+from glmfast.results.findings import findings
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+)
+
+
+def _column(values: np.ndarray, digits: int) -> list[str]:
+    """Numbers with aligned decimal points, or in scientific notation when their sizes are too far apart."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    decimals = max(0, digits - 1 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 0
+    plain = not len(sizes) or (decimals <= 8 and sizes.max() * 10.0**decimals < 1e11)
+    return [
+        "NaN" if isnan(value) else f"{value:.{decimals}f}" if plain else f"{value:.{digits - 1}e}" for value in values
+    ]
+
+
+def _statistic(value: float) -> str:
+    return "NaN" if isnan(value) else f"{value:.2f}" if abs(value) < 1e6 else f"{value:.2e}"
+
+
+def _p_value(value: float) -> str:
+    return "NaN" if isnan(value) else "<2e-16" if value < 2e-16 else f"{value:.4f}" if value >= 1e-3 else f"{value:.1e}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else "NaN" if isnan(value) else f"{value:.4g}"
+
+
+def _heading(fit: Estimates) -> list[tuple[str, str]]:
+    family, record = fit.family, fit._record
+    arguments = ", ".join(
+        f"{key} = {value:.5g}" if isinstance(value, float) else f"{key} = {getattr(value, '__name__', value)}"
+        for key, value in family.arguments.items()
+    )
+    lines = [("Family", f"{family.name}{f' ({arguments})' if arguments else ''}, {family.link.name} link")]
+    if formula := fit._encoder.formula:
+        lines.append(("Formula", formula))
+    if record.response != "y" and not (formula or "").startswith(f"{record.response} ~"):
+        lines.append(("Response", record.response))
+    dropped = f" ({record.n_dropped:,} more dropped for missing values)" if record.n_dropped else ""
+    lines.append(("Rows", f"{fit.nobs:,}{dropped}"))
+    return lines + ([("Standard errors", record.robust)] if record.robust else [])
+
+
+def _figures(fit: Estimates) -> list[tuple[str, str]]:
+    family, figures = fit.family, fit._estimate.figures
+    lines = [("Dispersion", "1 (fixed)" if family.fixed_dispersion else f"{fit.dispersion:.4g} (Pearson)")]
+    if isfinite(fit.null_deviance):
+        df_null = fit.nobs - fit._encoder.intercept
+        lines.append(("Null deviance", f"{_figure(fit.null_deviance)} on {df_null:,} degrees of freedom"))
+    lines.append(("Residual deviance", f"{_figure(fit.deviance)} on {fit.df_resid:,} degrees of freedom"))
+    if not family.no_likelihood and not fit._record.no_inference:
+        lines += [("Log-likelihood", _figure(fit.llf)), ("AIC", _figure(fit.aic)), ("BIC", _figure(fit.bic))]
+    domain = family.predictor_domain
+    if domain.restricted:
+        gap = min(figures.eta_min - domain.lower, domain.upper - figures.eta_max)
+        place = "on the edge" if fit.on_boundary else f"{gap:.4g} from the edge"
+        span = f"{figures.eta_min:.4g} to {figures.eta_max:.4g}"
+        lines.append(("Linear predictor", f"{span}; {place} of {domain.describe('eta')}"))
+    outcome = "Converged" if fit.converged else "NOT CONVERGED"
+    return [*lines, (outcome, f"after {fit.n_iter} iteration{'s' * (fit.n_iter != 1)}")]
+
+
+class Summary:
+    """A fit's coefficients and figures. Print it, show it in a notebook, or convert it."""
+
+    def __init__(self, fit: Estimates) -> None:
+        statistic = "t" if fit._uses_t else "z"
+        self._names, self._heading, self._figures = fit.names, _heading(fit), _figures(fit)
+        self._notes = [text for _, text in findings(fit)]
+        self._values = {"Estimate": fit._reported}
+        self._cells = {"Estimate": _column(fit._reported, 4)}
+        if fit._record.no_inference:
+            self._notes.append(fit._record.no_inference)
+            return
+        errors, tests, p_values = fit._bse, fit._tvalues, fit._pvalues
+        titles = "Std. Error", f"{statistic} value", f"Pr(>|{statistic}|)"
+        self._values |= dict(zip(titles, (errors, tests, p_values), strict=True))
+        cells = _column(errors, 4), list(map(_statistic, tests)), list(map(_p_value, p_values))
+        self._cells |= dict(zip(titles, cells, strict=True))
+        self._cells[""] = [next((stars for level, stars in _STARS if value < level), "") for value in p_values]
+
+    def _table(self) -> list[list[str]]:
+        return [["", *self._cells], *map(list, zip(self._names, *self._cells.values(), strict=True))]
+
+    def __str__(self) -> str:
+        width = max(len(label) for label, _ in self._heading + self._figures) + 2
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        sides = ["<" if not title else ">" for title in table[0]]
+        body = ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in table]
+        if any(self._cells.get("", ())):
+            body += ["---", "Significance: *** 0.001  ** 0.01  * 0.05  . 0.1"]
+        heading, figures = (
+            [f"{label + ':':<{width}}{text}" for label, text in part] for part in (self._heading, self._figures)
+        )
+        notes = [[textwrap.fill(f"Note: {note}", 100)] for note in self._notes]
+        return "\n\n".join("\n".join(part) for part in (heading, body, figures, *notes))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        def row(cells: Any, tag: str = "td", side: str = "right") -> str:
+            first, *rest = map(html.escape, cells)
+            others = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for cell in rest)
+            return f'<tr><th style="text-align:left">{first}</th>{others}</tr>'
+
+        titles, *body = self._table()
+        heading, figures = ("".join(row(line, side="left") for line in part) for part in (self._heading, self._figures))
+        tables = heading, f"<thead>{row(titles, 'th')}</thead><tbody>{''.join(map(row, body))}</tbody>", figures
+        notes = "".join(f"<p><strong>Note:</strong> {html.escape(note)}</p>" for note in self._notes)
+        # These classes stop notebooks from reading a dollar sign in a name as mathematics.
+        content = "".join(f"<table>{table}</table>" for table in tables)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}{notes}</div>'
+
+    def to_frame(self) -> Any:
+        """The table of coefficients as a pandas DataFrame, at full precision."""
+        return require("pandas", "formula").DataFrame(self._values, list(self._names), copy=True)
+
+    def to_latex(self) -> str:
+        """The table of coefficients as a LaTeX ``tabular``, which needs no packages."""
+        titles, *body = (" & ".join(cell.translate(_LATEX_ESCAPES) for cell in row) + r" \\" for row in self._table())
+        sides = "l" + "".join("r" if title else "l" for title in self._cells)
+        lines = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", titles, r"\hline", *body, r"\hline", r"\end{tabular}"]
+        return "\n".join(lines)

@@ -1,0 +1,62 @@
+"""Build each Cython module once per instruction set; glmfast/_native picks one at import."""
+
+import importlib.util
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+WINDOWS = os.name == "nt"
+# Compiler flags, and the rows and columns of the X'WX register tile, which must fit in the level's registers.
+LEVELS = {"baseline": ([], (3, 3))}
+if platform.machine().lower() in ("x86_64", "amd64"):
+    AVX2 = ["-mavx2", "-mfma"]
+    LEVELS["avx2"] = (["/arch:AVX2"] if WINDOWS else AVX2, (3, 4))
+    LEVELS["avx512"] = (["/arch:AVX512"] if WINDOWS else [*AVX2, "-mavx512f", "-mavx512cd", "-mavx512dq"], (4, 4))
+
+# GCC 12 mistakes its own AVX-512 headers for uses of uninitialised values.
+GNU_FLAGS = [
+    "-O3",
+    "-g0",
+    "-std=c++17",
+    "-fno-math-errno",
+    "-fno-wrapv",
+    "-Wno-uninitialized",
+    "-Wno-maybe-uninitialized",
+]
+COMMON_FLAGS = ["/O2", "/std:c++17"] if WINDOWS else GNU_FLAGS
+DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "boundscheck": False, "wraparound": False}
+XSIMD_FOLDER = importlib.util.find_spec("pythran").submodule_search_locations[0]
+CORES = os.cpu_count() or 1
+
+
+def extensions(level, sources):
+    flags, (tile_rows, tile_columns) = LEVELS[level]
+    modules = [
+        Extension(
+            f"glmfast._native.{source.stem}_{level}",
+            [source.as_posix()],
+            language="c++",
+            include_dirs=[XSIMD_FOLDER, np.get_include()],
+            extra_compile_args=COMMON_FLAGS + flags + os.environ.get("GLMFAST_BUILD_FLAGS", "").split(),
+            define_macros=[
+                ("TILE_ROWS", str(tile_rows)),
+                ("TILE_COLUMNS", str(tile_columns)),
+                ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ],
+        )
+        for source in sources
+    ]
+    return cythonize(modules, build_dir=f"build/{level}", include_path=["src"], compiler_directives=DIRECTIVES)
+
+
+cpu = Path("src/cpu.pyx")
+kernels = sorted(set(Path("src").glob("*.pyx")) - {cpu})
+levels = os.environ.get("GLMFAST_BUILD_LEVELS", " ".join(LEVELS)).split()
+setup(
+    ext_modules=extensions("baseline", [cpu]) + [module for level in levels for module in extensions(level, kernels)],
+    options={"build_ext": {"parallel": CORES}},
+)

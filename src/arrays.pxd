@@ -1,0 +1,42 @@
+# The boundary with NumPy: every pointer that a kernel gets has had its type, layout and length checked here.
+
+cimport numpy as cnp
+
+
+cdef inline void* checked(object array, int kind, Py_ssize_t size) except? NULL:
+    """The data of a C-contiguous array of `size` items, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (cnp.PyArray_Check(array) and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), kind)
+            and cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_SIZE(array) == size):
+        raise ValueError(f"The kernel needs a contiguous array of {size} {cnp.PyArray_DescrFromType(kind)} values.")
+    return cnp.PyArray_DATA(array)
+
+
+cdef inline double* doubles(object array, Py_ssize_t size) except? NULL:
+    return <double*>checked(array, cnp.NPY_FLOAT64, size)
+
+
+cdef inline int* integers(object array, Py_ssize_t size) except? NULL:
+    return <int*>checked(array, cnp.NPY_INT32, size)
+
+
+cdef inline cnp.ndarray new_vector(cnp.npy_intp size):
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64, 0)
+
+
+cdef inline cnp.ndarray new_matrix(cnp.npy_intp n_rows, cnp.npy_intp n_columns):
+    cdef cnp.npy_intp[2] shape = [n_rows, n_columns]
+    return cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
+
+
+cdef inline double* data(cnp.ndarray array) noexcept:
+    return <double*>cnp.PyArray_DATA(array)
+
+
+cdef inline void* scratch(list owners, Py_ssize_t n_bytes) except NULL:
+    """Zeroed memory on a cache line, which lives as long as `owners`."""
+    cdef cnp.npy_intp size = n_bytes + 64
+    cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &size, cnp.NPY_UINT8, 0)
+    owners.append(memory)
+    return <void*>((<size_t>cnp.PyArray_DATA(memory) + 63) & ~(<size_t>63))

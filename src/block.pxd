@@ -1,0 +1,240 @@
+# One block of rows of the design, copied into cache.
+#
+# Each column in use has a slot. Dense slots come first and are held as a centred, column-major tile. Indicator and
+# sparse columns are held as (slot, value) entries, row by row. Two more slots end the list: one that absorbs base
+# levels and unused columns, and one whose coefficient is NaN, for codes that name no level.
+
+cimport numpy as cnp
+from libc.math cimport NAN
+from libc.string cimport memset
+
+from simd cimport LANES, Vec, fma, load, store
+from vectors cimport round_up
+
+cdef enum:
+    BLOCK = 256
+    TILE_STRIDE = BLOCK + 8  # a power of two would map all columns to the same cache sets
+
+ctypedef fused Number:
+    double
+    float
+    cnp.int64_t
+    cnp.int32_t
+    cnp.uint8_t
+
+cdef struct Strided:
+    const char* data
+    Py_ssize_t stride  # in bytes
+    int kind  # a NumPy type number
+
+cdef struct Codes:
+    const void* data
+    int size  # bytes per code
+    unsigned n_levels
+    const double* values  # NULL for ones
+
+cdef struct DenseColumn:
+    Strided numbers  # no data for the intercept and for contrasts
+    Codes codes
+    const double* table  # a contrast's value at each level
+    Py_ssize_t table_stride
+    double shift
+
+cdef struct Factor:
+    Codes codes
+    const int* slots  # per level, and one more for bad codes
+
+cdef struct Compressed:
+    const cnp.int64_t* row_starts
+    const unsigned* indices
+    const double* values
+    const int* slots  # per column, and one more for bad indices
+    unsigned n_columns
+
+cdef struct Entry:
+    double value
+    Py_ssize_t slot
+
+cdef struct Block:
+    # The design.
+    Py_ssize_t n_rows, n_read, n_dense, n_slots, n_factors
+    DenseColumn* dense  # the first n_read dense slots; the other dense slots are derived
+    const double* derived  # their coefficients on all slots, one row each
+    Factor* factors
+    Compressed sparse
+    bint by_rows  # the dense columns interleave in memory
+    bint has_entries
+    # The rows now loaded.
+    Py_ssize_t n, padded
+    double* tile
+    Entry* entries
+    Py_ssize_t row_ends[BLOCK + 1]  # row r holds the entries from row_ends[r] to row_ends[r + 1]
+
+
+cdef inline void convert(const Number* first, Py_ssize_t stride, Py_ssize_t n, double shift, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    if stride == sizeof(Number):
+        for i in range(n):
+            out[i] = first[i] - shift
+    else:
+        for i in range(n):
+            out[i] = (<const Number*>(<const char*>first + i * stride))[0] - shift
+
+
+cdef inline void read_numbers(
+    const Strided* source, Py_ssize_t start, Py_ssize_t n, double shift, double* out
+) noexcept nogil:
+    cdef const char* first = source.data + start * source.stride
+    if source.kind == cnp.NPY_FLOAT64:
+        convert(<const double*>first, source.stride, n, shift, out)
+    elif source.kind == cnp.NPY_FLOAT32:
+        convert(<const float*>first, source.stride, n, shift, out)
+    elif source.kind == cnp.NPY_INT64:
+        convert(<const cnp.int64_t*>first, source.stride, n, shift, out)
+    elif source.kind == cnp.NPY_INT32:
+        convert(<const cnp.int32_t*>first, source.stride, n, shift, out)
+    else:
+        convert(<const cnp.uint8_t*>first, source.stride, n, shift, out)
+
+
+cdef inline void read_codes(const Codes* codes, Py_ssize_t start, Py_ssize_t n, unsigned* out) noexcept nogil:
+    """Codes that name no level become n_levels, so that changed data cannot index out of bounds."""
+    cdef Py_ssize_t i
+    cdef unsigned limit = codes.n_levels
+    cdef const unsigned char* narrow = <const unsigned char*>codes.data + start
+    cdef const unsigned short* middle = <const unsigned short*>codes.data + start
+    cdef const unsigned* wide = <const unsigned*>codes.data + start
+    if codes.size == 1:
+        for i in range(n):
+            out[i] = min(<unsigned>narrow[i], limit)
+    elif codes.size == 2:
+        for i in range(n):
+            out[i] = min(<unsigned>middle[i], limit)
+    else:
+        for i in range(n):
+            out[i] = min(wide[i], limit)
+
+
+cdef inline void read_contrast(const DenseColumn* column, Py_ssize_t start, Py_ssize_t n, double* out) noexcept nogil:
+    cdef unsigned codes[BLOCK]
+    cdef Py_ssize_t i
+    read_codes(&column.codes, start, n, codes)
+    for i in range(n):
+        out[i] = column.table[codes[i] * column.table_stride] if codes[i] < column.codes.n_levels else NAN
+        out[i] = (out[i] * column.codes.values[start + i] if column.codes.values else out[i]) - column.shift
+
+
+cdef inline void read_strip(const Number* first, Py_ssize_t stride, double shift, double* out) noexcept nogil:
+    cdef double lanes[LANES]
+    cdef int k
+    for k in range(LANES):
+        lanes[k] = (<const Number*>(<const char*>first + k * stride))[0]
+    store(out, load(lanes) - shift)
+
+
+cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Read all columns of a few rows at a time, so that memory is walked in order."""
+    cdef Py_ssize_t strip, j, first = block.dense[0].numbers.data == NULL, n_read = block.n_read
+    cdef Py_ssize_t stride = block.dense[first].numbers.stride
+    cdef const DenseColumn* dense = block.dense
+    cdef double* tile = block.tile
+    for strip in range(n // LANES):
+        for j in range(first, n_read):
+            read_strip(<const Number*>(dense[j].numbers.data + (start + strip * LANES) * stride), stride,
+                       dense[j].shift, tile + j * TILE_STRIDE + strip * LANES)
+
+
+cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t j, done = 0, n = block.n
+    cdef const DenseColumn* column
+    cdef double* out
+    if block.by_rows:
+        done = n - n % LANES
+        if block.dense[block.n_read - 1].numbers.kind == cnp.NPY_FLOAT64:
+            transpose(block, <const double*>NULL, start, done)
+        else:
+            transpose(block, <const float*>NULL, start, done)
+    if done == block.padded:
+        return
+    for j in range(block.n_read):
+        column, out = &block.dense[j], block.tile + j * TILE_STRIDE
+        if column.numbers.data:
+            read_numbers(&column.numbers, start + done, n - done, column.shift, out + done)
+        elif column.table:
+            read_contrast(column, start, n, out)
+        else:
+            continue  # the intercept was filled once
+        if n < block.padded:
+            memset(out + n, 0, (block.padded - n) * sizeof(double))
+
+
+cdef inline void read_entries(Block* block, Py_ssize_t start) noexcept nogil:
+    cdef unsigned codes[BLOCK]
+    cdef Py_ssize_t r, f, e, n = block.n, n_factors = block.n_factors
+    cdef Py_ssize_t* ends = block.row_ends
+    cdef const Compressed* sparse = &block.sparse
+    cdef const int* slots
+    cdef const double* values
+    cdef Entry* entry
+    for r in range(n + 1):
+        ends[r] = r * n_factors
+    if sparse.row_starts:
+        for r in range(n):
+            entry = block.entries + ends[r] + n_factors
+            for e in range(sparse.row_starts[start + r], sparse.row_starts[start + r + 1]):
+                entry.slot = sparse.slots[min(sparse.indices[e], sparse.n_columns)]
+                entry.value = sparse.values[e]
+                entry += 1
+            ends[r + 1] = entry - block.entries
+    for f in range(n_factors):
+        read_codes(&block.factors[f].codes, start, n, codes)
+        slots, values = block.factors[f].slots, block.factors[f].codes.values
+        for r in range(n):
+            entry = block.entries + ends[r] + f
+            entry.slot = slots[codes[r]]
+            entry.value = values[start + r] if values else 1.0
+
+
+cdef inline void add_dense_product(
+    const Block* block, const double* coef, Py_ssize_t n_columns, double* out
+) noexcept nogil:
+    """Add the first columns of the tile, times their coefficients."""
+    cdef Vec sums[4]
+    cdef Vec factor
+    cdef Py_ssize_t i = 0, j, k
+    cdef const double* tile = block.tile
+    while i < block.padded:  # may run a little past `padded`, but not past BLOCK
+        for k in range(4):
+            sums[k] = load(out + i + k * LANES)
+        for j in range(n_columns):
+            factor = Vec(coef[j])
+            for k in range(4):
+                sums[k] = fma(load(tile + j * TILE_STRIDE + i + k * LANES), factor, sums[k])
+        for k in range(4):
+            store(out + i + k * LANES, sums[k])
+        i += 4 * LANES
+
+
+cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_t n_dense, double* out) noexcept nogil:
+    """X coef for the loaded rows, with one coefficient per slot."""
+    cdef Py_ssize_t r, e
+    cdef double total
+    memset(out, 0, round_up(block.n, 4 * LANES) * sizeof(double))
+    if block.has_entries:
+        for r in range(block.n):
+            total = 0
+            for e in range(block.row_ends[r], block.row_ends[r + 1]):
+                total += coef[block.entries[e].slot] * block.entries[e].value
+            out[r] = total
+    add_dense_product(block, coef, n_dense, out)
+
+
+cdef inline void load_block(Block* block, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t k
+    block.n, block.padded = n, round_up(n, LANES)
+    read_dense(block, start)
+    if block.has_entries:
+        read_entries(block, start)
+    for k in range(block.n_read, block.n_dense):
+        predict_block(block, block.derived + (k - block.n_read) * block.n_slots, block.n_read,
+                      block.tile + k * TILE_STRIDE)

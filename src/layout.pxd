@@ -1,0 +1,190 @@
+# Lay a design out in slots, for the columns that a basis uses. See data/design.py and data/basis.py.
+
+cimport numpy as cnp
+from libc.math cimport NAN
+from libc.string cimport memset
+
+from arrays cimport checked, doubles, integers, scratch
+from block cimport BLOCK, TILE_STRIDE, Block, Codes, DenseColumn, Entry, Factor
+from observations cimport parse_numbers
+from simd cimport TILE_COLUMNS
+
+cdef struct Layout:
+    Block block
+    Py_ssize_t n_coef
+    int* slots  # of each coefficient
+
+cdef struct Choice:  # the design's columns against the basis
+    Py_ssize_t n_columns
+    int* coef_of  # per design column, or -1
+    const double* shift
+
+
+cdef inline int coefficient_of(const Choice* choice, int column) except -2:
+    if column >= choice.n_columns:
+        raise ValueError(f"A piece fills column {column} of a design that has {choice.n_columns}.")
+    return -1 if column < 0 else choice.coef_of[column]
+
+
+cdef inline Codes parse_codes(object piece, Py_ssize_t n_rows, Py_ssize_t n_levels) except *:
+    cdef cnp.ndarray codes = piece.codes
+    cdef Codes out
+    if codes is None or not cnp.PyArray_ISINTEGER(codes) or cnp.PyArray_ITEMSIZE(codes) > 4:
+        raise ValueError("The kernel needs a factor's codes as integers of at most 4 bytes.")
+    out.data, out.size = checked(codes, cnp.PyArray_TYPE(codes), n_rows), cnp.PyArray_ITEMSIZE(codes)
+    out.n_levels, out.values = n_levels, doubles(piece.values, n_rows)
+    return out
+
+
+cdef inline void add_dense_piece(Layout* layout, const Choice* choice, object piece, bint contrasts) except *:
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t j, width = len(piece.columns)
+    cdef const int* columns = integers(piece.columns, width)
+    cdef cnp.ndarray values = piece.table if contrasts else piece.values
+    cdef DenseColumn first
+    cdef DenseColumn* column
+    cdef int coef
+    if values is None or values.ndim != 2 or values.shape[1] != width:
+        raise ValueError(f"A piece that fills {width} columns needs an array that wide.")
+    memset(&first, 0, sizeof(first))
+    if contrasts:
+        first.codes = parse_codes(piece, block.n_rows, values.shape[0])
+        first.table, first.table_stride = doubles(values, values.shape[0] * width), width
+    else:
+        first.numbers = parse_numbers(values, block.n_rows)
+    for j in range(width):
+        coef = coefficient_of(choice, columns[j])
+        if coef >= 0 and layout.slots[coef] < 0:
+            column = &block.dense[block.n_read]
+            column[0] = first
+            if contrasts:
+                column.table += j
+            else:
+                column.numbers.data += j * values.strides[1]
+            column.shift = choice.shift[coef] if choice.shift else 0
+            layout.slots[coef] = block.n_read
+            block.n_read += 1
+
+
+cdef inline int* entry_slots(Layout* layout, const Choice* choice, object columns, list owners) except NULL:
+    """The slot of each level or sparse column, then that of a bad one."""
+    cdef Py_ssize_t j, count = len(columns)
+    cdef const int* wanted = integers(columns, count)
+    cdef int* slots = <int*>scratch(owners, (count + 1) * sizeof(int))
+    cdef int coef
+    for j in range(count):
+        coef = coefficient_of(choice, wanted[j])
+        slots[j] = layout.block.n_slots - 2 if coef < 0 else layout.slots[coef]
+        if coef >= 0 and (slots[j] < layout.block.n_dense or choice.shift and choice.shift[coef] != 0):
+            raise ValueError("An indicator or sparse column cannot be centred, or filled twice.")
+    slots[count] = layout.block.n_slots - 1
+    return slots
+
+
+cdef inline Py_ssize_t add_sparse_piece(Layout* layout, const Choice* choice, object piece, list owners) except -1:
+    """Returns the most entries in any BLOCK rows."""
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t r, most = 0, n_values = len(piece.values)
+    cdef const cnp.int64_t* starts = <cnp.int64_t*>checked(piece.row_starts, cnp.NPY_INT64, block.n_rows + 1)
+    if block.sparse.row_starts:
+        raise ValueError("A design may have one sparse piece.")
+    for r in range(block.n_rows):
+        if not 0 <= starts[r] <= starts[r + 1] <= n_values:
+            raise ValueError(f"The sparse matrix is corrupt: the index pointer of row {r} is out of order.")
+        most = max(most, starts[min(r + BLOCK, block.n_rows)] - starts[r])
+    block.sparse.row_starts, block.sparse.values = starts, doubles(piece.values, n_values)
+    block.sparse.indices, block.sparse.n_columns = <unsigned*>integers(piece.indices, n_values), len(piece.columns)
+    block.sparse.slots = entry_slots(layout, choice, piece.columns, owners)
+    return most
+
+
+cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t capacity = 0
+    block.factors = <Factor*>scratch(owners, len(pieces) * sizeof(Factor))
+    for piece in pieces:
+        if hasattr(piece, "row_starts"):
+            capacity += add_sparse_piece(layout, choice, piece, owners)
+        else:
+            block.factors[block.n_factors].codes = parse_codes(piece, block.n_rows, len(piece.columns))
+            block.factors[block.n_factors].slots = entry_slots(layout, choice, piece.columns, owners)
+            block.n_factors += 1
+            capacity += BLOCK
+    block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))
+    block.has_entries = True
+
+
+cdef inline void spread(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(layout.n_coef):
+        by_slot[layout.slots[j]] = coef[j]
+    by_slot[layout.block.n_slots - 1] = NAN
+
+
+cdef inline void add_derived(Layout* layout, object basis, list owners) except *:
+    """Move the coefficients that the basis replaces to dense slots of their own."""
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t k, count = block.n_dense - block.n_read
+    cdef const double* combinations = doubles(basis.combinations, count * layout.n_coef)
+    cdef const int* replaced = integers(basis.replaced, count)
+    cdef double* derived = <double*>scratch(owners, count * block.n_slots * sizeof(double))
+    for k in range(count):
+        spread(layout, combinations + k * layout.n_coef, derived + k * block.n_slots)
+    for k in range(count):
+        if not 0 <= replaced[k] < layout.n_coef:
+            raise ValueError("The basis replaces a column that it does not have.")
+        layout.slots[replaced[k]] = block.n_read + k
+    block.derived = derived
+
+
+cdef inline bint interleaved(const Block* block, Py_ssize_t first) noexcept:
+    """Whether all dense columns are floats of one row-major array."""
+    cdef Py_ssize_t j
+    cdef const DenseColumn* lead = &block.dense[first]
+    for j in range(first, block.n_read):
+        if block.dense[j].numbers.stride != lead.numbers.stride or block.dense[j].numbers.kind != lead.numbers.kind:
+            return False
+    return block.n_read > first and (lead.numbers.kind == cnp.NPY_FLOAT64 and lead.numbers.stride > 8
+                                     or lead.numbers.kind == cnp.NPY_FLOAT32 and lead.numbers.stride > 4)
+
+
+cdef inline void lay_out(Layout* layout, object design, object basis, list owners) except *:
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t j, n_coef = len(basis.columns), n_constant = 0
+    cdef const int* columns = integers(basis.columns, n_coef)
+    cdef Choice choice
+    cdef list entry_pieces = []
+    memset(layout, 0, sizeof(Layout))
+    layout.n_coef, block.n_rows = n_coef, design.n_rows
+    choice.n_columns, choice.shift = design.n_columns, doubles(basis.shift, n_coef)
+    layout.slots = <int*>scratch(owners, (n_coef + choice.n_columns) * sizeof(int))
+    memset(layout.slots, -1, (n_coef + choice.n_columns) * sizeof(int))
+    choice.coef_of = layout.slots + n_coef
+    for j in range(n_coef):
+        if not 0 <= columns[j] < choice.n_columns:
+            raise ValueError(f"The basis uses column {columns[j]} of a design that has {choice.n_columns}.")
+        choice.coef_of[columns[j]] = j
+
+    block.dense = <DenseColumn*>scratch(owners, (n_coef + 1) * sizeof(DenseColumn))
+    if design.intercept and choice.n_columns and choice.coef_of[0] >= 0:
+        layout.slots[choice.coef_of[0]] = 0
+        block.n_read = n_constant = 1
+    for piece in design.pieces:
+        if piece.dense:
+            add_dense_piece(layout, &choice, piece, hasattr(piece, "table"))
+        else:
+            entry_pieces.append(piece)
+    block.n_slots = block.n_dense = block.n_read + (0 if basis.replaced is None else len(basis.replaced))
+    for j in range(n_coef):
+        if layout.slots[j] < 0:
+            layout.slots[j] = block.n_slots
+            block.n_slots += 1
+    block.n_slots += 2
+    if entry_pieces:
+        add_entry_pieces(layout, &choice, entry_pieces, owners)
+    if block.n_dense > block.n_read:
+        add_derived(layout, basis, owners)
+    block.by_rows = interleaved(block, n_constant)
+    block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
+    for j in range(BLOCK * n_constant):
+        block.tile[j] = 1

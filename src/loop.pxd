@@ -1,0 +1,166 @@
+# The one fitting loop: Newton's method on the observed information where that is positive definite.
+
+from libc.math cimport INFINITY, ceil, log
+from libc.string cimport memcpy
+
+from search cimport accept, ask_for_edge, search, try_step
+from state cimport (
+    CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, edge_distance, evaluate,
+    information_at, misfit, objective_noise, score_at, threshold,
+)
+from step cimport factorise, factorise_damped, find_step
+from sums cimport DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
+from vectors cimport add_multiple, dot
+
+cdef struct History:
+    double size  # of the last step taken; 0 before the first
+    bint fresh  # whether it was a true Newton step
+
+
+cdef inline void keep_reference(Loop* loop, const double* information) noexcept nogil:
+    memcpy(loop.reference, information, loop.stepper.p * loop.stepper.p * sizeof(double))
+    loop.has_reference = True
+
+
+cdef inline int refresh(Loop* loop) except -1 nogil:
+    """Factor the information at the current point. Returns MOVED, or why the fit cannot go on."""
+    cdef bint testing = loop.settings.check_rank and not loop.has_reference
+    # Below 1e-6 the normal equations start to cost digits, and engine/rank.py takes over.
+    cdef double least_ratio = 1e-6 if testing else 1e-13
+    cdef const double* information = information_at(loop, &loop.here)
+    cdef bint sound = factorise(&loop.stepper, information, least_ratio, testing)
+    # Fisher scoring sticks to an edge, where its weights are infinite, so there damp the observed information.
+    if not sound and loop.here.want == OBSERVED and not loop.settings.canonical and not (
+            loop.stepper.constraints.n and loop.has_reference):
+        evaluate(loop, &loop.here, EXPECTED)
+        sound = factorise(&loop.stepper, information, least_ratio, testing)
+    loop.fresh, loop.exact = True, sound
+    if sound:
+        if not loop.has_reference:
+            keep_reference(loop, information)
+        return MOVED
+    if testing:
+        return SINGULAR
+    return MOVED if factorise_damped(&loop.stepper, information, loop.reference if loop.has_reference else NULL) \
+        else STALLED
+
+
+cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogil:
+    """Forecast the next decrement, to form X'WX only where it is needed or pays."""
+    cdef double size = loop.step.size, goal = threshold(loop), shrink, steps_left
+    if loop.settings.cheap or loop.stepper.constraints.n:
+        return OBSERVED
+    if not loop.fresh:
+        shrink = size / last.size if last.size else 1e-2
+    elif last.fresh:
+        shrink = (size / last.size) * (size / last.size)
+    else:
+        shrink = 2 * size / misfit(&loop.here)
+    if size * shrink <= goal:
+        return loop.settings.final
+    if not shrink < 0.05:
+        return OBSERVED
+    steps_left = ceil(log(goal / (size * shrink)) / log(4 * shrink if loop.fresh else shrink))
+    return SCORE_ONLY if steps_left <= loop.settings.information_cost + (steps_left > 2) else OBSERVED
+
+
+cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:
+    """Whether the current point has the information that `want` asks for."""
+    return want == SCORE_ONLY or loop.here.want == want or loop.here.want != SCORE_ONLY and loop.settings.canonical
+
+
+cdef inline int take_last_step(Loop* loop) except -1 nogil:
+    """A step below the threshold moves no sum by more than `tol`, so on large data it needs no sweep of its own."""
+    cdef double span = -loop.here.sums[<int>MINUS_ETA_MAX] - loop.here.sums[<int>ETA_MIN], fall
+    cdef bint ready = holds(loop, loop.settings.final) or loop.settings.constant_information
+    cdef bint safe = loop.stepper.constraints.n == 0 and edge_distance(loop, &loop.here) > 1e-3 * span
+    if loop.settings.final == SCORE_ONLY or ready and safe and not loop.settings.cheap:
+        add_multiple(loop.here.coef, 1.0, loop.step.move, loop.stepper.p)
+        fall = 2 * dot(score_at(&loop.here), loop.step.move, loop.stepper.p) - loop.step.size
+        if fall < loop.here.sums[<int>DEVIANCE]:  # else a perfect fit, where both are rounding
+            loop.here.sums[<int>DEVIANCE] -= fall
+        return 0
+    try_step(loop, 1.0, loop.settings.final)
+    if loop.trial.objective <= loop.here.objective + objective_noise(loop):
+        accept(loop)
+    return 0
+
+
+cdef inline int conclude(Loop* loop) except -1 nogil:
+    """Factor the final information, and look for proof that the optimum is finite (see engine/separation.py)."""
+    cdef const double* information = information_at(loop, &loop.here)
+    cdef bint constant = loop.settings.constant_information and loop.has_reference
+    loop.doubtful = True
+    if loop.settings.final == SCORE_ONLY:
+        return 0
+    if constant:
+        memcpy(<double*>information, loop.reference, loop.stepper.p * loop.stepper.p * sizeof(double))
+    elif not holds(loop, loop.settings.final):
+        evaluate(loop, &loop.here, loop.settings.final)
+        loop.fresh = False
+    if not (loop.fresh and loop.exact):
+        factorise(&loop.stepper, information, 1e-15, False)
+    if loop.stepper.constraints.n == 0:
+        find_step(&loop.stepper, loop.here.coef, score_at(&loop.here), 0, &loop.step)
+        loop.doubtful = not (loop.step.size < 0.01 * loop.here.sums[<int>LEAST_PEARSON]
+                             and loop.step.size <= 1e4 * threshold(loop) and loop.stepper.factor.n_skipped == 0)
+    return 0
+
+
+cdef inline int iterate(Loop* loop) except -1 nogil:
+    cdef History last = History(0, False)
+    cdef int status, n_noisy = 0
+    cdef bint small, slow, fresh
+    cdef double size
+    while True:
+        if not loop.fresh and (loop.here.want == OBSERVED or loop.here.want == EXPECTED and loop.settings.canonical):
+            status = refresh(loop)
+            if status != MOVED:
+                return status
+        find_step(&loop.stepper, loop.here.coef, score_at(&loop.here), loop.approach, &loop.step)
+        size, fresh = loop.step.size, loop.fresh
+        slow = size > 0.05 * last.size > 0 and not loop.step.approaching
+        n_noisy += slow and size < 1e-2 * objective_noise(loop)
+        small = size <= threshold(loop) or n_noisy > 3
+        if small and not loop.step.approaching and not (loop.closing and loop.settings.final != SCORE_ONLY):
+            take_last_step(loop)
+            return CONVERGED
+        if loop.n_iter >= loop.settings.max_iter:
+            return OUT_OF_STEPS
+        if slow and fresh and 0 < loop.settings.patience <= loop.n_slow:
+            return SLOW
+        status = MOVED
+        if small and loop.closing and loop.n_slow > 4 and loop.stepper.constraints.n == 0:  # creeping to the edge
+            memcpy(loop.trial.coef, loop.here.coef, loop.stepper.p * sizeof(double))
+            status = ask_for_edge(loop)
+        if status == MOVED:
+            status = search(loop, plan_sweep(loop, &last))
+        if status == MOVED:
+            loop.n_iter += 1
+            loop.n_slow += slow
+            loop.approach = max(loop.approach * loop.approach, 1e-6) if loop.step.approaching else 0.1
+            if loop.stepper.constraints.n and not loop.step.approaching and size < 1e-3 * misfit(&loop.here):
+                loop.approach = 1e-3
+            last = History(size, fresh)
+        elif status == STALLED and size <= max(1e4 * threshold(loop), objective_noise(loop)):
+            return CONVERGED
+        elif status != RETRY:
+            return status
+
+
+cdef inline int run_loop(Loop* loop, const double* curvature) except -1 nogil:
+    """Fit from `here.coef`. `curvature` is an estimate of the information, to save forming it at the start."""
+    cdef int status
+    loop.has_reference = loop.fresh = loop.exact = loop.closing = False
+    loop.n_iter = loop.n_sweeps = loop.n_blocked = loop.n_slow = loop.n_steep = 0
+    loop.approach = 0.1
+    if curvature != NULL and not loop.settings.constant_information:
+        if factorise(&loop.stepper, curvature, 1e-6, True):
+            keep_reference(loop, curvature)
+    evaluate(loop, &loop.here, SCORE_ONLY if loop.has_reference else OBSERVED)
+    if loop.here.objective == INFINITY:
+        return INVALID_START
+    status = iterate(loop)
+    if status <= STALLED:
+        conclude(loop)
+    return status

@@ -1,0 +1,166 @@
+# The middle stage of the sweep: from a block's eta to its totals, scores and working weights.
+
+cimport numpy as cnp
+from libc.math cimport INFINITY
+
+from arrays cimport doubles
+from block cimport BLOCK, Strided, read_numbers
+from families cimport Family, FamilyKind, Terms, detail_needed, terms_of
+from links cimport Detail, Link, LinkKind, Mean, mean_of
+from simd cimport (
+    LANES, Mask, Vec, all_lanes, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
+)
+from sums cimport DEVIANCE, ETA_MIN, LEAST_PEARSON, MAGNITUDE, MINUS_ETA_MAX, PEARSON, VALID
+from vectors cimport round_up
+
+cdef struct Model:  # mirrors families.base.KernelModel
+    Link link
+    Family family
+    double eta_lower, eta_upper
+    double eta_inside  # stands in for the eta of absent rows
+    double y_lower, y_upper  # a response at or past these draws eta towards infinity
+    double unit  # 1 where eta has no units, else 0
+
+cdef struct Observations:
+    Strided y
+    const double* weights
+    const double* freq_weights
+    const double* offset
+
+cdef struct RowValues:  # one block, padded with absent rows
+    double y[BLOCK]
+    double prior[BLOCK]
+    double weights[BLOCK]  # prior times frequency
+    double eta[BLOCK]
+    double score[BLOCK]
+    double working[BLOCK]
+
+
+cdef inline Model parse_model(tuple model) except *:
+    cdef Model out
+    out.link.kind, out.link.exponent = <LinkKind><int>model[0], model[1]
+    out.family.kind, out.family.parameter = <FamilyKind><int>model[2], model[3]
+    out.eta_lower, out.eta_upper, out.eta_inside, out.y_lower, out.y_upper, out.unit = model[4:]
+    return out
+
+
+cdef inline Strided parse_numbers(cnp.ndarray array, Py_ssize_t n_rows) except *:
+    """The first column of an array of any type that the kernel reads in place."""
+    cdef Strided out
+    cdef int kind
+    if array is not None and array.ndim and array.shape[0] == n_rows and cnp.PyArray_ISBEHAVED_RO(array):
+        out.data, out.stride = <const char*>cnp.PyArray_DATA(array), array.strides[0]
+        for kind in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32, cnp.NPY_INT64, cnp.NPY_INT32, cnp.NPY_BOOL, cnp.NPY_UINT8):
+            if cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), kind):
+                out.kind = kind
+                return out
+    raise ValueError(f"The kernel needs {n_rows} rows of aligned numbers in native byte order.")
+
+
+cdef inline Observations parse_observations(object chunk, Py_ssize_t n_rows) except *:
+    cdef Observations out
+    out.y = Strided(NULL, 0, 0) if chunk.response is None else parse_numbers(chunk.response, n_rows)
+    out.weights = doubles(chunk.weights, n_rows)
+    out.freq_weights = doubles(chunk.freq_weights, n_rows)
+    out.offset = doubles(chunk.offset, n_rows)
+    return out
+
+
+cdef inline bint read_observations(
+    const Observations* source, Py_ssize_t start, Py_ssize_t n, RowValues* rows
+) noexcept nogil:
+    """Fill y and the weights; say whether any row is present."""
+    cdef Py_ssize_t i
+    cdef const double* weights = source.weights
+    cdef const double* freq_weights = source.freq_weights
+    read_numbers(&source.y, start, n, 0.0, rows.y)
+    for i in range(n):
+        rows.prior[i] = weights[start + i] if weights else 1.0
+    for i in range(n):
+        rows.weights[i] = rows.prior[i] * freq_weights[start + i] if freq_weights else rows.prior[i]
+    for i in range(n, round_up(n, LANES)):
+        rows.y[i] = rows.prior[i] = rows.weights[i] = 0
+    for i in range(n):
+        if rows.weights[i] != 0:
+            return True
+    return False
+
+
+cdef inline void start_totals(double* totals) noexcept nogil:
+    totals[<int>DEVIANCE] = totals[<int>PEARSON] = totals[<int>MAGNITUDE] = 0
+    totals[<int>VALID] = 1
+    totals[<int>ETA_MIN] = totals[<int>MINUS_ETA_MAX] = totals[<int>LEAST_PEARSON] = INFINITY
+
+
+cdef inline bint check_domain(const Model* model, RowValues* rows, Py_ssize_t padded, double* totals) noexcept nogil:
+    """Whether every present row has a valid eta. Absent rows get a harmless one."""
+    cdef Vec eta, lowest = Vec(INFINITY), highest = Vec(-INFINITY)
+    cdef Mask present, valid = Vec(0.0) == 0.0
+    cdef Py_ssize_t i
+    for i in range(padded // LANES):
+        present = load(rows.weights + i * LANES) > 0.0
+        eta = select(present, load(rows.eta + i * LANES), Vec(model.eta_inside))
+        store(rows.eta + i * LANES, eta)
+        valid = valid & (eta > model.eta_lower) & (eta < model.eta_upper)
+        lowest = select(present, lesser(lowest, eta), lowest)
+        highest = select(present, greater(highest, eta), highest)
+    totals[<int>ETA_MIN] = min(totals[<int>ETA_MIN], reduce_min(lowest))
+    totals[<int>MINUS_ETA_MAX] = min(totals[<int>MINUS_ETA_MAX], -reduce_max(highest))
+    if not all_lanes(valid):
+        totals[<int>VALID] = 0
+    return all_lanes(valid)
+
+
+cdef struct Running:
+    Vec deviance, pearson, magnitude, least
+
+
+cdef inline void start_running(Running* running) noexcept nogil:
+    running.deviance = running.pearson = running.magnitude = Vec(0.0)
+    running.least = Vec(INFINITY)
+
+
+cdef inline void weigh_terms(
+    const Model* model, const Terms* terms, bint expected, RowValues* rows, Py_ssize_t at, Running* running
+) noexcept nogil:
+    """Apply the weights to the terms of the rows from `at`, and add them to the running totals."""
+    cdef Vec zero = Vec(0.0), weights = load(rows.weights + at), y = load(rows.y + at), eta = load(rows.eta + at)
+    cdef Mask present = weights > 0.0
+    cdef Vec pearson = select(present, weights * terms.pearson, zero)
+    cdef Vec working = select(present, weights * terms.expected, zero)
+    running.deviance = running.deviance + select(present, weights * terms.deviance, zero)
+    running.pearson = running.pearson + pearson
+    running.magnitude = running.magnitude + (working * eta * eta + working * model.unit)
+    running.least = select(present & ((y <= model.y_lower) | (y >= model.y_upper)), lesser(running.least, pearson),
+                           running.least)
+    store(rows.score + at, select(present, weights * terms.score, zero))
+    store(rows.working + at, working if expected else select(present, weights * terms.observed, zero))
+
+
+cdef inline void finish_running(const Running* running, double* totals) noexcept nogil:
+    totals[<int>DEVIANCE] += reduce_add(running.deviance)
+    totals[<int>PEARSON] += reduce_add(running.pearson)
+    totals[<int>MAGNITUDE] += reduce_add(running.magnitude)
+    totals[<int>LEAST_PEARSON] = min(totals[<int>LEAST_PEARSON], reduce_min(running.least))
+
+
+cdef inline void add_row_terms(
+    const Model* model, RowValues* rows, Py_ssize_t padded, bint expected, double* totals
+) noexcept nogil:
+    """Fill the scores and working weights of a block whose eta is valid."""
+    cdef Mean means[8]  # taking the link for several vectors first lets their long chains overlap
+    cdef Terms terms
+    cdef Running running
+    cdef Detail detail = detail_needed(model.family)
+    cdef Py_ssize_t first = 0, k, at, count
+    start_running(&running)
+    while first < padded:
+        count = min((padded - first) // LANES, 8)
+        for k in range(count):
+            mean_of(model.link, load(rows.eta + first + k * LANES), detail, &means[k])
+        for k in range(count):
+            at = first + k * LANES
+            terms_of(model.family, load(rows.y + at), load(rows.prior + at), &means[k], &terms)
+            weigh_terms(model, &terms, expected, rows, at, &running)
+        first += 8 * LANES
+    finish_running(&running, totals)

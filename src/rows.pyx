@@ -1,0 +1,273 @@
+"""The passes over a chunk of rows. None holds the GIL while it works."""
+
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport NAN
+from libc.string cimport memcpy, memset
+
+from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
+from block cimport BLOCK, TILE_STRIDE, Block
+from families cimport Terms
+from layout cimport lay_out, spread
+from observations cimport (
+    Running, RowValues, check_domain, finish_running, parse_model, parse_observations, read_observations,
+    start_running, start_totals, weigh_terms,
+)
+from products cimport add_gram, add_row, add_score, quadratic_form, raise_reach
+from simd cimport LANES, TILE_ROWS, load
+from sums cimport EXPECTED, N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
+from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
+from vectors cimport add_multiple, round_up
+
+cnp.import_array()
+
+BLOCK_ROWS = BLOCK
+
+
+cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
+    memcpy(out, values, n * sizeof(double))
+    memset(out + n, 0, (round_up(n, LANES) - n) * sizeof(double))
+
+
+cdef class Rows:
+    """A design in a basis, with working memory for one thread.
+
+    `chunk` supplies the responses, weights and offset, and `model` the family and link; the passes that need
+    neither work without them.
+    """
+
+    cdef Sweep sweep
+    cdef Sweeper sweeper
+    cdef Block* block
+    cdef list owners
+    cdef bint has_chunk, has_model
+
+    def __cinit__(self, design, basis, chunk=None, tuple model=None):
+        cdef Py_ssize_t n_slots
+        self.owners = [design, basis, chunk]
+        lay_out(&self.sweep.layout, design, basis, self.owners)
+        self.block = &self.sweep.layout.block
+        self.sweep.loaded, self.sweep.every = -1, 1
+        self.has_chunk, self.has_model = chunk is not None and chunk.response is not None, model is not None
+        if chunk is not None:
+            self.sweep.observations = parse_observations(chunk, self.block.n_rows)
+            self.sweep.every = max(1, chunk.every)
+        if self.has_model:
+            self.sweep.model = parse_model(model)
+        n_slots = self.block.n_slots
+        self.sweep.panel = <double*>scratch(self.owners, (TILE_ROWS * TILE_STRIDE + 2 * n_slots) * sizeof(double))
+        self.sweep.coef = self.sweep.panel + TILE_ROWS * TILE_STRIDE
+        self.sweep.score = self.sweep.coef + n_slots
+
+    cdef double* gram(self) except NULL:
+        if not self.sweep.gram:
+            self.sweep.gram = <double*>scratch(self.owners, self.block.n_slots * self.block.n_slots * sizeof(double))
+        return self.sweep.gram
+
+    cdef void prepare(self, Want want) except *:
+        if not (self.has_chunk and self.has_model):
+            raise ValueError("A sweep needs a chunk and a model.")
+        if want != SCORE_ONLY:
+            self.gram()
+
+    cdef Py_ssize_t length(self, Py_ssize_t start) noexcept nogil:
+        return min(<Py_ssize_t>BLOCK, self.block.n_rows - start)
+
+    cdef Py_ssize_t n_blocks(self) noexcept nogil:
+        return (self.block.n_rows + BLOCK - 1) // BLOCK
+
+    def sweeper_capsule(self):
+        """The sweep as the compiled loop calls it; valid while this object lives."""
+        self.prepare(OBSERVED)
+        self.sweeper.sweep, self.sweeper.rows, self.sweeper.n_coef = run_sweep, &self.sweep, self.sweep.layout.n_coef
+        return PyCapsule_New(&self.sweeper, "glmfast.Sweeper", NULL)
+
+    def sums(self, cnp.ndarray coef not None, Want want):
+        """The fused sweep: totals, score and information, laid out as in sums.pxd."""
+        self.prepare(want)
+        cdef const double* at = doubles(coef, self.sweep.layout.n_coef)
+        cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, want))
+        cdef double* out = data(sums)
+        with nogil:
+            run_sweep(&self.sweep, at, want, out)
+        return sums
+
+    def sums_of_terms(self, cnp.ndarray eta not None, cnp.ndarray terms not None, Want want):
+        """The same sums from row terms worked out elsewhere: five rows, in the order of families.Terms."""
+        self.prepare(want)
+        cdef Py_ssize_t b, k, i, n, start, n_rows = self.block.n_rows
+        cdef const double* predictor = doubles(eta, n_rows)
+        cdef const double* given = doubles(terms, 5 * n_rows)
+        cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, want))
+        cdef double* out = data(sums)
+        cdef double padded[5][BLOCK]
+        cdef RowValues rows
+        cdef Running running
+        cdef Terms part
+        with nogil:
+            start_totals(out)
+            start_sums(&self.sweep, want != SCORE_ONLY)
+            for b in range(self.n_blocks()):
+                start, n = b * BLOCK, self.length(b * BLOCK)
+                visit(&self.sweep, start, n)
+                read_observations(&self.sweep.observations, start, n, &rows)
+                read_padded(predictor + start, n, rows.eta)
+                if not check_domain(&self.sweep.model, &rows, self.block.padded, out):
+                    break
+                for k in range(5):
+                    read_padded(given + k * n_rows + start, n, padded[k])
+                start_running(&running)
+                for k in range(self.block.padded // LANES):
+                    i = k * LANES
+                    part.deviance, part.pearson, part.score = load(&padded[0][i]), load(&padded[1][i]), load(
+                        &padded[2][i])
+                    part.expected, part.observed = load(&padded[3][i]), load(&padded[4][i])
+                    weigh_terms(&self.sweep.model, &part, want == EXPECTED, &rows, i, &running)
+                finish_running(&running, out)
+                add_score(self.block, rows.score, self.sweep.score)
+                if want != SCORE_ONLY:
+                    add_gram(self.block, rows.working, self.sweep.panel, self.sweep.gram)
+            collect_sums(&self.sweep, want != SCORE_ONLY, out)
+        return sums
+
+    def predict(self, cnp.ndarray coef not None):
+        """X coef, plus the chunk's offset if there is a chunk. A matrix gives one result per row of it."""
+        cdef Py_ssize_t b, k, p = self.sweep.layout.n_coef, n_rows = self.block.n_rows
+        cdef Py_ssize_t count = coef.shape[0] if coef.ndim == 2 else 1
+        cdef const double* at = doubles(coef, count * p)
+        cdef cnp.ndarray eta = new_vector(count * n_rows)
+        cdef double* out = data(eta)
+        cdef double part[BLOCK]
+        with nogil:
+            for b in range(self.n_blocks()):
+                for k in range(count):
+                    if b == 0 or count > 1:
+                        spread(&self.sweep.layout, at + k * p, self.sweep.coef)
+                    predict_rows(&self.sweep, b * BLOCK, self.length(b * BLOCK), part)
+                    memcpy(out + k * n_rows + b * BLOCK, part, self.block.n * sizeof(double))
+        return eta.reshape(count, n_rows) if coef.ndim == 2 else eta
+
+    def accumulate(self, values=None, weights=None):
+        """X' values and X' diag(weights) X; each is None where its argument is."""
+        cdef Py_ssize_t b, p = self.sweep.layout.n_coef
+        cdef const double* first = doubles(values, self.block.n_rows)
+        cdef const double* second = doubles(weights, self.block.n_rows)
+        cdef cnp.ndarray sums = new_vector(sums_length(p, OBSERVED if second else SCORE_ONLY))
+        cdef double* out = data(sums)
+        cdef double part[BLOCK]
+        if second:
+            self.gram()
+        with nogil:
+            start_sums(&self.sweep, second != NULL)
+            for b in range(self.n_blocks()):
+                visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
+                if first:
+                    read_padded(first + b * BLOCK, self.block.n, part)
+                    add_score(self.block, part, self.sweep.score)
+                if second:
+                    read_padded(second + b * BLOCK, self.block.n, part)
+                    add_gram(self.block, part, self.sweep.panel, self.sweep.gram)
+            collect_sums(&self.sweep, second != NULL, out)
+        return sums[N_TOTALS:N_TOTALS + p] if first else None, sums[N_TOTALS + p:].reshape(p, p) if second else None
+
+    def quadratic(self, cnp.ndarray matrix not None):
+        """x' M x for each row, for a symmetric M."""
+        cdef Py_ssize_t b, i, p = self.sweep.layout.n_coef, n_slots = self.block.n_slots
+        cdef const double* given = doubles(matrix, p * p)
+        cdef double* by_slot = self.gram()
+        cdef cnp.ndarray forms = new_vector(self.block.n_rows)
+        cdef double* out = data(forms)
+        with nogil:
+            start_sums(&self.sweep, True)
+            for i in range(p):
+                spread(&self.sweep.layout, given + i * p, by_slot + self.sweep.layout.slots[i] * n_slots)
+            by_slot[n_slots * n_slots - 1] = NAN
+            for b in range(self.n_blocks()):
+                visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
+                quadratic_form(self.block, by_slot, out + b * BLOCK)
+        return forms
+
+    cdef cnp.ndarray by_coefficient(self, cnp.ndarray by_slot):
+        cdef cnp.npy_intp p = self.sweep.layout.n_coef
+        return by_slot.take(cnp.PyArray_SimpleNewFromData(1, &p, cnp.NPY_INT32, self.sweep.layout.slots), axis=-1)
+
+    def take(self, cnp.ndarray positions not None):
+        """The rows at these int64 positions, as a dense matrix."""
+        cdef Py_ssize_t k, count = len(positions)
+        cdef const cnp.int64_t* wanted = <cnp.int64_t*>checked(positions, cnp.NPY_INT64, count)
+        cdef cnp.ndarray rows = new_matrix(count, self.block.n_slots)
+        for k in range(count):
+            if not 0 <= wanted[k] < self.block.n_rows:
+                raise IndexError(f"There is no row {wanted[k]}.")
+            visit(&self.sweep, wanted[k], 1)
+            add_row(self.block, 0, 1.0, data(rows) + k * self.block.n_slots)
+        return self.by_coefficient(rows)
+
+    def group_sums(self, cnp.ndarray values not None, cnp.ndarray groups not None, Py_ssize_t n_groups):
+        """The sum of value * x over the rows of each group, given as int64 codes; other codes are skipped."""
+        cdef Py_ssize_t b, r, row
+        cdef const double* factors = doubles(values, self.block.n_rows)
+        cdef const cnp.int64_t* codes = <cnp.int64_t*>checked(groups, cnp.NPY_INT64, self.block.n_rows)
+        cdef cnp.ndarray sums = new_matrix(n_groups, self.block.n_slots)
+        cdef double* out = data(sums)
+        with nogil:
+            for b in range(self.n_blocks()):
+                visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
+                for r in range(self.block.n):
+                    row = b * BLOCK + r
+                    if 0 <= codes[row] < n_groups:
+                        add_row(self.block, r, factors[row], out + codes[row] * self.block.n_slots)
+        return self.by_coefficient(sums)
+
+    def reach(self):
+        """The largest |x| in each column, over the chunk's present rows."""
+        cdef cnp.ndarray largest = new_matrix(1, self.block.n_slots)
+        cdef double* out = data(largest)
+        cdef Py_ssize_t start = 0
+        cdef RowValues rows
+        if not self.has_chunk:
+            raise ValueError("This pass needs a chunk.")
+        with nogil:
+            while start < self.block.n_rows:
+                if read_observations(&self.sweep.observations, start, self.length(start), &rows):
+                    visit(&self.sweep, start, self.length(start))
+                    raise_reach(self.block, rows.weights, out)
+                start += BLOCK * self.sweep.every
+        return self.by_coefficient(largest)[0]
+
+    def centres(self):
+        """The mean of each dense column over about 64 evenly spread present rows, and zero for other columns."""
+        cdef Py_ssize_t j, start = 0, count = 0, step = max(1, self.block.n_rows // 64)
+        cdef const double* weights = self.sweep.observations.weights
+        cdef const double* repeats = self.sweep.observations.freq_weights
+        cdef cnp.ndarray centres = new_vector(self.sweep.layout.n_coef)
+        start_sums(&self.sweep, False)
+        while start < self.block.n_rows:
+            if weights and weights[start] == 0 or repeats and repeats[start] == 0:
+                start += 1
+                continue
+            if self.block.n_rows <= BLOCK:
+                visit(&self.sweep, 0, self.block.n_rows)
+                add_row(self.block, start, 1.0, self.sweep.score)
+            else:
+                visit(&self.sweep, start, 1)
+                add_row(self.block, 0, 1.0, self.sweep.score)
+            start, count = start + step, count + 1
+        for j in range(self.sweep.layout.n_coef):
+            start = self.sweep.layout.slots[j]
+            data(centres)[j] = self.sweep.score[start] / count if count and 0 < start < self.block.n_read else 0
+        return centres
+
+
+def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None):
+    """The sums of two chunks together."""
+    cdef Py_ssize_t k, size = max(len(total), <Py_ssize_t>N_TOTALS)
+    cdef const double* first = doubles(total, size)
+    cdef const double* second = doubles(part, size)
+    cdef cnp.ndarray merged = new_vector(size)
+    cdef double* out = data(merged)
+    memcpy(out, first, size * sizeof(double))
+    add_multiple(out, 1.0, second, size)
+    for k in range(VALID, N_TOTALS):
+        out[k] = min(first[k], second[k])
+    return merged

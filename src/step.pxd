@@ -1,0 +1,131 @@
+# One step of the loop: the best move on the quadratic model, under the penalty and the constraints.
+
+from libc.math cimport fabs
+from libc.string cimport memcpy
+
+from cholesky cimport Cholesky, add_matrix, decompose, set_matrix, unwhiten, whiten, whiten_rows
+from projection cimport Polyhedron, project
+from vectors cimport add_multiple, dot
+
+cdef struct Penalty:  # adds (coef - centre)' ridge (coef - centre) to the deviance
+    const double* ridge
+    const double* centre
+
+cdef struct Constraints:  # mirrors engine.options.Constraints
+    Py_ssize_t n, n_equal
+    const double* rows
+    const double* limits
+    const double* margins
+    Polyhedron shape
+
+cdef struct Step:
+    double* move
+    double size  # move' H move: the Newton decrement, when no constraint binds
+    double gain  # half the rate at which the objective falls along the move
+    bint approaching  # a row is held short of its margin, so this cannot be the last step
+
+cdef struct Stepper:
+    Py_ssize_t p
+    Penalty penalty
+    Constraints constraints
+    Cholesky factor
+    const double* shift  # what was subtracted from each column, or NULL
+    double* gradient
+
+
+cdef inline double penalty_value(const Stepper* stepper, const double* coef) noexcept nogil:
+    cdef Py_ssize_t j, p = stepper.p
+    cdef double total = 0
+    cdef double* away = stepper.gradient
+    if stepper.penalty.ridge:
+        for j in range(p):
+            away[j] = coef[j] - (stepper.penalty.centre[j] if stepper.penalty.centre else 0)
+        for j in range(p):
+            total += away[j] * dot(stepper.penalty.ridge + j * p, away, p)
+    return total
+
+
+cdef inline void set_gradient(Stepper* stepper, const double* coef, const double* score) noexcept nogil:
+    cdef Py_ssize_t j, p = stepper.p
+    memcpy(stepper.gradient, score, p * sizeof(double))
+    if stepper.penalty.ridge:
+        for j in range(p):
+            add_multiple(stepper.gradient, (stepper.penalty.centre[j] if stepper.penalty.centre else 0) - coef[j],
+                         stepper.penalty.ridge + j * p, p)
+
+
+cdef inline void set_curvature(Stepper* stepper, const double* information) noexcept nogil:
+    set_matrix(&stepper.factor, information)
+    if stepper.penalty.ridge:
+        add_matrix(&stepper.factor, 1.0, stepper.penalty.ridge)
+
+
+cdef inline int factorise(Stepper* stepper, const double* information, double least_ratio, bint strict) except -1 nogil:
+    """Take `information` as the curvature; 1 if it is positive definite, else 0.
+
+    `strict` also refuses a column that is constant but for rounding, which centring makes look sound.
+    """
+    cdef double* floors = stepper.gradient if strict and stepper.shift != NULL else NULL
+    cdef Py_ssize_t j
+    for j in range(stepper.p if floors else 0):
+        floors[j] = 1e-20 * information[0] * stepper.shift[j] * stepper.shift[j]
+    set_curvature(stepper, information)
+    decompose(&stepper.factor, least_ratio, floors)
+    return stepper.factor.n_skipped == 0
+
+
+cdef inline int factorise_damped(Stepper* stepper, const double* information, const double* reference) except -1 nogil:
+    """Add the least multiple of a sound matrix, or failing that of the diagonal, that makes it positive definite."""
+    cdef double damping = 1e-4, diagonal
+    cdef Py_ssize_t j, _
+    for _ in range(30):
+        set_curvature(stepper, information)
+        if reference:
+            add_matrix(&stepper.factor, damping, reference)
+        for j in range(stepper.p):
+            diagonal = fabs(information[j * (stepper.p + 1)])
+            diagonal = 1e-8 * diagonal if reference else diagonal if diagonal > 1e-290 else 1
+            stepper.factor.lower[j * (stepper.factor.stride + 1)] += damping * diagonal
+        decompose(&stepper.factor, 1e-13, NULL)
+        if stepper.factor.n_skipped == 0:
+            return 1
+        damping *= 10
+    return 0
+
+
+cdef inline double slack_of(const Stepper* stepper, const double* coef, Py_ssize_t i) noexcept nogil:
+    return dot(stepper.constraints.rows + i * stepper.p, coef, stepper.p) - stepper.constraints.limits[i]
+
+
+cdef inline int constrain(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
+    """Project the whitened move. A row with a margin may keep as little as `approach` of its slack."""
+    cdef Constraints* constraints = &stepper.constraints
+    cdef Polyhedron* shape = &constraints.shape
+    cdef Py_ssize_t i, k, p = stepper.p
+    cdef double slack, kept
+    for i in range(constraints.n):
+        slack = slack_of(stepper, coef, i)
+        kept = max(constraints.margins[i], approach * slack) if constraints.margins[i] > 0 else 0
+        shape.limits[i] = 0 if i < constraints.n_equal else min(kept - slack, 0)
+        memcpy(shape.normals + i * shape.stride, constraints.rows + i * p, p * sizeof(double))
+    whiten_rows(&stepper.factor, shape.normals, constraints.n, False)
+    project(shape, step.move)  # never empty: it holds the zero move
+    for k in range(shape.n_active):
+        i = shape.active[k]
+        if 0 < constraints.margins[i] < approach * slack_of(stepper, coef, i):
+            step.approaching = True
+    return 0
+
+
+cdef inline int find_step(
+    Stepper* stepper, const double* coef, const double* score, double approach, Step* step
+) except -1 nogil:
+    set_gradient(stepper, coef, score)
+    whiten(&stepper.factor, stepper.gradient, step.move)
+    step.approaching = False
+    if stepper.constraints.n:
+        constrain(stepper, coef, approach, step)
+    step.size = dot(step.move, step.move, stepper.p)
+    unwhiten(&stepper.factor, step.move)
+    step.gain = dot(step.move, stepper.gradient, stepper.p)
+    return 0

@@ -1,0 +1,89 @@
+# The fused sweep: predict, row terms and accumulate for each block while it is in cache.
+
+from libc.string cimport memset
+
+from block cimport BLOCK, load_block, predict_block
+from layout cimport Layout, spread
+from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
+from products cimport add_gram, add_score
+from sums cimport EXPECTED, N_TOTALS, SCORE_ONLY, Want
+
+cdef struct Sweep:
+    Layout layout
+    Observations observations
+    Model model
+    Py_ssize_t every  # visit one block in this many
+    Py_ssize_t loaded  # the first row of the block in the tile, or -1
+    # Working memory, per slot.
+    double* coef
+    double* score
+    double* gram
+    double* panel
+
+
+cdef inline void visit(Sweep* sweep, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """A small design stays in the tile from one sweep to the next."""
+    if sweep.loaded != start or sweep.layout.block.n != n:
+        load_block(&sweep.layout.block, start, n)
+        sweep.loaded = start
+
+
+cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, double* eta) noexcept nogil:
+    cdef Py_ssize_t r
+    cdef const double* offset = sweep.observations.offset
+    visit(sweep, start, n)
+    predict_block(&sweep.layout.block, sweep.coef, sweep.layout.block.n_dense, eta)
+    if offset:
+        for r in range(n):
+            eta[r] += offset[start + r]
+
+
+cdef inline void start_sums(Sweep* sweep, bint with_gram) noexcept nogil:
+    cdef Py_ssize_t n_slots = sweep.layout.block.n_slots
+    memset(sweep.score, 0, n_slots * sizeof(double))
+    if with_gram:
+        memset(sweep.gram, 0, n_slots * n_slots * sizeof(double))
+
+
+cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
+    """From slots to coefficients, in squares that keep both triangles in cache."""
+    cdef Py_ssize_t p = sweep.layout.n_coef, n_slots = sweep.layout.block.n_slots, top, left, i, j
+    cdef const int* slots = sweep.layout.slots
+    for top in range((p + 15) // 16):
+        for left in range(top + 1):
+            for i in range(16 * top, min(16 * top + 16, p)):
+                for j in range(16 * left, min(16 * left + 16, i)):
+                    out[i * p + j] = out[j * p + i] = (sweep.gram[slots[i] * n_slots + slots[j]]
+                                                       + sweep.gram[slots[j] * n_slots + slots[i]])
+    for i in range(p):
+        out[i * p + i] = sweep.gram[slots[i] * (n_slots + 1)]
+
+
+cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(sweep.layout.n_coef):
+        sums[N_TOTALS + j] = sweep.score[sweep.layout.slots[j]]
+    if with_gram:
+        collect_gram(sweep, sums + N_TOTALS + sweep.layout.n_coef)
+
+
+cdef inline int run_sweep(void* context, const double* coef, Want want, double* sums) except -1 nogil:
+    cdef Sweep* sweep = <Sweep*>context
+    cdef RowValues rows
+    cdef Py_ssize_t start = 0, n
+    spread(&sweep.layout, coef, sweep.coef)
+    start_totals(sums)
+    start_sums(sweep, want != SCORE_ONLY)
+    while start < sweep.layout.block.n_rows:
+        n = min(<Py_ssize_t>BLOCK, sweep.layout.block.n_rows - start)
+        if read_observations(&sweep.observations, start, n, &rows):
+            predict_rows(sweep, start, n, rows.eta)
+            if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):
+                break
+            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, want == EXPECTED, sums)
+            add_score(&sweep.layout.block, rows.score, sweep.score)
+            if want != SCORE_ONLY:
+                add_gram(&sweep.layout.block, rows.working, sweep.panel, sweep.gram)
+        start += BLOCK * sweep.every
+    collect_sums(sweep, want != SCORE_ONLY, sums)
+    return 0

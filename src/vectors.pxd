@@ -1,0 +1,64 @@
+# Dot products and their blocked form, shared by the sweep and the Cholesky factor.
+
+from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, Vec, fma, lane_sums, load, reduce_add, store
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return (n + unit - 1) // unit * unit
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef Vec sums[4]
+    cdef Py_ssize_t i = 0, k
+    cdef double total = 0
+    if n >= LANES:
+        for k in range(4):
+            sums[k] = Vec(0.0)
+        while i + 4 * LANES <= n:
+            for k in range(4):
+                sums[k] = fma(load(a + i + k * LANES), load(b + i + k * LANES), sums[k])
+            i += 4 * LANES
+        while i + LANES <= n:
+            sums[0] = fma(load(a + i), load(b + i), sums[0])
+            i += LANES
+        total = reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3]))
+    for k in range(i, n):
+        total += a[k] * b[k]
+    return total
+
+
+cdef inline void add_multiple(double* out, double factor, const double* x, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] += factor * x[i]
+
+
+cdef inline void multiply(double* out, const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    """`n` is a multiple of LANES."""
+    cdef Py_ssize_t i
+    for i in range(n // LANES):
+        store(out + i * LANES, load(a + i * LANES) * load(b + i * LANES))
+
+
+cdef inline void dot_tile(
+    const double* a, const double* b, Py_ssize_t stride, Py_ssize_t n, double* out
+) noexcept nogil:
+    """out[i, j] = a[i] . b[j], for TILE_ROWS vectors of `a` and TILE_COLUMNS of `b`, each `stride` apart.
+
+    `n` is a multiple of LANES, and `out` has room for 32 values.
+    """
+    cdef Vec sums[32]
+    cdef Vec left[TILE_ROWS]
+    cdef Vec right
+    cdef Py_ssize_t i, j, k
+    for i in range(round_up(TILE_ROWS * TILE_COLUMNS, LANES)):
+        sums[i] = Vec(0.0)
+    for k in range(n // LANES):
+        for i in range(TILE_ROWS):
+            left[i] = load(a + i * stride + k * LANES)
+        for j in range(TILE_COLUMNS):
+            right = load(b + j * stride + k * LANES)
+            for i in range(TILE_ROWS):
+                sums[i * TILE_COLUMNS + j] = fma(left[i], right, sums[i * TILE_COLUMNS + j])
+    for i in range((TILE_ROWS * TILE_COLUMNS + LANES - 1) // LANES):
+        store(out + i * LANES, lane_sums(sums + i * LANES))
