@@ -15,6 +15,10 @@ from glmfast.results.model import Model
 
 # Imported on first use, so that fitting arrays loads only NumPy.
 _LATER = {
+    "bayes_fit": "bayes",
+    "bayes_glm": "bayes",
+    "compare": "comparison",
+    "fit_many": "many",
     "glm": "formula.api",
     "load": "saving",
 }

@@ -14,8 +14,8 @@ from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers, make_chunk
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
-from glmfast.engine.driver import estimate
 from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Options
+from glmfast.engine.shape import estimate_with_family
 from glmfast.engine.tally import NonFiniteDesign
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
@@ -176,4 +176,5 @@ def _fit(training: Training, family: Family, options: Options, penalty: Any, bou
     if penalty is not None or bounds is not None:
         raise NotImplementedError("penalty and bounds are not available yet.")
     record = Record(training.response, training.n_dropped)
-    return Fit(family, training.encoder, estimate(training.source, family, options), record, training)
+    family, estimate = estimate_with_family(training.source, family, options)
+    return Fit(family, training.encoder, estimate, record, training)

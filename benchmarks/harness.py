@@ -1,0 +1,70 @@
+"""Timing, and the record that each benchmark yields."""
+
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+FASTEST = "fastest peer"
+
+
+@dataclass
+class Measurement:
+    """One row of a results table.
+
+    `others` holds what it is compared with, in the same unit. Each ratio is other / ours, so more is better, and
+    `goals` gives the least ratio wanted against a key of `others`, or against FASTEST: the best of those that are
+    not in `baselines`. "At most 4x a plain fit" is thus a goal of 1/4. `limit` is a ceiling on `ours` itself.
+    """
+
+    case: str
+    ours: float
+    others: dict[str, float] = field(default_factory=dict)
+    goals: dict[str, float] = field(default_factory=dict)
+    baselines: tuple[str, ...] = ()  # keys of `others` that are not peers, such as another call of our own
+    limit: float | None = None
+    unit: str = "s"
+    note: str = ""
+
+    def ratios(self) -> dict[str, float]:
+        ratios = {name: value / self.ours for name, value in self.others.items()}
+        peers = [ratio for name, ratio in ratios.items() if name not in self.baselines]
+        return ratios | ({FASTEST: min(peers)} if peers else {})
+
+    def met(self) -> bool:
+        ratios = self.ratios()
+        within = self.limit is None or self.ours <= self.limit
+        return within and all(ratios[name] >= goal for name, goal in self.goals.items())
+
+
+def timed(call: Callable[[], Any], budget: float = 0.5) -> tuple[float, Any]:
+    """The best time of as many calls as fit in `budget` seconds, and the result. Only a slow call runs just once."""
+    best, spent, count = float("inf"), 0.0, 0
+    while spent < budget or (count < 2 and spent < 2 * budget):
+        start = time.perf_counter()
+        result = call()
+        seconds = time.perf_counter() - start
+        best, spent, count = min(best, seconds), spent + seconds, count + 1
+    return best, result
+
+
+def timed_peer(call: Callable[[], Any], budget: float = 0.5) -> tuple[float, Any]:
+    """`timed`, with the better of one thread and all, and the peer's warnings silenced."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with threadpool_limits(1):
+            single = timed(call, budget)
+        best = min(single, timed(call, budget), key=lambda pair: pair[0])
+    time.sleep(0.15)  # BLAS threads spin for a while, which would slow whatever is timed next
+    return best
+
+
+def in_fresh_process(code: str) -> float:
+    """The number that `code` prints last."""
+    output = subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return float(output.split()[-1])
