@@ -14,6 +14,8 @@ from vectors cimport round_up
 cdef enum:
     BLOCK = 256
     TILE_STRIDE = BLOCK + 8  # a power of two would map all columns to the same cache sets
+    LEVEL_1_BYTES = 24576  # half of each cache, or so
+    LEVEL_2_BYTES = 524288
 
 ctypedef fused Number:
     double
@@ -64,6 +66,9 @@ cdef struct Block:
     Compressed sparse
     bint by_rows  # the dense columns interleave in memory
     bint has_entries
+    bint uncached  # the design is too large to stay in cache
+    bint skipping  # most blocks will not be read
+    unsigned fetched  # keeps the compiler from dropping the reads of fetch()
     # The rows now loaded.
     Py_ssize_t n, padded
     double* tile
@@ -132,16 +137,46 @@ cdef inline void read_strip(const Number* first, Py_ssize_t stride, double shift
     store(out, load(lanes) - shift)
 
 
+cdef inline unsigned fetch(const char* first, Py_ssize_t n_bytes) noexcept nogil:
+    """Read one byte of each cache line. The hardware streams this at full speed, and strided reads at a third."""
+    cdef Py_ssize_t line
+    cdef unsigned total = 0
+    for line in range((n_bytes + 63) // 64):
+        total += first[64 * line]
+    return total
+
+
 cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     """Read all columns of a few rows at a time, so that memory is walked in order."""
-    cdef Py_ssize_t strip, j, first = block.dense[0].numbers.data == NULL, n_read = block.n_read
+    cdef Py_ssize_t row = 0, stop, j, first = block.dense[0].numbers.data == NULL, n_read = block.n_read
     cdef Py_ssize_t stride = block.dense[first].numbers.stride
     cdef const DenseColumn* dense = block.dense
     cdef double* tile = block.tile
-    for strip in range(n // LANES):
-        for j in range(first, n_read):
-            read_strip(<const Number*>(dense[j].numbers.data + (start + strip * LANES) * stride), stride,
-                       dense[j].shift, tile + j * TILE_STRIDE + strip * LANES)
+    cdef const char* low = dense[first].numbers.data
+    cdef Py_ssize_t width = dense[n_read - 1].numbers.data - low + 1
+    # Fetch only rows that lie in one array and are mostly wanted.
+    cdef bint fetching = block.uncached and 0 < width <= stride <= 32 * n_read
+    while row < n:
+        stop = min(n, row + round_up(LEVEL_1_BYTES // stride + 1, LANES))
+        if fetching:
+            block.fetched += fetch(low + (start + row) * stride, (stop - row - 1) * stride + width)
+        while row < stop:
+            for j in range(first, n_read):
+                read_strip(<const Number*>(dense[j].numbers.data + (start + row) * stride), stride, dense[j].shift,
+                           tile + j * TILE_STRIDE + row)
+            row += LANES
+
+
+cdef inline void fetch_columns(Block* block, Py_ssize_t start) noexcept nogil:
+    """One block of a column is too short a run for the hardware to stream, so fetch several blocks at once."""
+    cdef Py_ssize_t j, span = min(LEVEL_2_BYTES // (8 * BLOCK * block.n_read), 32) * BLOCK
+    cdef const Strided* numbers
+    if span > BLOCK and start % span == 0:
+        for j in range(block.n_read):
+            numbers = &block.dense[j].numbers
+            if numbers.data != NULL and 0 < numbers.stride <= 8:
+                block.fetched += fetch(numbers.data + start * numbers.stride,
+                                       min(span, block.n_rows - start) * numbers.stride)
 
 
 cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
@@ -154,6 +189,8 @@ cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
             transpose(block, <const double*>NULL, start, done)
         else:
             transpose(block, <const float*>NULL, start, done)
+    elif block.uncached and not block.skipping and n == BLOCK and block.n_read:
+        fetch_columns(block, start)
     if done == block.padded:
         return
     for j in range(block.n_read):

@@ -47,7 +47,7 @@ cdef inline void subtract_earlier(const Cholesky* factor, Py_ssize_t first, doub
     while first and top < n:
         left = first
         while left < stop:
-            dot_tile(rows + top * stride, factor.lower + left * stride, stride, first, products)
+            dot_tile(rows + top * stride, n - top, factor.lower + left * stride, stride, first, products)
             for i in range(min(<Py_ssize_t>TILE_ROWS, n - top)):
                 for j in range(min(<Py_ssize_t>TILE_COLUMNS, stop - left)):
                     rows[(top + i) * stride + left + j] -= products[i * TILE_COLUMNS + j]
@@ -148,7 +148,8 @@ cdef inline int invert(const Cholesky* factor, double* work, double* out) except
     while top < p:
         left, skip = 0, top // 8 * 8
         while left < min(top + TILE_ROWS, p):
-            dot_tile(work + top * stride + skip, work + left * stride + skip, stride, round_up(p, 8) - skip, products)
+            dot_tile(work + top * stride + skip, p - top, work + left * stride + skip, stride, round_up(p, 8) - skip,
+                     products)
             for i in range(top, min(top + TILE_ROWS, p)):
                 for j in range(left, min(left + TILE_COLUMNS, i + 1)):
                     out[i * p + j] = out[j * p + i] = products[(i - top) * TILE_COLUMNS + j - left]

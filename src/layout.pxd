@@ -185,6 +185,7 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     if block.n_dense > block.n_read:
         add_derived(layout, basis, owners)
     block.by_rows = interleaved(block, n_constant)
+    block.uncached = block.n_rows * block.n_read > 100_000
     block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
     for j in range(BLOCK * n_constant):
         block.tile[j] = 1

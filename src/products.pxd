@@ -5,15 +5,19 @@ from libc.string cimport memset
 
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product
 from simd cimport TILE_COLUMNS, TILE_ROWS
-from vectors cimport dot, dot_tile, multiply
+from vectors cimport dot_tile, multiply
 
 
 cdef inline void add_score(const Block* block, const double* values, double* score) noexcept nogil:
     """score += X' values, per slot."""
-    cdef Py_ssize_t j, r, e
+    cdef double products[32]
+    cdef Py_ssize_t left = 0, j, r, e
     cdef double value
-    for j in range(block.n_dense):
-        score[j] += dot(block.tile + j * TILE_STRIDE, values, block.padded)
+    while left < block.n_dense:
+        dot_tile(values, 1, block.tile + left * TILE_STRIDE, TILE_STRIDE, block.padded, products)
+        for j in range(min(<Py_ssize_t>TILE_COLUMNS, block.n_dense - left)):
+            score[left + j] += products[j]
+        left += TILE_COLUMNS
     if block.has_entries:
         for r in range(block.n):
             value = values[r]
@@ -30,7 +34,7 @@ cdef inline void add_dense_gram(const Block* block, const double* weights, doubl
             multiply(panel + i * TILE_STRIDE, weights, block.tile + (top + i) * TILE_STRIDE, block.padded)
         left = 0
         while left < top + height:
-            dot_tile(panel, block.tile + left * TILE_STRIDE, TILE_STRIDE, block.padded, products)
+            dot_tile(panel, height, block.tile + left * TILE_STRIDE, TILE_STRIDE, block.padded, products)
             for i in range(height):
                 for j in range(min(<Py_ssize_t>TILE_COLUMNS, top + i + 1 - left)):
                     gram[(top + i) * block.n_slots + left + j] += products[i * TILE_COLUMNS + j]

@@ -52,6 +52,7 @@ cdef class Rows:
         if chunk is not None:
             self.sweep.observations = parse_observations(chunk, self.block.n_rows)
             self.sweep.every = max(1, chunk.every)
+            self.block.skipping = self.sweep.every > 1
         if self.has_model:
             self.sweep.model = parse_model(model)
         n_slots = self.block.n_slots

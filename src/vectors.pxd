@@ -40,25 +40,54 @@ cdef inline void multiply(double* out, const double* a, const double* b, Py_ssiz
         store(out + i * LANES, load(a + i * LANES) * load(b + i * LANES))
 
 
-cdef inline void dot_tile(
-    const double* a, const double* b, Py_ssize_t stride, Py_ssize_t n, double* out
-) noexcept nogil:
-    """out[i, j] = a[i] . b[j], for TILE_ROWS vectors of `a` and TILE_COLUMNS of `b`, each `stride` apart.
+ctypedef struct One:
+    char count[1]
+ctypedef struct Two:
+    char count[2]
+ctypedef struct Three:
+    char count[3]
+ctypedef struct Full:
+    char count[TILE_ROWS]
 
-    `n` is a multiple of LANES, and `out` has room for 32 values.
-    """
+ctypedef fused Height:  # a size known when compiling, so that the sums stay in registers
+    One
+    Two
+    Three
+    Full
+
+
+cdef inline void dot_rows(
+    const Height* _, const double* a, const double* b, Py_ssize_t stride, Py_ssize_t n, double* out
+) noexcept nogil:
     cdef Vec sums[32]
-    cdef Vec left[TILE_ROWS]
+    cdef Vec left[4]
     cdef Vec right
-    cdef Py_ssize_t i, j, k
-    for i in range(round_up(TILE_ROWS * TILE_COLUMNS, LANES)):
+    cdef Py_ssize_t i, j, k, height = sizeof(Height)
+    for i in range(round_up(height * TILE_COLUMNS, LANES)):
         sums[i] = Vec(0.0)
     for k in range(n // LANES):
-        for i in range(TILE_ROWS):
+        for i in range(height):
             left[i] = load(a + i * stride + k * LANES)
         for j in range(TILE_COLUMNS):
             right = load(b + j * stride + k * LANES)
-            for i in range(TILE_ROWS):
+            for i in range(height):
                 sums[i * TILE_COLUMNS + j] = fma(left[i], right, sums[i * TILE_COLUMNS + j])
-    for i in range((TILE_ROWS * TILE_COLUMNS + LANES - 1) // LANES):
+    for i in range((height * TILE_COLUMNS + LANES - 1) // LANES):
         store(out + i * LANES, lane_sums(sums + i * LANES))
+
+
+cdef inline void dot_tile(
+    const double* a, Py_ssize_t height, const double* b, Py_ssize_t stride, Py_ssize_t n, double* out
+) noexcept nogil:
+    """out[i, j] = a[i] . b[j], for up to TILE_ROWS vectors of `a` and TILE_COLUMNS of `b`, each `stride` apart.
+
+    `n` is a multiple of LANES, and `out` has room for 32 values.
+    """
+    if height >= TILE_ROWS:
+        dot_rows(<const Full*>NULL, a, b, stride, n, out)
+    elif height == 1:
+        dot_rows(<const One*>NULL, a, b, stride, n, out)
+    elif height == 2:
+        dot_rows(<const Two*>NULL, a, b, stride, n, out)
+    else:
+        dot_rows(<const Three*>NULL, a, b, stride, n, out)
