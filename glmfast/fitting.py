@@ -14,7 +14,7 @@ from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers, make_chunk
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
-from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Options
+from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, default_tol
 from glmfast.engine.shape import estimate_with_family
 from glmfast.engine.tally import NonFiniteDesign
 from glmfast.errors import warn
@@ -69,8 +69,9 @@ def fit(
         Its logarithm is added to the linear predictor.
     start : array_like, optional
         Starting coefficients, the intercept first. By default valid ones are found.
-    tol : float, default 1e-7
-        Stop when a step moves the means by less than this share of the residuals. That step is still taken.
+    tol : float, optional
+        Stop when a step moves the means by less than this share of the residuals; that step is still taken.
+        The default is 1e-7, or 1e-6 from 100,000 rows up.
     max_iter : int, default 100
     threads : int, optional
         The default is every CPU that the process may use, up to ``OMP_NUM_THREADS``. It never changes the result.
@@ -119,7 +120,7 @@ def prepare_arrays(
 
 
 def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: int | None) -> Options:
-    if tol is not None and not (isinstance(tol, Real) and 0 < tol < 1):
+    if tol is not None and not (isinstance(tol, float | Real) and 0 < tol < 1):
         raise ValueError(f"tol must be between 0 and 1, such as {DEFAULT_TOL}; not {tol!r}.")
     if max_iter is not None and not (isinstance(max_iter, Integral) and max_iter >= 0):
         raise ValueError(f"max_iter must be a whole number, such as {DEFAULT_MAX_ITER}; not {max_iter!r}.")
@@ -149,7 +150,7 @@ def fit_training(
 ) -> Fit:
     """Fit encoded rows, and warn of anything amiss. The arguments are those of `fit`."""
     family, source = as_family(family), training.source
-    options = checked_options(training.encoder, start, tol, max_iter)
+    options = checked_options(training.encoder, start, default_tol(source.n_rows) if tol is None else tol, max_iter)
     if source.sample.exposure is not None:
         check_exposure_link(family)
     if source.sample.design.n_columns == 0:

@@ -77,9 +77,13 @@ cdef struct Block:
 
 
 cdef inline void convert(const Number* first, Py_ssize_t stride, Py_ssize_t n, double shift, double* out) noexcept nogil:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, done = 0
     if stride == sizeof(Number):
-        for i in range(n):
+        if Number is double:  # left to itself, GCC turns this into a string copy, which is slow on uncached data
+            for i in range(n // LANES):
+                store(out + i * LANES, load(first + i * LANES) - shift)
+            done = n - n % LANES
+        for i in range(done, n):
             out[i] = first[i] - shift
     else:
         for i in range(n):

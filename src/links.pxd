@@ -28,6 +28,11 @@ cdef struct Mean:
     Tail rest  # 1 - mu
 
 
+cdef inline Vec log_tail(Vec value, Vec other, Vec far_log) noexcept nogil:
+    """The logarithm of one of mu and 1 - mu. Near 1 it puts back what rounding lost; near 0 it takes the link's."""
+    return select(value < 1e-280, far_log, log(value) + select(other < 1e-3, (Vec(1.0) - value) - other, Vec(0.0)))
+
+
 cdef inline void fill_tail(Tail* tail, Vec first, Vec second, bint with_log) noexcept nogil:
     """Complete a tail from its value and its two derivatives."""
     cdef Vec reciprocal = Vec(1.0) / tail.value

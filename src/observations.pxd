@@ -73,10 +73,14 @@ cdef inline bint read_observations(
     cdef Py_ssize_t i
     cdef const double* weights = source.weights
     cdef const double* freq_weights = source.freq_weights
+    cdef Vec prior
     read_numbers(&source.y, start, n, 0.0, rows.y)
-    for i in range(n):
+    for i in range(n // LANES):
+        prior = load(weights + start + i * LANES) if weights else Vec(1.0)
+        store(rows.prior + i * LANES, prior)
+        store(rows.weights + i * LANES, prior * load(freq_weights + start + i * LANES) if freq_weights else prior)
+    for i in range(n - n % LANES, n):
         rows.prior[i] = weights[start + i] if weights else 1.0
-    for i in range(n):
         rows.weights[i] = rows.prior[i] * freq_weights[start + i] if freq_weights else rows.prior[i]
     for i in range(n, round_up(n, LANES)):
         rows.y[i] = rows.prior[i] = rows.weights[i] = 0

@@ -15,6 +15,12 @@ DEVIANCE, PEARSON, MAGNITUDE, VALID, ETA_MIN, MINUS_ETA_MAX, LEAST_PEARSON, N_TO
 CONVERGED, OUT_OF_STEPS, STALLED, INVALID_START, SINGULAR, SLOW, BLOCKED = range(7)  # Status in state.pxd
 
 
+def default_tol(n_rows: int) -> float:
+    """The last step is always taken, so `tol` bounds only how old the information is. On many rows a tighter one
+    would often cost a fourth sweep, to change the seventh digit of a standard error."""
+    return DEFAULT_TOL if n_rows < 100_000 else 10 * DEFAULT_TOL
+
+
 class Ridge(NamedTuple):
     """Adds ``(coef - centre)' ridge (coef - centre)`` to the deviance."""
 
