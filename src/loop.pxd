@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, ceil, log
 from libc.string cimport memcpy
 
-from search cimport accept, ask_for_edge, search, try_step
+from search cimport accept, ask_for_edge, least_fall, search, try_step
 from state cimport (
     CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, edge_distance, evaluate,
     information_at, misfit, objective_noise, score_at, threshold,
@@ -81,7 +81,7 @@ cdef inline int take_last_step(Loop* loop) except -1 nogil:
             loop.here.sums[<int>DEVIANCE] -= fall
         return 0
     try_step(loop, 1.0, loop.settings.final)
-    if loop.trial.objective <= loop.here.objective + objective_noise(loop):
+    if loop.trial.objective <= loop.here.objective + objective_noise(loop) - min(least_fall(loop), 0):
         accept(loop)
     return 0
 
@@ -130,7 +130,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         if slow and fresh and 0 < loop.settings.patience <= loop.n_slow:
             return SLOW
         status = MOVED
-        if small and loop.closing and loop.n_slow > 4 and loop.stepper.constraints.n == 0:  # creeping to the edge
+        if loop.closing and slow and loop.n_slow > 6:  # creeping up to the edge, and never blocked
             memcpy(loop.trial.coef, loop.here.coef, loop.stepper.p * sizeof(double))
             status = ask_for_edge(loop)
         if status == MOVED:

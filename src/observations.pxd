@@ -20,6 +20,7 @@ cdef struct Model:  # mirrors families.base.KernelModel
     double eta_inside  # stands in for the eta of absent rows
     double y_lower, y_upper  # a response at or past these draws eta towards infinity
     double unit  # 1 where eta has no units, else 0
+    double near  # a distance from the edge; see weigh_terms
 
 cdef struct Observations:
     Strided y
@@ -41,6 +42,7 @@ cdef inline Model parse_model(tuple model) except *:
     out.link.kind, out.link.exponent = <LinkKind><int>model[0], model[1]
     out.family.kind, out.family.parameter = <FamilyKind><int>model[2], model[3]
     out.eta_lower, out.eta_upper, out.eta_inside, out.y_lower, out.y_upper, out.unit = model[4:]
+    out.near = 0
     return out
 
 
@@ -138,7 +140,13 @@ cdef inline void weigh_terms(
     running.least = select(present & ((y <= model.y_lower) | (y >= model.y_upper)), lesser(running.least, pearson),
                            running.least)
     store(rows.score + at, select(present, weights * terms.score, zero))
-    store(rows.working + at, working if expected else select(present, weights * terms.observed, zero))
+    if not expected:
+        working = select(present, weights * terms.observed, zero)
+        if model.near > 0:
+            # A concave row at the edge is held by its constraint, and its curvature would swamp all the others.
+            working = select((eta < model.eta_lower + model.near) | (eta > model.eta_upper - model.near),
+                             greater(working, zero), working)
+    store(rows.working + at, working)
 
 
 cdef inline void finish_running(const Running* running, double* totals) noexcept nogil:

@@ -33,7 +33,7 @@ cdef class Rows:
     """A design in a basis, with working memory for one thread.
 
     `chunk` supplies the responses, weights and offset, and `model` the family and link; the passes that need
-    neither work without them.
+    neither work without them. Within `near` of the edge of the valid range, negative curvature is left out.
     """
 
     cdef Sweep sweep
@@ -42,7 +42,7 @@ cdef class Rows:
     cdef list owners
     cdef bint has_chunk, has_model
 
-    def __cinit__(self, design, basis, chunk=None, tuple model=None):
+    def __cinit__(self, design, basis, chunk=None, tuple model=None, double near=0):
         cdef Py_ssize_t n_slots
         self.owners = [design, basis, chunk]
         lay_out(&self.sweep.layout, design, basis, self.owners)
@@ -55,6 +55,7 @@ cdef class Rows:
             self.block.skipping = self.sweep.every > 1
         if self.has_model:
             self.sweep.model = parse_model(model)
+            self.sweep.model.near = near
         n_slots = self.block.n_slots
         self.sweep.panel = <double*>scratch(self.owners, (TILE_ROWS * TILE_STRIDE + 2 * n_slots) * sizeof(double))
         self.sweep.coef = self.sweep.panel + TILE_ROWS * TILE_STRIDE

@@ -19,6 +19,11 @@ cdef inline void accept(Loop* loop) noexcept nogil:
     loop.fresh = loop.fresh and loop.settings.constant_information
 
 
+cdef inline double least_fall(const Loop* loop) noexcept nogil:
+    """Armijo's condition. A step that moves rows back out to their margin is allowed to climb."""
+    return 0.2 * loop.step.gain if loop.step.gain > 0 else 4 * loop.step.gain
+
+
 cdef inline bint is_blocked(const Loop* loop) noexcept nogil:
     """Newton's method is slow to recover from a row that lands close to the edge, so that counts too."""
     cdef double distance = edge_distance(loop, &loop.here)
@@ -49,10 +54,11 @@ cdef inline int search(Loop* loop, Want want) except -1 nogil:
     """Move along the step, or say why not."""
     cdef double length = 1, gain = loop.step.gain, noise = objective_noise(loop), before = loop.here.objective, fall
     cdef int status, _
+    cdef bint asked = False
     for _ in range(400):
         try_step(loop, length, want)
         fall = before - loop.trial.objective
-        if not is_blocked(loop) and fall >= 0.2 * length * gain - noise:
+        if not is_blocked(loop) and fall >= length * least_fall(loop) - noise:
             accept(loop)
             loop.n_steep = loop.n_steep + 1 if length == 1 and fall > 1.15 * gain > 0.3 * before > 0 else 0
             if loop.n_steep > 1 and loop.stepper.constraints.n == 0:
@@ -65,7 +71,9 @@ cdef inline int search(Loop* loop, Want want) except -1 nogil:
         if is_blocked(loop):
             loop.n_blocked += length == 1
             # A step or two past the edge is usual far from the optimum, and halving is cheaper than finding rows.
-            if length == 1 and (loop.stepper.constraints.n or loop.n_blocked > (4 if loop.settings.cheap else 1)):
+            if not asked and (loop.stepper.constraints.n or length < 0.1
+                              or loop.n_blocked > (4 if loop.settings.cheap else 1)):
+                asked = True
                 status = ask_for_edge(loop)
                 if status != MOVED:
                     return status

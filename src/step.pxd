@@ -97,19 +97,31 @@ cdef inline double slack_of(const Stepper* stepper, const double* coef, Py_ssize
     return dot(stepper.constraints.rows + i * stepper.p, coef, stepper.p) - stepper.constraints.limits[i]
 
 
-cdef inline int constrain(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
-    """Project the whitened move. A row with a margin may keep as little as `approach` of its slack."""
+cdef inline int set_polyhedron(Stepper* stepper, const double* coef, double approach, bint restore) except -1 nogil:
+    """A row with a margin keeps at least `approach` of its slack; with `restore`, one well inside it moves out."""
     cdef Constraints* constraints = &stepper.constraints
     cdef Polyhedron* shape = &constraints.shape
-    cdef Py_ssize_t i, k, p = stepper.p
-    cdef double slack, kept
+    cdef Py_ssize_t i, p = stepper.p
+    cdef double slack, margin
     for i in range(constraints.n):
-        slack = slack_of(stepper, coef, i)
-        kept = max(constraints.margins[i], approach * slack) if constraints.margins[i] > 0 else 0
-        shape.limits[i] = 0 if i < constraints.n_equal else min(kept - slack, 0)
+        slack, margin = slack_of(stepper, coef, i), constraints.margins[i]
+        shape.limits[i] = (max(margin, approach * slack) if margin > 0 else 0) - slack
+        if i < constraints.n_equal or shape.limits[i] > 0 and not (restore and slack < margin / 2 and margin > 0):
+            shape.limits[i] = 0
         memcpy(shape.normals + i * shape.stride, constraints.rows + i * p, p * sizeof(double))
-    whiten_rows(&stepper.factor, shape.normals, constraints.n, False)
-    project(shape, step.move)  # never empty: it holds the zero move
+    return whiten_rows(&stepper.factor, shape.normals, constraints.n, False)
+
+
+cdef inline int constrain(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
+    """Project the whitened move onto the constraints."""
+    cdef Constraints* constraints = &stepper.constraints
+    cdef Polyhedron* shape = &constraints.shape
+    cdef Py_ssize_t i, k
+    set_polyhedron(stepper, coef, approach, True)
+    if not project(shape, step.move):
+        whiten(&stepper.factor, stepper.gradient, step.move)
+        set_polyhedron(stepper, coef, approach, False)
+        project(shape, step.move)  # never empty: it holds the zero move
     for k in range(shape.n_active):
         i = shape.active[k]
         if 0 < constraints.margins[i] < approach * slack_of(stepper, coef, i):

@@ -59,7 +59,7 @@ def _blocking(basis: Basis, valid: ValidRange, both: np.ndarray, limit: int, chu
     moving = not np.array_equal(*both)
     if moving:
         with np.errstate(invalid="ignore", divide="ignore"):
-            share /= valid.distance(here)
+            share /= np.abs(valid.distance(here))
     chosen = tasks.lowest_distinct(share, limit, 0.5 if moving else np.inf)
     return share[chosen], *as_constraints(valid, kernel, chunk, chosen, there)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glmfast.data.basis import Basis
+from glmfast.engine.edge import MARGIN
 from glmfast.engine.estimate import Covariance, Estimate, Separation
 from glmfast.engine.options import DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, SCORE_ONLY, VALID
 from glmfast.engine.problem import Outcome
@@ -40,6 +41,9 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
 
     coef = basis.from_user(finite.params)
     length = push_length(problem, coef, direction)
+    if finite.edge is not None:  # the rounding of the coefficients must stay inside the margin
+        size = np.abs(basis.to_user(direction.coef)) @ rank.lengths
+        length = min(length, MARGIN * rest.room / (16 * np.finfo(float).eps * size)) if size else length
     for _ in range(12):  # so long a step can magnify the direction's rounding enough to cross an edge
         sums = problem.sums(coef + length * direction.coef, SCORE_ONLY)
         if sums[VALID]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
 from glmfast.engine import tasks
-from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, EXPECTED, Constraints, Figures, Ridge
+from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, EXPECTED, STALLED, Constraints, Figures, Ridge
 from glmfast.engine.tally import Tally
 from glmfast.families.base import Family
 from glmfast.families.ranges import point_inside
 
 _CHEAP_SWEEP = 40e3  # nanoseconds
+_NEAR = 1e-3  # of the typical distance from the edge
 
 
 class Outcome(NamedTuple):
@@ -45,10 +47,16 @@ def _merge_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def sweep(
-    source: Source, basis: Basis, family: Family, report: Callable[[float], None] | None, coef: np.ndarray, want: int
+    source: Source,
+    basis: Basis,
+    family: Family,
+    report: Callable[[float], None] | None,
+    coef: np.ndarray,
+    want: int,
+    near: float = 0,
 ) -> np.ndarray:
     """The sums over all rows, laid out as in sums.pxd."""
-    sums = source.reduce(partial(tasks.sums, basis, family, coef, want), _merge_sums)
+    sums = source.reduce(partial(tasks.sums, basis, family, coef, want, near=near), _merge_sums)
     if report is not None:
         report(float(sums[0]))
     return sums
@@ -63,6 +71,7 @@ class Problem:
         self.source, self.family, self.basis, self.tally, self.report = source, family, basis, tally, report
         self.n_coef = len(basis.columns)
         self._solver: solver.Solver | None = None
+        self._typical_eta: float | None = None
 
     def with_basis(self, basis: Basis) -> Problem:
         return Problem(self.source, self.family, basis, self.tally, self.report)
@@ -81,7 +90,15 @@ class Problem:
 
     @property
     def typical_eta(self) -> float:
-        return float(self.family.link(np.array([self.typical_mean]))[0])
+        if self._typical_eta is None:
+            self._typical_eta = float(self.family.link(np.array([self.typical_mean]))[0])
+        return self._typical_eta
+
+    @property
+    def room(self) -> float:
+        """How far a typical row is from the edge of the valid range."""
+        lower, upper = self.family.predictor_domain
+        return min(self.typical_eta - lower, upper - self.typical_eta)
 
     def sums(self, coef: np.ndarray, want: int) -> np.ndarray:
         return sweep(self.source, self.basis, self.family, self.report, coef, want)
@@ -104,11 +121,12 @@ class Problem:
     def loop(self) -> solver.Solver:
         if self._solver is None:
             whole, family = self.source.whole, self.family
+            near = _NEAR * self.room if family.predictor_domain.restricted else 0.0
             if whole is not None and family.compiled and self.report is None:
-                self._rows = rows.Rows(whole.design, self.basis, whole, family.kernel_model)
+                self._rows = rows.Rows(whole.design, self.basis, whole, family.kernel_model, near)
                 run_sweep: object = self._rows.sweeper_capsule()
             else:
-                run_sweep = partial(sweep, self.source, self.basis, family, self.report)
+                run_sweep = partial(sweep, self.source, self.basis, family, self.report, near=near)
             self._solver = solver.Solver(run_sweep, self.n_coef)
         return self._solver
 
@@ -132,10 +150,24 @@ class Problem:
         """
         loop, settings = self.loop, self.settings(tol, max_iter, patience, check_rank, final)
         status = loop.run(start, settings, self.basis.shift, ridge, constraints, self.find_edge, curvature)
-        return Outcome(status, loop.coef, Figures(*loop.figures), loop)
+        coef, figures, (lower, upper) = loop.coef, Figures(*loop.figures), self.family.predictor_domain
+        gap = min(figures.eta_min - lower, upper - figures.eta_max)
+        unheld = gap < inf and status <= STALLED and gap < 1e-7 * self.room and not loop.active
+        if unheld and (found := self.find_edge(coef, coef, loop.constraints)):
+            # It may have come to the edge without ever being blocked, so that no constraint holds it there.
+            status = loop.run(
+                coef,
+                self.settings(tol, max_iter - figures.n_iter, patience, False, final),
+                None,
+                ridge,
+                found,
+                self.find_edge,
+            )
+            coef, again = loop.coef, Figures(*loop.figures)
+            figures = again._replace(n_iter=figures.n_iter + again.n_iter, n_sweeps=figures.n_sweeps + again.n_sweeps)
+        return Outcome(status, coef, figures, loop)
 
     def find_edge(self, coef: np.ndarray, trial: np.ndarray, known: Constraints | None) -> Constraints | None:
         from glmfast.engine.edge import find_edge
 
-        valid = self.family.valid
-        return find_edge(self.source, self.basis, valid, float(valid.distance(self.typical_eta)), coef, trial, known)
+        return find_edge(self.source, self.basis, self.family.valid, self.room, coef, trial, known)

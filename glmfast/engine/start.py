@@ -65,10 +65,10 @@ def _refuse(problem: Problem) -> NoReturn:
     )
 
 
-def _make_valid(problem: Problem, origin: np.ndarray, typical_eta: float) -> np.ndarray:
+def _make_valid(problem: Problem, origin: np.ndarray) -> np.ndarray:
     """Solve the linear programme on the rows nearest the edge, adding rows until all are valid."""
     valid, limit = problem.family.valid, rows_per_round(problem.n_coef)
-    wanted = float(valid.distance(typical_eta))
+    wanted = problem.room
     coef, room, normals, limits = origin, 1e-3 * wanted, np.empty((0, problem.n_coef)), np.empty(0)
     while True:
         task = partial(_nearest, problem.basis, valid, coef, limit)
@@ -100,7 +100,7 @@ def valid_start(problem: Problem) -> np.ndarray:
     if not np.isfinite(gram).all():
         check_design(problem.source)
     start = solver.Factorisation(gram, 1e-11).solve(moments)
-    return _make_valid(problem, start, typical_eta) if problem.family.predictor_domain.restricted else start
+    return _make_valid(problem, start) if problem.family.predictor_domain.restricted else start
 
 
 def _invalid_rows(basis: Basis, valid: ValidRange, coef: np.ndarray, chunk: Chunk) -> Fault:

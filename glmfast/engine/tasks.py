@@ -12,9 +12,9 @@ from glmfast.data.chunk import Chunk
 from glmfast.families.base import Family, Terms
 
 
-def sums(basis: Basis, family: Family, coef: np.ndarray, want: int, chunk: Chunk) -> np.ndarray:
+def sums(basis: Basis, family: Family, coef: np.ndarray, want: int, chunk: Chunk, near: float = 0) -> np.ndarray:
     """One sweep. For a family or link written in Python, its three stages run apart."""
-    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model)
+    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model, near)
     if family.compiled:
         return kernel.sums(coef, want)
     eta = kernel.predict(coef)
