@@ -1,0 +1,160 @@
+"""Fit batches of models in the compiled loop, and give the few that it hands back to the ordinary engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from glmfast._native import LEVEL, rows, solver
+from glmfast.data.chunk import Chunk
+from glmfast.data.cost import sweep_cost
+from glmfast.data.encoder import Encoder
+from glmfast.data.inputs import add_exposure
+from glmfast.data.memory import MemorySource
+from glmfast.data.source import add_fields
+from glmfast.data.threads import reduce_in_order
+from glmfast.engine import tasks
+from glmfast.engine.options import EXPECTED, Options
+from glmfast.engine.problem import Problem, centred_basis
+from glmfast.engine.rank import SOUND_RATIO, find_rank
+from glmfast.engine.shape import estimate_with_family
+from glmfast.engine.tally import Tally, tally
+from glmfast.families.base import Family
+from glmfast.results.estimates import Estimates, Record
+
+if TYPE_CHECKING:
+    from glmfast._native import many as kernel
+else:
+    kernel = import_module(f"glmfast._native.many_{LEVEL}")
+
+# Nanoseconds for one sweep. Past the first, thinning saves the engine more than its Python costs.
+_LONG_SWEEP, _BATCH_SWEEP = 2e6, 5e5
+_PATIENCE = 10  # slow steps before a model is handed back as possibly separated
+
+
+class Batch(NamedTuple):
+    """Contiguous float64 values: one row per model, or a vector that all the models share."""
+
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    freq_weights: np.ndarray | None = None
+    offset: np.ndarray | None = None  # with log(exposure) added in
+    exposure: np.ndarray | None = None
+
+    def chunk(self, shared: Chunk, k: int) -> Chunk:
+        """The rows of model `k`."""
+        own: Any = (values if values is None or values.ndim == 1 else values[k] for values in self)
+        chunk = Chunk(shared.design, *own)._replace(origin=shared.origin)
+        add_exposure(None, chunk.exposure, chunk.total_weights == 0, chunk.origin)  # for its error
+        return chunk
+
+
+def new_table(n_models: int, n_columns: int) -> np.ndarray:
+    """One record per model, as for a model that could not be fitted."""
+    numbers: list[Any] = [(name, float, (n_columns,)) for name in ("params", "bse")]
+    numbers += [(name, float, ()) for name in ("deviance", "pearson_chi2", "dispersion", "nobs", "df_resid")]
+    flags: list[Any] = [(name, bool, ()) for name in ("converged", "on_boundary", "separated")]
+    flags += [(name, bool, (n_columns,)) for name in ("aliased", "unbounded", "unknown")]
+    table = np.zeros(n_models, np.dtype([*numbers, ("n_iter", int, ()), *flags], align=True))
+    for name, *_ in numbers:
+        table[name] = np.nan
+    return table
+
+
+class Models:
+    """A design and a family, prepared once for any number of responses and weights.
+
+    `shared` holds the design, with any weights that all the models have in common.
+    """
+
+    def __init__(self, shared: Chunk, encoder: Encoder, family: Family, options: Options, threads: int | None) -> None:
+        self.shared, self.encoder, self.family, self.options, self.threads = shared, encoder, family, options, threads
+        source = MemorySource(shared, threads)
+        problem = Problem(source, family, centred_basis(source), tally(source))
+        # Columns that are dependent in every model are found here, not once for each.
+        self.problem = problem = problem.with_basis(find_rank(problem).basis)
+        self.to_user = np.ascontiguousarray(problem.basis.matrix())
+        self.dropped = ~np.isin(np.arange(shared.design.n_columns), problem.basis.columns)
+        moments, gram = source.reduce(partial(tasks.gram, problem.basis), add_fields)
+        self.constant = solver.Factorisation(gram).solve(moments)  # the coefficients that bring eta nearest to 1
+        cost = sweep_cost(shared.design)
+        sweep = source.n_rows * cost.information + cost.matrix + 200
+        self.batch_size = int(_BATCH_SWEEP / sweep) + 1
+        self.compiled = family.compiled and sweep < _LONG_SWEEP and problem.n_coef > 0
+
+    def fit(
+        self, n_models: int, load: Callable[[int, int], Batch], report: Callable[[int], None]
+    ) -> tuple[np.ndarray, dict[int, Exception]]:
+        """The table of results, and why each failed model failed. `load(start, stop)` gives a batch's values."""
+        table, errors = new_table(n_models, len(self.dropped)), {}
+        spans = [(start, min(start + self.batch_size, n_models)) for start in range(0, n_models, self.batch_size)]
+        threads = self.threads if len(spans) == 1 else 1
+
+        def fit_span(span: tuple[int, int]) -> int:
+            batch, part = load(*span), table[slice(*span)]
+            if self.compiled:
+                self._fit_together(batch, part)
+            for k in np.flatnonzero(~part["converged"]).tolist():
+                try:
+                    self._fit_alone(batch.chunk(self.shared, k), part[k], threads)
+                except ValueError as error:
+                    errors[span[0] + k] = error.with_traceback(None)
+            report(len(part))
+            return 0
+
+        reduce_in_order(fit_span, spans, max, self.threads)
+        return table, dict(sorted(errors.items()))
+
+    def _starts(self, totals: Tally) -> tuple[np.ndarray, np.ndarray]:
+        """From a tally of arrays: each model's start, and a mask of the models with nothing plainly amiss."""
+        family = self.family
+        with np.errstate(all="ignore"):
+            mean, offset = totals.y_sum / totals.weight, totals.offset_sum / totals.weight
+            sound = np.isfinite(totals.weight + totals.y_size + offset) & (totals.least_weight >= 0)
+        sound &= family.support.contains(totals.y_min) & family.support.contains(totals.y_max)
+        if self.options.start is not None:
+            return np.tile(self.problem.basis.from_user(self.options.start), (len(sound), 1)), sound
+        sound &= family.valid.means.contains(mean)
+        eta = np.zeros(len(sound))
+        eta[sound] = family.link(np.compress(sound, mean)) - np.compress(sound, offset)
+        return eta[:, None] * self.constant, sound
+
+    def _fit_together(self, batch: Batch, table: np.ndarray) -> None:
+        shared, family, problem, width = self.shared, self.family, self.problem, len(self.dropped)
+        totals = Tally(*kernel.tallies(batch, len(table), shared.design.n_rows).T)
+        patience = _PATIENCE if family.valid.separable else 0
+        settings = problem.settings(self.options.tol, self.options.max_iter, patience, True, EXPECTED)
+        sweep, shift = rows.Rows(shared.design, problem.basis, shared, family.kernel_model), problem.basis.shift
+        starts, sound = self._starts(totals)
+        found = kernel.fit_models(
+            sweep.sweeper_capsule(), batch, starts, sound, settings, shift, self.to_user, SOUND_RATIO
+        )
+        deviance, pearson, n_iter, settled = found[:, 2 * width :].T
+        df_resid = np.asarray(totals.nobs) - problem.n_coef
+        dispersion = 1.0 if family.fixed_dispersion else pearson / np.where(df_resid > 0, df_resid, np.nan)
+        found[:, np.flatnonzero(np.tile(self.dropped, 2))] = np.nan
+        table["params"], table["bse"] = found[:, :width], np.sqrt(found[:, width : 2 * width].T * dispersion).T
+        table["deviance"], table["pearson_chi2"], table["dispersion"] = deviance, pearson, dispersion
+        table["nobs"], table["df_resid"], table["n_iter"] = totals.nobs, df_resid, n_iter
+        table["converged"], table["aliased"] = settled, self.dropped
+        if not settled.all():
+            table[settled == 0] = new_table(1, width)
+
+    def _fit_alone(self, chunk: Chunk, record: np.void, threads: int | None) -> None:
+        source = MemorySource(chunk, threads)
+        family, estimate = estimate_with_family(source, self.family, self.options)
+        fit = Estimates(family, self.encoder, estimate, Record(), None)
+        record["params"], record["bse"], record["aliased"] = fit._reported, fit._bse, fit._dropped
+        for name in ("deviance", "pearson_chi2", "dispersion", "nobs", "df_resid", "n_iter"):
+            record[name] = getattr(fit, name)
+        record["converged"], record["on_boundary"], record["separated"] = fit.converged, fit.on_boundary, fit.separated
+        if estimate.separation is not None:
+            record["unbounded"] = estimate.separation.unbounded
+        if len(estimate.coef) < self.problem.n_coef:
+            # Where a level has no rows, the other coefficients of its factor can change their meaning.
+            own = Problem(source, family, self.problem.basis, tally(source))
+            record["unknown"] = find_rank(own).involved()

@@ -1,0 +1,126 @@
+"""The bootstrap: refit under frequencies drawn by resampling the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+from glmfast.data.encoder import Encoder
+from glmfast.data.threads import check_threads
+from glmfast.engine.options import Options
+from glmfast.errors import ConvergenceWarning, warn
+from glmfast.many.batch import Batch, Models
+from glmfast.many.fits import Fits
+from glmfast.progress import counting
+from glmfast.results.estimates import Estimates
+from glmfast.results.labels import by_coefficient, frozen
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """The coefficients of a model refitted to resampled rows.
+
+    Attributes
+    ----------
+    draws : ndarray
+        Resamples by coefficients. A coefficient is infinite where its resample is separated, and NaN where the
+        resample does not determine it or was not fitted; the summaries leave NaN out.
+    fits : Fits
+        The refits, with their flags.
+    """
+
+    draws: np.ndarray
+    fits: Fits
+    _encoder: Encoder
+
+    def __repr__(self) -> str:
+        return f"<Bootstrap: {len(self.draws):,} resamples of {self.fits.family!r}>"
+
+    def _known(self) -> list[np.ndarray]:
+        return [column[~np.isnan(column)] for column in self.draws.T]
+
+    @property
+    def bse(self) -> Any:
+        """The standard deviation of each coefficient's draws."""
+        spread = [np.nan if len(x) < 2 else np.inf if np.isinf(x).any() else x.std(ddof=1) for x in self._known()]
+        return by_coefficient(self._encoder, np.array(spread))
+
+    def cov_params(self) -> Any:
+        """The covariance of the draws, each pair over the resamples that determine both; NaN if one is infinite."""
+        draws = np.ma.masked_invalid(np.where(np.isinf(self.draws).any(axis=0), np.nan, self.draws))
+        return by_coefficient(self._encoder, np.ma.atleast_2d(np.ma.cov(draws, rowvar=False)).filled(np.nan))
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Percentile intervals with coverage ``1 - alpha``. Each limit is one of the draws, rounded outwards."""
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+        limits = np.full((self.draws.shape[1], 2), np.nan)
+        for row, draws in zip(limits, self._known(), strict=True):
+            if len(draws):
+                rank = max(int((len(draws) + 1) * alpha / 2 + 1e-9), 1)
+                row[:] = np.sort(draws)[[rank - 1, -rank]]
+        return by_coefficient(self._encoder, limits, ["lower", "upper"])
+
+
+def _resample(chunk: Chunk, y: np.ndarray, units: np.ndarray, entropy: Any, start: int, stop: int) -> Batch:
+    """`units` holds how many observations each row stands for."""
+    rng, n_models, n_rows = np.random.default_rng([entropy, start]), stop - start, len(units)
+    if units.max() > 1:
+        counts = rng.multinomial(int(units.sum()), units / units.sum(), n_models)
+    else:  # ten times as quick as the multinomial
+        present = np.flatnonzero(units)
+        drawn = rng.integers(len(present), size=(n_models, len(present)))
+        drawn = drawn if len(present) == n_rows else present[drawn]
+        drawn += np.arange(n_models)[:, None] * n_rows
+        counts = np.bincount(drawn.ravel(), minlength=n_models * n_rows).reshape(n_models, n_rows)
+    return Batch(y, chunk.weights, counts.astype(float), chunk.offset)
+
+
+def _draws(table: np.ndarray) -> np.ndarray:
+    draws = np.where(table["unbounded"], np.copysign(np.inf, table["params"]), table["params"])
+    draws[table["unknown"] | table["aliased"] | ~table["converged"][:, None]] = np.nan
+    return frozen(draws)
+
+
+def _training_rows(fit: Estimates) -> Chunk:
+    if getattr(fit._training.source, "lazy", False):
+        raise ValueError(
+            "bootstrap needs the rows in memory, and this fit's are streamed or distributed. "
+            "Use fit.robust(), which agrees with the bootstrap on so many rows."
+        )
+    return fit._own_rows().sample
+
+
+def bootstrap(
+    fit: Estimates,
+    n: int = 1000,
+    *,
+    seed: int | np.random.Generator | None = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    """Refit a model to `n` resamples of its rows; see `Fit.bootstrap`."""
+    if not isinstance(n, Integral) or n < 2:
+        raise ValueError(f"n must be a whole number of resamples, at least 2; not {n!r}.")
+    chunk, entropy = _training_rows(fit), int(np.random.default_rng(seed).integers(2**63))
+    units = (chunk.total_weights != 0) * (1.0 if chunk.freq_weights is None else chunk.freq_weights)
+    if (units % 1).any():
+        raise ValueError("bootstrap draws whole observations, so freq_weights must be whole numbers. Use weights.")
+    # A fit on the edge or far out is a poor start for others.
+    options = Options(None if fit.separated or fit.on_boundary else fit._params, warm=True)
+    models = Models(chunk, fit._encoder, fit.family, options, check_threads(threads))
+    with counting(progress, "resamples", n) as report:
+        table, errors = models.fit(n, partial(_resample, chunk, chunk.y, units, entropy), report)
+    draws = _draws(table)
+    if count := int((~np.isfinite(draws[:, ~fit._dropped])).any(axis=1).sum()):
+        warn(
+            f"{count:,} of {n:,} resamples give no finite estimate of some coefficient: they are separated, lack a "
+            "level or did not converge. See .draws and .fits; merging rare levels helps.",
+            ConvergenceWarning,
+        )
+    return Bootstrap(draws, Fits.from_table(fit.family, fit.names, table, errors), fit._encoder)

@@ -1,0 +1,28 @@
+# Set the loop up from Python's values.
+
+from arrays cimport scratch
+from cholesky cimport allocate_factor
+from state cimport Loop, Settings
+from sums cimport OBSERVED, Want, sums_length
+
+
+cdef inline Settings parse_settings(tuple given) except *:
+    cdef Settings out
+    (out.eta_lower, out.eta_upper, out.canonical, out.constant_information, out.tol, out.max_iter,
+     out.information_cost, out.cheap, out.patience, out.check_rank, final) = given
+    out.final = <Want><int>final
+    return out
+
+
+cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
+    """Give a zeroed loop its working memory."""
+    cdef Py_ssize_t length = sums_length(p, OBSERVED)
+    loop.stepper.p = p
+    allocate_factor(&loop.stepper.factor, p, owners)
+    loop.here.coef = <double*>scratch(owners, (4 * p + 2 * length + p * p) * sizeof(double))
+    loop.trial.coef = loop.here.coef + p
+    loop.step.move = loop.trial.coef + p
+    loop.stepper.gradient = loop.step.move + p
+    loop.here.sums = loop.stepper.gradient + p
+    loop.trial.sums = loop.here.sums + length
+    loop.reference = loop.trial.sums + length
