@@ -19,6 +19,10 @@ cdef struct Terms:
     Vec observed  # -d score / d eta
 
 
+cdef inline Family family_of(int kind, double parameter) noexcept nogil:
+    return Family(<FamilyKind>kind, parameter)
+
+
 cdef inline Detail detail_needed(Family family) noexcept nogil:
     if family.kind == GAUSSIAN:
         return LEVEL

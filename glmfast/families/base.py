@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
+from glmfast.errors import BoundaryWarning
+from glmfast.families.distribution import Distribution
 from glmfast.families.ranges import ValidRange, find_compiled_range, find_range
 from glmfast.interval import REAL, Interval
 from glmfast.links import Link, as_link
@@ -42,7 +46,17 @@ class Terms(NamedTuple):
     observed: np.ndarray  # -d score / d eta
 
 
-class Family:
+class Estimated(NamedTuple):
+    """What a fit found out about a family's own parameter. All of it is plain data, for saving."""
+
+    value: float
+    se: float
+    note: str = ""  # what the user must be told, if the estimate is at the end of its range
+    # How far the user's coefficients move with one standard error of the parameter, where the two are not orthogonal.
+    drift: tuple[float, ...] = ()
+
+
+class Family(Distribution):
     """A distribution for the response, with a link.
 
     Row i has mean ``mu_i`` and variance ``dispersion * V(mu_i) / weights_i``.
@@ -64,9 +78,11 @@ class Family:
     support: Support = Support()
     fixed_dispersion: bool = False  # True where it is 1 by definition
     kind: int | None = None  # FamilyKind in families.pxd; None for a family written in Python
-    canonical_links: ClassVar[tuple[str, ...]] = ()  # under these the observed information is the expected
-    constant_links: ClassVar[tuple[str, ...]] = ()  # and under these it does not depend on eta
-    n_estimated: int = 0  # shape parameters that the fit estimated, which AIC counts
+    canonical_links: tuple[str, ...] = ()  # under these the observed information is the expected
+    constant_links: tuple[str, ...] = ()  # and under these it does not depend on eta
+    # True where the deviance itself depends on the dispersion, which is then the kernel's parameter.
+    dispersion_in_deviance: ClassVar[bool] = False
+    estimated: Estimated | None = None
 
     link: Link
     valid: ValidRange
@@ -86,10 +102,26 @@ class Family:
             raise AttributeError(f"A family's link is fixed; make a new one with {self.name}(link=...).")
         super().__setattr__(name, value)
 
+    def _number(self, name: str, value: Any) -> float:
+        if not isinstance(value, Real):
+            hint = f" For a link, write {self.name}(link={value!r})." if isinstance(value, str | Link) else ""
+            raise TypeError(f"{name} must be a number, not {value!r}.{hint}")
+        return float(value)
+
     @property
-    def name(self) -> str:
-        """The name that messages and summaries use."""
-        return type(self).__name__
+    def free(self) -> str | None:
+        """The name of the parameter that is left for the fit to estimate, if any."""
+        return None
+
+    @property
+    def n_estimated(self) -> int:
+        """How many shape parameters the fit estimated, which AIC counts."""
+        return int(self.estimated is not None and not self.dispersion_in_deviance)
+
+    @property
+    def findings(self) -> list[tuple[type[Warning], str]]:
+        """What is amiss with an estimated parameter, with its class of warning."""
+        return [(BoundaryWarning, self.estimated.note)] if self.estimated and self.estimated.note else []
 
     @property
     def predictor_domain(self) -> Interval:
@@ -127,10 +159,9 @@ class Family:
             eta = np.array(np.broadcast_arrays(*parts), float)
         return elementwise.row_terms(link.code, (self.kind, self.parameter), y, weights, eta)
 
-    @property
-    def no_likelihood(self) -> str | None:
-        """Why the family has no log-likelihood, or None if it has one."""
-        return None
+    def variance(self, mu: ArrayLike) -> Any:
+        """The variance function, ``V(mu)``."""
+        raise NotImplementedError(f"{self.name} does not define variance(self, mu).")
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         """Each row's log-likelihood at mu = y. Less deviance / (2 dispersion), it is the log-likelihood at any mu."""

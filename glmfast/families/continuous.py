@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.families.base import Family, RowSum, Support
-from glmfast.families.discrete import COUNTS
+from glmfast.families.base import RowSum, Support
+from glmfast.families.compiled import GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, CompiledFamily
+from glmfast.families.special import gamma_peak, gamma_peak_slope
 from glmfast.interval import POSITIVE
-from glmfast.links import Link
 
 AMOUNTS = Support(0.0, inf, False, "a positive y", "For a response with exact zeros, try Tweedie(power=1.5).")
-_STIRLING_FROM = 1e3  # past this shape the gamma function's terms cancel, and two terms of the series are exact
 
 
-class Gaussian(Family):
+class Gaussian(CompiledFamily):
     """Normal errors: ``V(mu) = 1``. The default link is the identity.
 
     Parameters
@@ -26,21 +25,23 @@ class Gaussian(Family):
     link : str or Link, optional
     """
 
-    kind, canonical_links, constant_links = 0, ("identity",), ("identity",)
+    kind, canonical_links, constant_links = GAUSSIAN, ("identity",), ("identity",)
+    variance_power = 0
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.norm(mu, np.sqrt(dispersion))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights)
 
 
 def _shape_score(precision: float, y: np.ndarray, weights: Any) -> Any:
-    from scipy.special import digamma
-
-    shape = weights * precision
-    series = (0.5 + (1 / 12 - 1 / (120 * shape * shape)) / shape) / shape
-    return weights * np.where(shape > _STIRLING_FROM, series, np.log(shape) - digamma(shape))
+    return weights * gamma_peak_slope(weights * precision)
 
 
-class Gamma(Family):
+class Gamma(CompiledFamily):
     """Positive amounts: ``V(mu) = mu**2``. The default link is the inverse.
 
     Row i has shape ``weights_i / dispersion``.
@@ -50,15 +51,17 @@ class Gamma(Family):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = 3, "inverse", ("inverse", "negative_inverse")
+    kind, default_link, canonical_links = GAMMA, "inverse", ("inverse", "negative_inverse")
     mean_domain, support = POSITIVE, AMOUNTS
+    variance_power = 2
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.gamma(1 / dispersion, scale=mu * dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        from scipy.special import gammaln
-
-        shape = np.divide(weights, dispersion)
-        series = 0.5 * np.log(shape / (2 * np.pi)) - (1 / 12 - 1 / (360 * shape * shape)) / shape
-        return np.where(shape > _STIRLING_FROM, series, shape * np.log(shape) - shape - gammaln(shape)) - np.log(y)
+        return gamma_peak(weights / dispersion) - np.log(y)
 
     def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
         if self.fixed_dispersion:
@@ -87,7 +90,7 @@ class Exponential(Gamma):
     fixed_dispersion = True
 
 
-class InverseGaussian(Family):
+class InverseGaussian(CompiledFamily):
     """Positive amounts with a long tail: ``V(mu) = mu**3``. The default link is ``1 / mu**2``.
 
     Parameters
@@ -95,46 +98,14 @@ class InverseGaussian(Family):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = 4, "inverse_squared", ("inverse_squared",)
+    kind, default_link, canonical_links = INVERSE_GAUSSIAN, "inverse_squared", ("inverse_squared",)
     mean_domain, support = POSITIVE, AMOUNTS
+    variance_power = 3
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.invgauss(mu * dispersion, scale=1 / dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights) - 1.5 * np.log(y)
-
-
-class Tweedie(Family):
-    """``V(mu) = mu**power``. The default link is the log.
-
-    Parameters
-    ----------
-    power : float
-        Between 1 and 2 the response is positive or exactly zero, as insurance losses are. From 2 up it is positive.
-    link : str or Link, optional
-    """
-
-    default_link, mean_domain = "log", POSITIVE
-
-    def __init__(self, power: float, link: str | Link | None = None) -> None:
-        if not 1 <= power < inf:
-            raise ValueError(f"power must be at least 1, not {power}. For power 0, use Gaussian().")
-        self._power = float(power)
-        self.kind = {1: 2, 2: Gamma.kind, 3: InverseGaussian.kind}.get(power, 6)  # type: ignore[call-overload]
-        self.support = COUNTS if power < 2 else AMOUNTS
-        super().__init__(link)
-
-    @property
-    def power(self) -> float:
-        """The exponent of the variance function."""
-        return self._power
-
-    @property
-    def parameter(self) -> float:
-        return self._power
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {"power": self._power}
-
-    @property
-    def no_likelihood(self) -> str | None:
-        return "The Tweedie density is not implemented."

@@ -6,8 +6,12 @@ from math import inf
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from glmfast.families.base import Family, Support
+from glmfast.families.base import Support
+from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
+from glmfast.families.distribution import Averaged
+from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
 from glmfast.interval import POSITIVE, UNIT
 from glmfast.links import Link
 
@@ -21,7 +25,7 @@ PROPORTIONS = Support(
 )
 
 
-class Binomial(Family):
+class Binomial(CompiledFamily):
     """Successes out of trials: ``V(mu) = mu (1 - mu)``. The default link is the logit.
 
     The response is 0/1, booleans, proportions with the trials as `weights`, or two columns of successes and failures.
@@ -31,89 +35,128 @@ class Binomial(Family):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = 1, "logit", ("logit",)
+    kind, default_link, canonical_links = BINOMIAL, "logit", ("logit",)
     mean_domain, support, fixed_dispersion = UNIT, PROPORTIONS, True
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        from scipy.special import gammaln, xlogy
+    def variance(self, mu: ArrayLike) -> Any:
+        mu = np.asarray(mu, float)
+        return mu * (1 - mu)
 
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        trials = np.maximum(np.rint(1 / dispersion), 1)
+        return Averaged(stats.binom(trials.astype(np.int64), mu), trials)
+
+    def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+        # A mean that has rounded to 0 or 1 makes any other response impossible.
+        return np.where((mu * (1 - mu) == 0) & (y != mu), -inf, super()._log_density(y, mu, dispersion))
+
+    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         loglike = np.zeros(len(y))
         mixed = np.flatnonzero((y > 0) & (y < 1))  # the other rows are certain at mu = y
         y, trials = y[mixed], np.broadcast_to(weights, y.shape)[mixed]
         successes, failures = trials * y, trials * (1 - y)
-        ways = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
-        loglike[mixed] = ways + xlogy(successes, y) + xlogy(failures, 1 - y)
+        peaks = gamma_peak(successes) + gamma_peak(failures) - gamma_peak(trials)
+        loglike[mixed] = peaks - np.log(successes * (1 - y))
         return loglike
 
 
-def _per_distinct_count(function: Any, y: np.ndarray) -> np.ndarray:
-    """function(y), looked up in a table when y holds small whole numbers."""
-    largest = y.max(initial=0)
-    if largest < len(y) / 4 and ((whole := y.astype(np.intp)) == y).all():
-        return function(np.arange(largest + 1))[whole]
-    return function(y)
+def _poisson_peak(count: np.ndarray) -> np.ndarray:
+    """The log probability of a count at its own mean."""
+    return gamma_peak(count + 1) + 1 - np.log1p(count) - count * np.log1p(1 / np.maximum(count, 1e-300))
 
 
-class Poisson(Family):
+class Poisson(CompiledFamily):
     """Counts: ``V(mu) = mu``. The default link is the log.
 
-    As in R, a weight multiplies its row's log-likelihood.
+    As in R, a weight multiplies its row's log-likelihood. `cdf`, `quantile` and `sample` take a weighted row to be a
+    rate: ``weights * y`` is a count.
 
     Parameters
     ----------
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = 2, "log", ("log",)
+    kind, default_link, canonical_links = POISSON, "log", ("log",)
     mean_domain, support, fixed_dispersion = POSITIVE, COUNTS, True
+    variance_power = 1
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return Averaged(stats.poisson(mu / dispersion), 1 / dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        from scipy.special import gammaln, xlogy
-
-        return weights * _per_distinct_count(lambda k: xlogy(k, k) - k - gammaln(k + 1), y)
+        return weights * per_distinct_count(_poisson_peak, y)
 
 
-class NegativeBinomial(Family):
+class NegativeBinomial(ShapedFamily):
     """Overdispersed counts: ``V(mu) = mu + mu**2 / theta``. The default link is the log.
 
-    As in R, a weight multiplies its row's log-likelihood.
+    Weights act as they do for `Poisson`.
 
     Parameters
     ----------
-    theta : float
-        The shape; a large one approaches the Poisson. It is 1 / alpha in statsmodels.
+    theta : float, optional
+        The shape, which is 1 / alpha in statsmodels; infinity gives the Poisson. By default the fit estimates it by
+        maximum likelihood, and reports it as ``fit.family.theta``.
     link : str or Link, optional
     """
 
-    kind, default_link = 5, "log"
+    kind, default_link, parameter_name = NEGATIVE_BINOMIAL, "log", "theta"
     mean_domain, support, fixed_dispersion = POSITIVE, COUNTS, True
 
-    def __init__(self, theta: float, link: str | Link | None = None) -> None:
-        if not 0 < theta < inf:
-            raise ValueError(f"theta must be positive and finite, not {theta}. For an infinite one, use Poisson().")
-        self._theta = float(theta)
+    def __init__(self, theta: float | None = None, link: str | Link | None = None) -> None:
+        if theta is not None:
+            if not self._number("theta", theta) > 0:
+                raise ValueError(f"theta must be positive, not {theta}. Leave it out, and the fit will estimate it.")
+            self._set(theta)
         super().__init__(link)
 
-    @property
-    def theta(self) -> float:
-        """The shape."""
-        return self._theta
+    def _set(self, value: float) -> None:
+        super()._set(value)
+        self.kind = POISSON if value == inf else NEGATIVE_BINOMIAL
 
     @property
-    def parameter(self) -> float:
-        return self._theta
+    def theta(self) -> float | None:
+        """The shape, or None until a fit has estimated it."""
+        return self._value
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        return {"theta": self._theta}
+    def theta_se(self) -> float | None:
+        """The standard error of an estimated `theta`, from its observed information at the fitted means."""
+        return self.estimated.se if self.estimated else None
+
+    def variance(self, mu: ArrayLike) -> Any:
+        mu = np.asarray(mu, float)
+        return mu + mu * mu / self.parameter
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        theta = self.parameter
+        if theta > 1e8 * mu.max():  # from here, rounding theta / (theta + mu) costs more than the limit does
+            return Poisson().distribution(mu, dispersion)
+        return Averaged(stats.nbinom(theta / dispersion, theta / (theta + mu)), 1 / dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        from scipy.special import betaln, xlogy
+        theta = self.parameter
 
-        theta = self._theta
+        def at(count: np.ndarray) -> np.ndarray:
+            return _poisson_peak(count) + (0 if theta == inf else gamma_peak(theta) - gamma_peak(count + theta))
 
-        def at(k: np.ndarray) -> np.ndarray:
-            ways = -betaln(theta, k + 1) - np.log(k + theta)
-            return ways + xlogy(k, k / (k + theta)) - theta * np.log1p(k / theta)
+        return weights * per_distinct_count(at, y)
 
-        return weights * _per_distinct_count(at, y)
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+        theta = self.parameter
+
+        def of_count(count: np.ndarray) -> np.ndarray:
+            slope, bend = gamma_peak_slope(count + theta), gamma_peak_bend(count + theta)
+            return np.array([gamma_peak_slope(theta) - slope, gamma_peak_bend(theta) - bend, 1 / (count + theta)])
+
+        slope, bend, reciprocal = per_distinct_count(of_count, y)
+        share = 1 / (mu + theta)
+        excess, scale = (y - mu) * share, weights * theta
+        score = (np.log1p(excess) - excess + slope) * scale
+        return score, (bend - excess * excess * reciprocal) * (scale * theta) - score, excess * mu * share * scale
