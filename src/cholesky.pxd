@@ -20,6 +20,7 @@ cdef struct Cholesky:
     double* pivots  # the squared length of each column's residual on the kept columns before it
     double least_ratio  # of a pivot to its diagonal entry
     Py_ssize_t n_skipped
+    bint indefinite  # a pivot was negative by more than rounding
 
 
 cdef inline double* new_rows(const Cholesky* factor, Py_ssize_t n_rows, list owners) except NULL:
@@ -75,7 +76,7 @@ cdef inline int decompose(Cholesky* factor, double least_ratio, const double* fl
     cdef Py_ssize_t first = 0, stop, j, stride = factor.stride
     cdef double* row
     cdef double pivot, diagonal
-    factor.least_ratio, factor.n_skipped = 1, 0
+    factor.least_ratio, factor.n_skipped, factor.indefinite = 1, 0, False
     for j in range(factor.p):
         factor.diagonal[j] = factor.lower[j * (stride + 1)]
     while first < factor.p:
@@ -92,6 +93,7 @@ cdef inline int decompose(Cholesky* factor, double least_ratio, const double* fl
             else:
                 row[j] = factor.reciprocals[j] = factor.least_ratio = 0
                 factor.n_skipped += 1
+                factor.indefinite |= pivot < -(least_ratio * diagonal + (floors[j] if floors else 0))
         finish_columns(factor, first, stop, factor.lower + stop * stride, factor.p - stop)
         check_interrupt(factor.p)
         first = stop

@@ -8,8 +8,8 @@ from state cimport (
     CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, edge_distance, evaluate,
     information_at, misfit, objective_noise, score_at, threshold,
 )
-from step cimport factorise, factorise_damped, find_step
-from sums cimport DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
+from step cimport factorise, factorise_damped, find_step, has_edge
+from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
 from vectors cimport add_multiple, dot
 
 cdef struct History:
@@ -22,18 +22,34 @@ cdef inline void keep_reference(Loop* loop, const double* information) noexcept 
     loop.has_reference = True
 
 
+cdef inline int try_factor(Loop* loop, bint testing, bint at_edge) except -1 nogil:
+    """Whether the information at the current point is far enough from singular to use."""
+    cdef const double* information = information_at(loop, &loop.here)
+    cdef const double* shift = loop.stepper.shift
+    cdef double* floors = loop.stepper.gradient
+    cdef Py_ssize_t j, p = loop.stepper.p
+    for j in range(p):
+        if at_edge:  # rows on an edge may have no curvature, and a huge free step would cost the projection its digits
+            floors[j] = 1e-8 * loop.reference[j * (p + 1)]
+        else:  # centring makes a column that is constant but for rounding look sound
+            floors[j] = 1e-20 * information[0] * shift[j] * shift[j] if testing and shift != NULL else 0
+    # Below 1e-6 the normal equations start to cost digits, and engine/rank.py takes over.
+    return factorise(&loop.stepper, information, 1e-6 if testing else 1e-13, floors)
+
+
 cdef inline int refresh(Loop* loop) except -1 nogil:
     """Factor the information at the current point. Returns MOVED, or why the fit cannot go on."""
     cdef bint testing = loop.settings.check_rank and not loop.has_reference
-    # Below 1e-6 the normal equations start to cost digits, and engine/rank.py takes over.
-    cdef double least_ratio = 1e-6 if testing else 1e-13
     cdef const double* information = information_at(loop, &loop.here)
-    cdef bint sound = factorise(&loop.stepper, information, least_ratio, testing)
-    # Fisher scoring sticks to an edge, where its weights are infinite, so there damp the observed information.
-    if not sound and loop.here.want == OBSERVED and not loop.settings.canonical and not (
-            loop.stepper.constraints.n and loop.has_reference):
-        evaluate(loop, &loop.here, EXPECTED)
-        sound = factorise(&loop.stepper, information, least_ratio, testing)
+    cdef bint at_edge = loop.has_reference and has_edge(&loop.stepper)
+    cdef bint sound = try_factor(loop, testing, at_edge)
+    if not sound and loop.here.want == OBSERVED and not loop.settings.canonical:
+        # Fisher scoring sticks to an edge, where its weights are infinite.
+        if not at_edge:
+            evaluate(loop, &loop.here, EXPECTED)
+        elif loop.stepper.factor.indefinite:
+            evaluate(loop, &loop.here, CONVEX)
+        sound = try_factor(loop, testing, at_edge)
     loop.fresh, loop.exact = True, sound
     if sound:
         if not loop.has_reference:
@@ -99,7 +115,7 @@ cdef inline int conclude(Loop* loop) except -1 nogil:
         evaluate(loop, &loop.here, loop.settings.final)
         loop.fresh = False
     if not (loop.fresh and loop.exact):
-        factorise(&loop.stepper, information, 1e-15, False)
+        factorise(&loop.stepper, information, 1e-15, NULL)
     if loop.stepper.constraints.n == 0:
         find_step(&loop.stepper, loop.here.coef, score_at(&loop.here), 0, &loop.step)
         loop.doubtful = not (loop.step.size < 0.01 * loop.here.sums[<int>LEAST_PEARSON]
@@ -155,7 +171,8 @@ cdef inline int run_loop(Loop* loop, const double* curvature) except -1 nogil:
     loop.n_iter = loop.n_sweeps = loop.n_blocked = loop.n_slow = loop.n_steep = 0
     loop.approach = 0.1
     if curvature != NULL and not loop.settings.constant_information:
-        if factorise(&loop.stepper, curvature, 1e-6, True):
+        memcpy(information_at(loop, &loop.here), curvature, loop.stepper.p * loop.stepper.p * sizeof(double))
+        if try_factor(loop, True, False):
             keep_reference(loop, curvature)
     evaluate(loop, &loop.here, SCORE_ONLY if loop.has_reference else OBSERVED)
     if loop.here.objective == INFINITY:

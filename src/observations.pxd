@@ -10,7 +10,7 @@ from links cimport Detail, Link, LinkKind, Mean, mean_of
 from simd cimport (
     LANES, Mask, Vec, all_lanes, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
 )
-from sums cimport DEVIANCE, ETA_MIN, LEAST_PEARSON, MAGNITUDE, MINUS_ETA_MAX, PEARSON, VALID
+from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MAGNITUDE, MINUS_ETA_MAX, PEARSON, VALID, Want
 from vectors cimport round_up
 
 cdef struct Model:  # mirrors families.base.KernelModel
@@ -127,7 +127,7 @@ cdef inline void start_running(Running* running) noexcept nogil:
 
 
 cdef inline void weigh_terms(
-    const Model* model, const Terms* terms, bint expected, RowValues* rows, Py_ssize_t at, Running* running
+    const Model* model, const Terms* terms, Want want, RowValues* rows, Py_ssize_t at, Running* running
 ) noexcept nogil:
     """Apply the weights to the terms of the rows from `at`, and add them to the running totals."""
     cdef Vec zero = Vec(0.0), weights = load(rows.weights + at), y = load(rows.y + at), eta = load(rows.eta + at)
@@ -140,9 +140,11 @@ cdef inline void weigh_terms(
     running.least = select(present & ((y <= model.y_lower) | (y >= model.y_upper)), lesser(running.least, pearson),
                            running.least)
     store(rows.score + at, select(present, weights * terms.score, zero))
-    if not expected:
+    if want != EXPECTED:
         working = select(present, weights * terms.observed, zero)
-        if model.near > 0:
+        if want == CONVEX:
+            working = greater(working, zero)
+        elif model.near > 0:
             # A concave row at the edge is held by its constraint, and its curvature would swamp all the others.
             working = select((eta < model.eta_lower + model.near) | (eta > model.eta_upper - model.near),
                              greater(working, zero), working)
@@ -157,7 +159,7 @@ cdef inline void finish_running(const Running* running, double* totals) noexcept
 
 
 cdef inline void add_row_terms(
-    const Model* model, RowValues* rows, Py_ssize_t padded, bint expected, double* totals
+    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, double* totals
 ) noexcept nogil:
     """Fill the scores and working weights of a block whose eta is valid."""
     cdef Mean means[8]  # taking the link for several vectors first lets their long chains overlap
@@ -173,6 +175,6 @@ cdef inline void add_row_terms(
         for k in range(count):
             at = first + k * LANES
             terms_of(model.family, load(rows.y + at), load(rows.prior + at), &means[k], &terms)
-            weigh_terms(model, &terms, expected, rows, at, &running)
+            weigh_terms(model, &terms, want, rows, at, &running)
         first += 8 * LANES
     finish_running(&running, totals)

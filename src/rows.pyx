@@ -15,7 +15,7 @@ from observations cimport (
 )
 from products cimport add_gram, add_row, add_score, quadratic_form, raise_reach
 from simd cimport LANES, TILE_ROWS, load
-from sums cimport EXPECTED, N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
+from sums cimport N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
 from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
 from vectors cimport add_multiple, round_up
 
@@ -124,7 +124,7 @@ cdef class Rows:
                     part.deviance, part.pearson, part.score = load(&padded[0][i]), load(&padded[1][i]), load(
                         &padded[2][i])
                     part.expected, part.observed = load(&padded[3][i]), load(&padded[4][i])
-                    weigh_terms(&self.sweep.model, &part, want == EXPECTED, &rows, i, &running)
+                    weigh_terms(&self.sweep.model, &part, want, &rows, i, &running)
                 finish_running(&running, out)
                 add_score(self.block, rows.score, self.sweep.score)
                 if want != SCORE_ONLY:

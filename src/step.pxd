@@ -60,15 +60,15 @@ cdef inline void set_curvature(Stepper* stepper, const double* information) noex
         add_matrix(&stepper.factor, 1.0, stepper.penalty.ridge)
 
 
-cdef inline int factorise(Stepper* stepper, const double* information, double least_ratio, bint strict) except -1 nogil:
-    """Take `information` as the curvature; 1 if it is positive definite, else 0.
+cdef inline bint has_edge(const Stepper* stepper) noexcept nogil:
+    """Rows on the edge are added after the caller's own constraints."""
+    return stepper.constraints.n > 0 and stepper.constraints.margins[stepper.constraints.n - 1] > 0
 
-    `strict` also refuses a column that is constant but for rounding, which centring makes look sound.
-    """
-    cdef double* floors = stepper.gradient if strict and stepper.shift != NULL else NULL
-    cdef Py_ssize_t j
-    for j in range(stepper.p if floors else 0):
-        floors[j] = 1e-20 * information[0] * stepper.shift[j] * stepper.shift[j]
+
+cdef inline int factorise(
+    Stepper* stepper, const double* information, double least_ratio, const double* floors
+) except -1 nogil:
+    """Take `information` as the curvature; 1 if it is positive definite, else 0."""
     set_curvature(stepper, information)
     decompose(&stepper.factor, least_ratio, floors)
     return stepper.factor.n_skipped == 0

@@ -14,6 +14,7 @@ cdef enum:
 
 cdef enum Want:
     SCORE_ONLY, OBSERVED, EXPECTED
+    CONVEX  # the observed information without the rows of negative curvature
 
 ctypedef int (*SweepFunction)(void* rows, const double* coef, Want want, double* sums) except -1 nogil
 

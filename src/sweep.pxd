@@ -6,7 +6,7 @@ from block cimport BLOCK, load_block, predict_block
 from layout cimport Layout, spread
 from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
 from products cimport add_gram, add_score
-from sums cimport EXPECTED, N_TOTALS, SCORE_ONLY, Want
+from sums cimport N_TOTALS, SCORE_ONLY, Want
 
 cdef struct Sweep:
     Layout layout
@@ -80,7 +80,7 @@ cdef inline int run_sweep(void* context, const double* coef, Want want, double* 
             predict_rows(sweep, start, n, rows.eta)
             if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):
                 break
-            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, want == EXPECTED, sums)
+            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, want, sums)
             add_score(&sweep.layout.block, rows.score, sweep.score)
             if want != SCORE_ONLY:
                 add_gram(&sweep.layout.block, rows.working, sweep.panel, sweep.gram)

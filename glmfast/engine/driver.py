@@ -137,7 +137,9 @@ class Fitting:
             elif outcome.figures.least_ratio <= _SOUND_RATIO and not reconditioned and not self._edge_width(outcome):
                 outcome, reconditioned = self._recondition(outcome), True
             else:
-                return self.conclude(outcome, drift > _RUNNING_OFF and not self._edge_width(outcome))
+                # So far out, rounding hides the score of the rows that are running off.
+                lost = self.problem.family.valid.unit * max(-outcome.figures.eta_min, outcome.figures.eta_max) > 1e12
+                return self.conclude(outcome, lost or (drift > _RUNNING_OFF and not self._edge_width(outcome)))
 
     def _drift(self, outcome: Outcome) -> float:
         if not self.problem.family.valid.separable:

@@ -39,22 +39,24 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
         rank = Rank(nothing, np.eye(basis.n_columns)[basis.columns], basis.columns, np.zeros(basis.n_columns))
     assert rank is not None
 
-    coef = basis.from_user(finite.params)
-    length = push_length(problem, coef, direction)
-    if finite.edge is not None:  # the rounding of the coefficients must stay inside the margin
-        size = np.abs(basis.to_user(direction.coef)) @ rank.lengths
-        length = min(length, MARGIN * rest.room / (16 * np.finfo(float).eps * size)) if size else length
-    for _ in range(12):  # so long a step can magnify the direction's rounding enough to cross an edge
-        sums = problem.sums(coef + length * direction.coef, SCORE_ONLY)
+    probe, unbounded = rank.probe(), rank.involved()
+    if probe is None:
+        return None
+    # Go on in the user's own coordinates, where so long a step leaves the finite coefficients exactly as they are.
+    path = np.where(unbounded, basis.to_user(direction.coef), 0.0)
+    length = push_length(problem, basis.from_user(finite.params), direction)
+    if finite.edge is not None and (size := np.abs(path) @ rank.lengths):  # its rounding must stay inside the margin
+        length = min(length, MARGIN * rest.room / (16 * np.finfo(float).eps * size))
+    basis = Basis(basis.n_columns, basis.columns)
+    for _ in range(12):
+        coef = basis.from_user(finite.params + length * path)
+        sums = problem.with_basis(basis).sums(coef, SCORE_ONLY)
         if sums[VALID]:
             break
         length /= 4
     else:
         return None
 
-    probe, unbounded = rank.probe(), rank.involved()
-    if probe is None:
-        return None
     if deeper := finite.separation:
         n_moved, unbounded, probe = n_moved + deeper.n_rows, unbounded | deeper.unbounded, probe + deeper.probe
     figures = finite.figures._replace(
@@ -67,7 +69,7 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
     )
     return finite._replace(
         basis=basis,
-        coef=coef + length * direction.coef,
+        coef=coef,
         figures=figures,
         nobs=problem.tally.nobs,
         probe=None if fitting.rank is None else fitting.rank.probe(),
