@@ -1,43 +1,19 @@
 """The links and families of the sweep, applied to whole arrays."""
 
 cimport numpy as cnp
-from libc.math cimport INFINITY
-from libc.string cimport memcpy
 
 from arrays cimport data, doubles, new_vector
-from block cimport BLOCK
-from families cimport Family, FamilyKind, Terms, detail_needed, terms_of
+from families cimport Family, Terms, detail_needed, family_of, terms_of
 from links cimport LEVEL, Detail, Link, LinkKind, Mean, derivative_of, fill_tails, mean_of, predictor_of
-from observations cimport Observations, RowValues, parse_observations, read_observations
-from simd cimport (
-    LANES, Mask, Vec, all_lanes, fabs, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
-)
-from vectors cimport round_up
+from observations cimport Observations, parse_observations
+from ragged cimport load_part, store_part
+from simd cimport LANES, Mask, Vec, all_lanes
+from tally cimport TALLY_LENGTH, tally_rows
 
 cnp.import_array()
 
 cdef enum Function:  # mirrors links.py
     LINK, DERIVATIVE, INVERSE, INVERSE_DERIVATIVE, INVERSE_SECOND_DERIVATIVE
-
-
-cdef inline Vec load_part(const double* values, Py_ssize_t available) noexcept nogil:
-    """A ragged end repeats its first value."""
-    cdef double lanes[LANES]
-    cdef Py_ssize_t k
-    if available >= LANES:
-        return load(values)
-    for k in range(LANES):
-        lanes[k] = values[k if k < available else 0]
-    return load(lanes)
-
-
-cdef inline void store_part(double* out, Vec values, Py_ssize_t available) noexcept nogil:
-    cdef double lanes[LANES]
-    if available >= LANES:
-        store(out, values)
-    else:
-        store(lanes, values)
-        memcpy(out, lanes, available * sizeof(double))
 
 
 cdef inline Vec evaluate(Link link, Function function, Vec x) noexcept nogil:
@@ -76,7 +52,7 @@ def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.nda
     cdef Py_ssize_t i = 0, left, n = len(y)
     cdef bint compiled = link is not None
     cdef Link link_code = Link(<LinkKind><int>link[0], link[1]) if compiled else Link(<LinkKind>0, 0)
-    cdef Family family_code = Family(<FamilyKind><int>family[0], family[1])
+    cdef Family family_code = family_of(family[0], family[1])
     cdef Detail detail = detail_needed(family_code)
     cdef const double* response = doubles(y, n)
     cdef const double* prior = doubles(weights, n)
@@ -106,38 +82,10 @@ def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.nda
 
 
 def tally(chunk):
-    """The figures of data.tally.Tally, in its order. A NaN or infinity in a present row spoils a sum."""
-    cdef Py_ssize_t start = 0, n, k, at, n_rows = len(chunk.response)
-    cdef Py_ssize_t every = max(1, chunk.every)
+    """The figures of engine.tally.Tally, in its order."""
+    cdef Py_ssize_t n_rows = len(chunk.response), every = max(1, chunk.every)
     cdef Observations source = parse_observations(chunk, n_rows)
-    cdef RowValues rows
-    cdef Vec zero = Vec(0.0), n_present = zero, nobs = zero, total = zero, y_sum = zero, size = zero, offset_sum = zero
-    cdef Vec y_min = Vec(INFINITY), offset_min = y_min, least = y_min, y_max = -y_min, offset_max = y_max
-    cdef Vec y, weights, repeats, offset
-    cdef Mask present
+    cdef double figures[TALLY_LENGTH]
     with nogil:
-        while start < n_rows:
-            n = min(<Py_ssize_t>BLOCK, n_rows - start)
-            read_observations(&source, start, n, &rows)
-            for k in range(round_up(n, LANES) // LANES):
-                at = k * LANES
-                weights = load(rows.weights + at)
-                present = ~(weights == 0.0)
-                y = select(present, load(rows.y + at), zero)
-                repeats = load_part(source.freq_weights + start + at, n - at) if source.freq_weights else Vec(1.0)
-                least = lesser(least, lesser(load(rows.prior + at), repeats))
-                n_present = n_present + select(present, Vec(1.0), zero)
-                nobs = nobs + select(present, repeats, zero)
-                total, y_sum, size = total + weights, y_sum + weights * y, size + weights * fabs(y)
-                y_min, y_max = select(present, lesser(y_min, y), y_min), select(present, greater(y_max, y), y_max)
-                if source.offset:
-                    offset = select(present, load_part(source.offset + start + at, n - at), zero)
-                    offset_sum = offset_sum + weights * offset
-                    offset_min = select(present, lesser(offset_min, offset), offset_min)
-                    offset_max = select(present, greater(offset_max, offset), offset_max)
-            start += BLOCK * every
-    if not source.offset:
-        offset_min = offset_max = zero
-    return (reduce_add(n_present), reduce_add(nobs), reduce_add(total), reduce_add(y_sum), reduce_add(size),
-            reduce_add(offset_sum), reduce_min(least), reduce_min(y_min), reduce_min(offset_min), reduce_max(y_max),
-            reduce_max(offset_max))
+        tally_rows(&source, n_rows, every, figures)
+    return tuple([figures[k] for k in range(TALLY_LENGTH)])

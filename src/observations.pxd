@@ -5,7 +5,7 @@ from libc.math cimport INFINITY
 
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
-from families cimport Family, FamilyKind, Terms, detail_needed, terms_of
+from families cimport Family, Terms, detail_needed, family_of, terms_of
 from links cimport Detail, Link, LinkKind, Mean, mean_of
 from simd cimport (
     LANES, Mask, Vec, all_lanes, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
@@ -40,7 +40,7 @@ cdef struct RowValues:  # one block, padded with absent rows
 cdef inline Model parse_model(tuple model) except *:
     cdef Model out
     out.link.kind, out.link.exponent = <LinkKind><int>model[0], model[1]
-    out.family.kind, out.family.parameter = <FamilyKind><int>model[2], model[3]
+    out.family = family_of(model[2], model[3])
     out.eta_lower, out.eta_upper, out.eta_inside, out.y_lower, out.y_upper, out.unit = model[4:]
     out.near = 0
     return out

@@ -4,13 +4,14 @@ cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetPointer
 from libc.string cimport memcpy
 
-from arrays cimport data, doubles, new_matrix, new_vector, scratch
+from arrays cimport data, doubles, new_matrix, new_vector
 from cholesky cimport Cholesky, allocate_factor, decompose, invert, new_rows, set_matrix, unwhiten, whiten
 from loop cimport run_loop
 from projection cimport Polyhedron, allocate_polyhedron, project
-from state cimport Loop, Settings, information_at, objective_noise, score_at
+from state cimport Loop, information_at, objective_noise, score_at
 from step cimport Constraints
-from sums cimport DEVIANCE, ETA_MIN, MINUS_ETA_MAX, OBSERVED, PEARSON, Sweeper, Want, sums_length
+from sums cimport DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, Sweeper, Want, sums_length
+from workspace cimport allocate_loop, parse_settings
 
 cnp.import_array()
 
@@ -31,14 +32,6 @@ cdef cnp.ndarray inverse_of(const Cholesky* factor):
     return inverse
 
 
-cdef Settings parse_settings(tuple given) except *:
-    cdef Settings out
-    (out.eta_lower, out.eta_upper, out.canonical, out.constant_information, out.tol, out.max_iter,
-     out.information_cost, out.cheap, out.patience, out.check_rank, final) = given
-    out.final = <Want><int>final
-    return out
-
-
 cdef class Solver:
     """The loop, with its working memory. After `run`, the properties describe where it ended.
 
@@ -51,7 +44,6 @@ cdef class Solver:
     cdef readonly object constraints
 
     def __cinit__(self, sweep, Py_ssize_t p):
-        cdef Py_ssize_t length = sums_length(p, OBSERVED)
         self.owners, self.sweep = [], sweep
         if PyCapsule_CheckExact(sweep):
             self.loop.sweeper = (<Sweeper*>PyCapsule_GetPointer(sweep, "glmfast.Sweeper"))[0]
@@ -59,15 +51,8 @@ cdef class Solver:
                 raise ValueError(f"The sweep has {self.loop.sweeper.n_coef} coefficients, not {p}.")
         else:
             self.loop.sweeper.sweep, self.loop.sweeper.rows = call_sweep, <void*>self
-        self.loop.owner, self.loop.stepper.p = <void*>self, p
-        allocate_factor(&self.loop.stepper.factor, p, self.owners)
-        self.loop.here.coef = <double*>scratch(self.owners, (4 * p + 2 * length + p * p) * sizeof(double))
-        self.loop.trial.coef = self.loop.here.coef + p
-        self.loop.step.move = self.loop.trial.coef + p
-        self.loop.stepper.gradient = self.loop.step.move + p
-        self.loop.here.sums = self.loop.stepper.gradient + p
-        self.loop.trial.sums = self.loop.here.sums + length
-        self.loop.reference = self.loop.trial.sums + length
+        self.loop.owner = <void*>self
+        allocate_loop(&self.loop, p, self.owners)
 
     cdef void set_constraints(self, object given) except *:
         cdef Constraints* constraints = &self.loop.stepper.constraints

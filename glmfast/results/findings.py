@@ -40,4 +40,4 @@ def findings(fit: Estimates) -> list[tuple[type[Warning], str]]:
             "with no edge."
         )
         found.append((BoundaryWarning, text))
-    return found
+    return found + family.findings

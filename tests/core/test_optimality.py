@@ -74,7 +74,7 @@ def check_fit(family, X, y, weights, offset, intercept):
     usual = weights * reference.row_terms(family, y[:1], np.array([family.link(0.4)]))[1][0]
     metric = np.where(on_edge | moved, 0, working) + usual
     whitened = design @ np.linalg.inv(np.linalg.qr(design * np.sqrt(metric)[:, None])[1])
-    gradient = whitened.T @ score
+    gradient = whitened.T @ np.where(moved, 0, score)  # in the limit, separated rows have none
     outward = np.where(eta - domain.lower < domain.upper - eta, -1, 1)[on_edge, None] * whitened[on_edge]
     left = optimize.nnls(outward.T, gradient)[1] if on_edge.any() else np.linalg.norm(gradient)
     assert left**2 <= 1e-10 * (1 + pearson.sum())
