@@ -1,4 +1,4 @@
-"""Intervals for the mean of new rows."""
+"""Intervals for new rows: for their means, and for their responses."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.design import Numeric, Sparse
 from glmfast.data.encoder import Encoded
+from glmfast.data.inputs import per_row
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates, breaks
 from glmfast.results.model import checked_means, for_each_row, means
+
+_SLIGHT = 0.02  # a ratio of standard errors below which the first guess at the worst mix is as good as any
 
 
 class Band(NamedTuple):
@@ -91,3 +94,54 @@ def mean_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str) -
     separation = fit._estimate.separation
     probe = separation.probe if separation else None
     return for_each_row(encoded, partial(_band, fit.family, fit._params, fit._covariance, probe, critical, invalid))
+
+
+def _extreme_response(
+    family: Family, eta: np.ndarray, shift: np.ndarray, score: np.ndarray, dispersion: float, weights: np.ndarray
+) -> np.ndarray:
+    """The quantile at a normal `score`, around the mean at eta + shift."""
+    from scipy.special import ndtr
+
+    mu = limit_means(family, eta + (shift if family.valid.increasing else -shift))
+    inside = (family.mean_domain[0] < mu) & (mu < family.mean_domain[1])  # at its ends the response is the mean
+    mu[inside] = family.quantile(ndtr(score[inside]), mu[inside], dispersion=dispersion, weights=weights[inside])
+    return mu
+
+
+def _observation_limits(
+    family: Family, eta: np.ndarray, eta_se: np.ndarray, dispersion: float, weights: np.ndarray, critical: float
+) -> np.ndarray:
+    """The extreme responses on a circle of radius `critical` in two normal scores: of the estimate, and of the noise.
+
+    This is the first-order reliability method. It is exact where the errors add, as in a linear model, and it becomes
+    the family's own quantile as eta_se vanishes, and the interval for the mean as the noise does.
+    """
+    information = family.row_terms(means(family, eta), weights, eta)[3]
+    ratio = eta_se * np.sqrt(information * weights / dispersion)  # of the two errors, on the link scale
+    limits = np.array([np.full(len(eta), np.inf), np.full(len(eta), -np.inf)])
+    for stretch in (1.0, 0.5, 2.0):
+        at = np.flatnonzero((ratio > _SLIGHT) | (stretch == 1))
+        angle = np.arctan(stretch * ratio[at])
+        for limit, radius, further in zip(limits, (-critical, critical), (np.minimum, np.maximum), strict=True):
+            shift, score = radius * np.sin(angle) * eta_se[at], radius * np.cos(angle)
+            limit[at] = further(limit[at], _extreme_response(family, eta[at], shift, score, dispersion, weights[at]))
+    return limits
+
+
+def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str, weights: Any) -> np.ndarray:
+    """The five rows of a `Band` for a new response of these prior weights."""
+    family = fit.family
+    if reason := family.no_distribution:
+        raise ValueError(f"{family.name} has no intervals for an observation. {reason} Use kind='mean'.")
+    band = mean_band(fit, encoded, critical, invalid)
+    if not fit.dispersion > 0:
+        raise ValueError("The fit is exact, so it says nothing of a new observation's scatter. Use more rows.")
+    weights = per_row(1.0 if weights is None else weights, band.shape[1], "weights")
+    if (bad := (weights <= 0) | (weights == np.inf)).any():
+        raise ValueError(f"weights must be positive and finite, but in row {bad.argmax()} it is {weights[bad][0]:g}.")
+    known = ~np.isnan(band[0] + band[4] + weights)
+    band[1:3] = np.nan
+    if known.any():
+        eta, eta_se = band[3, known], band[4, known]
+        band[1:3, known] = _observation_limits(family, eta, eta_se, fit.dispersion, weights[known], critical)
+    return band

@@ -1,0 +1,151 @@
+"""The scatter of the scores when they are first summed within clusters."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import Basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.threads import reduce_in_order
+from glmfast.inference.point import Point, weighted
+from glmfast.results.estimates import Estimates
+
+_SUMS_AT_ONCE = 1 << 20  # numbers: 8 MB, which stays near the cache
+_MOST_PASSES = 16
+
+
+def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
+    """Each way of clustering, as its name if it has one, and its ids or the name of their column."""
+    if hasattr(cluster, "columns"):
+        ways = [(str(name), cluster[name]) for name in getattr(cluster, "column_names", cluster.columns)]
+    elif getattr(cluster, "ndim", 1) == 2:
+        ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], 3))]
+    else:
+        several = isinstance(cluster, list | tuple) and all(hasattr(ids, "__len__") for ids in cluster[:4])
+        given = cluster if several and len(cluster) < 4 else [cluster]
+        ways = [(ids if isinstance(ids, str) else getattr(ids, "name", None), ids) for ids in given]
+    if len(ways) not in (1, 2):
+        raise ValueError("cluster must be one column of ids, or a pair of them for two-way clustering.")
+    return ways
+
+
+def _numbered(ids: np.ndarray) -> np.ndarray:
+    """A code from 0 for each id, under twice their number, and -1 for a missing one."""
+    if ids.dtype.kind in "iu" and int(ids.max()) - int(low := ids.min()) < 2 * len(ids):
+        return np.subtract(ids, low, dtype=np.int64, casting="unsafe")
+    try:
+        from pandas import factorize  # hashing is several times as quick as sorting
+    except ImportError:
+        seen: dict[Any, int] = {}
+        return np.array([-1 if v is None or v != v else seen.setdefault(v, len(seen)) for v in ids.tolist()], np.int64)
+    return factorize(ids)[0].astype(np.int64, copy=False)
+
+
+def _read_ids(fit: Estimates, ids: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Values that are equal within a cluster, and a mask of the missing ones."""
+    table = fit._training.table
+    if isinstance(ids, str):
+        if table is None:
+            raise ValueError(f"cluster={ids!r} names a column, but this fit is of arrays. Pass the ids themselves.")
+        column = table.column(ids)
+    elif table is not None and hasattr(ids, "__len__") and len(ids) == table.n_rows:
+        column = table.aligned(ids, "cluster")
+    elif type(ids).__module__.startswith("pandas"):
+        return (codes := ids.factorize()[0]), codes < 0
+    elif isinstance(ids, list | tuple):  # NumPy would turn 1 and "1" into one id, and a tuple into two
+        return np.fromiter(ids, object, len(ids)), None
+    else:
+        return np.asarray(ids), np.ma.getmaskarray(ids) if np.ma.isMaskedArray(ids) else None
+    return column.values, column.missing
+
+
+def _codes(fit: Estimates, ids: Any) -> np.ndarray:
+    """The cluster of each training row, or -1 for an absent row."""
+    chunk = fit._training.source.sample
+    (values, missing), kept, n_rows = _read_ids(fit, ids), chunk.origin.kept, chunk.design.n_rows
+    if kept is not None and values.shape == kept.shape:
+        values, missing = values[kept], None if missing is None else missing[kept]
+    if values.shape != (n_rows,):
+        raise ValueError(
+            f"cluster must have one id for each of the {n_rows if kept is None else len(kept):,} rows, but its shape "
+            f"is {values.shape}."
+        )
+    codes, present = _numbered(values), chunk.present
+    missing = codes < 0 if missing is None else missing | (codes < 0)
+    if present is not None:
+        missing, codes = missing & present, np.where(present, codes, -1)
+    if missing.any():
+        raise ValueError(
+            f"cluster has no id in row {chunk.origin.describe([int(missing.argmax())])[0]}. Fill in such rows, or "
+            "fit without them."
+        )
+    return codes
+
+
+def _scores(point: Point, chunk: Chunk) -> np.ndarray:
+    return weighted(weighted(point.terms(chunk)[1].score, chunk.weights), chunk.freq_weights)
+
+
+def _group_sums(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    return rows.Rows(chunk.design, point.covariance.basis).group_sums(_scores(point, chunk), codes, n_groups)
+
+
+def _lone_scatter(basis: Basis, squares: np.ndarray, chunk: Chunk) -> np.ndarray:
+    start = chunk.origin.first
+    return rows.Rows(chunk.design, basis).accumulate(None, squares[start : start + chunk.design.n_rows])[1]
+
+
+def _scatter_in_memory(source: Any, basis: Basis, scores: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, int]:
+    """Sums are held for a bounded range of clusters at a time, and never for a cluster of one row."""
+    n_coef = len(basis.columns)
+    sizes = np.bincount(codes + 1)  # the first is of absent rows
+    sizes[0] = 0
+    n_clusters, scatter = int(np.count_nonzero(sizes)), np.zeros((n_coef, n_coef))
+    count = len(sizes) - 1
+    if count * n_coef > _SUMS_AT_ONCE:
+        if (lone := sizes == 1).any():
+            scatter += source.reduce(partial(_lone_scatter, basis, np.where(lone[codes + 1], scores**2, 0.0)))
+        if (shared := int(np.count_nonzero(sizes > 1))) < count:
+            codes, count = np.where(sizes > 1, np.cumsum(sizes > 1) - 1, -1)[codes + 1], shared
+    step = max(ceil(count / _MOST_PASSES), _SUMS_AT_ONCE // max(n_coef, 1))
+
+    def part(first: int) -> np.ndarray:
+        kernel = rows.Rows(source.sample.design, basis)
+        sums = kernel.group_sums(scores, codes - first if first else codes, min(step, count - first))
+        return sums.T @ sums
+
+    if count:
+        scatter += reduce_in_order(part, range(0, count, step), np.add, source.threads)
+    return scatter, n_clusters
+
+
+def _scatters(fit: Estimates, ways: list[Any]) -> list[tuple[np.ndarray, int]]:
+    """The scatter and the number of clusters for each way, and for two ways also of their intersection."""
+    source: Any = fit._own_rows()
+    point = Point.of(fit)
+    if getattr(source, "lazy", False):
+        groupings = [(way,) for way in ways] + [tuple(ways)] * (len(ways) == 2)
+        totals = (source.sum_by_group(by, partial(_group_sums, point)) for by in groupings)
+        return [(sums.T @ sums, len(sums)) for sums in totals]
+    codes = [_codes(fit, way) for way in ways]
+    if len(codes) == 2:
+        first, second = codes
+        codes.append(np.where(first < 0, -1, _numbered(first * (second.max() + 1) + second)))
+    scores = source.map_rows(partial(_scores, point))
+    return [_scatter_in_memory(source, point.covariance.basis, scores, each) for each in codes]
+
+
+def cluster_scatter(fit: Estimates, cluster: Any) -> tuple[np.ndarray, str]:
+    """Each way's scatter times G / (G - 1), less their intersection's (Cameron, Gelbach and Miller, 2011)."""
+    names, ways = zip(*_ways(cluster), strict=True)
+    parts = _scatters(fit, list(ways))
+    if any(count < 2 for _, count in parts):
+        raise ValueError("cluster puts every row in one cluster. Clustered errors need at least two, and better many.")
+    total = sum(sign * count / (count - 1) * scatter for sign, (scatter, count) in zip((1, 1, -1), parts, strict=False))
+    groups = (f"{name or 'id'} ({count:,} clusters)" for name, (_, count) in zip(names, parts, strict=False))
+    return np.asarray(total), " and ".join(groups)

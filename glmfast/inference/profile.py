@@ -1,0 +1,182 @@
+"""Profile-likelihood intervals.
+
+A coefficient is not fixed at each trial value but pulled towards it by a stiff spring. So every fit starts from a valid
+point, however near the edge of the valid range; wherever it comes to rest is exactly on the profile; and the spring's
+tension is the profile's slope there, which Newton's method then uses.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from math import inf, nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import Source, add_fields
+from glmfast.engine import tasks
+from glmfast.engine.options import CONVERGED, INVALID_START, SCORE_ONLY, Constraints, Ridge
+from glmfast.engine.problem import Problem
+from glmfast.engine.start import valid_start
+from glmfast.engine.tally import tally
+from glmfast.errors import ConvergenceWarning, listing, warn
+from glmfast.inference.deviance import deviance_tolerance
+from glmfast.inference.point import least_deviance, require_dispersion, require_maximum, require_model_based
+from glmfast.results.estimates import Estimates, breaks
+
+_STIFFNESS = 1e3  # of the spring, against the profile's own curvature
+_ACCURACY = 1e-7  # of a limit, in standard errors
+_MOST_STEPS = 60
+
+
+class Place(NamedTuple):
+    """A point on one side of a profile. `value` is the coefficient, with the sign that makes it grow outwards."""
+
+    value: float
+    rise: float  # of the deviance, over the dispersion
+    slope: float  # d rise / d value
+    coef: np.ndarray
+
+
+class Profiler:
+    """Traces profiles outwards from `centre`, a point inside the confidence region."""
+
+    def __init__(
+        self,
+        fit: Estimates,
+        problem: Problem,
+        centre: np.ndarray,
+        covariance: np.ndarray,
+        least: float,
+        rise: float = 0,
+    ) -> None:
+        self.problem, self.centre, self.covariance = problem, centre, covariance
+        self.least, self.rise, self.dispersion, self.tol = least, rise, fit.dispersion, deviance_tolerance(fit)
+        self.regular = not (rise or fit.on_boundary)
+        self.curvature = np.linalg.inv(covariance) if self.regular else None
+        self.edge: Constraints | None = problem.find_edge(centre, centre, None) if fit.on_boundary else None
+
+    def _pull(self, row: np.ndarray, last: Place, goal: float, slope: float, start: np.ndarray) -> Place | None:
+        """The point of the profile near `goal`, where its slope is expected to be `slope`."""
+        stiffness = _STIFFNESS / self.width**2
+        target = goal + slope / (2 * stiffness)
+        spring = Ridge(self.dispersion * stiffness * np.outer(row, row), start + (target - row @ start) * self.along)
+        solve = partial(self.problem.solve, tol=self.tol, ridge=spring, constraints=self.edge, final=SCORE_ONLY)
+        outcome = solve(start, curvature=self.curvature)
+        if outcome.status == INVALID_START:
+            outcome = solve(last.coef)
+        if outcome.status == INVALID_START:
+            return None
+        value, rise = float(row @ outcome.coef), (outcome.figures.deviance - self.least) / self.dispersion
+        self.edge = outcome.solver.constraints
+        # Where other coefficients run off to infinity the loop never ends, but a low deviance still shows its worth.
+        if outcome.status != CONVERGED and rise > 1e-6:
+            return None
+        return Place(value, max(rise, 0.0), 2 * stiffness * (target - value), outcome.coef)
+
+    def limit(self, row: np.ndarray, critical: float) -> float:
+        """The greatest ``row @ coef`` at which the root of the rise is `critical`; NaN if it cannot be found."""
+        variance = float(row @ self.covariance @ row)
+        self.along = self.covariance @ row / variance
+        self.width = scale = sqrt(variance * self.dispersion)  # the move that adds 1 to the root of the rise
+        first = inside = last = Place(float(row @ self.centre), self.rise, 0.0, self.centre)
+        goal, beyond, n_held = first.value + critical * scale, inf, 0
+        for _ in range(_MOST_STEPS):
+            start = last.coef + (goal - last.value) * self.along if self.regular and self.edge is None else last.coef
+            slope = 2 * critical / self.width if last.slope > 0 or (last is first and self.regular) else 0.0
+            place = self._pull(row, last, goal, slope, start)
+            if place is None:
+                last, goal = inside, (inside.value + goal) / 2
+                self.width = min(self.width, goal - inside.value)
+                continue
+            root, distance = sqrt(place.rise), place.value - first.value
+            if root < critical:
+                held = self.edge is not None and place.value - inside.value < 1e-3 * (goal - inside.value)
+                if (n_held := n_held + 1 if held and root < critical - 1e-3 else 0) == 2:
+                    return place.value  # the coefficient can go no further and keep every mean valid
+                if beyond == inf and distance > 100 * scale and place.slope * distance < 1e-8:
+                    return inf  # the profile has levelled off below the cut
+                inside = place
+            else:
+                beyond = min(beyond, place.value)
+            goal, settled = self._next(place, distance, scale, critical)
+            if settled or beyond - inside.value < _ACCURACY * self.width:
+                return min(max(goal, inside.value), beyond)
+            if not inside.value < goal < beyond:
+                goal = (inside.value + beyond) / 2
+                self.width = min(self.width, beyond - inside.value)
+            if place is not inside and root > 2 * critical:
+                place = inside
+            if abs(place.value - last.value) > 0.01 * self.width and last is not first:
+                self.along = (place.coef - last.coef) / (place.value - last.value)
+            last = place
+        return nan
+
+    def _next(self, place: Place, distance: float, scale: float, critical: float) -> tuple[float, bool]:
+        """Newton's step on the root of the rise, which is nearly linear, and whether that step is the last needed."""
+        root, longest = sqrt(place.rise), 4 * max(distance, scale)
+        if place.slope <= 0:
+            self.width = longest
+            return place.value + longest, False
+        if root < 1e-3:  # at the foot of a slope, as on the edge of the valid range
+            step = min(critical**2 / place.slope, longest)
+            self.width = step / critical
+            return place.value + step, False
+        width, gap = 2 * root / place.slope, critical - root
+        bend = max(abs(distance / (width * root) - 1) / root, 1e-3) if self.regular and self.edge is None else 10.0
+        self.width = min(width, longest)
+        return place.value + min(gap * width, longest), bend * gap**2 < _ACCURACY
+
+
+def _without_separated(probe: np.ndarray, chunk: Chunk) -> Chunk:
+    return chunk.without(breaks(probe, chunk))
+
+
+def _finite_part(fit: Estimates, source: Source) -> Profiler:
+    """Fixing a finite coefficient leaves the separated rows fitted exactly, so its profile is that of the others."""
+    estimate = fit._estimate
+    basis, covariance = estimate.covariance
+    if estimate.separation is None:
+        problem = Problem(source, fit.family, basis, tally(source))
+        return Profiler(fit, problem, estimate.coef, covariance, least_deviance(fit))
+    rest = source.changed(partial(_without_separated, estimate.separation.probe))
+    problem = Problem(rest, fit.family, basis, tally(rest))
+    outcome = problem.solve(valid_start(problem))
+    return Profiler(fit, problem, outcome.coef, covariance, outcome.figures.deviance)
+
+
+def _unbounded_part(fit: Estimates, source: Source, critical: float) -> Profiler:
+    """The fit itself is too far out to start from, so start from a shrunken one that is nearly as good."""
+    problem = Problem(source, fit.family, fit._estimate.basis, tally(source))
+    gram = source.reduce(partial(tasks.gram, problem.basis), add_fields)[1] / problem.tally.weight
+    coef = base = valid_start(problem)
+    strength = fit.dispersion / (fit.family.valid.unit or abs(problem.typical_eta)) ** 2
+    for _ in range(40):
+        outcome = problem.solve(coef, ridge=Ridge(strength * gram, base))
+        coef, rise = outcome.coef, (outcome.figures.deviance - least_deviance(fit)) / fit.dispersion
+        if rise < critical**2 / 2:
+            break
+        strength /= 8
+    return Profiler(fit, problem, coef, outcome.solver.covariance(), least_deviance(fit), max(rise, 1e-300))
+
+
+def profile_limits(fit: Estimates, critical: float, columns: list[int]) -> np.ndarray:
+    """The two limits of each coefficient in `columns`, where the deviance has risen by dispersion * critical^2."""
+    require_maximum(fit, "profile intervals")
+    require_model_based(fit, "A profile interval")
+    require_dispersion(fit, "profile intervals")
+    source, separation = fit._own_rows(), fit._estimate.separation
+    limits = np.full((len(fit.names), 2), nan)
+    wanted = np.isin(np.arange(len(limits)), columns) & ~fit._dropped
+    unbounded = wanted & (False if separation is None else separation.unbounded)
+    parts = (wanted & ~unbounded, _finite_part), (unbounded, partial(_unbounded_part, critical=critical))
+    for mask, prepare in parts:
+        if mask.any():
+            profiler = prepare(fit, source)
+            for column, row in zip(np.flatnonzero(mask), profiler.problem.basis.matrix()[mask], strict=True):
+                limits[column] = -profiler.limit(-row, critical), profiler.limit(row, critical)
+    if (lost := wanted & np.isnan(limits).any(axis=1)).any():
+        names = listing(np.compress(lost, fit.names))
+        warn(f"The profile of {names} could not be followed to its limit, which is NaN.", ConvergenceWarning)
+    return limits

@@ -1,0 +1,166 @@
+"""Residuals and influence. With frequency weights, each is that of one copy of the row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+from glmfast.errors import choose
+from glmfast.families.base import Family
+from glmfast.families.distribution import Averaged
+from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
+from glmfast.results.estimates import Estimates
+from glmfast.results.labels import by_row
+from glmfast.results.model import means
+
+KINDS = ("deviance", "pearson", "working", "response", "standardised", "standardised_pearson", "quantile")
+_STREAM = 0x9E3779B9  # keeps these uniforms apart from data that the user simulated with the same seed
+
+
+class NotCounts(ValueError):
+    """A family of counts was fitted to other numbers, which its distribution cannot give."""
+
+
+class Diagnostics:
+    """The per-row figures of one chunk, each worked out when it is first asked for."""
+
+    def __init__(self, point: Point, chunk: Chunk) -> None:
+        self.point, self.chunk, self.family = point, chunk, point.family
+        self.eta, self.terms = point.terms(chunk)
+
+    @cached_property
+    def mu(self) -> np.ndarray:
+        return means(self.family, self.eta)
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        return self.point.leverage(self.chunk, self.terms)
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        return self.chunk.y - self.mu
+
+    @property
+    def working(self) -> np.ndarray:
+        """From the score where it can be, since y - mu cancels in the tails."""
+        working = self.terms.score / self.terms.expected
+        lost = np.flatnonzero(self.terms.expected == 0)
+        if len(lost := lost[~np.isnan(self.mu[lost])] if len(lost) else lost):
+            working[lost] = self.response[lost] / self.family.link.inverse_derivative(self.eta[lost])
+        return working
+
+    @property
+    def pearson(self) -> np.ndarray:
+        return self._signed_root(self.terms.pearson)
+
+    @cached_property
+    def deviance(self) -> np.ndarray:
+        return self._signed_root(self.terms.deviance)
+
+    def _signed_root(self, squares: np.ndarray) -> np.ndarray:
+        sign = self.terms.score if self.family.valid.increasing else -self.terms.score
+        return np.copysign(np.sqrt(np.maximum(weighted(squares, self.chunk.weights), 0)), sign) + 0.0  # no -0
+
+    @cached_property
+    def _room(self) -> np.ndarray:
+        """1 - leverage, with NaN for a row that is fitted exactly whatever its response."""
+        return np.where(self.leverage < 1, 1 - self.leverage, np.nan)
+
+    def _standardise(self, residuals: np.ndarray) -> np.ndarray:
+        standardised = residuals / np.sqrt(self.point.dispersion * self._room)
+        return standardised if (present := self.chunk.present) is None else np.where(present, standardised, np.nan)
+
+    @property
+    def standardised(self) -> np.ndarray:
+        return self._standardise(self.deviance)
+
+    @property
+    def standardised_pearson(self) -> np.ndarray:
+        return self._standardise(self.pearson)
+
+    @property
+    def cooks_distance(self) -> np.ndarray:
+        scale = self.point.dispersion * len(self.point.covariance.matrix)
+        return weighted(self.terms.pearson, self.chunk.weights) * self.leverage / (self._room**2 * scale)
+
+
+def entropy_of(seed: Any) -> int:
+    """One number from which every chunk, wherever it lives, derives its random numbers."""
+    return int(np.random.default_rng(seed).integers(2**63))
+
+
+def uniforms(entropy: int, chunk: Chunk) -> np.ndarray:
+    """One for each row, which depends on the row's place in the data and not on how they are cut up."""
+    bits = np.random.PCG64([entropy, _STREAM, crc32(chunk.origin.label.encode())])
+    return np.random.Generator(bits.advance(int(chunk.origin.first))).random(chunk.design.n_rows)
+
+
+def _counts(family: Family) -> bool:
+    """Whether the response times its weight is a count."""
+    return isinstance(family.distribution(means(family, np.array([family.valid.inside])), np.ones(1)), Averaged)
+
+
+def normal_scores(
+    family: Family, y: np.ndarray, mu: np.ndarray, weights: Any, dispersion: float, uniform: np.ndarray
+) -> np.ndarray:
+    """Dunn and Smyth's (1996) quantile residuals; `uniform` places each within any jump of the distribution at y."""
+    from scipy.special import ndtri
+
+    weights, counts = np.broadcast_to(1.0 if weights is None else weights, y.shape), _counts(family)
+    if counts and (off := np.abs(y * weights - np.rint(y * weights)) > 2e-7 * y * weights).any():
+        raise NotCounts(
+            f"Quantile residuals of the {family.name} family need y * weights to be whole numbers, but one is "
+            f"{(y * weights)[off.argmax()]:.8g}. Use kind='standardised'."
+        )
+    upto = family.cdf(y, mu, dispersion=dispersion, weights=weights)
+    jump = upto - family.cdf_below(y, mu, dispersion=dispersion, weights=weights) if family.support.closed else 0 * y
+    scores = ndtri(upto - uniform * jump)
+    if len(high := np.flatnonzero(upto > 1 - 1e-6)):  # 1 - cdf has lost its digits
+        beyond = partial(family.sf, mu=mu[high], dispersion=dispersion, weights=weights[high])
+        above = beyond(y[high])
+        jump = beyond(y[high] - 1 / weights[high]) - above if counts else jump[high]
+        scores[high] = -ndtri(above + uniform[high] * jump)
+    return scores
+
+
+def _quantile(entropy: int, point: Point, chunk: Chunk) -> np.ndarray:
+    rows, present = Diagnostics(point, chunk), slice(None) if chunk.present is None else chunk.present
+    weights = None if chunk.weights is None else chunk.weights[present]
+    scores = np.full(chunk.design.n_rows, np.nan)
+    scores[present] = normal_scores(
+        point.family, chunk.y[present], rows.mu[present], weights, point.dispersion, uniforms(entropy, chunk)[present]
+    )
+    return scores
+
+
+def _figure(name: str, point: Point, chunk: Chunk) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return getattr(Diagnostics(point, chunk), name)
+
+
+def _per_row(fit: Estimates, task: Callable[[Point, Chunk], np.ndarray]) -> Any:
+    return by_row(fit._encoder, fit._own_rows().map_rows(partial(task, Point.of(fit))), fit._training.index)
+
+
+def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
+    kind = kind.replace("standardized", "standardised") if isinstance(kind, str) else kind
+    choose("kind", kind, KINDS)
+    if kind.startswith("standardised"):
+        require_unpenalised(fit, "standardised residuals")
+    if kind != "quantile":
+        return _per_row(fit, partial(_figure, kind))
+    if reason := fit.family.no_distribution:
+        raise ValueError(f"{fit.family.name} has no quantile residuals. {reason} Use kind='standardised'.")
+    require_dispersion(fit, "quantile residuals")
+    return _per_row(fit, partial(_quantile, entropy_of(seed)))
+
+
+def influence(fit: Estimates, name: str) -> Any:
+    """`leverage` or `cooks_distance`."""
+    require_unpenalised(fit, "leverage or Cook's distance")
+    return _per_row(fit, partial(_figure, name))

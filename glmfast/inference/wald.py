@@ -1,0 +1,170 @@
+"""Wald tests of terms and of linear constraints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast.data.inputs import as_numbers
+from glmfast.errors import choose, listing, require
+from glmfast.inference.point import require_dispersion, require_wald
+from glmfast.results.estimates import Estimates
+
+
+class HypothesisTest(NamedTuple):
+    """The outcome of a test.
+
+    Attributes
+    ----------
+    statistic : float
+        F if there is a `df_resid`, else chi-squared.
+    df : int
+        The number of independent constraints.
+    df_resid : float or None
+        The denominator's degrees of freedom.
+    pvalue : float
+    """
+
+    statistic: float
+    df: int
+    df_resid: float | None
+    pvalue: float
+
+    def __repr__(self) -> str:
+        name = f"chi2({self.df})" if self.df_resid is None else f"F({self.df}, {self.df_resid:.10g})"
+        return f"{name} = {self.statistic:.5g}, p = {self.pvalue:.4g}"
+
+
+def chosen_test(fit: Estimates, test: str | None) -> str:
+    if test is None:
+        return "F" if fit._uses_t else "chi2"
+    choose("test", test, ("chi2", "F"))
+    return test
+
+
+def refer(fit: Estimates, chi2: float, df: int, test: str) -> HypothesisTest:
+    """Find the p-value of a statistic that is already divided by the dispersion."""
+    from scipy.special import chdtrc, fdtrc
+
+    chi2 = float(chi2) if df else nan
+    if test == "chi2":
+        return HypothesisTest(chi2, df, None, float(chdtrc(df, chi2)))
+    ratio = chi2 / max(df, 1)
+    return HypothesisTest(ratio, df, fit.df_resid, float(fdtrc(df, fit.df_resid, ratio)))
+
+
+def selecting(fit: Estimates, columns: Sequence[int]) -> np.ndarray:
+    """The constraints that pick out these coefficients."""
+    matrix = np.zeros((len(columns), len(fit.names)))
+    matrix[np.arange(len(columns)), np.array(columns, int)] = 1
+    return matrix
+
+
+def _equations(fit: Estimates, text: str) -> tuple[np.ndarray, np.ndarray]:
+    """Read constraints such as ``a = 2 * b``. Names may hold any symbols, so they are swapped for plain ones."""
+    constraints = require("formulaic.utils.constraints", "formula")
+    plain = {name: f"_b{k}_" for k, name in enumerate(fit.names)}
+    names = "|".join(map(re.escape, sorted(plain, key=len, reverse=True)))
+    swapped = re.sub(rf"(?<![\w.])`?({names})`?(?![\w\[(])", lambda found: plain[found[1]], text)
+    try:
+        parsed = constraints.LinearConstraints.from_spec(swapped, list(plain.values()))
+    except Exception as error:
+        raise ValueError(
+            f"{text!r} is not a term, a coefficient or a linear equation in the coefficients. The terms are "
+            f"{listing(fit._encoder.terms)}; the coefficients are {listing(fit.names)}."
+        ) from error
+    return np.array(parsed.constraint_matrix, float), np.array(parsed.constraint_values, float)
+
+
+def _named(fit: Estimates, item: str | Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(item, Mapping):
+        if unknown := [name for name in item if name not in fit.names]:
+            raise ValueError(f"The model has no coefficient {unknown[0]!r}; it has {listing(fit.names)}.")
+        matrix = np.array([[item.get(name, 0.0) for name in fit.names]], float)
+    elif (columns := fit._encoder.terms.get(item)) is not None:
+        matrix = selecting(fit, np.compress(~fit._dropped[list(columns)], columns).tolist() or columns)
+    elif item in fit.names:
+        matrix = selecting(fit, [fit.names.index(item)])
+    else:
+        return _equations(fit, item)
+    return matrix, np.zeros(len(matrix))
+
+
+def _constraints(fit: Estimates, hypothesis: Any, value: Any) -> tuple[np.ndarray, np.ndarray]:
+    """R and q of ``R @ params = q``."""
+    if hasattr(hypothesis, "to_dict") and any(isinstance(key, str) for key in hypothesis.keys()):  # noqa: SIM118
+        hypothesis = hypothesis.to_dict("records") if hypothesis.ndim == 2 else hypothesis.to_dict()
+    items = [hypothesis] if isinstance(hypothesis, str | Mapping) else hypothesis
+    if isinstance(items, list | tuple) and items and all(isinstance(item, str | Mapping) for item in items):
+        matrix, values = map(np.concatenate, zip(*(_named(fit, item) for item in items), strict=True))
+    else:
+        matrix = np.array(as_numbers(hypothesis, "hypothesis"), float, ndmin=2)
+        values = np.zeros(len(matrix))
+    if matrix.shape[1:] != (len(fit.names),) or not np.isfinite(matrix).all():
+        raise ValueError(
+            f"hypothesis must have {len(fit.names)} finite numbers in each row, one for each coefficient with any "
+            f"intercept first; its shape is {matrix.shape}."
+        )
+    given = np.array(as_numbers(value, "value"), float)
+    if given.shape not in ((), values.shape) or not np.isfinite(given).all():
+        raise ValueError(f"value must be a finite number, or one for each of the {len(values)} constraints.")
+    if given.any() and values.any():
+        raise ValueError("The equations have their own right-hand sides, so leave value out.")
+    return matrix, values + given
+
+
+def _independent(matrix: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Leave out the constraints that others imply."""
+    from scipy.linalg import qr
+
+    sizes = np.abs(matrix).max(axis=0)
+    unit = matrix / np.where(sizes > 0, sizes, 1)
+    lengths = np.linalg.norm(unit, axis=1)
+    lengths[lengths == 0] = 1
+    unit /= lengths[:, None]
+    triangle, order = qr(unit.T, mode="r", pivoting=True)
+    kept = order[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-10)]
+    if not len(kept):
+        raise ValueError("hypothesis constrains no coefficient.")
+    if len(kept) < len(matrix):
+        wanted = values / lengths
+        if np.abs(unit @ np.linalg.lstsq(unit[kept], wanted[kept])[0] - wanted).max() > 1e-8 * np.abs(wanted).max():
+            raise ValueError("The constraints of hypothesis contradict one another.")
+    return matrix[kept], values[kept]
+
+
+def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> float:
+    """Chi-squared for independent constraints, or NaN if their covariance is not positive definite."""
+    from scipy.linalg import solve_triangular
+
+    basis, covariance = fit._covariance
+    scale = np.sqrt(fit._estimate.covariance.matrix.diagonal())
+    # Orthonormal in the working basis: R V R' itself is as ill conditioned as the user's columns.
+    axes, triangle = np.linalg.qr((matrix @ basis.matrix() * scale).T)
+    gap = solve_triangular(triangle, matrix @ fit._params - values, trans="T")
+    if not np.isfinite(covariance).all():
+        return nan
+    variances, vectors = np.linalg.eigh(axes.T @ (covariance / scale / scale[:, None]) @ axes)
+    return float(((gap @ vectors) ** 2 / variances).sum()) if variances[0] > 1e-11 * variances[-1] else nan
+
+
+def wald_test(fit: Estimates, hypothesis: Any, value: Any, test: str | None) -> HypothesisTest:
+    test = chosen_test(fit, test)
+    require_wald(fit, "Wald tests")
+    matrix, values = _constraints(fit, hypothesis, value)
+    if (mask := fit._no_wald) is not None and (lost := mask & matrix.any(axis=0)).any():
+        column = int(lost.argmax())
+        cause = "is aliased. Leave it out" if fit._dropped[column] else "has no finite estimate. Use drop1()"
+        raise ValueError(f"There is no Wald test of {fit.names[column]}, which {cause}.")
+    matrix, values = _independent(matrix, values)
+    require_dispersion(fit, "Wald tests")
+    if np.isnan(chi2 := wald_statistic(fit, matrix, values)):
+        raise ValueError(
+            f"The covariance of these {len(matrix)} constraints is not positive definite, as happens with too few "
+            "clusters. Test fewer constraints at once."
+        )
+    return refer(fit, chi2, len(matrix), test)

@@ -1,0 +1,101 @@
+"""The four diagnostic panels of a fit."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+from glmfast.errors import require
+from glmfast.inference.point import Point
+from glmfast.inference.residuals import Diagnostics, NotCounts, entropy_of, normal_scores, uniforms
+from glmfast.plots import panels
+from glmfast.results.estimates import Estimates
+
+MOST_ROWS = 2_000_000  # gathered for a plot; past this, a random share of them
+_MOST_QUANTILES = 20_000  # a distribution function can cost ten microseconds a row
+_TAIL = 500
+
+
+def shown_rows(share: float, chunk: Chunk) -> np.ndarray:
+    """The positions of a random share of a chunk's present rows."""
+    shown = chunk.total_weights > 0
+    return np.flatnonzero(shown if share >= 1 else shown & (uniforms(0, chunk) < share))
+
+
+def _gather(point: Point, share: float, entropy: int, influence: bool, chunk: Chunk) -> list[dict[str, np.ndarray]]:
+    rows, shown, ones = Diagnostics(point, chunk), shown_rows(share, chunk), np.ones(chunk.design.n_rows)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        figures = {
+            "y": chunk.y,
+            "mu": rows.mu,
+            "weights": ones if chunk.weights is None else chunk.weights,
+            "repeats": ones if chunk.freq_weights is None else chunk.freq_weights,
+            "uniform": uniforms(entropy, chunk),
+            "position": chunk.origin.first + np.arange(len(ones)),
+            "pearson": rows.pearson / np.sqrt(point.dispersion),
+            "deviance": rows.deviance,
+        }
+        if influence:
+            figures |= {"leverage": rows.leverage, "standardised": rows.standardised_pearson}
+    return [figures if len(shown) == len(ones) else {name: values[shown] for name, values in figures.items()}]
+
+
+def _tails_and_sample(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The most extreme rows and a sample of the others, with the number of rows that each stands for."""
+    n_rows = len(residuals)
+    if n_rows <= _MOST_QUANTILES:
+        return np.arange(n_rows), np.ones(n_rows)
+    # Evenly through the sorted residuals, so that sampling adds next to no error of its own.
+    middle = np.linspace(_TAIL, n_rows - _TAIL, _MOST_QUANTILES - 2 * _TAIL + 1)
+    ranks = np.r_[:_TAIL, ((middle[:-1] + middle[1:]) / 2).astype(int), n_rows - _TAIL : n_rows]
+    return np.argsort(residuals)[ranks], np.r_[np.ones(_TAIL), np.diff(middle), np.ones(_TAIL)]
+
+
+def _draw_quantiles(fit: Estimates, rows: dict[str, np.ndarray], ax: Any) -> None:
+    if not fit.family.no_distribution and fit.dispersion > 0:
+        chosen, stands_for = _tails_and_sample(rows["deviance"])
+        y, mu, weights, uniform, repeats = (rows[key][chosen] for key in ("y", "mu", "weights", "uniform", "repeats"))
+        with suppress(NotCounts):
+            scores = normal_scores(fit.family, y, mu, weights, fit.dispersion, uniform)
+            panels.normal_quantiles(scores, weights=stands_for * repeats, name="Quantile residual", ax=ax)
+            return
+    panels.normal_quantiles(rows["pearson"], weights=rows["repeats"], name="Scaled Pearson residual", ax=ax)
+
+
+class _RowNames:
+    """Looks up the few names that get drawn."""
+
+    def __init__(self, fit: Estimates, positions: np.ndarray) -> None:
+        self.training, self.positions = fit._training, positions
+
+    def __getitem__(self, k: int) -> Any:
+        index, source, position = self.training.index, self.training.source, int(self.positions[k])
+        if getattr(source, "lazy", False):
+            return ""  # a position counts within a file or partition
+        return source.sample.origin.describe([position])[0] if index is None else index[position]
+
+
+def diagnostic_figure(fit: Estimates, ax: Any, seed: Any) -> Any:
+    if ax is not None and not (len(axes := np.ravel(ax)) == 4 and all(hasattr(each, "plot") for each in axes)):
+        raise ValueError("ax must be four Axes, as from plt.subplots(2, 2). For one panel, see glmfast.plots.")
+    source, influence = fit._own_rows(), not fit._record.no_inference
+    parts = source.reduce(partial(_gather, Point.of(fit), MOST_ROWS / source.n_rows, entropy_of(seed), influence))
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if ax is None:
+        axes = require("matplotlib.pyplot", "plot").subplots(2, 2, figsize=(9.6, 7.6), layout="constrained")[1].ravel()
+    panels.observed_expected(rows["y"], rows["mu"], weights=rows["weights"] * rows["repeats"], ax=axes[0])
+    # Pearson residuals, unlike deviance residuals, average zero under a right model.
+    name = "Scaled Pearson residual"
+    panels.residuals_expected(rows["pearson"], rows["mu"], weights=rows["repeats"], name=name, ax=axes[1])
+    _draw_quantiles(fit, rows, axes[2])
+    if influence:
+        n_coef, names = len(fit._estimate.covariance.matrix), _RowNames(fit, rows["position"])
+        panels.leverage(rows["leverage"], rows["standardised"], n_coef, names=names, ax=axes[3])
+    else:
+        axes[3].text(0.5, 0.5, "A penalised fit has no leverage.", ha="center", transform=axes[3].transAxes)
+        axes[3].set_axis_off()
+    return axes[0].figure

@@ -1,0 +1,106 @@
+"""Ways to put many rows on axes. Nothing drawn here grows with their number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from glmfast.errors import require
+
+MOST_DOTS = 3000
+INK, ACCENT, GUIDE = "#34618e", "#d1492e", "0.4"
+_CELLS = 90
+
+
+def new_axes(ax: Any) -> Any:
+    if ax is None:
+        return require("matplotlib.pyplot", "plot").subplots(figsize=(6.4, 4.4), layout="constrained")[1]
+    if not hasattr(ax, "plot"):
+        raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def label(ax: Any, x: str, y: str, title: str = "") -> None:
+    """A dollar sign in a column's name is not mathematics."""
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    if title:
+        ax.set_title(title, parse_math=False)
+
+
+def finite_rows(weights: Any, **named: Any) -> list[np.ndarray]:
+    """The arrays and then their weights, over the rows of positive weight in which all are finite."""
+    arrays = {name: np.asarray(values, float) for name, values in named.items()}
+    first = next(iter(arrays.values()))
+    arrays["weights"] = np.ones(first.shape) if weights is None else np.asarray(weights, float)
+    if first.ndim != 1 or any(array.shape != first.shape for array in arrays.values()):
+        shapes = ", ".join(f"{name} is {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"A panel needs flat arrays of one length, but {shapes}.")
+    kept = np.logical_and.reduce([arrays["weights"] > 0, *map(np.isfinite, arrays.values())])
+    return [array if kept.all() else array[kept] for array in arrays.values()]
+
+
+def spread_sample(values: np.ndarray, size: int = 20_000) -> np.ndarray:
+    """Random, since rows often repeat with a period."""
+    return values if len(values) <= size else values[np.random.default_rng(0).integers(len(values), size=size)]
+
+
+def choose_scale(set_scale: Any, values: np.ndarray, typical: np.ndarray) -> None:
+    """Logarithmic where a long tail would squash the `typical` values, and linear near zero if there are zeros."""
+    if not len(values) or (least := values.min()) < 0:
+        return
+    low, middle = np.quantile(spread_sample(typical), [0.05, 0.5])
+    if 0 < 20 * middle < values.max():
+        if least > 0:
+            set_scale("log")
+        else:
+            set_scale("symlog", linthresh=10.0 ** np.floor(np.log10(max(low, 1e-3 * middle))), linscale=0.5)
+
+
+def _cells(axis: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cell of each value, and the cells' edges, which are evenly spaced on the axis as it is drawn."""
+    scale = axis.get_transform()
+    drawn = scale.transform(values)
+    if not (shown := np.isfinite(drawn)).all():
+        drawn = np.where(shown, drawn, drawn[shown].min(initial=0))
+    low, high = drawn.min(), drawn.max()
+    width = (high - low or 0.1 * abs(high) or 1.0) / (_CELLS - 1)
+    edges = scale.inverted().transform(low + width * (np.arange(_CELLS + 1) - 0.5))
+    return ((drawn - low) / width + 0.5).astype(np.intp), edges
+
+
+def cloud(ax: Any, x: np.ndarray, y: np.ndarray, colour: Any = INK) -> None:
+    """A dot for each row or, for many rows, cells shaded by the logarithm of their count."""
+    if len(x) <= MOST_DOTS:
+        size, opacity = (22, 0.85) if len(x) <= 100 else (10, 0.5) if len(x) <= 1000 else (6, 0.35)
+        ax.scatter(x, y, s=size, color=colour, alpha=opacity, linewidths=0)
+        return
+    colors = require("matplotlib.colors", "plot")
+    (across, x_edges), (up, y_edges) = _cells(ax.xaxis, x), _cells(ax.yaxis, y)
+    counts = np.bincount(up * _CELLS + across, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
+    shades = colors.LinearSegmentedColormap.from_list("", [colors.to_rgba(colour, 0.25), colors.to_rgba(colour)])
+    norm = colors.LogNorm(1, max(counts.max(), 2))
+    mesh = ax.pcolormesh(x_edges, y_edges, np.ma.masked_equal(counts, 0), cmap=shades, norm=norm, rasterized=True)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
+
+
+def binned_means(x: np.ndarray, y: np.ndarray, weights: np.ndarray, most: int = 20) -> np.ndarray:
+    """The means of x and of y, and the standard error of y's, in bins of x that hold about as many rows each."""
+    edges = np.quantile(spread_sample(x), np.linspace(0, 1, min(most, max(len(x) // 20, 1)) + 1)[1:-1])
+    bins = np.searchsorted(np.unique(edges), x)
+    totals = np.bincount(bins, weights)
+    used = totals > 0
+    totals[~used] = 1
+    centres, levels = np.bincount(bins, weights * x) / totals, np.bincount(bins, weights * y) / totals
+    errors = np.sqrt(np.bincount(bins, (weights * (y - levels[bins])) ** 2)) / totals
+    return np.array([centres, levels, errors])[:, used]
+
+
+def draw_means(ax: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+    """They show a trend that the dots of counts or of zeros and ones hide. A few rows speak for themselves."""
+    if len(x) >= 100:
+        centres, levels, errors = binned_means(x, y, weights)
+        ax.errorbar(centres, levels, 2 * errors, fmt="o", ms=3.5, lw=1, color=ACCENT, label="bin means, 2 s.e.")
+        ax.legend(loc="upper left", fontsize="small", framealpha=0.7)
