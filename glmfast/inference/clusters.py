@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from math import ceil
 from typing import Any
@@ -21,6 +22,7 @@ _MOST_PASSES = 16
 
 def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
     """Each way of clustering, as its name if it has one, and its ids or the name of their column."""
+    ways: list[tuple[str | None, Any]]
     if hasattr(cluster, "columns"):
         ways = [(str(name), cluster[name]) for name in getattr(cluster, "column_names", cluster.columns)]
     elif getattr(cluster, "ndim", 1) == 2:
@@ -120,7 +122,7 @@ def _scatter_in_memory(source: Any, basis: Basis, scores: np.ndarray, codes: np.
         return sums.T @ sums
 
     if count:
-        scatter += reduce_in_order(part, range(0, count, step), np.add, source.threads)
+        scatter += reduce_in_order(part, range(0, count, step), operator.add, source.threads)
     return scatter, n_clusters
 
 

@@ -93,7 +93,8 @@ def anova(fit: Estimates, test: str | None) -> Any:
     require_maximum(fit, "analysis of deviance")
     require_model_based(fit, "anova()")
     submodels, larger = Submodels(fit), Reduced(least_deviance(fit), len(fit._estimate.coef))
-    lines, dropped = {}, []
+    lines = {}
+    dropped: list[int] = []
     for term, columns in reversed(list(fit._encoder.terms.items())):
         dropped += columns
         smaller = submodels.without(dropped, f"{term} and the terms after it", chained=True)

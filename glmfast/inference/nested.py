@@ -39,12 +39,10 @@ def _largest_miss(basis: Basis, values: np.ndarray, coef: np.ndarray, chunk: Chu
 def _lies_inside(smaller: Estimates, larger: Estimates) -> bool:
     """Whether the larger model can give a predictor that the smaller gives at arbitrary coefficients."""
     inner, outer = smaller._own_rows(), larger._own_rows()
-    if getattr(inner, "lazy", False) or getattr(outer, "lazy", False):  # their rows cannot be lined up
-        return set(smaller.names) <= set(larger.names)
-    if inner.n_rows != outer.n_rows:  # one has rows of weight zero that the other lacks
-        return set(smaller.names) <= set(larger.names)
+    if getattr(inner, "lazy", False) or getattr(outer, "lazy", False) or inner.n_rows != outer.n_rows:
+        return set(smaller.names) <= set(larger.names)  # their rows cannot be lined up
     basis = smaller._estimate.basis
-    reach = inner.reduce(partial(tasks.reach, basis), np.maximum)
+    reach: Any = inner.reduce(partial(tasks.reach, basis), np.maximum)
     size = smaller.family.valid.unit or max(
         abs(smaller._estimate.figures.eta_max), abs(smaller._estimate.figures.eta_min)
     )
