@@ -38,6 +38,10 @@ class Encoder(ABC):
     def terms(self) -> Mapping[str, tuple[int, ...]]:
         """The columns of each term, in order, without the intercept."""
 
+    def containing(self, term: str) -> tuple[str, ...]:
+        """The interactions that contain a term."""
+        return ()
+
     @abstractmethod
     def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:
         """Encode new rows. It refuses to go without an offset or exposure that the fit had."""

@@ -1,0 +1,229 @@
+"""The encoder of a model fitted to a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfast.data.chunk import Chunk, Origin
+from glmfast.data.design import READABLE, Design
+from glmfast.data.encoder import Encoded, Encoder
+from glmfast.data.inputs import add_exposure, make_chunk, per_row
+from glmfast.errors import listing
+from glmfast.formula.coding import Coding
+from glmfast.formula.columns import Column, Label
+from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.layout import Matched, lay_out, pieces_of
+from glmfast.formula.levels import level_of_each_code, refuse_text, relabelled
+from glmfast.formula.ranges import Extreme, box_extremes, valid_interval
+from glmfast.formula.recipe import Recipe, argument, as_numbers
+from glmfast.formula.survey import Survey, Variable, coding_of, response_levels, variables_of, warn_of_single_levels
+from glmfast.formula.tables import Rows, Table, complete_rows
+from glmfast.interval import Interval
+
+
+class FormulaEncoder(Encoder):
+    """A recipe with its levels and transform state settled.
+
+    Attributes
+    ----------
+    variables : dict of str to Variable
+        The columns that prediction reads, those of offset() terms included.
+    outcomes : tuple or None
+        The failure and the success, if the response is a factor or a boolean.
+    unreplayable : tuple of str
+        The atoms whose value in one row depends on the other rows, so that new rows cannot be encoded.
+    """
+
+    labelled = True
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        codings: Sequence[Coding],
+        variables: dict[str, Variable],
+        outcomes: tuple[Label, ...] | None = None,
+        unreplayable: tuple[str, ...] = (),
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        self.recipe, self.codings, self.variables = recipe, tuple(codings), variables
+        self.outcomes, self.unreplayable = outcomes, unreplayable
+        self.formula, self.intercept = recipe.formula, recipe.parsed.intercept
+        self.labels = tuple(labels or [atom.text for atom in recipe.parsed.atoms])
+        self._layout = lay_out(self.labels, codings, recipe.parsed.terms, self.intercept)
+
+    @classmethod
+    def from_survey(
+        cls, recipe: Recipe, survey: Survey, unreplayable: tuple[str, ...] = (), labels: Sequence[str] | None = None
+    ) -> FormulaEncoder:
+        """The encoder for the rows that `survey` sums up."""
+        outcomes = response_levels(recipe, survey) if recipe.response else None
+        codings = [coding_of(atom, survey, recipe.all_levels) for atom in recipe.parsed.atoms]
+        warn_of_single_levels(recipe, codings)
+        return cls(recipe, codings, variables_of(recipe, survey, codings), outcomes, unreplayable, labels)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._layout.names
+
+    @property
+    def terms(self) -> Mapping[str, tuple[int, ...]]:
+        return self._layout.terms
+
+    @property
+    def term_atoms(self) -> dict[str, frozenset[str]]:
+        """The atoms that each term multiplies."""
+        products = [[self.labels[atom] for atom in term] for term in self.recipe.parsed.terms]
+        return {":".join(atoms): frozenset(atoms) for atoms in products if ":".join(atoms) in self.terms}
+
+    @property
+    def term_variables(self) -> dict[str, tuple[str, ...]]:
+        """The variables that each term reads."""
+        atoms = dict(zip(self.labels, self.recipe.parsed.atoms, strict=True))
+        return {
+            term: tuple(self.recipe.variables_of(atom for label, atom in atoms.items() if label in labels))
+            for term, labels in self.term_atoms.items()
+        }
+
+    def containing(self, term: str) -> tuple[str, ...]:
+        products = self.term_atoms
+        return tuple(other for other, atoms in products.items() if products[term] < atoms)
+
+    @property
+    def response(self) -> str:
+        """The response as the summary shows it."""
+        text = " + ".join([atom.text for atom in self.recipe.response])
+        if self.outcomes is None:
+            return text
+        return f"{text} == {self.outcomes[1]!r}"
+
+    def encode(self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: str = "raise") -> Encoded:
+        """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
+        if unseen not in ("raise", "base"):
+            raise ValueError(f"unseen must be 'raise' or 'base', not {unseen!r}.")
+        table = Table(self._by_position(new))
+        columns = {name: table.column(name) for name in self.variables}
+        for key, given in (("offset", offset), ("exposure", exposure)):
+            source = self.recipe.arguments.get(key) if given is None else given
+            if isinstance(source, str) and (given is not None or source in table.names):
+                columns[f"{key}="] = table.column(source)
+            elif given is not None:
+                columns[f"{key}="] = table.aligned(given, key)
+            elif key in self.recipe.arguments:
+                column = "" if source is None else f"a column {source!r} or "
+                raise ValueError(f"The model was fitted with an {key}, so new rows need {column}the argument {key}=.")
+        rows = complete_rows(columns, table.n_rows)
+        return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index)
+
+    def encode_rows(self, rows: Rows, *, unseen: str = "raise", lenient: bool = False) -> Encoded:
+        """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
+        if self.unreplayable:
+            raise ValueError(
+                f"The model cannot be applied to new rows: the value of {listing(self.unreplayable)} in one row "
+                "depends on the other rows. Use center(), scale() or a constant, or make it a column of the table."
+            )
+        if not rows.n_rows:
+            return Encoded(Design((), 0, len(self.names), self.intercept))
+        interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
+        design = self.design(interpreter, {}, unseen)
+        offset, exposure = self.recipe.offset(interpreter, {}), argument(rows, "exposure")
+        if exposure is not None:
+            exposure = np.ascontiguousarray(exposure, float)
+        exempt = np.ones(rows.n_rows, bool) if lenient else None
+        offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
+        return Encoded(design, offset)
+
+    def encode_training(self, rows: Rows) -> Chunk:
+        """Encode one batch of training rows, as `Recipe.read` gives them. It must have a row."""
+        return self.chunk(Interpreter(rows, self.recipe.scope), {})
+
+    def chunk(self, interpreter: Interpreter, values: Mapping[str, Value]) -> Chunk:
+        """The interpreter's rows as a chunk. `values` has the atoms that are already evaluated."""
+        rows = interpreter.rows
+        origin = rows.origin or Origin(0, rows.kept)
+        chunk = make_chunk(
+            self.design(interpreter, values),
+            self._y(interpreter, values),
+            weights=argument(rows, "weights"),
+            freq_weights=argument(rows, "freq_weights"),
+            offset=self.recipe.offset(interpreter, values),
+            exposure=argument(rows, "exposure"),
+            positions=origin.kept,
+            label=origin.label,
+        )
+        return chunk._replace(origin=origin._replace(counted=chunk.origin.counted)) if origin.first else chunk
+
+    def design(self, interpreter: Interpreter, values: Mapping[str, Value], unseen: str = "raise") -> Design:
+        """The design of the interpreter's rows."""
+        inputs: list[Matched | np.ndarray] = []
+        for atom, coding in zip(self.recipe.parsed.atoms, self.codings, strict=True):
+            value = values.get(atom.text) or self.recipe.evaluate(interpreter, atom)
+            if coding.levels is None:
+                inputs.append(_matrix(value, atom.text, len(coding.full.suffixes)))
+            else:
+                column = interpreter.as_factor(value)
+                fallback = coding.base if unseen == "base" else None
+                lookup = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, fallback)
+                inputs.append(Matched(column.values, lookup, len(coding.levels)))
+        pieces = tuple([piece for block in self._layout.blocks for piece in pieces_of(block, inputs)])
+        return Design(pieces, interpreter.rows.n_rows, len(self.names), self.intercept)
+
+    def box_extremes(
+        self, coef: np.ndarray, bounds: Mapping[str, Any], offset: float | None, exposure: float | None
+    ) -> tuple[Extreme, Extreme]:
+        return box_extremes(self, coef, bounds, {"offset": offset, "exposure": exposure})
+
+    def valid_interval(
+        self,
+        coef: np.ndarray,
+        domain: Interval,
+        name: str,
+        at: Mapping[str, Any],
+        offset: float | None,
+        exposure: float | None,
+    ) -> Interval:
+        return valid_interval(self, coef, domain, name, at, {"offset": offset, "exposure": exposure})
+
+    def _y(self, interpreter: Interpreter, values: Mapping[str, Value]) -> np.ndarray:
+        response = self.recipe.response
+        if len(response) == 2:
+            return np.column_stack([self.recipe.numbers(interpreter, atom, values) for atom in response])
+        text = response[0].text
+        value = values.get(text) or self.recipe.evaluate(interpreter, response[0])
+        if isinstance(value, Matrix) or value.labels is None or self.outcomes is None:
+            return value.values if isinstance(value, Matrix) else as_numbers(value, text, "The response")
+        return level_of_each_code(value, self.outcomes, text, interpreter.rows).astype(np.float64)[value.values]
+
+    def _conformed(self, rows: Rows) -> Rows:
+        """Give each column the type that it had in the fit, where that can be done without a guess."""
+        columns = dict(rows.columns)
+        for name, variable in self.variables.items():
+            column = columns[name]
+            if variable.kind == "factor":
+                if column.labels is None and variable.levels and isinstance(variable.levels[0], str):
+                    columns[name] = relabelled(column.coded(), variable.levels, name)
+            elif column.labels is not None:
+                if any(isinstance(label, str) for label in column.labels):
+                    refuse_text(column, name, "the model")
+                columns[name] = Column("number", column.decoded().astype(np.float64))
+        return rows._replace(columns=columns)
+
+    def _by_position(self, new: Any) -> Any:
+        """A model fitted to a data frame without a formula also takes a matrix of the same columns."""
+        if self.formula is not None or not isinstance(new, np.ndarray | list | tuple):
+            return new
+        if np.ndim(new) != 2 or np.shape(new)[1] != len(self.variables):
+            raise ValueError(
+                f"New rows need the columns {listing(self.variables)}, but their shape is {np.shape(new)}."
+            )
+        return pd.DataFrame(new, columns=list(self.variables))
+
+
+def _matrix(value: Value, text: str, width: int) -> np.ndarray:
+    values = value.values if isinstance(value, Matrix) else as_numbers(value, text, text)[:, None]
+    if values.shape[1] != width:
+        raise ValueError(f"{text} has {values.shape[1]} columns in these rows, but it had {width} in the fit.")
+    return values if values.dtype in READABLE and values.flags.aligned else values.astype(np.float64)

@@ -1,0 +1,280 @@
+"""The value of an atom in some rows. The tree is interpreted, never compiled, and arithmetic is in float64."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmfast.errors import DomainError, listing
+from glmfast.formula.columns import Column, read_column
+from glmfast.formula.levels import refuse_text
+from glmfast.formula.parsing import Atom
+from glmfast.formula.scope import Scope, is_plain
+from glmfast.formula.tables import Rows
+from glmfast.formula.transforms import FUNCTIONS, STATEFUL
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+    ast.Not: np.logical_not,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: np.isin,
+    ast.NotIn: lambda values, others: np.isin(values, others, invert=True),
+}
+
+
+class Matrix(NamedTuple):
+    """The value of an atom with several columns, such as a spline."""
+
+    values: np.ndarray  # rows x columns, float64
+    suffixes: tuple[str, ...]
+    spans_intercept: bool = False
+    labels: None = None  # as in a Column of numbers
+
+
+Value = Column | Matrix
+
+
+class Interpreter:
+    """Evaluates atoms on `rows`.
+
+    With `learning`, it fills the scope: the state of each transform, and the value of each part that is the same
+    for all rows, such as ``x.mean()``. With `lenient`, a row for which an atom has no value gets NaN.
+    """
+
+    def __init__(self, rows: Rows, scope: Scope, *, learning: bool = False, lenient: bool = False) -> None:
+        self.rows, self.scope, self.learning, self.lenient = rows, scope, learning, lenient
+
+    def value(self, atom: Atom, variables: tuple[str, ...], node: Any = None) -> Value:
+        """The value of an atom, or of one node in it, checked to be finite."""
+        node = node or atom.tree
+        self._atom, self._variables = atom, variables
+        if node.path in variables:
+            value: Value = self.rows.columns[node.path]
+        else:
+            with np.errstate(all="ignore"):
+                value = self._shaped(self._explained(node))
+        if isinstance(value, Column) and value.missing is not None and not self.lenient:
+            raise self._undefined(value.missing)
+        if value.values.dtype.kind == "f":
+            self._check_finite(value.values)
+        return value
+
+    def as_factor(self, value: Value) -> Column:
+        """The value just computed, as codes."""
+        if isinstance(value, Matrix):
+            raise ValueError(f"A factor must be one column, but {self._atom.text} has {value.values.shape[1]}.")
+        column = value.coded()
+        if value.values.dtype.kind == "f" and "/" not in self._atom.text:
+            # Arithmetic is in float64, but the levels of C(age // 10) should read 2 and 3, not 2.0 and 3.0.
+            labels: Any = column.labels
+            from_integers = all(self.rows.columns[name].values.dtype.kind in "iub" for name in self._variables)
+            if from_integers and all(label.is_integer() for label in labels):
+                return column._replace(labels=[int(label) for label in labels])
+        return column
+
+    def setting(self, atom: Atom, variables: tuple[str, ...], node: Any) -> Any:
+        """The value of an option, such as the contrasts of C()."""
+        self._atom, self._variables = atom, variables
+        return self._explained(node)
+
+    def _explained(self, node: Any) -> Any:
+        try:
+            return self._evaluate(node)
+        except DomainError:
+            raise
+        except Exception as error:
+            if isinstance(error, TypeError | AttributeError | ValueError):
+                for name in self._variables:
+                    if self.rows.columns[name].labels is not None:
+                        refuse_text(self.rows.columns[name], name, self._atom.text, only_if_numeric=True)
+            raise ValueError(f"Cannot evaluate {self._atom.text}: {self._cause(error)}") from error
+
+    def _cause(self, error: Exception) -> str:
+        text = [repr(name) for name in self._variables if self.rows.columns[name].labels is not None]
+        cause = f"{str(error).rstrip('.') or type(error).__name__}."
+        return f"{cause} It uses {listing(text)}, which holds labels, not numbers." if text else cause
+
+    def _evaluate(self, node: Any) -> Any:
+        if isinstance(node, ast.Constant):
+            return node.value
+        if node.path in self._variables:
+            return _read_only(_as_numbers(self.rows.columns[node.path].decoded()))
+        values = self.scope.values
+        if node.key in values:
+            return values[node.key]
+        if node.path in self.scope.functions:
+            return self.scope.functions[node.path]
+        if node.path in FUNCTIONS:
+            return FUNCTIONS[node.path]
+        known = len(values)
+        result = getattr(self, f"_{type(node).__name__.lower()}")(node)
+        if self.learning and isinstance(node, ast.Call | ast.Attribute | ast.Subscript) and self._is_summary(result):
+            while len(values) > known:  # the parts of a frozen value are never needed again
+                values.popitem()
+            values[vars(node)["key"]] = deepcopy(result)
+        return result
+
+    def _is_summary(self, result: Any) -> bool:
+        if hasattr(result, "__formulaic_metadata__") or isinstance(result, dict):
+            return False
+        per_row = isinstance(result, np.ndarray | list) and np.shape(result)[:1] == (self.rows.n_rows,)
+        return not per_row and is_plain(result)
+
+    def _binop(self, node: ast.BinOp) -> Any:
+        left, right = self._evaluate(node.left), self._evaluate(node.right)
+        result = _OPERATORS[type(node.op)](_operand(left), _operand(right))
+        counts = type(left) is type(right) is int and not isinstance(node.op, ast.Div)
+        return int(result) if counts and abs(result) < 2**53 and result == int(result) else result
+
+    def _unaryop(self, node: ast.UnaryOp) -> Any:
+        value = self._evaluate(node.operand)
+        return _OPERATORS[type(node.op)](value if type(value) is int else _operand(value))
+
+    def _compare(self, node: ast.Compare) -> Any:
+        sides = [_as_numbers(self._evaluate(side)) for side in (node.left, *node.comparators)]
+        for side in sides:
+            # A comparison would turn NaN into False. Under np.where, the other branch may be the one taken.
+            if self._is_per_row(side) and side.dtype.kind == "f" and "where(" not in self._atom.text:
+                self._check_finite(side)
+        result = True
+        for comparison, left, right in zip(node.ops, sides, sides[1:], strict=False):
+            if isinstance(comparison, ast.Eq | ast.NotEq) and _is_text(left) != _is_text(right):
+                raise TypeError("it compares text with a number")
+            if self._is_per_row(left) and left.dtype.kind == "M":
+                left = pd.Series(left)  # pandas compares dates with their text
+            result = result & np.asarray(_OPERATORS[type(comparison)](left, right))  # type: ignore[assignment]
+        return result
+
+    def _list(self, node: ast.List | ast.Tuple) -> list[Any]:
+        return [self._evaluate(item) for item in node.elts]
+
+    def _tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self._list(node))
+
+    def _dict(self, node: ast.Dict) -> dict[Any, Any]:
+        return dict(zip(map(self._evaluate, node.keys), map(self._evaluate, node.values), strict=True))
+
+    def _slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self._evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        return self._evaluate(node.value)[self._evaluate(node.slice)]
+
+    def _attribute(self, node: ast.Attribute) -> Any:
+        return getattr(self._for_caller(self._evaluate(node.value)), node.attr)
+
+    def _call(self, node: Any) -> Any:
+        path = node.func.path
+        built_in = path in FUNCTIONS and path not in self.scope.functions
+        convert = _as_numbers if built_in else self._for_caller
+        function = FUNCTIONS[path] if built_in else self.scope.functions.get(path) or self._evaluate(node.func)
+        args = [convert(self._evaluate(arg)) for arg in node.args]
+        options = {keyword.arg: convert(self._evaluate(keyword.value)) for keyword in node.keywords}
+        if built_in and path != "I":
+            args = [arg.astype(float) if getattr(arg, "dtype", None) == np.bool_ else arg for arg in args]
+        if not getattr(function, "__is_stateful_transform__", False):
+            return function(*args, **options)
+        if built_in:
+            args[0] = np.asarray(args[0], float) if not _is_text(args[0]) else np.negative(args[0])
+            self._check_finite(args[0])  # or one bad row would spoil the state, and so every row
+            if self.lenient and function is STATEFUL["bs"] and options.get("extrapolation", "raise") == "raise":
+                options["extrapolation"] = "na"
+            if self.learning and function is STATEFUL["poly"]:
+                _check_degree(*args, **options)
+        state = self.scope.states.setdefault(node.key, {}) if self.learning else dict(self.scope.states[node.key])
+        return function(*args, **options, _state=state)
+
+    def _for_caller(self, value: Any) -> Any:
+        """Methods and the caller's functions get a pandas Series of their own, whatever library the table is from."""
+        return pd.Series(value, copy=True) if self._is_per_row(value) else value
+
+    def _is_per_row(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.shape == (self.rows.n_rows,)
+
+    def _shaped(self, result: Any) -> Value:
+        notes = getattr(result, "__formulaic_metadata__", None)
+        result = result if notes is None else result.__wrapped__
+        labels = notes and notes.column_names
+        if isinstance(result, dict | pd.DataFrame):
+            labels, result = list(result), np.array([result[label] for label in result], float).T
+        if np.ndim(result) == 0 and self._atom.wrapper == "offset":
+            result = np.full(self.rows.n_rows, result)
+        if np.ndim(result) not in (1, 2) or len(result) != self.rows.n_rows:
+            raise ValueError(
+                f"{self._atom.text} must give a value for each of {self.rows.n_rows:,} rows, "
+                f"but its shape is {np.shape(result)}."
+            )
+        if np.ndim(result) == 1:
+            return read_column(result, self._atom.text)
+        values = np.asarray(result, float)
+        suffixes = tuple(f"[{label}]" for label in labels or range(values.shape[1]))
+        return Matrix(values, suffixes, bool(notes and notes.spans_intercept))
+
+    def _check_finite(self, values: np.ndarray) -> None:
+        if not self.lenient and np.count_nonzero(finite := np.isfinite(values)) < finite.size:
+            raise self._undefined(~finite.reshape(len(finite), -1).all(axis=1))
+
+    def _undefined(self, bad: np.ndarray) -> DomainError:
+        row = int(bad.argmax())
+        inputs = [
+            f"{name} = {self.rows.columns[name].take(slice(row, row + 1)).decoded()[0]}" for name in self._variables
+        ]
+        return DomainError(
+            f"{self._atom.text} has no finite value in {np.count_nonzero(bad):,} of {len(bad):,} rows; the first is "
+            f"row {self.rows.position(row)}, where {listing(inputs)}. Correct or remove those rows, or change the term."
+        )
+
+
+def _check_degree(x: np.ndarray, degree: int = 1, raw: bool = False) -> None:
+    if not raw and len(np.unique(x[:1000])) <= degree and (distinct := len(np.unique(x))) <= degree:
+        raise ValueError(f"the degree must be less than the number of distinct values, which is {distinct}")
+
+
+def _as_numbers(value: Any) -> Any:
+    """Arrays of any numeric type as float64; anything else as it is."""
+    value = getattr(value, "__wrapped__", value) if hasattr(value, "__formulaic_metadata__") else value
+    if isinstance(value, pd.Series | pd.Categorical):
+        value = np.asarray(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
+        return value.astype(np.float64, copy=False)
+    return value
+
+
+def _operand(value: Any) -> Any:
+    value = _as_numbers(value)
+    if isinstance(value, int | float | np.number | list | tuple) or getattr(value, "dtype", None) == np.bool_:
+        return np.asarray(value, np.float64)[()]
+    return value
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value.flat[0] if isinstance(value, np.ndarray) and value.size else value, str)
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    view = values.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,188 @@
+"""Which design columns each term gets, and the pieces that fill them. No dummy column is ever built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, reduce
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.data.design import MAX_COLUMNS, Contrasts, Indicators, Numeric, Piece
+from glmfast.formula.coding import Basis, Coding
+from glmfast.formula.columns import code_type
+
+Part = tuple[tuple[int, bool], ...]  # a product of atoms, each with whether it is reduced
+
+
+class Block(NamedTuple):
+    """The columns of one product of atoms. As in formulaic and R, the first atom varies fastest."""
+
+    factors: tuple[int, ...]
+    numbers: tuple[tuple[int, int], ...]  # each atom, and the first of its columns that is used
+    columns: np.ndarray  # combinations of the numbers' columns x cells of the factors (or columns of `table`)
+    table: np.ndarray | None  # cells x columns, if any factor has contrasts
+
+
+class Layout(NamedTuple):
+    """The columns of a model."""
+
+    names: tuple[str, ...]
+    terms: dict[str, tuple[int, ...]]
+    blocks: tuple[Block, ...]
+
+
+class Matched(NamedTuple):
+    """A factor in some rows: the table's own codes, and the level of each code (-1 for one that no row has)."""
+
+    codes: np.ndarray
+    lookup: np.ndarray
+    n_levels: int
+
+    def levels(self) -> np.ndarray:
+        """The level of each row."""
+        if np.array_equal(self.lookup, np.arange(len(self.lookup))):
+            return self.codes
+        return self.lookup.astype(code_type(self.n_levels))[self.codes]
+
+
+def lay_out(
+    labels: Sequence[str], codings: Sequence[Coding], terms: tuple[tuple[int, ...], ...], intercept: bool
+) -> Layout:
+    """Give each term its columns, after the intercept."""
+    spanning = tuple(coding.reduced is not None for coding in codings)
+    names = ["Intercept"] if intercept else []
+    columns, blocks = {}, []
+    for term, parts in zip(terms, _full_rank_parts(terms, spanning, intercept), strict=True):
+        title, first = ":".join([labels[atom] for atom in term]), len(names)
+        for part in parts:
+            bases = [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
+            width = prod([len(basis.suffixes) for _, basis in bases])
+            if len(names) + width > MAX_COLUMNS:
+                raise too_many_columns(title, width, len(names))
+            if width:
+                blocks.append(_block(bases, codings, len(names), width))
+                spelt = [[labels[atom] + suffix for suffix in basis.suffixes] for atom, basis in bases]
+                names += spelt[0] if len(spelt) == 1 else [":".join(each[::-1]) for each in product(*spelt[::-1])]
+        if len(names) > first:
+            columns[title] = tuple(range(first, len(names)))
+    return Layout(tuple(names), columns, tuple(blocks))
+
+
+def too_many_columns(term: str, width: int, before: int = 0) -> ValueError:
+    """The refusal of a model that is past the limit."""
+    others = f", after {before:,} for earlier terms" if before > 1 else ""
+    return ValueError(
+        f"The term {term} needs {width:,} coefficients{others}, and a model can have {MAX_COLUMNS:,}. "
+        "If it is an id, leave it out; otherwise merge its rare levels."
+    )
+
+
+def pieces_of(block: Block, values: Sequence[Matched | np.ndarray]) -> Iterator[Piece]:
+    """The pieces of a block, given each atom's value: a factor's codes, or a matrix."""
+    matrices: list[np.ndarray] = [values[atom][:, first:] for atom, first in block.numbers]  # type: ignore
+    numbers = reduce(_row_products, matrices) if matrices else None
+    if not block.factors:
+        assert numbers is not None
+        yield Numeric(block.columns[:, 0].copy(), numbers)
+        return
+    codes, lookup = _cells([values[atom] for atom in block.factors])  # type: ignore[misc]
+    for position, columns in enumerate(block.columns):
+        scale = None if numbers is None else np.ascontiguousarray(numbers[:, position], np.float64)
+        if block.table is not None:
+            yield Contrasts(columns, codes, block.table if lookup is None else block.table[lookup], scale)
+        elif lookup is None:
+            yield Indicators(columns, codes, scale)
+        else:
+            yield Indicators(np.where(lookup < 0, lookup, columns[lookup]), codes, scale)
+
+
+def _cells(factors: list[Matched]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Codes for the combinations of levels, and the cell of each code unless the codes are the cells."""
+    first = factors[0]
+    if len(factors) == 1 and len(first.lookup) <= 2 * first.n_levels + 8:
+        return first.codes, first.lookup
+    cells = factors[-1].levels().astype(code_type(prod(factor.n_levels for factor in factors)))
+    for factor in factors[-2::-1]:
+        cells *= factor.n_levels
+        cells += factor.levels()
+    return cells, None
+
+
+def _row_products(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
+    products = np.multiply(slow.T[:, None], fast.T[None], dtype=np.float64, order="C")
+    return products.reshape(fast.shape[1] * slow.shape[1], len(fast)).T
+
+
+def _block(bases: list[tuple[int, Basis]], codings: Sequence[Coding], start: int, width: int) -> Block:
+    factors = [axis for axis, (atom, _) in enumerate(bases) if codings[atom].levels is not None]
+    numbers = [axis for axis in range(len(bases)) if axis not in factors]
+    grid = np.arange(start, start + width, dtype=np.int32)
+    grid = grid.reshape([len(basis.suffixes) for _, basis in bases], order="F")
+    table = None
+    if any(bases[axis][1].table is not None for axis in factors):
+        table = np.ascontiguousarray(reduce(np.kron, [_as_table(bases[axis][1]) for axis in factors[::-1]]))
+    else:
+        for axis in factors:
+            if (omitted := bases[axis][1].omitted) >= 0:
+                grid = _with_gap(grid, axis, omitted)
+    n_combinations = prod([grid.shape[axis] for axis in numbers])
+    columns = np.ascontiguousarray(grid.transpose((factors + numbers)[::-1])).reshape(n_combinations, -1)
+    return Block(
+        tuple([bases[axis][0] for axis in factors]),
+        tuple([(bases[axis][0], bases[axis][1].omitted + 1) for axis in numbers]),
+        columns,
+        table,
+    )
+
+
+def _with_gap(grid: np.ndarray, axis: int, at: int) -> np.ndarray:
+    """np.insert(grid, at, -1, axis), at a fifth of its cost on a small model."""
+    grid = grid.swapaxes(0, axis)
+    gap = np.full((1, *grid.shape[1:]), -1, np.int32)
+    return np.concatenate([grid[:at], gap, grid[at:]]).swapaxes(0, axis)
+
+
+def _as_table(basis: Basis) -> np.ndarray:
+    if basis.table is not None:
+        return basis.table
+    identity = np.eye(len(basis.suffixes))
+    return identity if basis.omitted < 0 else np.insert(identity, basis.omitted, 0.0, axis=0)
+
+
+@lru_cache(maxsize=512)
+def _full_rank_parts(
+    terms: tuple[tuple[int, ...], ...], spanning: tuple[bool, ...], intercept: bool
+) -> list[list[Part]]:
+    """For each term, the products that span what earlier terms do not.
+
+    A factor in full is the constant plus the factor reduced. So a term expands into products of reduced factors;
+    those already there are dropped, and the rest are folded up again. This is the scheme of patsy and formulaic.
+    """
+    spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
+    result = []
+    for term in terms:
+        if sum(spanning[atom] for atom in term) > 15:
+            raise ValueError("An interaction can have at most 15 factors.")
+        choices = [[((atom, True),), ()] if spanning[atom] else [((atom, False),)] for atom in term]
+        expansion: list[Part] = [sum(choice, ()) for choice in product(*choices)]
+        new = [part for part in expansion if frozenset(part) not in spanned]
+        spanned.update(map(frozenset, new))
+        result.append(_folded(new))
+    return result
+
+
+def _folded(parts: list[Part]) -> list[Part]:
+    done: list[Part] = []
+    for part in sorted(parts, key=len):
+        for smaller in done:
+            extra = set(part).difference(smaller)
+            if len(part) == len(smaller) + 1 and len(extra) == 1 and min(extra)[1]:
+                whole = tuple((atom, reduced and (atom, True) not in extra) for atom, reduced in part)
+                done = _folded([*(other for other in done if other != smaller), whole])
+                break
+        else:
+            done.append(part)
+    return done

@@ -1,0 +1,218 @@
+"""The text of a formula as terms over atoms. An atom is one name or call, such as ``lot`` or ``log(conc)``.
+
+formulaic splits the text and does the algebra of terms. The Python inside an atom is parsed here, since formulaic
+reads ``^`` with the precedence of XOR and loses its way in strings that hold brackets.
+"""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos.tokenize import tokenize
+
+_QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_MASK = re.compile(r"_quoted(\d+)_")
+# Python's reserved words that make good column names and can mean nothing else in an atom.
+_RESERVED = re.compile(r"\b(?:class|yield|return|lambda(?![\w\s,]*:)|global|pass|break|def|del|from|import|raise)\b")
+
+
+class Atom:
+    """A name or an expression, as its coefficients are labelled."""
+
+    def __init__(self, text: str, tree: ast.expr, is_name: bool = False) -> None:
+        self.text, self.is_name = text, is_name
+        self.wrapper: str | None = None  # "C" or "offset"
+        self.call: Any = None  # the whole of C(...), for its options
+        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in ("C", "offset"):
+            if not tree.args or (tree.func.id == "offset" and len(tree.args) + len(tree.keywords) > 1):
+                raise ValueError(f"{text} needs one column or expression, as in {tree.func.id}(x).")
+            self.wrapper, self.call, tree = tree.func.id, tree, tree.args[0]
+        self.tree: Any = tree  # each node has `key`, its text, and `path`, its dotted name or None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse_atom, (self.text, self.is_name)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Parsed(NamedTuple):
+    """The right-hand side of a formula."""
+
+    atoms: tuple[Atom, ...]
+    terms: tuple[tuple[int, ...], ...]  # positions in `atoms`, without the intercept
+    offsets: tuple[Atom, ...]
+    intercept: bool
+
+
+class Sides(NamedTuple):
+    """A formula split into its response and the words of its right-hand side."""
+
+    response: tuple[Atom, ...]  # two for successes and failures
+    words: tuple[Atom | str, ...]
+
+
+@lru_cache(maxsize=4096)
+def parse_atom(text: str, is_name: bool = False) -> Atom:
+    """Parse one name, or one Python expression in which names may stand between backticks."""
+    if is_name:
+        return Atom(text, _annotate(ast.Name(text), []), is_name=True)
+    tree, names = _python(text)
+    return Atom(_unparse(tree, names), _annotate(tree, names))
+
+
+@lru_cache(maxsize=512)
+def split_formula(formula: str) -> Sides:
+    """Find the response and the atoms."""
+    masked, quoted = _mask(formula)
+    left, tilde, right = masked.partition("~")
+    if not (tilde and left.strip() and right.strip()):
+        raise ValueError(f"A formula needs a response, a tilde and terms, as in 'y ~ x' or 'y ~ 1'; got {formula!r}.")
+    try:
+        return Sides(_response(_unmask(left.strip(), quoted)), tuple(_words(right, quoted)))
+    except FormulaicError as error:
+        raise _unreadable(formula, error) from None
+
+
+@lru_cache(maxsize=512)
+def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
+    """Expand the right-hand side, in which a dot stands for the columns `others`."""
+    atoms: dict[str, Atom] = {}
+    numbers: dict[str, str] = {}
+
+    def spell(word: Atom | str) -> str:
+        if word == ".":
+            return "(" + " + ".join(spell(parse_atom(name, True)) for name in others) + ")"
+        if isinstance(word, str):
+            return word
+        atoms.setdefault(numbers.setdefault(word.text, f"a{len(numbers)}"), word)
+        return numbers[word.text]
+
+    words = split_formula(formula).words
+    if "." in words and not others:
+        raise ValueError(f"The dot in {formula!r} stands for the table's other columns, and there are none.")
+    try:
+        expanded: Any = Formula(" ".join(map(spell, words)))
+    except (FormulaicError, TypeError) as error:
+        raise _unreadable(formula, error) from None
+    terms = [[factor.expr for factor in term.factors] for term in expanded]
+    if any(name not in atoms and name != "1" for term in terms for name in term):
+        raise ValueError(f"A number cannot multiply a term in {formula!r}. Put arithmetic inside I(), as in I(2 * x).")
+    products = [[atoms[name] for name in term if name != "1"] for term in terms]
+    return _collect([term for term in products if term], intercept=["1"] in terms)
+
+
+def _collect(terms: list[list[Atom]], intercept: bool) -> Parsed:
+    offsets = [term for term in terms if any(atom.wrapper == "offset" for atom in term)]
+    for term in offsets:
+        if len(term) > 1:
+            raise ValueError(f"An offset has no coefficient, so it cannot interact: {':'.join(map(repr, term))}.")
+    positions: dict[Atom, int] = {}
+    numbered = [tuple(positions.setdefault(a, len(positions)) for a in term) for term in terms if term not in offsets]
+    return Parsed(tuple(positions), tuple(numbered), tuple(term[0] for term in offsets), intercept)
+
+
+def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
+    for token in tokenize(masked):
+        text, kind = _unmask(token.token, quoted), token.kind.value  # type: ignore[union-attr]
+        if kind == "python":
+            yield parse_atom(text)
+        elif kind == "name":
+            if text[0] in "'\"":
+                raise ValueError(f"A formula quotes a column's name with backticks: `{text[1:-1]}`, not {text}.")
+            yield parse_atom(text[1:-1] if text[0] == text[-1] == "`" else text, True)
+        elif kind == "operator" and ("|" in text or "~" in text):
+            raise ValueError("A formula has one tilde and no '|': glmfast fits no random effects or multi-part models.")
+        else:
+            yield "%in%" if text == "in" else text
+
+
+def _response(text: str) -> tuple[Atom, ...]:
+    """The left-hand side is arithmetic, but for a sum of two, which gives successes and failures."""
+    if re.fullmatch(r"[\w.]+|`[^`]+`", text):
+        return (parse_atom(text.strip("`"), True),)
+    tree, names = _python(text)
+    parts = [tree]
+    if isinstance(tree, ast.Set) and len(tree.elts) == 1:
+        parts = tree.elts
+    elif isinstance(tree, ast.Call) and getattr(tree.func, "id", None) == "cbind":
+        parts = tree.args
+    elif isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add):
+        parts = [tree.left, tree.right]
+        if isinstance(getattr(tree.left, "op", None), ast.Add) or any(isinstance(p, ast.Constant) for p in parts):
+            parts = []
+    if len(parts) not in (1, 2):
+        raise ValueError(f"The response {text!r} is not 'successes + failures'. For a sum, write I({text}).")
+    return tuple(parse_atom(_unparse(part, names)) for part in parts)
+
+
+def _python(text: str) -> tuple[ast.expr, list[str]]:
+    """The tree of an expression, with numbered stand-ins for the names that Python could not read."""
+    masked, quoted = _mask(text)
+
+    def stand_in(match: re.Match[str]) -> str:
+        quoted.append(f"`{match[0]}`")
+        return f"_quoted{len(quoted) - 1}_"
+
+    code = _RESERVED.sub(stand_in, masked).replace("^", "**")
+    code = _MASK.sub(lambda match: match[0] if quoted[int(match[1])][0] == "`" else quoted[int(match[1])], code)
+    try:
+        return ast.parse(f"({code})", mode="eval").body, [name[1:-1] for name in quoted]
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise _unreadable(text, getattr(error, "msg", "it is nested too deeply")) from None
+
+
+def _unparse(tree: ast.AST, names: Sequence[str]) -> str:
+    spelt = [name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`" for name in names]
+    return _unmask(ast.unparse(tree), spelt)
+
+
+def _annotate(node: Any, names: Sequence[str]) -> Any:
+    """Give each node its text and its dotted name, and turn Q("a b") into that name."""
+    key = _unparse(node, names) if names or not isinstance(node, ast.Name) else node.id
+    match node:
+        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+            node = ast.Name(name)
+    for field, child in ast.iter_fields(node):
+        if isinstance(child, list):
+            setattr(node, field, [_annotate(each, names) if isinstance(each, ast.AST) else each for each in child])
+        elif isinstance(child, ast.expr):
+            setattr(node, field, _annotate(child, names))
+    if isinstance(node, ast.expr):
+        path = None
+        if isinstance(node, ast.Name):
+            path = _unmask(node.id, names) if names else node.id
+        elif isinstance(node, ast.Attribute) and (stem := vars(node.value)["path"]):
+            path = f"{stem}.{_unmask(node.attr, names)}"
+        vars(node).update(key=path or key, path=path)
+    return node
+
+
+def _mask(text: str) -> tuple[str, list[str]]:
+    quoted: list[str] = []
+
+    def hide(match: re.Match[str]) -> str:
+        quoted.append(match[0])
+        return f"_quoted{len(quoted) - 1}_"
+
+    if _MASK.search(text):
+        raise _unreadable(text, "names of the form _quoted0_ are reserved")
+    return _QUOTED.sub(hide, text), quoted
+
+
+def _unmask(text: str, quoted: Sequence[str]) -> str:
+    return _MASK.sub(lambda match: quoted[int(match[1])], text)
+
+
+def _unreadable(text: str, cause: object) -> ValueError:
+    reason = str(cause).partition("\n")[0].rstrip(".")
+    if reason.startswith("Missing operator"):
+        reason = "an operator is missing between two terms"
+    return ValueError(f"Cannot read {text!r}: {reason}. A name with spaces or symbols goes between backticks: `a b`.")

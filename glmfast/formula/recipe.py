@@ -1,0 +1,102 @@
+"""A formula tied to a table's columns, and the reading of one batch of training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glmfast.formula.evaluation import Interpreter, Value
+from glmfast.formula.levels import refuse_text
+from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
+from glmfast.formula.scope import Scope, bind
+from glmfast.formula.tables import Rows, Table, complete_rows
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to compute from which columns. It holds no rows, and it pickles."""
+
+    formula: str | None
+    response: tuple[Atom, ...]
+    parsed: Parsed
+    inputs: dict[str, tuple[str, ...]]  # the columns that each atom reads, by the atom's text
+    scope: Scope
+    arguments: dict[str, str | None]  # weights, offset and so on: a column's name, or None for the caller's array
+    all_levels: bool = False
+
+    def variables_of(self, atoms: Iterable[Atom]) -> dict[str, None]:
+        """The columns that some atoms read, in order."""
+        return {name: None for atom in atoms for name in self.inputs[atom.text]}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that a fit reads."""
+        named = dict.fromkeys(name for name in self.arguments.values() if name is not None)
+        return tuple(self.variables_of((*self.response, *self.parsed.atoms, *self.parsed.offsets)) | named)
+
+    def read(self, table: Table, arguments: Mapping[str, Any]) -> Rows:
+        """The complete rows of a training table. Each per-row argument is among the columns, as ``weights=``."""
+        columns = {name: table.column(name) for name in self.columns}
+        for key, name in self.arguments.items():
+            columns[f"{key}="] = table.aligned(arguments[key], key) if name is None else columns[name]
+        return complete_rows(columns, table.n_rows)
+
+    def evaluate(self, interpreter: Interpreter, atom: Atom) -> Value:
+        """The value of an atom, as codes if it is marked as a factor."""
+        value = interpreter.value(atom, self.inputs[atom.text])
+        return interpreter.as_factor(value) if atom.wrapper == "C" else value
+
+    def numbers(self, interpreter: Interpreter, atom: Atom, known: Mapping[str, Value]) -> np.ndarray:
+        """The value of an atom that must be one column of numbers, from `known` if it is there."""
+        return as_numbers(known.get(atom.text) or self.evaluate(interpreter, atom), atom.tree.key, atom.text)
+
+    def offset(self, interpreter: Interpreter, known: Mapping[str, Value]) -> np.ndarray | None:
+        """The sum of the offset() terms and the offset argument."""
+        total = argument(interpreter.rows, "offset")
+        for atom in self.parsed.offsets:
+            values = self.numbers(interpreter, atom, known)
+            total = values if total is None else np.add(total, values, dtype=np.float64)
+        return total
+
+
+def make_recipe(
+    formula: str, table: Table, arguments: Mapping[str, Any], context: Mapping[str, Any], all_levels: bool = False
+) -> Recipe:
+    """Parse a formula and find what its names stand for. Only the table's names and length are used."""
+    if not isinstance(formula, str):
+        raise TypeError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
+    sides, scope = split_formula(formula), Scope()
+    named = {key: value if isinstance(value, str) else None for key, value in arguments.items() if value is not None}
+    inputs = {atom.text: bind(atom, table, context, scope) for atom in sides.response}
+    others: tuple[str, ...] = ()
+    if "." in sides.words:
+        offsets = [word for word in sides.words if isinstance(word, Atom) and word.wrapper == "offset"]
+        inputs |= {atom.text: bind(atom, table, context, scope) for atom in offsets}
+        taken = set(named.values()).union(*inputs.values())
+        others = tuple(name for name in table.names if name not in taken)
+    parsed = parse_terms(formula, others)
+    # Subtracted terms are bound too, so that a misspelt one is not left in the model in silence.
+    subtracted = [word for word in sides.words if isinstance(word, Atom) and word.is_name] if others else []
+    for atom in (*parsed.atoms, *parsed.offsets, *subtracted):
+        inputs[atom.text] = bind(atom, table, context, scope)
+    return Recipe(formula, sides.response, parsed, inputs, scope, named, all_levels)
+
+
+def argument(rows: Rows, key: str) -> np.ndarray | None:
+    """The values of weights, freq_weights, offset or exposure, if given."""
+    column = rows.columns.get(f"{key}=")
+    return None if column is None else as_numbers(column, key, key)
+
+
+def as_numbers(value: Value, name: str, use: str) -> np.ndarray:
+    """One column of numbers or booleans, or the reason that `value` is not one."""
+    if value.values.ndim > 1:
+        raise ValueError(f"{use} must be one column, but it has {value.values.shape[1]}.")
+    if value.labels is not None:
+        refuse_text(value, name, use)
+    if value.values.dtype.kind in "Mm":
+        raise TypeError(f"{name} holds dates or durations. Convert it to numbers, such as days, or wrap it in C().")
+    return value.values

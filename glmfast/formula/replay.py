@@ -1,0 +1,53 @@
+"""Whether an atom that calls the user's code gives each row a value that depends on that row alone."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmfast.formula.evaluation import Interpreter, Value
+from glmfast.formula.parsing import Atom
+from glmfast.formula.recipe import Recipe
+from glmfast.formula.scope import foreign_parts
+from glmfast.formula.tables import Rows
+
+
+def replays(recipe: Recipe, atom: Atom, rows: Rows, whole: Value) -> bool:
+    """Evaluate an atom again on a few subsets of the rows, and see whether those rows keep their values."""
+    variables = recipe.inputs[atom.text]
+    if atom.is_name or not any(foreign_parts(atom.tree, variables, recipe.scope)):
+        return True
+    rows = Rows({name: rows.columns[name] for name in variables}, rows.n_rows)
+    agreed = False
+    for subset in _subsets(rows):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                part = recipe.evaluate(Interpreter(rows.take(subset), recipe.scope, lenient=True), atom)
+        except ValueError:
+            continue  # some functions need more than a row or two
+        if not _same(part, whole._replace(values=whole.values[subset])):
+            return False
+        agreed = True
+    return agreed
+
+
+def _subsets(rows: Rows) -> Iterator[np.ndarray]:
+    """Single extreme rows show up centring, capping and ranks; rows in reverse show up lags and running sums."""
+    n_rows = rows.n_rows
+    yield np.arange(n_rows - 1, -1, -max(2, n_rows // 200))
+    singles = {n_rows // 2, n_rows - 1}
+    for column in rows.columns.values():
+        singles |= {int(column.values.argmin()), int(column.values.argmax())}
+    for row in sorted(singles):
+        yield np.array([row])
+
+
+def _same(part: Value, whole: Value) -> bool:
+    if part.values.shape != whole.values.shape or (part.labels is None) != (whole.labels is None):
+        return False
+    if part.labels is None:
+        ours, theirs = part.values.astype(float), whole.values.astype(float)
+        return bool(np.allclose(ours, theirs, rtol=1e-9, atol=1e-12 * np.abs(theirs).max()))
+    return part.missing is None and part.decoded().tolist() == whole.decoded().tolist()  # type: ignore[union-attr]

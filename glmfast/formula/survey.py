@@ -1,0 +1,187 @@
+"""What is learnt from training rows before any is encoded: levels, ranges and the columns of each atom.
+
+The surveys of several batches merge, so rows need not be in memory together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from glmfast.data.design import MAX_COLUMNS
+from glmfast.errors import AliasedWarning, listing, warn
+from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding, matrix_coding
+from glmfast.formula.columns import Column, Kind, Label
+from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.layout import too_many_columns
+from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
+from glmfast.formula.parsing import Atom
+from glmfast.formula.recipe import Recipe, as_numbers
+
+_MOST_LABELS_KEPT = 1000  # of a column that only feeds an expression; more would amount to keeping its rows
+
+
+class Variable(NamedTuple):
+    """A column of the table that the model reads. A column of numbers under C() is a factor."""
+
+    name: str
+    kind: Literal["number", "boolean", "time", "factor"]
+    levels: tuple[Label, ...] | None = None  # of a factor or a boolean
+    base: Label | None = None
+    low: float | None = None  # the range of a number in the training rows
+    high: float | None = None
+
+
+class Extent(NamedTuple):
+    """The range of a column that has no labels."""
+
+    kind: Kind
+    low: float
+    high: float
+
+    def merge(self, other: Extent) -> Extent:
+        kind = self.kind if self.kind == other.kind else "number"
+        return Extent(kind, min(self.low, other.low), max(self.high, other.high))
+
+
+class Survey(NamedTuple):
+    """A summary of some training rows."""
+
+    atoms: dict[str, Seen | Coding]  # the response's too; a Coding is that of numbers
+    variables: dict[str, Seen | Extent]
+    options: dict[str, FactorOptions]
+    boolean_response: bool
+
+    def merge(self, other: Survey) -> Survey:
+        """The survey of the rows of both."""
+        return self._replace(atoms=_merged(self.atoms, other.atoms), variables=_merged(self.variables, other.variables))
+
+
+def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[str, Value]]:
+    """Summarise the interpreter's rows, of which there must be one. Also returns each atom's value by its text."""
+    surveyed = (*recipe.response, *recipe.parsed.atoms) if len(recipe.response) == 1 else recipe.parsed.atoms
+    values = {atom.text: recipe.evaluate(interpreter, atom) for atom in surveyed}
+    atoms = {text: _summary(text, value) for text, value in values.items()}
+    variables: dict[str, Seen | Extent] = {}
+    for atom in recipe.parsed.atoms:
+        if isinstance(seen := atoms.get(atom.text), Seen) and atom.tree.path in recipe.inputs[atom.text]:
+            variables[atom.tree.path] = seen
+    for name in recipe.variables_of((*recipe.parsed.atoms, *recipe.parsed.offsets)):
+        if name not in variables:
+            variables[name] = _extent(interpreter.rows.columns[name])
+    factors = [atom for atom in (*recipe.response, *recipe.parsed.atoms) if atom.wrapper == "C"]
+    options = {atom.text: _options(atom, recipe, interpreter) for atom in factors}
+    response = [values.get(atom.text) for atom in recipe.response]
+    is_boolean = len(response) == 1 and getattr(response[0], "kind", "") == "boolean"
+    return Survey(atoms, variables, options, is_boolean), values
+
+
+def coding_of(atom: Atom, survey: Survey, all_levels: bool) -> Coding:
+    """Settle an atom's levels and columns, and speak up about levels that look wrong."""
+    seen = survey.atoms[atom.text]
+    if isinstance(seen, Coding):
+        return seen
+    _check_labels(atom, seen)
+    if len(seen.used) > MAX_COLUMNS:
+        raise too_many_columns(atom.text, len(seen.used) - 1)
+    options = survey.options.get(atom.text, FactorOptions())
+    coding = factor_coding(atom.text, seen.levels(), options, all_levels)
+    assert coding.levels is not None
+    if options.levels is None:
+        doubt_levels(coding.levels, atom.text, wrapped=atom.wrapper == "C" or seen.kind != "text")
+    return coding
+
+
+def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
+    """The failure and the success of a response that is a factor or a boolean."""
+    atom = recipe.response[0]
+    seen = survey.atoms.get(atom.text)
+    if len(recipe.response) > 1 or not isinstance(seen, Seen):
+        return (False, True) if survey.boolean_response else None
+    if seen.kind == "text" and atom.wrapper is None and (error := numbers_as_text(seen.used, atom.text, "")):
+        raise error
+    options = survey.options.get(atom.text, FactorOptions())
+    levels = seen.declared if len(seen.declared) == 2 else seen.levels()
+    if len(levels) == 2:
+        coding = factor_coding(atom.text, levels, options, all_levels=False)
+        assert coding.levels is not None
+        return coding.levels[coding.base], coding.levels[1 - coding.base]
+    twins = len({str(level).strip().casefold() for level in levels}) < len(levels)
+    raise ValueError(
+        f"A response of labels needs two levels, but {atom.text} has {len(levels):,}: {listing(map(repr, levels))}. "
+        + ("Some differ only in case or surrounding spaces. " if twins else "")
+        + f'To model one of them, write "I({atom.text} == {levels[-1]!r}) ~ ...".'
+    )
+
+
+def variables_of(recipe: Recipe, survey: Survey, codings: Sequence[Coding]) -> dict[str, Variable]:
+    """Describe each column that prediction reads."""
+    coded = {atom.tree.path: coding for atom, coding in zip(recipe.parsed.atoms, codings, strict=True) if coding.levels}
+    variables = {}
+    for name in recipe.variables_of((*recipe.parsed.atoms, *recipe.parsed.offsets)):
+        found = survey.variables[name]
+        if name in coded:
+            levels: Any = coded[name].levels
+            variables[name] = Variable(name, "factor", levels, levels[coded[name].base])
+        elif isinstance(found, Seen):
+            levels = found.levels() if len(found.used) <= _MOST_LABELS_KEPT else ()
+            variables[name] = Variable(name, "factor", levels, levels[0] if levels else None)
+        elif found.kind == "number":
+            variables[name] = Variable(name, "number", None, None, found.low, found.high)
+        elif found.kind == "boolean":
+            variables[name] = Variable(name, "boolean", (False, True), False)
+        else:
+            variables[name] = Variable(name, "time")
+    return variables
+
+
+def warn_of_single_levels(recipe: Recipe, codings: Sequence[Coding]) -> None:
+    """A factor with one level has no column beside the intercept, which should not pass in silence."""
+    for atom, coding in zip(recipe.parsed.atoms, codings, strict=True):
+        if coding.levels and len(coding.levels) == 1 and coding.reduced and recipe.parsed.intercept:
+            warn(f"{atom.text} has the single level {coding.levels[0]!r}, so it has no effect to fit.", AliasedWarning)
+
+
+def _summary(text: str, value: Value) -> Seen | Coding:
+    if isinstance(value, Matrix):
+        return matrix_coding(value.suffixes, value.spans_intercept)
+    if value.labels is not None:
+        return Seen.of(value)
+    as_numbers(value, text, text)
+    return NUMBER
+
+
+def _extent(column: Column) -> Seen | Extent:
+    if column.labels is not None:
+        return Seen.of(column)
+    if column.kind != "number":
+        return Extent(column.kind, 0.0, 1.0)
+    return Extent("number", float(np.minimum.reduce(column.values)), float(np.maximum.reduce(column.values)))
+
+
+def _options(atom: Atom, recipe: Recipe, interpreter: Interpreter) -> FactorOptions:
+    given = {keyword.arg: keyword.value for keyword in atom.call.keywords}
+    if len(atom.call.args) > 2 or not set(given) <= set(FactorOptions._fields):
+        raise ValueError(f"C() takes a column, contrasts, and base=, levels= or spans_intercept=; got {atom.text}.")
+    given.update(zip(["contrasts"], atom.call.args[1:], strict=False))
+    variables = recipe.inputs[atom.text]
+    return FactorOptions(**{key: interpreter.setting(atom, variables, node) for key, node in given.items()})
+
+
+def _check_labels(atom: Atom, seen: Seen) -> None:
+    if seen.kind == "text" and atom.is_name:
+        quoted = atom.text if atom.text.isidentifier() else f"`{atom.text}`"
+        if error := numbers_as_text(seen.used, atom.text, f", or write C({quoted}) if the values are levels"):
+            raise error
+
+
+def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    merged = {}
+    for name, summary in first.items():
+        other = second[name]
+        if type(other) is not type(summary) or (isinstance(summary, Coding) and summary != other):
+            raise ValueError(f"{name} does not have the same type, or the same columns, in all parts of the data.")
+        merged[name] = summary if isinstance(summary, Coding) else summary.merge(other)
+    return merged

@@ -1,0 +1,164 @@
+"""A user's table behind one interface, and the rows of it that have no missing value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from glmfast.data.chunk import Origin
+from glmfast.errors import listing
+from glmfast.formula.columns import Column, read_column, read_series
+
+
+class Table:
+    """A pandas, polars or Arrow table, or a mapping of names to arrays. Columns are read when asked for."""
+
+    index: pd.Index | None = None
+    n_rows: int
+
+    def __init__(self, data: Any) -> None:
+        self._repeated: Collection[str] = ()
+        self._beside: dict[str, Any] = {}
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            data = {name: data[name] for name in data.dtype.names}
+        elif isinstance(data, pd.Series) and data.index.inferred_type == "string":
+            data = data.to_dict()  # one row of a data frame
+        # The copies are shallow: they keep the rows in place if the caller sorts or extends the table later.
+        if isinstance(data, pd.DataFrame):
+            self._data: Any = data.copy(deep=False)
+            keys, self.index, self.n_rows = np.asarray(data.columns, object).tolist(), data.index, len(data)
+        elif isinstance(data, Mapping):
+            self._data, keys = dict(data), list(data)
+            sized = [values for values in data.values() if not _is_scalar(values)]
+            self.n_rows = len(sized[0]) if sized else 1
+            self.index = next((values.index for values in sized if isinstance(values, pd.Series)), None)
+        else:
+            self._data = _eager_frame(data)
+            keys, self.n_rows = self._data.columns, len(self._data)
+        self.names: dict[str, Any] = {str(key): key for key in keys}
+        if len(self.names) < len(keys):
+            names = pd.Index(map(str, keys))
+            self._repeated = set(names[names.duplicated()])
+
+    def add(self, name: str, values: Any) -> None:
+        """Let one of the caller's arrays stand as a column."""
+        self._beside[name] = values
+
+    def column(self, name: str) -> Column:
+        """Read one column."""
+        if name not in self.names:
+            if name in self._beside:
+                return self.aligned(self._beside[name], name)
+            raise no_such_column(name, self.names)
+        if name in self._repeated:
+            raise ValueError(f"The table has more than one column named {name!r}. Rename or drop all but one.")
+        if isinstance(self._data, dict):
+            return self.aligned(self._data[self.names[name]], name)
+        if isinstance(self._data, pd.DataFrame):
+            return read_column(self._data[self.names[name]], name)
+        return read_series(self._data.get_column(name), name, self._declared_in_pandas(name))
+
+    def aligned(self, values: Any, name: str) -> Column:
+        """Read values that go with the table's rows, by position. A single value stands for every row."""
+        if _is_scalar(values):
+            column = read_column([values], name)
+            missing = None if column.missing is None else np.ones(self.n_rows, bool)
+            return column._replace(values=column.values.repeat(self.n_rows), missing=missing)
+        column = read_column(values, name)
+        if len(column.values) != self.n_rows:
+            raise ValueError(f"{name!r} has {len(column.values):,} values, but the table has {self.n_rows:,} rows.")
+        if isinstance(values, pd.Series) and self.index is not None and _is_reordered(values.index, self.index):
+            raise ValueError(
+                f"{name!r} has the table's index in another order. Reindex it like the table, "
+                "or pass its .to_numpy() to match the rows by position."
+            )
+        return column
+
+    def index_of(self, kept: np.ndarray | None) -> pd.Index | None:
+        """Labels for the kept rows: the table's own, or else their positions."""
+        if kept is None:
+            return self.index
+        if self.index is None or self.index.identical(pd.RangeIndex(self.n_rows)):
+            return pd.Index(np.flatnonzero(kept), copy=False)
+        return self.index[kept]
+
+    def _declared_in_pandas(self, name: str) -> bool:
+        """Whether an Arrow column was a pandas categorical, whose order Arrow keeps but does not flag."""
+        if not self._data.implementation.is_pyarrow():
+            return False
+        schema = self._data.to_native().schema
+        if not hasattr(schema.field(name).type, "ordered"):
+            return False
+        described = (schema.pandas_metadata or {}).get("columns", ())
+        return any(entry["name"] == name and entry["pandas_type"] == "categorical" for entry in described)
+
+
+class Rows(NamedTuple):
+    """Some columns of a table, over the rows in which none of them is missing."""
+
+    columns: dict[str, Column]
+    n_rows: int
+    kept: np.ndarray | None = None  # a mask over the table's rows, if any was dropped
+    origin: Origin | None = None  # for a batch of a larger table
+
+    def position(self, row: int) -> int | str:
+        """Where a row stands in the user's table."""
+        return (self.origin or Origin(0, self.kept)).describe([row])[0]
+
+    def take(self, rows: np.ndarray | slice) -> Rows:
+        """Some of the rows."""
+        n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        return Rows({name: column.take(rows) for name, column in self.columns.items()}, n_rows)
+
+
+def complete_rows(columns: dict[str, Column], n_rows: int) -> Rows:
+    """Drop each row with a missing value from all the columns at once."""
+    masks = [column.missing for column in columns.values() if column.missing is not None]
+    if not masks:
+        return Rows(columns, n_rows)
+    kept = ~masks[0]
+    for mask in masks[1:]:
+        kept &= ~mask
+    return Rows({name: column.take(kept) for name, column in columns.items()}, int(np.count_nonzero(kept)), kept)
+
+
+def no_such_column(name: str, names: Iterable[str], noun: str = "The table has no column") -> ValueError:
+    """The error for a name that is not there, with the nearest that is."""
+    fold: Callable[[str], str] = lambda text: text.strip("\ufeff \t\xa0").casefold()  # noqa: E731
+    known = {fold(other): other for other in names}
+    nearest = get_close_matches(fold(name), known, n=1)
+    if nearest:
+        match = known[nearest[0]]
+        quoting = "" if match.replace(".", "_").isidentifier() else f" In a formula, write it as `{match}`."
+        return ValueError(f"{noun} {name!r}. Did you mean {match!r}?{quoting}")
+    holder = next((other for other in known.values() if name in other.split() or f";{name};" in f";{other};"), None)
+    if holder is not None:
+        advice = "check the separator that the file was read with" if len(known) == 1 else f"write it as `{holder}`"
+        return ValueError(f"{noun} {name!r}, but there is {holder!r}: {advice}.")
+    return ValueError(f"{noun} {name!r}. The choices are {listing(map(repr, known.values()), 12) or 'none'}.")
+
+
+def _eager_frame(data: Any) -> nw.DataFrame[Any]:
+    pa = nw.dependencies.get_pyarrow()
+    if pa is not None and isinstance(data, pa.RecordBatch):
+        data = pa.Table.from_batches([data])
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            "The data must be a pandas or polars DataFrame, an Arrow table or a dict of columns, "
+            f"not {type(data).__name__}."
+        )
+    return frame.clone()
+
+
+def _is_scalar(values: Any) -> bool:
+    return isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
+
+
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    return not index.equals(other) and bool(index.isin(other).all())
