@@ -1,6 +1,6 @@
 # What one row adds to the deviance, the score and the information, before its weight.
 
-from links cimport BOTH_TAILS, LEVEL, LOG_MEAN, SLOPES, Detail, Mean, Tail
+from links cimport BOTH_TAILS, LEVEL, LOG_MEAN, SLOPES, Detail, Mean, Tail, log_tail
 from simd cimport Mask, Vec, any_lane, expm1, fabs, select
 from special cimport exp, log, times
 
@@ -59,15 +59,16 @@ cdef inline void gaussian_terms(Vec y, const Mean* mean, Terms* out) noexcept no
 
 
 cdef inline void binomial_terms(Vec y, const Mean* mean, Terms* out) noexcept nogil:
-    cdef Vec failures = Vec(1.0) - y, close
-    cdef Mask mixed = y * failures > 0.0
-    out.deviance = -(times(y, mean.mu.log) + times(failures, mean.rest.log))
-    if any_lane(mixed):
-        if any_lane(mixed & (mean.mu.value * mean.rest.value < 1e-280)):
-            out.deviance = out.deviance + times(y, log(y)) + times(failures, log(failures))
-        else:
-            close = divergence(y, mean.mu.value) + divergence(failures, mean.rest.value)
-            out.deviance = select(mixed, close, out.deviance)
+    cdef Vec failures = Vec(1.0) - y, mu = mean.mu.value, rest = mean.rest.value
+    cdef Mask success = y > 0.5
+    if not any_lane(y * failures > 0.0):  # zeros and ones need one logarithm
+        out.deviance = -log_tail(select(success, mu, rest), select(success, rest, mu),
+                                 select(success, mean.mu.log, mean.rest.log))
+    elif not any_lane(mu * rest < 1e-280):
+        out.deviance = divergence(y, mu) + divergence(failures, rest)
+    else:
+        out.deviance = (times(y, log(y) - log_tail(mu, rest, mean.mu.log))
+                        + times(failures, log(failures) - log_tail(rest, mu, mean.rest.log)))
     out.deviance = out.deviance * 2.0
     out.pearson = squared_over(y * mean.rest.value - failures * mean.mu.value, mean.mu.value * mean.rest.value)
     out.score = times(y, mean.mu.slope) + times(failures, mean.rest.slope)
