@@ -65,7 +65,7 @@ class Link:
 
     def derivative(self, mu: ArrayLike) -> Any:
         """d eta / d mu, at the mean `mu`."""
-        if type(self).inverse_derivative is Link.inverse_derivative:
+        if not self.defines("inverse_derivative"):
             raise NotImplementedError(f"{self.name} must define derivative(self, mu) or inverse_derivative(self, eta).")
         return 1 / self.inverse_derivative(self(mu))
 
@@ -79,6 +79,11 @@ class Link:
         lower, upper = self.predictor_domain
         step = 1e-5 * np.minimum(np.minimum(eta - lower, upper - eta), 1 + np.abs(eta))
         return (self.inverse_derivative(eta + step) - self.inverse_derivative(eta - step)) / (2 * step)
+
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        """Whether the link has its own version of a method."""
+        return getattr(cls, method) is not getattr(Link, method)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -1,15 +1,19 @@
 # What one row adds to the deviance, the score and the information, before its weight.
 
+from libc.math cimport expm1 as scalar_expm1, lgamma
+
 from links cimport BOTH_TAILS, LEVEL, LOG_MEAN, SLOPES, Detail, Mean, Tail, log_tail
-from simd cimport Mask, Vec, any_lane, expm1, fabs, select
+from simd cimport Mask, Vec, any_lane, expm1, select
 from special cimport exp, log, times
 
 cdef enum FamilyKind:
     GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, TWEEDIE
+    LOG_NORMAL, INVERSE_GAMMA, WEIBULL, WEDDERBURN, GAMMA_WITH_ZEROS
 
 cdef struct Family:
     FamilyKind kind
-    double parameter  # theta, or the Tweedie power
+    double parameter  # theta, the Tweedie power, the Weibull shape, or a dispersion that the deviance depends on
+    double log_mean, precision  # of the Weibull of scale 1: its log mean, and its squared mean over its variance
 
 cdef struct Terms:
     Vec deviance
@@ -20,19 +24,23 @@ cdef struct Terms:
 
 
 cdef inline Family family_of(int kind, double parameter) noexcept nogil:
-    return Family(<FamilyKind>kind, parameter)
+    cdef Family family = Family(<FamilyKind>kind, parameter, 0, 0)
+    if kind == WEIBULL:
+        family.log_mean = lgamma(1 + 1 / parameter)
+        family.precision = 1 / scalar_expm1(lgamma(1 + 2 / parameter) - 2 * family.log_mean)
+    return family
 
 
 cdef inline Detail detail_needed(Family family) noexcept nogil:
     if family.kind == GAUSSIAN:
         return LEVEL
-    if family.kind == BINOMIAL:
+    if family.kind == BINOMIAL or family.kind == WEDDERBURN:
         return BOTH_TAILS
-    return LOG_MEAN if family.kind == TWEEDIE else SLOPES
+    return LOG_MEAN if family.kind == TWEEDIE or family.kind == GAMMA_WITH_ZEROS else SLOPES
 
 
 cdef inline void through_link(const Tail* mu, Terms* out) noexcept nogil:
-    """The chain rule, from derivatives in log(mu) to derivatives in eta."""
+    """The chain rule, from derivatives in the tail's logarithm to derivatives in eta."""
     cdef Vec square = mu.slope * mu.slope
     out.observed = out.observed * square + out.score * mu.bend
     out.expected = out.expected * square
@@ -103,10 +111,12 @@ cdef inline void inverse_gaussian_terms(Vec y, Vec mu, Terms* out) noexcept nogi
 cdef inline void negative_binomial_terms(Vec y, Vec mu, double theta, Terms* out) noexcept nogil:
     cdef Vec reciprocal = Vec(1.0) / (mu + theta)
     cdef Vec ratio = (y + theta) * reciprocal, share = reciprocal * theta
-    # With a large theta, rounding the ratio loses y - mu: put it back.
-    cdef Vec lost = select(fabs(ratio - 1.0) < 0.5, (y - mu) * reciprocal - (ratio - 1.0), Vec(0.0))
-    cdef Vec own = times(y, log(select(y == 0.0, Vec(1.0), y / mu)))
-    out.deviance = (own - (y + theta) * log(ratio) - (mu + theta) * lost) * 2.0
+    cdef Vec quotient = select(y == 0.0, Vec(1.0), y / mu)
+    cdef Vec own = log(quotient), pooled = log(ratio)
+    # The difference of two divergences is exact near y = mu, but cancels when mu is far above y and theta.
+    cdef Vec close = (select(y == 0.0, mu, mu * (quotient * own - (quotient - 1.0)))
+                      - (mu + theta) * (ratio * pooled - (ratio - 1.0)))
+    out.deviance = select(ratio < 0.5, y * own - (y + theta) * pooled, close) * 2.0
     out.score = (y - mu) * share
     out.expected = mu * share
     out.observed = out.expected * ratio
@@ -125,6 +135,66 @@ cdef inline void tweedie_terms(Vec y, const Tail* mu, double power, Terms* out) 
     out.observed = out.expected + out.score * (power - 1.0)
 
 
+cdef inline void log_normal_terms(Vec y, Vec mu, Vec log_variance, Terms* out) noexcept nogil:
+    out.score = log(y / mu) + log_variance * 0.5
+    out.deviance = out.pearson = out.score * out.score
+    out.expected = out.observed = Vec(1.0)
+
+
+cdef inline void inverse_gamma_terms(Vec y, Vec mu, Vec dispersion, Terms* out) noexcept nogil:
+    """The shape is 1 + 1 / dispersion, and the likelihood peaks at mu = y (1 + dispersion)."""
+    out.expected = dispersion + 1.0
+    cdef Vec ratio = mu / (y * out.expected)
+    out.score = out.expected * (Vec(1.0) - ratio)
+    out.deviance = out.expected * (ratio - 1.0 - log(ratio)) * 2.0
+    out.pearson = out.score * (Vec(1.0) - ratio)
+    out.observed = out.expected * ratio
+
+
+cdef inline void weibull_terms(Vec y, Vec mu, const Family* family, Terms* out) noexcept nogil:
+    cdef Vec ratio = y / mu
+    cdef Vec log_hazard = (log(ratio) + family.log_mean) * family.parameter
+    cdef Vec excess = expm1(log_hazard)
+    out.deviance = (excess - log_hazard) * 2.0
+    out.pearson = (ratio - 1.0) * (ratio - 1.0) * family.precision
+    out.score = excess * family.parameter
+    out.expected = Vec(family.parameter * family.parameter)
+    out.observed = out.expected * (excess + 1.0)
+
+
+# Under the next two variances a response at an end of the range has an infinite deviance, but only by a term that
+# does not depend on mu. A constant stands in for that term, large enough to keep the sum positive.
+
+cdef inline void gamma_with_zeros_terms(Vec y, const Tail* mu, Terms* out) noexcept nogil:
+    cdef Mask zero = y == 0.0
+    gamma_terms(select(zero, Vec(1.0), y), select(zero, Vec(1.0), mu.value), out)
+    out.deviance = select(zero, (mu.log + 100.0) * 2.0, out.deviance)
+    out.score = select(zero, Vec(-1.0), out.score)
+    out.pearson = out.score * out.score
+    out.observed = out.score + 1.0
+
+
+cdef inline void wedderburn_terms(Vec y, const Mean* mean, Terms* out) noexcept nogil:
+    """V = mu^2 (1 - mu)^2, which is simplest as a function of the log odds."""
+    cdef Vec failures = Vec(1.0) - y, mu = mean.mu.value, rest = mean.rest.value, away
+    cdef Vec above = times(y, rest / mu), below = times(failures, mu / rest)
+    cdef Mask end = y * failures == 0.0
+    cdef Vec ratio = select(end, Vec(1.0), above / failures)  # of the odds
+    cdef Vec log_ratio = log(ratio)
+    cdef Tail odds
+    out.deviance = failures * (ratio - 1.0 - log_ratio) + y * ((Vec(1.0) - ratio) / ratio + log_ratio)
+    if any_lane(end):
+        away = (log_tail(mu, rest, mean.mu.log) - log_tail(rest, mu, mean.rest.log)) * (failures - y)
+        out.deviance = select(end, away + above + below + 100.0, out.deviance)
+    out.deviance = out.deviance * 2.0
+    out.score = (above - failures) - (below - y)
+    out.pearson = out.score * out.score
+    out.expected = Vec(1.0)
+    out.observed = above + below
+    odds.slope, odds.bend = mean.mu.slope - mean.rest.slope, mean.mu.bend - mean.rest.bend
+    through_link(&odds, out)
+
+
 cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, Terms* out) noexcept nogil:
     """One row's terms, per unit of weight. Only a family whose shape depends on the prior weight reads `weights`."""
     if family.kind == GAUSSIAN:
@@ -132,6 +202,9 @@ cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, T
         return
     elif family.kind == BINOMIAL:
         binomial_terms(y, mean, out)
+        return
+    elif family.kind == WEDDERBURN:
+        wedderburn_terms(y, mean, out)
         return
     # The others are simplest as functions of log(mu).
     elif family.kind == POISSON:
@@ -142,6 +215,14 @@ cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, T
         inverse_gaussian_terms(y, mean.mu.value, out)
     elif family.kind == NEGATIVE_BINOMIAL:
         negative_binomial_terms(y, mean.mu.value, family.parameter, out)
-    else:
+    elif family.kind == TWEEDIE:
         tweedie_terms(y, &mean.mu, family.parameter, out)
+    elif family.kind == LOG_NORMAL:
+        log_normal_terms(y, mean.mu.value, Vec(family.parameter) / weights, out)
+    elif family.kind == INVERSE_GAMMA:
+        inverse_gamma_terms(y, mean.mu.value, Vec(family.parameter) / weights, out)
+    elif family.kind == WEIBULL:
+        weibull_terms(y, mean.mu.value, &family, out)
+    else:
+        gamma_with_zeros_terms(y, &mean.mu, out)
     through_link(&mean.mu, out)

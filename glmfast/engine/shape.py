@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
-from glmfast.engine.estimate import Estimate
-from glmfast.engine.options import Options
+from glmfast.engine.estimate import Covariance, Estimate
+from glmfast.engine.options import N_TOTALS, OBSERVED, Options
+from glmfast.engine.problem import sweep
 from glmfast.families.base import Family
+from glmfast.families.compiled import ShapedFamily
+
+
+def _with_observed_information(source: Source, family: Family, options: Options, found: Estimate) -> Estimate:
+    basis, n_coef = found.basis, len(found.coef)
+    information = sweep(source, basis, family, None, found.coef, OBSERVED)[N_TOTALS + n_coef :].reshape(n_coef, n_coef)
+    if options.ridge is not None:
+        information = information + basis.matrix().T @ options.ridge.ridge @ basis.matrix()
+    try:
+        root = np.linalg.inv(np.linalg.cholesky(information))
+    except np.linalg.LinAlgError:
+        root = np.full_like(information, np.nan)
+        if found.edge is None and options.constraints is None:
+            failure = (
+                "the likelihood does not curve down in every direction here. Check that it is smooth, or give a start"
+            )
+            found = found._replace(failure=found.failure or failure)
+    return found._replace(covariance=Covariance(basis, root.T @ root))
 
 
 def estimate_with_family(source: Source, family: Family, options: Options) -> tuple[Family, Estimate]:
     """The family with every parameter known, and the estimate under it."""
-    return family, estimate(source, family, options)
+    family.check(source)
+    if isinstance(family, ShapedFamily):
+        family = family.as_given()
+        if family.free:
+            from glmfast.engine.profiling import SEARCHES
+
+            return SEARCHES[family.free](source, family, options)
+    found = estimate(source, family, options)
+    if family.observed_information and found.separation is None:
+        found = _with_observed_information(source, family, options, found)
+    return family, found

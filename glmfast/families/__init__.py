@@ -3,7 +3,8 @@
 from glmfast.families.base import Family
 from glmfast.families.continuous import Exponential, Gamma, Gaussian, InverseGaussian
 from glmfast.families.discrete import Binomial, NegativeBinomial, Poisson
-from glmfast.families.quasi import QuasiBinomial, QuasiPoisson
+from glmfast.families.positive import InverseGamma, LogNormal, Weibull
+from glmfast.families.quasi import Quasi, QuasiBinomial, QuasiPoisson
 from glmfast.families.tweedie import Tweedie
 
 __all__ = [
@@ -12,10 +13,14 @@ __all__ = [
     "Family",
     "Gamma",
     "Gaussian",
+    "InverseGamma",
     "InverseGaussian",
+    "LogNormal",
     "NegativeBinomial",
     "Poisson",
+    "Quasi",
     "QuasiBinomial",
     "QuasiPoisson",
     "Tweedie",
+    "Weibull",
 ]

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from math import inf
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
 from glmfast.errors import BoundaryWarning
+from glmfast.families.calculus import per_row, rounded_inwards
 from glmfast.families.distribution import Distribution
 from glmfast.families.ranges import ValidRange, find_compiled_range, find_range
+from glmfast.families.totals import RowSum, row_sum, search_dispersion
 from glmfast.interval import REAL, Interval
 from glmfast.links import Link, as_link
 
-# Sums function(y, weights) over the present rows, with their frequencies. `weights` is 1.0 where the fit has none.
-RowSum = Callable[[Callable[[np.ndarray, Any], Any]], float]
+if TYPE_CHECKING:
+    from glmfast.data.source import Source
+    from glmfast.families.custom import Traits
 
 
 class Support(NamedTuple):
@@ -34,6 +37,16 @@ class Support(NamedTuple):
         if self.closed:
             return (y >= self.lower) & (y <= self.upper)
         return (y > self.lower) & (y < self.upper)
+
+
+def as_interval(name: str, pair: Any) -> Interval:
+    if np.shape(pair) != (2,) or not pair[0] < pair[1]:
+        raise ValueError(f"{name} must be a pair (lower, upper), such as (0, math.inf); not {pair!r}.")
+    return Interval(float(pair[0]), float(pair[1]))
+
+
+def support_between(ends: Interval) -> Support:
+    return Support(*ends, True, ends.describe("y").replace("<", "<=").replace(">", ">="))
 
 
 class Terms(NamedTuple):
@@ -61,6 +74,10 @@ class Family(Distribution):
 
     Row i has mean ``mu_i`` and variance ``dispersion * V(mu_i) / weights_i``.
 
+    To write a family, subclass this with `loglike`, and set `mean_domain` and `default_link`. `score`, `hessian`,
+    `variance`, `information`, `saturated_mean`, `distribution` and `support` are optional. The methods get whole
+    arrays, from several threads at once.
+
     Parameters
     ----------
     link : str or Link, optional
@@ -69,11 +86,15 @@ class Family(Distribution):
     Attributes
     ----------
     link : Link
+    mean_domain : (lower, upper)
+        The open interval of valid means.
+    support : (lower, upper)
+        The responses that the family accepts, ends included.
     predictor_domain : Interval
         The valid range of the linear predictor: the link's domain, narrowed to what gives a valid mean.
     """
 
-    default_link: ClassVar[str] = "identity"
+    default_link: str | Link = "identity"
     mean_domain: Interval = REAL
     support: Support = Support()
     fixed_dispersion: bool = False  # True where it is 1 by definition
@@ -83,11 +104,30 @@ class Family(Distribution):
     # True where the deviance itself depends on the dispersion, which is then the kernel's parameter.
     dispersion_in_deviance: ClassVar[bool] = False
     estimated: Estimated | None = None
+    poles: tuple[float, ...] = ()  # responses whose deviance is infinite; row terms hold a finite stand-in
+    _traits: Traits | None = None
 
     link: Link
     valid: ValidRange
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.loglike.__module__.startswith("glmfast.families."):
+            from inspect import signature
+
+            takes_dispersion = "dispersion" in signature(cls.loglike).parameters
+            if vars(cls).get("fixed_dispersion") is takes_dispersion:
+                raise TypeError(
+                    f"{cls.__name__} sets fixed_dispersion, which follows from whether loglike(self, y, mu) also takes "
+                    "an argument named dispersion. Leave it out."
+                )
+            cls.fixed_dispersion = not takes_dispersion
+
     def __init__(self, link: str | Link | None = None) -> None:
+        if type(self.mean_domain) is not Interval:
+            self.mean_domain = as_interval("mean_domain", self.mean_domain)
+        if type(self.support) is not Support:
+            self.support = support_between(as_interval("support", self.support))
         link = as_link(self.default_link if link is None else link)
         valid = (find_range if link.code is None else find_compiled_range)(link, self.mean_domain)
         if valid is None:
@@ -107,6 +147,19 @@ class Family(Distribution):
             hint = f" For a link, write {self.name}(link={value!r})." if isinstance(value, str | Link) else ""
             raise TypeError(f"{name} must be a number, not {value!r}.{hint}")
         return float(value)
+
+    @property
+    def label(self) -> str:
+        """The name with the arguments, for tables."""
+        shown = (
+            f"{key} = {value:.5g}" if isinstance(value, float) else f"{key} = {getattr(value, '__name__', value)}"
+            for key, value in self.arguments.items()
+        )
+        return f"{self.name} ({', '.join(shown)})" if self.arguments else self.name
+
+    def reopened(self) -> Self:
+        """The family that was asked for: what a fit estimated is left open again."""
+        return self
 
     @property
     def free(self) -> str | None:
@@ -152,24 +205,111 @@ class Family(Distribution):
     def row_terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
         """The five rows of `Terms`, for contiguous float64 arrays and a valid eta."""
         if self.kind is None:
-            raise NotImplementedError(f"{self.name} defines no likelihood.")
+            return self._python_terms(y, eta)
         link = self.link
         if link.code is None:
-            parts = link.inverse(eta), link.inverse_derivative(eta), link.inverse_second_derivative(eta)
-            eta = np.array(np.broadcast_arrays(*parts), float)
+            at = np.empty((3, len(eta)))
+            at[0] = rounded_inwards(self.valid.means, per_row(f"{link.name}.inverse", link.inverse, eta))
+            at[1], at[2] = link.inverse_derivative(eta), link.inverse_second_derivative(eta)
+            eta = at
         return elementwise.row_terms(link.code, (self.kind, self.parameter), y, weights, eta)
+
+    def infinite_deviance(self, y: np.ndarray) -> np.ndarray:
+        """Which of these responses have an infinite deviance at every mean."""
+        return np.isin(y, self.poles)
+
+    # What a family written in Python may define
+
+    def loglike(self, y: Any, mu: Any, dispersion: Any = 1.0) -> Any:
+        """Each row's log-likelihood.
+
+        Define it as ``loglike(self, y, mu)``, and a weight multiplies it. Or give it a third argument named
+        `dispersion`, which the fit then estimates; each row gets the dispersion over its weight.
+        """
+        raise NotImplementedError(f"{self.name} must define loglike(self, y, mu), the log-likelihood of each row.")
 
     def variance(self, mu: ArrayLike) -> Any:
         """The variance function, ``V(mu)``."""
         raise NotImplementedError(f"{self.name} does not define variance(self, mu).")
 
+    def score(self, y: np.ndarray, mu: np.ndarray) -> Any:
+        """The derivative of `loglike` in mu, at a dispersion of 1. If not defined, it is a central difference."""
+        raise NotImplementedError(f"{self.name} does not define score(self, y, mu).")
+
+    def hessian(self, y: np.ndarray, mu: np.ndarray) -> Any:
+        """The derivative of `score` in mu. If not defined, it is a central difference."""
+        raise NotImplementedError(f"{self.name} does not define hessian(self, y, mu).")
+
+    def information(self, mu: np.ndarray) -> Any:
+        """The mean of ``-hessian`` over y. Without it, a family that is not exponential uses the observed value."""
+        raise NotImplementedError(f"{self.name} does not define information(self, mu).")
+
+    def saturated_mean(self, y: np.ndarray) -> Any:
+        """The mu that maximises `loglike`. If not defined and not y itself, it is searched for, which is slow."""
+        raise NotImplementedError(f"{self.name} does not define saturated_mean(self, y).")
+
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        """Whether the family has its own version of one of the methods above."""
+        return getattr(cls, method) is not getattr(Family, method)
+
+    def check(self, source: Source) -> None:
+        """Try out a link or a family written in Python on these rows, and raise if its parts disagree."""
+        if self.compiled:
+            return
+        from glmfast.families import vetting
+
+        y, mu = vetting.points_near(source, self)
+        with np.errstate(all="ignore"):
+            if self.link.code is None:
+                vetting.vet_link(self, mu)
+            if self.kind is None:
+                self._vet(source, y, mu)
+
+    def _vet(self, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
+        from glmfast.families.vetting import vet_likelihood
+
+        vet_likelihood(self, source, y, mu)
+
+    def _python_terms(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        from glmfast.families import custom
+
+        return custom.row_terms(self, y, eta)
+
+    def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+        from glmfast.families import custom
+
+        return custom.weighted_loglike(self, y, mu, dispersion)
+
+    @property
+    def observed_information(self) -> bool:
+        """Whether standard errors use the observed information, for want of the expected."""
+        return self._traits is not None and not self._traits.exponential and not self.defines("information")
+
+    # The likelihood of a fit
+
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        """Each row's log-likelihood at mu = y. Less deviance / (2 dispersion), it is the log-likelihood at any mu."""
-        raise NotImplementedError
+        """Each row's log-likelihood at its best mu. Less deviance / (2 dispersion), it is that at any mu."""
+        from glmfast.families import custom
+
+        with np.errstate(all="ignore"):
+            return custom.weighted_loglike(self, y, custom.best_means(self, y), dispersion / weights) if len(y) else y
 
     def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
         """The dispersion that maximises the likelihood."""
-        return 1.0 if self.fixed_dispersion else deviance / nobs
+        if self.fixed_dispersion:
+            return 1.0
+        return search_dispersion(lambda value: total(partial(self.saturated_loglike, dispersion=value)), deviance, nobs)
+
+    def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
+        """The log-likelihood of means that give this deviance."""
+        return row_sum(source, partial(self.saturated_loglike, dispersion=dispersion)) - deviance / (2 * dispersion)
+
+    def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
+        """The same, at the best dispersion."""
+        if deviance <= 0 and not self.fixed_dispersion:
+            return inf
+        return self.total_loglike(source, deviance, self.best_dispersion(partial(row_sum, source), deviance, nobs))
 
     def __repr__(self) -> str:
         link = self.link.name if self.link.code and not self.link.code[1] else self.link
@@ -188,6 +328,8 @@ class Family(Distribution):
 def as_family(family: object) -> Family:
     """Check a ``family`` argument."""
     if isinstance(family, Family):
+        if "link" not in family.__dict__:
+            raise TypeError(f"{family.name}.__init__ must call super().__init__(link).")
         return family
     if isinstance(family, type) and issubclass(family, Family):
         raise TypeError(f"family must be an instance: write {family.__name__}(), with the parentheses.")

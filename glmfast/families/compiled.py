@@ -17,14 +17,13 @@ LOG_NORMAL, INVERSE_GAMMA, WEIBULL, WEDDERBURN, GAMMA_WITH_ZEROS = range(7, 12)
 
 _IDENTITY = (0, 0.0)
 _FORMULAS = frozenset(
-    "loglike log_density saturated_loglike saturated_mean score curvature information variance row_terms".split()  # noqa: SIM905
+    "loglike log_density saturated_loglike saturated_mean score hessian information variance row_terms".split()  # noqa: SIM905
 )
 
 
 class CompiledFamily(Family):
     """A built-in family."""
 
-    kind: int
     variance_power: ClassVar[float]
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -42,18 +41,13 @@ class CompiledFamily(Family):
     def loglike(self, y: ArrayLike, mu: ArrayLike, dispersion: Any = 1.0) -> Any:
         return self.log_density(y, mu, dispersion=dispersion)
 
-    def unit_deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
-        """The kernel's deviance for each of these rows, of weight 1."""
-        y, mu = np.ascontiguousarray(y), np.ascontiguousarray(mu)
-        return elementwise.row_terms(_IDENTITY, (self.kind, self.parameter), y, None, mu)[0]
-
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        possible = self.support.contains(y) & np.isfinite(y)
-        y = np.where(possible, y, mu)
-        if dispersion.min() == dispersion.max():  # spares a gamma function for each row
-            dispersion = dispersion[0]
-        lost = np.where(y == mu, 0.0, self.unit_deviance(y, mu)) / (2 * dispersion)
-        return np.where(possible, self.saturated_loglike(y, 1 / dispersion, 1.0) - lost, -np.inf)
+        possible, weights = self.support.contains(y) & np.isfinite(y), 1 / dispersion
+        y, code = np.where(possible, y, mu), (self.kind or 0, 1.0 if self.dispersion_in_deviance else self.parameter)
+        deviance = elementwise.row_terms(_IDENTITY, code, y, weights, np.array(mu))[0]
+        if weights.min() == weights.max():  # spares a gamma function for each row
+            weights = weights[0]
+        return np.where(possible, self.saturated_loglike(y, weights, 1.0) - weights * deviance / 2, -np.inf)
 
 
 class ShapedFamily(CompiledFamily):
@@ -71,7 +65,7 @@ class ShapedFamily(CompiledFamily):
         if self._value is None:
             raise ValueError(
                 f"This needs the {self.parameter_name} of {self.name}(), which glmfast.fit and glmfast.glm estimate. "
-                f"Use the family of such a fit, fit.family, or give {self.name}({self.parameter_name}=...)."
+                f"Use the family of such a fit, fit.family, or fix it with {self.name}().at(value)."
             )
         return self._value
 
@@ -89,6 +83,18 @@ class ShapedFamily(CompiledFamily):
         other.estimated = None
         return other
 
+    def reopened(self) -> Self:
+        if self.estimated is None:
+            return self
+        other = copy.copy(self)
+        for name in ("_value", "estimated", "kind", "support"):  # back to the class's own
+            other.__dict__.pop(name, None)
+        return other
+
+    def as_given(self) -> Self:
+        """For a new fit, which keeps a shape from an earlier one fixed, and finds its own dispersion."""
+        return self.at(self.parameter) if self.n_estimated else self.reopened()
+
     def with_estimate(self, estimated: Estimated) -> Self:
         """The family of a fit that estimated the parameter."""
         other = self.at(estimated.value)
@@ -96,5 +102,5 @@ class ShapedFamily(CompiledFamily):
         return other
 
     def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
-        """Each row's derivatives of the log-likelihood in s = log(parameter): d/ds, -d2/ds2 and d2/(ds dlog(mu))."""
+        """Each row's score for the log of the parameter, its information, and that shared with log(mu), if any."""
         raise NotImplementedError

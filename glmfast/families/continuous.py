@@ -9,15 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.families.base import RowSum, Support
+from glmfast.families.base import Support
 from glmfast.families.compiled import GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, CompiledFamily
 from glmfast.families.special import gamma_peak, gamma_peak_slope
+from glmfast.families.totals import RowSum
 from glmfast.interval import POSITIVE
 
 AMOUNTS = Support(0.0, inf, False, "a positive y", "For a response with exact zeros, try Tweedie(power=1.5).")
 
 
-class Gaussian(CompiledFamily):
+class _ExactSaddlepoint(CompiledFamily):
+    """The dispersion enters the saturated likelihood as it does the normal's, so the mean deviance estimates it."""
+
+    def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
+        return deviance / nobs
+
+
+class Gaussian(_ExactSaddlepoint):
     """Normal errors: ``V(mu) = 1``. The default link is the identity.
 
     Parameters
@@ -90,7 +98,7 @@ class Exponential(Gamma):
     fixed_dispersion = True
 
 
-class InverseGaussian(CompiledFamily):
+class InverseGaussian(_ExactSaddlepoint):
     """Positive amounts with a long tail: ``V(mu) = mu**3``. The default link is ``1 / mu**2``.
 
     Parameters

@@ -49,8 +49,8 @@ class Binomial(CompiledFamily):
         return Averaged(stats.binom(trials.astype(np.int64), mu), trials)
 
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        # A mean that has rounded to 0 or 1 makes any other response impossible.
-        return np.where((mu * (1 - mu) == 0) & (y != mu), -inf, super()._log_density(y, mu, dispersion))
+        certain = np.where(y == mu, 0.0, -inf)  # where the mean has rounded to 0 or 1
+        return np.where(mu * (1 - mu) == 0, certain, super()._log_density(y, mu, dispersion))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         loglike = np.zeros(len(y))
@@ -156,7 +156,6 @@ class NegativeBinomial(ShapedFamily):
             return np.array([gamma_peak_slope(theta) - slope, gamma_peak_bend(theta) - bend, 1 / (count + theta)])
 
         slope, bend, reciprocal = per_distinct_count(of_count, y)
-        share = 1 / (mu + theta)
-        excess, scale = (y - mu) * share, weights * theta
+        excess, scale = (y - mu) / (mu + theta), weights * theta
         score = (np.log1p(excess) - excess + slope) * scale
-        return score, (bend - excess * excess * reciprocal) * (scale * theta) - score, excess * mu * share * scale
+        return score, (bend - excess * excess * reciprocal) * (scale * theta) - score, None

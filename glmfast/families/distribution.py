@@ -54,7 +54,7 @@ class Distribution:
         raise NotImplementedError
 
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        return self.distribution(mu, dispersion).logpdf(y)
+        raise NotImplementedError
 
     def _cdf(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         return self.distribution(mu, dispersion).cdf(y)

@@ -42,6 +42,11 @@ def point_inside(interval: Interval, scale: float = 1.0) -> float:
     return lower + scale if isinf(upper) else (lower + upper) / 2
 
 
+def typical_mean(means: Interval, mean: float, size: float) -> float:
+    """The mean response if that is a valid mean, else a valid mean of about its size."""
+    return mean if means.lower < mean < means.upper else point_inside(means, size or 1.0)
+
+
 def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
     """None if the link gives no mean in `mean_domain`."""
     link_means, link_predictors = Interval(*map(float, link.mean_domain)), Interval(*map(float, link.predictor_domain))

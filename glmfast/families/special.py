@@ -63,7 +63,9 @@ def per_distinct_count(function: Callable[[np.ndarray], np.ndarray], y: np.ndarr
     return function(y)
 
 
-def rising_roots(function: Callable[[np.ndarray, np.ndarray], np.ndarray], start: np.ndarray, step: Any) -> np.ndarray:
+def rising_roots(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], start: np.ndarray, step: Any, tolerance: float = 1e-12
+) -> np.ndarray:
     """Where each row's ``function(x, rows)`` rises through zero: double steps to a bracket, then the Illinois rule.
 
     A row whose root is not within 2**10 steps ends about there.
@@ -74,7 +76,9 @@ def rising_roots(function: Callable[[np.ndarray, np.ndarray], np.ndarray], start
     new, new_value = start, old_value
     for k in range(100):
         bracketed = old_value * new_value < 0
-        going = (np.abs(new_value) > 1e-12) & np.where(bracketed, np.abs(new - old) > 1e-12 * step[rows], k < 10)
+        going = (np.abs(new_value) > tolerance) & np.where(
+            bracketed, np.abs(new - old) > tolerance * step[rows], k < 10
+        )
         rows, old, old_value, new, new_value, bracketed = (
             values[going] for values in (rows, old, old_value, new, new_value, bracketed)
         )

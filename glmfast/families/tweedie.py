@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import inf, log
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +12,36 @@ from numpy.typing import ArrayLike
 from glmfast.families.compiled import GAMMA, INVERSE_GAUSSIAN, POISSON, TWEEDIE, ShapedFamily
 from glmfast.families.continuous import AMOUNTS, Gamma, InverseGaussian
 from glmfast.families.discrete import COUNTS
+from glmfast.families.totals import present_rows, search_dispersion
 from glmfast.interval import POSITIVE
 from glmfast.links import Link
+
+if TYPE_CHECKING:
+    from glmfast.data.chunk import Chunk
+    from glmfast.data.source import Source
+
+_Condensed = tuple[np.ndarray, np.ndarray, float]  # points and weights as from `condense`, and the sum of log(y)
+
+
+def _positive_rows(power: float, y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Their positions, log(y), and log(xi) at a dispersion of 1. A zero is certain at mu = 0, and adds nothing."""
+    rows = np.flatnonzero(y > 0)
+    log_y = np.log(y[rows])
+    return rows, log_y, (power - 2) * log_y - np.log(weights[rows] if np.ndim(weights) else weights)
+
+
+def _condensed(power: float, chunk: Chunk) -> _Condensed:
+    from glmfast.families.tweedie_law import condense
+
+    y, weights, repeats = present_rows(chunk)
+    rows, log_y, log_xi = _positive_rows(power, y, weights)
+    repeats = np.ones(len(rows)) if repeats is None else repeats[rows]
+    return *condense(power, log_xi, repeats), float((log_y * repeats).sum())
+
+
+def _merge_condensed(first: _Condensed, second: _Condensed) -> _Condensed:
+    points, places = np.unique(np.concatenate([first[0], second[0]]), return_inverse=True)
+    return points, np.bincount(places, np.concatenate([first[1], second[1]])), first[2] + second[2]
 
 
 class Tweedie(ShapedFamily):
@@ -70,9 +99,19 @@ class Tweedie(ShapedFamily):
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         from glmfast.families.tweedie_law import log_peak
 
-        loglike, positive = np.zeros(len(y)), np.flatnonzero(y > 0)  # a zero is certain at mu = 0
-        log_y, log_weights = np.log(y[positive]), np.log(weights[positive] if np.ndim(weights) else weights)
-        loglike[positive] = (
-            log_peak(self.parameter, (self.parameter - 2) * log_y - log_weights + log(dispersion)) - log_y
-        )
+        loglike, (rows, log_y, log_xi) = np.zeros(len(y)), _positive_rows(self.parameter, y, weights)
+        loglike[rows] = log_peak(self.parameter, log_xi + log(dispersion)) - log_y
         return loglike
+
+    def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
+        from glmfast.families.tweedie_law import log_peak
+
+        points, weights, log_y = source.reduce(partial(_condensed, self.parameter), _merge_condensed)
+        if not len(points) or deviance <= 0:
+            return inf if len(points) else 0.0
+
+        def saturated(dispersion: float) -> float:
+            return float(weights @ log_peak(self.parameter, points + log(dispersion))) - log_y
+
+        best = search_dispersion(saturated, deviance, nobs)
+        return saturated(best) - deviance / (2 * best)

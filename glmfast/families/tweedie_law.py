@@ -107,9 +107,8 @@ def log_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
     return peak
 
 
-def condense(power: float, log_xi: np.ndarray, repeats: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def condense(power: float, log_xi: np.ndarray, repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A few points and weights that give the same sum of `log_peak` as these rows, at any dispersion."""
-    repeats = np.ones(len(log_xi)) if repeats is None else repeats
     if (grid := _grid(power, log_xi)) is None:
         return log_xi, repeats
     nodes, cells, places = grid

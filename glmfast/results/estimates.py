@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from math import inf, log, nan
 from typing import Any, NamedTuple, Self
@@ -20,8 +20,11 @@ from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.null import null_deviance
 from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
 from glmfast.engine.problem import sweep
+from glmfast.engine.tally import tally
 from glmfast.errors import AliasedWarning, warn
 from glmfast.families.base import Family
+from glmfast.families.compiled import ShapedFamily
+from glmfast.results.fingerprint import fingerprints
 from glmfast.results.labels import by_coefficient, by_row, frozen
 from glmfast.results.model import Model, means, new_source
 
@@ -39,14 +42,7 @@ class Record(NamedTuple):
     n_dropped: int = 0
     robust: str | None = None  # the name of the covariance, if it is not the model's own
     no_inference: str | None = None  # why standard errors and AIC do not hold, as under a lasso
-
-
-def _row_sum(function: Callable[[np.ndarray, Any], Any], chunk: Chunk) -> float:
-    y, weights, repeats, present = chunk.y, chunk.weights, chunk.freq_weights, chunk.present
-    if present is not None:
-        y, weights, repeats = (None if values is None else values[present] for values in (y, weights, repeats))  # type: ignore[assignment]
-    values = np.broadcast_to(function(y, 1.0 if weights is None else weights), y.shape)
-    return float((values if repeats is None else values * repeats).sum())
+    method: str | None = None  # the penalty or bounds, as the summary names them
 
 
 def _fitted(family: Family, estimate: Estimate, scale: str, chunk: Chunk) -> np.ndarray:
@@ -177,9 +173,13 @@ class Estimates(Model):
     def _covariance(self) -> Covariance:
         """Scaled by the dispersion."""
         own = self._estimate.covariance
-        return self._robust or (
-            own if self.family.fixed_dispersion else Covariance(own.basis, own.matrix * self.dispersion)
+        basis, matrix = self._robust or (
+            own if self.family.fixed_dispersion else (own.basis, own.matrix * self.dispersion)
         )
+        if (estimated := self.family.estimated) and estimated.drift:  # the coefficients share its uncertainty
+            drift = basis.from_user(np.array(estimated.drift))
+            matrix = matrix + np.outer(drift, drift)
+        return Covariance(basis, matrix)
 
     @property
     def _no_wald(self) -> np.ndarray | None:
@@ -267,7 +267,15 @@ class Estimates(Model):
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood lost against a perfect fit, at a dispersion of 1."""
-        return self._estimate.figures.deviance
+        return inf if self._at_a_pole else self._estimate.figures.deviance
+
+    @property
+    def _at_a_pole(self) -> bool:
+        """Whether some response has an infinite deviance, for which the estimate's figure holds a stand-in."""
+        if self.family.poles and "at_a_pole" not in self._later:
+            totals = tally(self._own_rows())
+            self._later["at_a_pole"] = float(totals.y_min in self.family.poles or totals.y_max in self.family.poles)
+        return bool(self._later.get("at_a_pole"))
 
     @property
     def pearson_chi2(self) -> float:
@@ -294,16 +302,12 @@ class Estimates(Model):
         It is NaN where that model gives no valid mean.
         """
         if "null_deviance" not in self._later:
-            self._later["null_deviance"] = null_deviance(self._own_rows(), self.family)
+            self._later["null_deviance"] = inf if self._at_a_pole else null_deviance(self._own_rows(), self.family)
         return self._later["null_deviance"]
 
     def _require_likelihood(self) -> None:
         if reason := self.family.no_likelihood:
             raise ValueError(f"{self.family.name} has no llf, aic or bic. {reason}")
-
-    def _loglike(self, source: Source, dispersion: float) -> float:
-        saturated = source.reduce(partial(_row_sum, partial(self.family.saturated_loglike, dispersion=dispersion)))
-        return saturated - self.deviance / (2 * dispersion)
 
     def loglike(self, dispersion: float | None = None) -> float:
         """The log-likelihood at the fitted means.
@@ -319,19 +323,17 @@ class Estimates(Model):
         if not 0 < dispersion < inf or (self.family.fixed_dispersion and dispersion != 1):
             allowed = "1" if self.family.fixed_dispersion else "positive"
             raise ValueError(f"dispersion must be {allowed} for the {self.family.name} family, not {dispersion}.")
-        return self._loglike(self._own_rows(), dispersion)
+        source, family, estimate, deviance = self._own_rows(), self.family, self._estimate, self.deviance
+        if isinstance(family, ShapedFamily) and family.dispersion_in_deviance:
+            deviance = sweep(source, estimate.basis, family.at(dispersion), None, estimate.coef, SCORE_ONLY)[DEVIANCE]
+        return float(family.total_loglike(source, deviance, dispersion))
 
     @property
     def llf(self) -> float:
         """The maximised log-likelihood, over the dispersion too, with all its constants."""
         self._require_likelihood()
         if "llf" not in self._later:
-            source, family = self._own_rows(), self.family
-            if self.deviance <= 0 and not family.fixed_dispersion:
-                self._later["llf"] = inf
-            else:
-                best = family.best_dispersion(lambda f: source.reduce(partial(_row_sum, f)), self.deviance, self.nobs)
-                self._later["llf"] = self._loglike(source, best)
+            self._later["llf"] = self.family.max_loglike(self._own_rows(), self.deviance, self.nobs)
         return self._later["llf"]
 
     @property
@@ -350,9 +352,16 @@ class Estimates(Model):
         """``-2 llf + k log(nobs)``."""
         return log(self.nobs) * self._n_parameters - 2 * self.llf
 
+    @property
+    def _fingerprints(self) -> tuple[float, float]:
+        """Checksums of the responses and of the weights."""
+        if "responses" not in self._later:
+            self._later["responses"], self._later["weights"] = fingerprints(self._own_rows())
+        return self._later["responses"], self._later["weights"]
+
     def _finished(self) -> dict[str, float]:
-        """Work out all that the summary needs from the rows, before parting with them."""
-        self.null_deviance  # noqa: B018
+        """Work out all that a summary or a comparison needs from the rows, before parting with them."""
+        self.null_deviance, self._fingerprints  # noqa: B018
         if not self.family.no_likelihood:
             self.llf  # noqa: B018
         return self._later

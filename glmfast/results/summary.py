@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmfast.errors import require
+from glmfast.families.compiled import ShapedFamily
 from glmfast.results.estimates import Estimates
 from glmfast.results.findings import findings
 
@@ -45,27 +46,51 @@ def _figure(value: float) -> str:
 
 def _heading(fit: Estimates) -> list[tuple[str, str]]:
     family, record = fit.family, fit._record
-    arguments = ", ".join(
-        f"{key} = {value:.5g}" if isinstance(value, float) else f"{key} = {getattr(value, '__name__', value)}"
-        for key, value in family.arguments.items()
-    )
-    lines = [("Family", f"{family.name}{f' ({arguments})' if arguments else ''}, {family.link.name} link")]
+    lines = [("Family", f"{family.label}, {family.link.name} link")]
     if formula := fit._encoder.formula:
         lines.append(("Formula", formula))
     if record.response != "y" and not (formula or "").startswith(f"{record.response} ~"):
         lines.append(("Response", record.response))
     dropped = f" ({record.n_dropped:,} more dropped for missing values)" if record.n_dropped else ""
     lines.append(("Rows", f"{fit.nobs:,}{dropped}"))
-    return lines + ([("Standard errors", record.robust)] if record.robust else [])
+    if record.method:
+        lines.append(("Method", record.method))
+    if errors := record.robust or (family.observed_information and "observed information"):
+        lines.append(("Standard errors", errors))
+    return lines
+
+
+def _parameters(fit: Estimates) -> list[tuple[str, str]]:
+    family, lines = fit.family, []
+    if family.fixed_dispersion:
+        lines.append(("Dispersion", "1 (fixed)"))
+    elif fit.df_resid > 0:
+        lines.append(("Dispersion", f"{fit.dispersion:.4g} (Pearson)"))
+    if isinstance(family, ShapedFamily) and (estimated := family.estimated):
+        error = f", standard error {estimated.se:.3g}" if isfinite(estimated.se) else ""
+        label = "ML dispersion" if family.dispersion_in_deviance else family.parameter_name.capitalize()
+        lines.append((label, f"{estimated.value:.4g} (estimated{error})"))
+    return lines
+
+
+def _deviances(fit: Estimates) -> list[tuple[str, str]]:
+    def described(deviance: float, df: float) -> str:
+        return _figure(deviance) + (
+            "" if fit._record.no_inference else f" on {df:,} degree{'s' * (df != 1)} of freedom"
+        )
+
+    if fit._at_a_pole:
+        ends = " or ".join(f"{pole:g}" for pole in fit.family.poles)
+        return [("Residual deviance", described(fit.deviance, fit.df_resid) + f", as some responses are {ends}")]
+    lines = [("Residual deviance", described(fit.deviance, fit.df_resid))]
+    if isfinite(fit.null_deviance):
+        lines.insert(0, ("Null deviance", described(fit.null_deviance, fit.nobs - fit._encoder.intercept)))
+    return lines
 
 
 def _figures(fit: Estimates) -> list[tuple[str, str]]:
     family, figures = fit.family, fit._estimate.figures
-    lines = [("Dispersion", "1 (fixed)" if family.fixed_dispersion else f"{fit.dispersion:.4g} (Pearson)")]
-    if isfinite(fit.null_deviance):
-        df_null = fit.nobs - fit._encoder.intercept
-        lines.append(("Null deviance", f"{_figure(fit.null_deviance)} on {df_null:,} degrees of freedom"))
-    lines.append(("Residual deviance", f"{_figure(fit.deviance)} on {fit.df_resid:,} degrees of freedom"))
+    lines = _parameters(fit) + _deviances(fit)
     if not family.no_likelihood and not fit._record.no_inference:
         lines += [("Log-likelihood", _figure(fit.llf)), ("AIC", _figure(fit.aic)), ("BIC", _figure(fit.bic))]
     domain = family.predictor_domain

@@ -1,0 +1,141 @@
+"""Families for positive amounts that are not exponential families. Each is parameterised by its mean."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glmfast.families.compiled import INVERSE_GAMMA, LOG_NORMAL, WEIBULL, CompiledFamily, ShapedFamily
+from glmfast.families.continuous import AMOUNTS
+from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
+from glmfast.families.totals import RowSum
+from glmfast.interval import POSITIVE
+from glmfast.links import Link
+
+if TYPE_CHECKING:
+    from glmfast.data.source import Source
+
+
+class _JointDispersion(ShapedFamily):
+    """The best mean depends on the dispersion, so a fit finds the two together."""
+
+    default_link, parameter_name, dispersion_in_deviance = "log", "dispersion", True
+    mean_domain, support, variance_power = POSITIVE, AMOUNTS, 2
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {}
+
+    def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
+        return self.parameter
+
+    def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
+        return super().max_loglike(source, deviance, nobs) if self.parameter else math.inf
+
+
+class LogNormal(_JointDispersion):
+    """``log(y)`` is normal, and `mu` is the mean of y, not its median. The default link is the log.
+
+    In row i, ``log(y)`` has variance ``s = dispersion / weights_i`` and mean ``log(mu) - s / 2``. The variance of y is
+    ``expm1(s) * mu**2``, which is near ``s * mu**2`` for a small s.
+
+    Parameters
+    ----------
+    link : str or Link, optional
+    """
+
+    kind = LOG_NORMAL
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.lognorm(np.sqrt(dispersion), scale=mu * np.exp(-dispersion / 2))
+
+    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+        return -0.5 * np.log(2 * np.pi * dispersion / weights) - np.log(y)
+
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+        spread = self.parameter / weights
+        residual = np.log(y / mu) + spread / 2
+        return (residual * (residual / spread - 1) - 1) / 2, 0.5 + spread / 4, -0.5
+
+
+class InverseGamma(_JointDispersion):
+    """``1 / y`` is gamma, which gives y a power-law tail. The default link is the log.
+
+    With ``s = dispersion / weights_i``, row i has shape ``1 + 1 / s`` and scale ``mu / s``. The variance of y is
+    ``s * mu**2 / (1 - s)``, which is infinite from s = 1.
+
+    Parameters
+    ----------
+    link : str or Link, optional
+    """
+
+    kind = INVERSE_GAMMA
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.invgamma(1 + 1 / dispersion, scale=mu / dispersion)
+
+    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+        return gamma_peak(1 + weights / dispersion) - np.log(y)
+
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+        precision = weights / self.parameter
+        shape = 1 + precision
+        ratio = mu / y * (precision / shape)
+        score = precision * (ratio - 1 - np.log(ratio) - gamma_peak_slope(shape)) + (ratio - 1)
+        return score, precision * precision * gamma_peak_bend(shape) + 1 / shape, -1.0
+
+
+class Weibull(CompiledFamily):
+    """Lifetimes, with a known shape and scale ``mu / gamma(1 + 1 / shape)``. The default link is the log.
+
+    The dispersion is fixed at 1. A weight multiplies its row's log-likelihood, as if the row were seen that many times,
+    so it does not change the distribution that `cdf`, `quantile` and `sample` use.
+
+    Parameters
+    ----------
+    shape : float
+        The hazard falls with time below 1, and rises above it.
+    link : str or Link, optional
+    """
+
+    kind, default_link = WEIBULL, "log"
+    mean_domain, support, fixed_dispersion = POSITIVE, AMOUNTS, True
+
+    def __init__(self, shape: float, link: str | Link | None = None) -> None:
+        self._shape = self._number("shape", shape)
+        if not 0.01 <= self._shape <= 1e4:  # beyond these its variance overflows or cancels
+            raise ValueError(f"shape must be between 0.01 and 10,000, not {shape}.")
+        super().__init__(link)
+
+    @property
+    def shape(self) -> float:
+        """The shape."""
+        return self._shape
+
+    @property
+    def parameter(self) -> float:
+        return self._shape
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"shape": self._shape}
+
+    def variance(self, mu: ArrayLike) -> Any:
+        return np.square(mu, dtype=float) * math.expm1(
+            math.lgamma(1 + 2 / self.shape) - 2 * math.lgamma(1 + 1 / self.shape)
+        )
+
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.weibull_min(self.shape, scale=mu / math.gamma(1 + 1 / self.shape))
+
+    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+        return weights * (math.log(self.shape) - 1 - np.log(y))

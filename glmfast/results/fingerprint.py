@@ -1,0 +1,37 @@
+"""Checksums that tell whether two fits had the same rows, without keeping the rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import Source
+from glmfast.families.totals import present_rows
+
+_BASE, _MODULUS = 0x9E3779B97F4A7C15, 1 << 64
+_Sums = tuple[int, int, int]  # the number of rows, and a polynomial in _BASE for the responses and for the weights
+
+
+def _scrambled(values: np.ndarray | float) -> np.ndarray:
+    """Round numbers differ only in their high bits, so spread those over the low ones."""
+    bits = np.atleast_1d(values + 0.0).view(np.uint64)
+    bits = (bits ^ (bits >> 32)) * np.uint64(_BASE)
+    return bits ^ (bits >> 29)
+
+
+def _chunk_sums(chunk: Chunk) -> _Sums:
+    y, weights, repeats = present_rows(chunk)
+    powers = np.full(len(y), _BASE, np.uint64).cumprod()
+    responses = _scrambled(y) + 3 * _scrambled(1.0 if repeats is None else repeats)
+    return len(y), int((responses * powers).sum()), int((_scrambled(weights) * powers).sum())
+
+
+def _joined(first: _Sums, second: _Sums) -> _Sums:
+    shift = pow(_BASE, first[0], _MODULUS)
+    return first[0] + second[0], (first[1] + shift * second[1]) % _MODULUS, (first[2] + shift * second[2]) % _MODULUS
+
+
+def fingerprints(source: Source) -> tuple[float, float]:
+    """Of the present rows' responses and frequencies, and of their weights: in order, however they are chunked."""
+    _, responses, weights = source.reduce(_chunk_sums, _joined)
+    return float(responses >> 12), float(weights >> 12)
