@@ -127,6 +127,18 @@ cdef inline bint enforce(Polyhedron* shape, Py_ssize_t entering, double* z, doub
         release(shape, leaving)
 
 
+cdef inline void polish(Polyhedron* shape, double* z) noexcept nogil:
+    """Put z back on the active constraints: coming from far away, it has picked up that distance's rounding."""
+    cdef Py_ssize_t k, i
+    cdef const double* column
+    for k in range(shape.n_active):
+        i, column = shape.active[k], shape.triangle + k * shape.capacity
+        shape.along[k] = shape.limits[i] - dot(shape.normals + i * shape.stride, z, shape.p)
+        shape.along[k] = (shape.along[k] - dot(column, shape.along, k)) / column[k]
+    for k in range(shape.n_active):
+        add_multiple(z, shape.along[k], shape.basis + k * shape.p, shape.p)
+
+
 cdef inline bint project(Polyhedron* shape, double* z) noexcept nogil:
     """Move z to the nearest point of the polyhedron. False if that is empty."""
     cdef Py_ssize_t i, worst, previous = -1, _
@@ -137,7 +149,8 @@ cdef inline bint project(Polyhedron* shape, double* z) noexcept nogil:
         if not enforce(shape, i, z, 1e-14 * start):
             return False
     for _ in range(20 * (shape.p + 10)):
-        tolerance = most = 1e-14 * max(start, sqrt(dot(z, z, shape.p)))
+        polish(shape, z)
+        tolerance = most = 1e-14 * max(1e-3 * start, sqrt(dot(z, z, shape.p)))
         worst = -1
         for i in range(shape.n_equal, shape.n):
             shortfall = shape.limits[i] - dot(shape.normals + i * shape.stride, z, shape.p)

@@ -100,5 +100,8 @@ cdef inline double threshold(const Loop* loop) noexcept nogil:
 
 
 cdef inline double objective_noise(const Loop* loop) noexcept nogil:
-    cdef double size = fabs(loop.here.objective)
-    return 1e-12 * size + sqrt(size) * sqrt(rounding_floor(loop)) + rounding_floor(loop)
+    cdef double size = fabs(loop.here.objective), floor = rounding_floor(loop), slope = 0
+    cdef Py_ssize_t j
+    for j in range(loop.stepper.p):  # against a constraint the score is not zero
+        slope += fabs(score_at(&loop.here)[j] * loop.here.coef[j])
+    return 1e-12 * size + sqrt(size) * sqrt(floor) + floor + 1e-14 * slope
