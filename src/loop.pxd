@@ -30,7 +30,7 @@ cdef inline int try_factor(Loop* loop, bint testing, bint at_edge) except -1 nog
     cdef Py_ssize_t j, p = loop.stepper.p
     for j in range(p):
         if at_edge:  # rows on an edge may have no curvature, and a huge free step would cost the projection its digits
-            floors[j] = 1e-8 * loop.reference[j * (p + 1)]
+            floors[j] = 1e-11 * loop.reference[j * (p + 1)] if loop.has_reference else 0
         else:  # centring makes a column that is constant but for rounding look sound
             floors[j] = 1e-20 * information[0] * shift[j] * shift[j] if testing and shift != NULL else 0
     # Below 1e-6 the normal equations start to cost digits, and engine/rank.py takes over.
@@ -41,7 +41,7 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
     """Factor the information at the current point. Returns MOVED, or why the fit cannot go on."""
     cdef bint testing = loop.settings.check_rank and not loop.has_reference
     cdef const double* information = information_at(loop, &loop.here)
-    cdef bint at_edge = loop.has_reference and has_edge(&loop.stepper)
+    cdef bint at_edge = not testing and has_edge(&loop.stepper)
     cdef bint sound = try_factor(loop, testing, at_edge)
     if not sound and loop.here.want == OBSERVED and not loop.settings.canonical:
         # Fisher scoring sticks to an edge, where its weights are infinite.

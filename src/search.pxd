@@ -2,8 +2,9 @@
 
 from libc.math cimport INFINITY
 
-from state cimport BLOCKED, MOVED, RETRY, STALLED, Loop, edge_distance, evaluate, objective_noise
+from state cimport BLOCKED, MOVED, RETRY, STALLED, Loop, edge_distance, evaluate, objective_noise, score_at
 from sums cimport OBSERVED, VALID, Want
+from vectors cimport dot
 
 
 cdef inline int try_step(Loop* loop, double length, Want want) except -1 nogil:
@@ -39,13 +40,16 @@ cdef inline int ask_for_edge(Loop* loop) except -1 nogil:
 
 
 cdef inline int stretch(Loop* loop) except -1 nogil:
-    """Newton's method walks down an exponential one unit at a time; double the step while that pays."""
-    cdef double length = 1
-    while length < 1000:
+    """Newton's method walks down an exponential one unit at a time; double the step while that stays downhill."""
+    cdef double length = 2
+    while length < 1000 and not 0 < loop.settings.patience < loop.n_slow:
         try_step(loop, length, OBSERVED)
         if is_blocked(loop) or not 0 < loop.trial.objective < loop.here.objective:
             break
+        if dot(score_at(&loop.trial), loop.step.move, loop.stepper.p) <= 0:
+            break
         accept(loop)
+        loop.n_slow += 1
         length *= 2
     return 0
 
@@ -60,7 +64,7 @@ cdef inline int search(Loop* loop, Want want) except -1 nogil:
         fall = before - loop.trial.objective
         if not is_blocked(loop) and fall >= length * least_fall(loop) - noise:
             accept(loop)
-            loop.n_steep = loop.n_steep + 1 if length == 1 and fall > 1.15 * gain > 0.3 * before > 0 else 0
+            loop.n_steep = loop.n_steep + 1 if length == 1 and fall > 1.15 * gain > 1e-5 * before > 0 else 0
             if loop.n_steep > 1 and loop.stepper.constraints.n == 0:
                 stretch(loop)
             return MOVED

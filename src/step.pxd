@@ -76,7 +76,7 @@ cdef inline int factorise(
 
 cdef inline int factorise_damped(Stepper* stepper, const double* information, const double* reference) except -1 nogil:
     """Add the least multiple of a sound matrix, or failing that of the diagonal, that makes it positive definite."""
-    cdef double damping = 1e-4, diagonal
+    cdef double damping = 1e-8 if reference else 1e-4, diagonal
     cdef Py_ssize_t j, _
     for _ in range(30):
         set_curvature(stepper, information)
@@ -84,7 +84,7 @@ cdef inline int factorise_damped(Stepper* stepper, const double* information, co
             add_matrix(&stepper.factor, damping, reference)
         for j in range(stepper.p):
             diagonal = fabs(information[j * (stepper.p + 1)])
-            diagonal = 1e-8 * diagonal if reference else diagonal if diagonal > 1e-290 else 1
+            diagonal = 1e-4 * diagonal if reference else diagonal if diagonal > 1e-290 else 1
             stepper.factor.lower[j * (stepper.factor.stride + 1)] += damping * diagonal
         decompose(&stepper.factor, 1e-13, NULL)
         if stepper.factor.n_skipped == 0:

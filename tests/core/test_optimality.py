@@ -77,7 +77,8 @@ def check_fit(family, X, y, weights, offset, intercept):
     gradient = whitened.T @ np.where(moved, 0, score)  # in the limit, separated rows have none
     outward = np.where(eta - domain.lower < domain.upper - eta, -1, 1)[on_edge, None] * whitened[on_edge]
     left = optimize.nnls(outward.T, gradient)[1] if on_edge.any() else np.linalg.norm(gradient)
-    assert left**2 <= 1e-10 * (1 + pearson.sum())
+    rounding = np.finfo(float).eps * np.abs(design) @ np.abs(fit.params[kept])  # of eta, with huge coefficients
+    assert left**2 <= 1e-10 * (1 + pearson.sum()) + 100 * np.where(on_edge, 0, working) @ rounding**2
     return "separated" if fit.separated else "boundary" if fit.on_boundary else "interior"
 
 
