@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -101,22 +101,48 @@ def fit(
     array([0.6931, 1.3863])
     """
     per_row = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
-    training = prepare_arrays(X, y, intercept, names, per_row, threads)
+    training = prepare_arrays(X, y, intercept, names, per_row, threads, getattr(penalty, "keeps_all_levels", False))
     return fit_training(
         training, family, start=start, tol=tol, max_iter=max_iter, progress=progress, penalty=penalty, bounds=bounds
     )
 
 
 def prepare_arrays(
-    X: Any, y: Any, intercept: bool, names: Sequence[str] | None, per_row: dict[str, Any], threads: int | None
+    X: Any,
+    y: Any,
+    intercept: bool,
+    names: Sequence[str] | None,
+    per_row: dict[str, Any],
+    threads: int | None,
+    all_levels: bool = False,
 ) -> Training:
     """The training data of `fit`; `per_row` holds its weights, freq_weights, offset and exposure."""
     if intercept is not True and not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
-    design = matrix_design(X, bool(intercept))
-    encoder: Encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
-    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder)
+    encoder: Encoder
+    if type(X) is not np.ndarray and not hasattr(X, "tocsr") and (isinstance(X, Mapping) or hasattr(X, "columns")):
+        from glmfast.formula.frames import encode_frame
+
+        design, encoder, index = encode_frame(X, bool(intercept), names, required, all_levels)
+        _check_aligned(index, {"y": y, **per_row})
+    else:
+        design, index = matrix_design(X, bool(intercept)), None
+        encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
+    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder, index=index)
+
+
+def _check_aligned(index: Any, columns: dict[str, Any]) -> None:
+    """Rows pair up by position, which is surely a mistake if the same labels come in another order."""
+    for argument, values in columns.items():
+        own = getattr(values, "index", None)
+        if index is None or not hasattr(own, "equals") or own.equals(index):  # type: ignore[union-attr]
+            continue
+        if len(own) == len(index) and own.isin(index).all():  # type: ignore[arg-type,union-attr]
+            raise ValueError(
+                f"{argument} has the row labels of X in another order. Use {argument}.loc[X.index] to pair rows by "
+                f"label, or {argument}.to_numpy() to pair them by position."
+            )
 
 
 def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: int | None) -> Options:

@@ -230,7 +230,10 @@ cdef inline Vec derivative_of(Link link, Vec mu) noexcept nogil:
         return Vec(1.0)
     if link.kind == LOG:
         return Vec(1.0) / mu
-    mean_of(link, predictor_of(link, mu), SLOPES, &mean)
-    if LOGIT <= link.kind <= CAUCHIT:
+    cdef Vec eta = predictor_of(link, mu)
+    if link.kind == CAUCHIT:
+        return fma(eta, eta, Vec(1.0)) * M_PI
+    mean_of(link, eta, SLOPES, &mean)
+    if LOGIT <= link.kind <= LOGLOG:
         return Vec(1.0) / select(mu < 0.5, mu * mean.mu.slope, (mu - 1.0) * mean.rest.slope)
     return Vec(1.0) / (mu * mean.mu.slope)

@@ -85,12 +85,16 @@ cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:
     return want == SCORE_ONLY or loop.here.want == want or loop.here.want != SCORE_ONLY and loop.settings.canonical
 
 
-cdef inline int take_last_step(Loop* loop) except -1 nogil:
+cdef inline int take_last_step(Loop* loop, const History* last) except -1 nogil:
     """A step below the threshold moves no sum by more than `tol`, so on large data it needs no sweep of its own."""
     cdef double span = -loop.here.sums[<int>MINUS_ETA_MAX] - loop.here.sums[<int>ETA_MIN], fall
     cdef bint ready = holds(loop, loop.settings.final) or loop.settings.constant_information
     cdef bint safe = loop.stepper.constraints.n == 0 and edge_distance(loop, &loop.here) > 1e-3 * span
-    if loop.settings.final == SCORE_ONLY or ready and safe and not loop.settings.cheap:
+    # A decrement that is small beside all the rows may still be large for a rare level. After a Newton step, the
+    # ratio of the two decrements is about the change in eta that is left, wherever that is.
+    cdef bint settled = (loop.step.size <= 1e-14 * misfit(&loop.here) or loop.settings.constant_information
+                         or last.fresh and loop.step.size <= 1e-6 * last.size)
+    if loop.settings.final == SCORE_ONLY or ready and safe and settled and not loop.settings.cheap:
         add_multiple(loop.here.coef, 1.0, loop.step.move, loop.stepper.p)
         fall = 2 * dot(score_at(&loop.here), loop.step.move, loop.stepper.p) - loop.step.size
         if fall < loop.here.sums[<int>DEVIANCE]:  # else a perfect fit, where both are rounding
@@ -139,7 +143,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         n_noisy += slow and size < 1e-2 * objective_noise(loop)
         small = size <= threshold(loop) or n_noisy > 3
         if small and not loop.step.approaching and not (loop.closing and loop.settings.final != SCORE_ONLY):
-            take_last_step(loop)
+            take_last_step(loop, &last)
             return CONVERGED
         if loop.n_iter >= loop.settings.max_iter:
             return OUT_OF_STEPS

@@ -16,12 +16,13 @@ class Origin(NamedTuple):
     kept: np.ndarray | None = None  # a mask over the user's rows, if some were dropped
     label: str = ""  # the file or partition, if any
     counted: bool = False  # whether the response came as two columns, successes and failures
+    skipped: int = 0  # the rows of earlier batches, which `first` counts and `kept` does not cover
 
     def describe(self, rows: np.ndarray | list[int]) -> list[int | str]:
         """The user's number for each of these rows of the chunk, with the label if there is one."""
         numbers = self.first + np.asarray(rows, np.intp)
         if self.kept is not None:
-            numbers = np.flatnonzero(self.kept)[numbers]
+            numbers = self.skipped + np.flatnonzero(self.kept)[numbers - self.skipped]
         return [f"{number} of {self.label}" if self.label else number for number in numbers.tolist()]
 
 

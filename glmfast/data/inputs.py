@@ -81,7 +81,8 @@ def add_exposure(
             f"exposure must be positive and finite, but in row {origin.describe([row])[0]} it is "
             f"{exposure[row]:g}. Drop such rows, or give them a weight of zero."
         )
-    return total if offset is None else np.add(total, offset, out=total)
+    with np.errstate(invalid="ignore"):  # in exempt rows
+        return total if offset is None else np.add(total, offset, out=total)
 
 
 def _proportions(counts: np.ndarray, weights: np.ndarray | None, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
@@ -110,13 +111,15 @@ def make_chunk(
     exposure: Any = None,
     positions: np.ndarray | None = None,
     label: str = "",
+    skipped: int = 0,
 ) -> Chunk:
     """Check shapes and convert. `positions` marks the user's rows that were kept, and `label` names their file.
 
-    The values themselves are checked by the engine's first pass.
+    `skipped` rows come before them there. The values themselves are checked by the engine's first pass.
     """
     n_rows = design.n_rows
-    origin = _NOWHERE if positions is None and not label else Origin(0, positions, label)
+    plain = positions is None and not (label or skipped)
+    origin = _NOWHERE if plain else Origin(skipped, positions, label, False, skipped)
     response, weights = as_numbers(y, "y"), per_row(weights, n_rows, "weights")
     if response.shape == (n_rows, 2):
         response, weights = _proportions(response, weights, origin)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmfast.data.basis import Basis
+from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
 from glmfast.engine import thinning
 from glmfast.engine.estimate import Covariance, Estimate
@@ -97,6 +98,8 @@ class Fitting:
         if plan := thinning.stages(problem):
             near, curvature = thinning.thinned_start(problem, base, plan, *self._in_basis())
             starts = thinning.blends(near, base)
+            if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
+                curvature = None
         for start in starts:
             if (outcome := self.solve(start, check_rank=check_rank, curvature=curvature)).status != INVALID_START:
                 return outcome

@@ -114,6 +114,8 @@ class Problem:
             cost = sweep_cost(source.sample.design, self.n_coef)
             cheap = source.n_rows * cost.information + cost.matrix < _CHEAP_SWEEP
             information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
+            if source.access_cost > cost.information:  # each pass is dear, and X'WX adds little to it
+                information_cost = 0.0
         traits = name in family.canonical_links, name in family.constant_links
         return (*family.valid.predictors, *traits, tol, max_iter, information_cost, cheap, patience, check_rank, final)
 

@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     offset_max: float
 
 
-def _merge(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
+def merge_tallies(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
     sums = (first + second for first, second in zip(a[:6], b[:6], strict=True))
     return (*sums, *map(min, a[6:9], b[6:9]), *map(max, a[9:], b[9:]))
 
@@ -43,7 +43,9 @@ def _tally(chunk: Chunk) -> tuple[float, ...]:
 
 
 def tally(source: Source) -> Tally:
-    return Tally(*(elementwise.tally(source.whole) if source.whole else source.reduce(_tally, _merge)))
+    if source.whole:
+        return Tally(*elementwise.tally(source.whole))
+    return Tally(*(source.known_tally or source.responses().reduce(_tally, merge_tallies)))
 
 
 class Fault(NamedTuple):

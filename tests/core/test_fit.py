@@ -24,7 +24,9 @@ FAMILIES = [
 def assert_matches_reference(fit, X, y, rtol=1e-9, **extras):
     params, bse = reference.fisher_scoring(np.c_[np.ones(len(y)), X], y, fit.family, fit.params, **extras)
     assert fit.converged
-    assert_allclose((fit.params - params) / bse, 0, atol=1e-6)
+    assert_allclose(
+        (fit.params - params) / bse, 0, atol=1e-6 if len(y) < 100_000 else 1e-5
+    )  # the default tol steps up there
     assert_allclose(fit.bse, bse, rtol=rtol)
 
 

@@ -114,7 +114,7 @@ def test_separation_leaves_the_other_coefficients_right(n_rows):
 
 def test_many_separated_levels_are_all_found():
     rng = np.random.default_rng(5)
-    level = rng.integers(0, 400, 3000)
+    level = np.arange(3000) % 400
     y = rng.random(3000) < 0.25
     share = np.bincount(level, y) / np.bincount(level)
     with pytest.warns(gf.SeparationWarning):
@@ -153,7 +153,8 @@ def test_a_dependency_hidden_behind_an_ill_conditioned_column():
     y = rng.poisson(np.exp(0.3 * (a + b + c)))
     with pytest.warns(gf.AliasedWarning, match=r"coefficient: x3\."):
         fit = gf.fit(np.c_[a, a + 1e-5 * b, b, a + 1e-4 * c + b], y, gf.Poisson())
-    assert_allclose(fit.fittedvalues, gf.fit(np.c_[a, b, c], y, gf.Poisson()).fittedvalues, rtol=1e-8)
+    # The kept columns give c only through a cancellation of 1e-9, which magnifies their rounding to 1e-7.
+    assert_allclose(fit.fittedvalues, gf.fit(np.c_[a, b, c], y, gf.Poisson()).fittedvalues, rtol=1e-6)
 
 
 def test_intervals_survive_ill_conditioning():
