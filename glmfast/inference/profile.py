@@ -7,6 +7,7 @@ tension is the profile's slope there, which Newton's method then uses.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from math import inf, nan, sqrt
 from typing import NamedTuple
@@ -63,17 +64,22 @@ class Profiler:
         target = goal + slope / (2 * stiffness)
         spring = Ridge(self.dispersion * stiffness * np.outer(row, row), start + (target - row @ start) * self.along)
         solve = partial(self.problem.solve, tol=self.tol, ridge=spring, constraints=self.edge, final=SCORE_ONLY)
-        outcome = solve(start, curvature=self.curvature)
-        if outcome.status == INVALID_START:
-            outcome = solve(last.coef)
-        if outcome.status == INVALID_START:
-            return None
-        value, rise = float(row @ outcome.coef), (outcome.figures.deviance - self.least) / self.dispersion
-        self.edge = outcome.solver.constraints
-        # Where other coefficients run off to infinity the loop never ends, but a low deviance still shows its worth.
-        if outcome.status != CONVERGED and rise > 1e-6:
-            return None
-        return Place(value, max(rise, 0.0), 2 * stiffness * (target - value), outcome.coef)
+        for each in self._starts(start, last.coef):
+            outcome = solve(each, curvature=self.curvature if each is start else None)
+            rise = (outcome.figures.deviance - self.least) / self.dispersion
+            # Where other coefficients run off to infinity the loop never ends, but there is no lower deviance to find.
+            if outcome.status == CONVERGED or (outcome.status != INVALID_START and rise < 1e-6):
+                value, self.edge = float(row @ outcome.coef), outcome.solver.constraints
+                return Place(value, max(rise, 0.0), 2 * stiffness * (target - value), outcome.coef)
+        return None
+
+    def _starts(self, guess: np.ndarray, last: np.ndarray) -> Iterator[np.ndarray]:
+        """The last point may be on the edge, or a rounding error past it, so fall back to points further in."""
+        yield guess
+        if guess is not last:
+            yield last
+        base = valid_start(self.problem)
+        yield from (last + share * (base - last) for share in (1e-3, 1))
 
     def limit(self, row: np.ndarray, critical: float) -> float:
         """The greatest ``row @ coef`` at which the root of the rise is `critical`; NaN if it cannot be found."""
@@ -88,7 +94,8 @@ class Profiler:
             place = self._pull(row, last, goal, slope, start)
             if place is None:
                 last, goal = inside, (inside.value + goal) / 2
-                self.width = min(self.width, goal - inside.value)
+                if goal - inside.value < 1e-4 * self.width:
+                    break
                 continue
             root, distance = sqrt(place.rise), place.value - first.value
             if root < critical:
