@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from glmfast.errors import choose, listing
+from glmfast.errors import choose, listing, require
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_coefficient, by_row
 
@@ -234,6 +235,49 @@ class Fit(Estimates):
 
         return drop1(self, test)
 
+    # Effects
+
+    def margins(self, names: Any = None, *, alpha: float = 0.05, method: Literal["z", "t"] = "z") -> Any:
+        """Average marginal effects on the mean response, for each original variable.
+
+        A variable acts through every transform, interaction and offset that reads it. The average is over the training
+        rows, with their weights and exposures. A number has a "slope", or the effect of "+1" if the formula cuts it into
+        classes; a factor has a contrast of each level with its base.
+
+        Parameters
+        ----------
+        names : str or sequence of str, optional
+            Only these variables.
+        alpha, method
+            As for `conf_int`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By variable: `contrast`, `effect`, `se` (by the delta method), `lower`, `upper` and `pvalue`.
+        """
+        choose("method", method, ("z", "t"))
+        require("formulaic", "formula")
+        from glmfast.inference.margins import margins
+
+        return margins(self, names, alpha, method)
+
+    def relativities(self, alpha: float = 0.05, method: Literal["z", "t", "profile"] = "z") -> Any:
+        """Exponentiated coefficients: ratios of means under the log link, and of odds under the logit.
+
+        The arguments are those of `conf_int`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By term and level, base levels included: `relativity`, `lower`, `upper`, `base`, and the `exposure` in that
+            level (or its weight, if the model has no exposure). A saved or pickled fit has no `exposure` column.
+        """
+        from glmfast.inference.relativities import check_link, relativities
+
+        check_link(self)
+        return relativities(self, self.conf_int(alpha, method), alpha, method)
+
     # Resampling
 
     def simulate(self, n: int | None = None, *, seed: Any = None) -> Any:
@@ -295,3 +339,41 @@ class Fit(Estimates):
         from glmfast.plots.diagnostics import diagnostic_figure
 
         return diagnostic_figure(self, ax, seed)
+
+    def plot_effect(
+        self,
+        name: str,
+        by: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        span: tuple[float, float] | None = None,
+        others: Fit | Sequence[Fit] | Mapping[str, Fit] = (),
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the data and the fitted mean against one variable, with bands, and shade where there is no valid mean.
+
+        Parameters
+        ----------
+        name : str
+            The variable along the axis.
+        by : str, optional
+            A curve for each level of this variable; for a number with many values, for each of its quartiles.
+        at : dict, optional
+            Values for the other variables. The default is the median, or the commonest level.
+        span : (float, float), optional
+            The range of `name`. The default is a little wider than the data.
+        others : Fit, or a sequence or dict of them, optional
+            More fits to draw, in other line styles. The keys of a dict label them.
+        alpha : float
+            One less the coverage of the bands.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        require("formulaic", "formula")
+        from glmfast.plots.effect import effect_plot
+
+        return effect_plot(self, name, by, at or {}, span, others, alpha, ax)

@@ -48,45 +48,31 @@ def _numbered(ids: np.ndarray) -> np.ndarray:
     return factorize(ids)[0].astype(np.int64, copy=False)
 
 
-def _read_ids(fit: Estimates, ids: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """Values that are equal within a cluster, and a mask of the missing ones."""
-    table = fit._training.table
+def _read_ids(fit: Estimates, ids: Any) -> np.ndarray:
+    """Values that are equal within a cluster."""
+    if (table := fit._training.table) is not None:
+        return table.codes(ids)[0]
     if isinstance(ids, str):
-        if table is None:
-            raise ValueError(f"cluster={ids!r} names a column, but this fit is of arrays. Pass the ids themselves.")
-        column = table.column(ids)
-    elif table is not None and hasattr(ids, "__len__") and len(ids) == table.n_rows:
-        column = table.aligned(ids, "cluster")
-    elif type(ids).__module__.startswith("pandas"):
-        return (codes := ids.factorize()[0]), codes < 0
-    elif isinstance(ids, list | tuple):  # NumPy would turn 1 and "1" into one id, and a tuple into two
-        return np.fromiter(ids, object, len(ids)), None
-    else:
-        return np.asarray(ids), np.ma.getmaskarray(ids) if np.ma.isMaskedArray(ids) else None
-    return column.values, column.missing
+        raise ValueError(f"cluster={ids!r} names a column, but this fit is of arrays. Pass the ids themselves.")
+    if isinstance(ids, list | tuple):  # NumPy would turn 1 and "1" into one id, and a tuple into two
+        return np.fromiter(ids, object, len(ids))
+    if hasattr(ids, "factorize"):  # a pandas column has a quick way for each of its types
+        codes = ids.factorize()[0]
+        return np.where(codes < 0, np.nan, codes) if codes.min(initial=0) < 0 else codes
+    return np.where(ids.mask, None, ids.data) if np.ma.is_masked(ids) else np.asarray(ids)
 
 
 def _codes(fit: Estimates, ids: Any) -> np.ndarray:
     """The cluster of each training row, or -1 for an absent row."""
-    chunk = fit._training.source.sample
-    (values, missing), kept, n_rows = _read_ids(fit, ids), chunk.origin.kept, chunk.design.n_rows
-    if kept is not None and values.shape == kept.shape:
-        values, missing = values[kept], None if missing is None else missing[kept]
-    if values.shape != (n_rows,):
+    chunk, values = fit._training.source.sample, _read_ids(fit, ids)
+    if values.shape != (chunk.design.n_rows,):
         raise ValueError(
-            f"cluster must have one id for each of the {n_rows if kept is None else len(kept):,} rows, but its shape "
-            f"is {values.shape}."
+            f"cluster must have one id for each of the {chunk.design.n_rows:,} rows, but its shape is {values.shape}."
         )
     codes, present = _numbered(values), chunk.present
-    missing = codes < 0 if missing is None else missing | (codes < 0)
-    if present is not None:
-        missing, codes = missing & present, np.where(present, codes, -1)
-    if missing.any():
-        raise ValueError(
-            f"cluster has no id in row {chunk.origin.describe([int(missing.argmax())])[0]}. Fill in such rows, or "
-            "fit without them."
-        )
-    return codes
+    if (missing := codes < 0 if present is None else (codes < 0) & present).any():
+        raise ValueError(f"cluster has no id in row {missing.argmax()}. Fill in such rows, or fit without them.")
+    return codes if present is None else np.where(present, codes, -1)
 
 
 def _scores(point: Point, chunk: Chunk) -> np.ndarray:

@@ -106,14 +106,6 @@ def anova(fit: Estimates, test: str | None) -> Any:
     return _table(dict(reversed(lines.items())), ["df", "deviance", "residual_df", "residual_deviance", test, "pvalue"])
 
 
-def _droppable(fit: Estimates) -> list[str]:
-    """The terms that no interaction contains."""
-    parts = {term: frozenset(factors) for term, factors in getattr(fit._encoder, "factors", {}).items()}
-    return [
-        term for term in fit._encoder.terms if term not in parts or not any(parts[term] < p for p in parts.values())
-    ]
-
-
 def _robust_statistic(fit: Estimates, columns: tuple[int, ...], df: int) -> float:
     estimated = [column for column in columns if not fit._dropped[column]]
     if not df or df != len(estimated) or np.isnan(fit._bse[estimated]).any():
@@ -125,7 +117,7 @@ def drop1(fit: Estimates, test: str | None) -> Any:
     test = chosen_test(fit, test)
     require_maximum(fit, "analysis of deviance")
     submodels, terms, lines = Submodels(fit), fit._encoder.terms, {}
-    for term in _droppable(fit):
+    for term in [term for term in terms if not fit._encoder.containing(term)]:
         reduced = submodels.without(terms[term], term)
         df = len(fit._estimate.coef) - reduced.rank
         rise = reduced.deviance - least_deviance(fit)

@@ -68,7 +68,7 @@ class Profiler:
             outcome = solve(each, curvature=self.curvature if each is start else None)
             rise = (outcome.figures.deviance - self.least) / self.dispersion
             # Where other coefficients run off to infinity the loop never ends, but there is no lower deviance to find.
-            if outcome.status == CONVERGED or (outcome.status != INVALID_START and rise < 1e-6):
+            if outcome.status == CONVERGED or (outcome.status != INVALID_START and rise < 1e-4):
                 value, self.edge = float(row @ outcome.coef), outcome.solver.constraints
                 return Place(value, max(rise, 0.0), 2 * stiffness * (target - value), outcome.coef)
         return None
@@ -102,7 +102,7 @@ class Profiler:
                 held = self.edge is not None and place.value - inside.value < 1e-3 * (goal - inside.value)
                 if (n_held := n_held + 1 if held and root < critical - 1e-3 else 0) == 2:
                     return place.value  # the coefficient can go no further and keep every mean valid
-                if beyond == inf and distance > 100 * scale and place.slope * distance < 1e-8:
+                if beyond == inf and distance > 30 * scale and place.slope * distance < 1e-8:
                     return inf  # the profile has levelled off below the cut
                 inside = place
             else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from glmfast.errors import require
 
-MOST_DOTS = 3000
+MOST_DOTS, LEAST_BINNED = 3000, 100  # rows
 INK, ACCENT, GUIDE = "#34618e", "#d1492e", "0.4"
 _CELLS = 90
 
@@ -100,7 +100,7 @@ def binned_means(x: np.ndarray, y: np.ndarray, weights: np.ndarray, most: int = 
 
 def draw_means(ax: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
     """They show a trend that the dots of counts or of zeros and ones hide. A few rows speak for themselves."""
-    if len(x) >= 100:
+    if len(x) >= LEAST_BINNED:
         centres, levels, errors = binned_means(x, y, weights)
         ax.errorbar(centres, levels, 2 * errors, fmt="o", ms=3.5, lw=1, color=ACCENT, label="bin means, 2 s.e.")
         ax.legend(loc="upper left", fontsize="small", framealpha=0.7)

@@ -1,0 +1,187 @@
+"""What happens to the mean response when one variable of a table is changed in every row.
+
+The rows are encoded again with the changed values, so transforms, interactions and offsets need no algebra of their own.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import plain_basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import add_fields
+from glmfast.families.base import Family
+from glmfast.formula.columns import Column
+from glmfast.formula.encoder import FormulaEncoder
+from glmfast.inference.variables import Columns, at_level, encode, offset_variables, reduce_with_columns
+from glmfast.results.estimates import _CHANGED, Estimates
+from glmfast.results.model import means
+
+ALIASED = "the data cannot tell it from the effects of other variables"
+_INVALID = "some rows have no valid mean at that value. See valid_interval()"
+_ROUGH = "the model jumps or is infinitely steep at the values of some rows, so it has no slope there"
+_STEP = 1e-5  # of the variable's size: about the cube root of the rounding error, the best for a central difference
+_SIZE, _N_INVALID, _N_UNDETERMINED, _N_ROUGH, _GRADIENT = range(5)  # the layout of a line of sums
+
+
+class Effect(NamedTuple):
+    """One line of the table."""
+
+    variable: str
+    contrast: str
+    size: float
+    gradient: np.ndarray  # in the user's coefficients
+    columns: list[int]  # of the terms that read the variable
+    flaw: str = ""  # why it has no value
+
+
+def _columns_reading(encoder: FormulaEncoder, name: str) -> list[int]:
+    return [j for term, names in encoder.term_variables.items() if name in names for j in encoder.terms[term]]
+
+
+def linear_columns(encoder: FormulaEncoder) -> dict[str, int]:
+    """The variables that are one column of the design, as they stand, and enter in no other way."""
+    offsets, atoms = offset_variables(encoder), dict(zip(encoder.labels, encoder.recipe.parsed.atoms, strict=True))
+    uses = Counter(name for names in encoder.term_variables.values() for name in names)
+    plain = {atoms[term].tree.path: columns[0] for term, columns in encoder.terms.items() if term in atoms}
+    return {
+        name: column
+        for name, column in plain.items()
+        if uses[name] == 1 and name not in offsets and encoder.variables[name].kind == "number"
+    }
+
+
+def _contrasts(encoder: FormulaEncoder, name: str) -> list[str]:
+    variable = encoder.variables[name]
+    if variable.levels:
+        return [f"{level} - {variable.base}" for level in variable.levels if level != variable.base]
+    if variable.kind != "number":
+        raise ValueError(f"{name} is neither a number nor a factor of known levels. Leave it out of names.")
+    recipe = encoder.recipe
+    atoms = zip(recipe.parsed.atoms, encoder.codings, strict=True)
+    return ["+1" if any(coding.levels and name in recipe.inputs[atom.text] for atom, coding in atoms) else "slope"]
+
+
+class _Scenario(NamedTuple):
+    kernel: rows.Rows
+    part: np.ndarray  # the part of eta that the variable decides
+    probed: np.ndarray  # beyond 1 in size where the row breaks a dependency
+
+
+class _Changes:
+    """The changes of one variable in one chunk. Each gives a line of weighted sums."""
+
+    def __init__(self, model: _Model, name: str, chunk: Chunk, columns: Columns, eta: np.ndarray) -> None:
+        self.model, self.name, self.columns, self.n_rows = model, name, columns, chunk.design.n_rows
+        self.weights, self.eta = chunk.total_weights, eta
+        self.coef = np.zeros(len(model.params))  # other terms are left out, or their rounding would swamp a small step
+        self.own = _columns_reading(model.encoder, name)
+        self.coef[self.own] = model.params[self.own]
+        self.actual = self.scenario(columns[name])
+
+    def scenario(self, values: Column) -> _Scenario:
+        encoded = encode(self.model.encoder, {**self.columns, self.name: values}, self.n_rows)
+        kernel, probe = rows.Rows(encoded.design, plain_basis(len(self.coef))), self.model.probe
+        part = kernel.predict(self.coef) + (0 if encoded.offset is None else encoded.offset)
+        return _Scenario(kernel, part, np.zeros(1) if probe is None else kernel.predict(probe))
+
+    def total(self, values: Column) -> np.ndarray:
+        """Of the means, with the variable at these values."""
+        family, changed, present = self.model.family, self.scenario(values), self.weights > 0
+        eta = self.eta + (changed.part - self.actual.part)
+        valid = family.predictor_domain.contains(eta)
+        eta[~valid] = family.valid.inside
+        gradient = changed.kernel.accumulate(self.weights * family.link.inverse_derivative(eta))[0]
+        faults = (present & ~valid).sum(), (present & (np.abs(changed.probed) > 1)).sum(), 0
+        return np.r_[(self.weights * means(family, eta)).sum(), faults, gradient]
+
+    def difference(self, changed: np.ndarray, base: np.ndarray) -> np.ndarray:
+        line = changed - base
+        line[_SIZE + 1 : _GRADIENT] = (changed + base)[_SIZE + 1 : _GRADIENT]
+        return line
+
+    def _nudged(self, x: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, _Scenario]:
+        """A row stays where it is if the step would leave a transform's domain, as at a spline's last knot."""
+        moved = x + step
+        changed = self.scenario(Column("number", moved))
+        if not (inside := np.isfinite(changed.part)).all():
+            changed = self.scenario(Column("number", moved := np.where(inside, moved, x)))
+        return moved, changed
+
+    def slope(self) -> np.ndarray:
+        """Of the means' derivatives."""
+        link, variable = self.model.family.link, self.model.encoder.variables[self.name]
+        x, low, high = self.columns[self.name].values.astype(float), variable.low or 0.0, variable.high or 0.0
+        span = (high - low) or abs(high) or 1.0
+        # On positive values, a transform such as the log bends on the scale of the value itself.
+        step = _STEP * (np.minimum(x, span) if low > 0 else np.minimum(np.abs(x) + 1e-3 * span, span))
+        (left, below), (right, above) = self._nudged(x, -step), self._nudged(x, step)
+        width, present = right - left, self.weights > 0
+        rate = np.where(present, (above.part - below.part) / width, 0.0)
+        # Across a jump, or at the root of zero, the rate depends on the step.
+        (far_left, far_below), (far_right, far_above) = self._nudged(x, -4 * step), self._nudged(x, 4 * step)
+        doubt = np.where(present, np.abs((far_above.part - far_below.part) / (far_right - far_left) - rate), 0.0)
+        rough = not np.nansum(doubt) <= 1e-4 * np.abs(rate).sum()
+        undetermined = (present & (np.abs(above.probed - below.probed) * span > 100 * width)).sum()
+        slopes = self.weights * link.inverse_derivative(self.eta)
+        gradient = np.zeros(len(self.coef))
+        factors = np.where(present, slopes / width, 0.0)
+        gradient[self.own] = (above.kernel.accumulate(factors)[0] - below.kernel.accumulate(factors)[0])[self.own]
+        gradient += self.actual.kernel.accumulate(self.weights * link.inverse_second_derivative(self.eta) * rate)[0]
+        return np.r_[(slopes * rate).sum(), 0, undetermined, rough, gradient]
+
+    def lines(self) -> Iterator[np.ndarray]:
+        """In the order of `_contrasts`."""
+        variable, column = self.model.encoder.variables[self.name], self.columns[self.name]
+        if variable.levels:
+            base = self.total(at_level(variable.base, self.n_rows))
+            for level in variable.levels:
+                if level != variable.base:
+                    yield self.difference(self.total(at_level(level, self.n_rows)), base)
+        elif _contrasts(self.model.encoder, self.name) == ["slope"]:
+            yield self.slope()
+        else:
+            yield self.difference(self.total(Column("number", column.values + 1.0)), self.total(column))
+
+
+class _Model(NamedTuple):
+    encoder: FormulaEncoder
+    family: Family
+    params: np.ndarray
+    probe: np.ndarray | None
+
+
+def _sums(model: _Model, names: list[str], chunk: Chunk, columns: Columns) -> tuple[float, np.ndarray]:
+    weights, basis = chunk.total_weights, plain_basis(len(model.params))
+    if (present := chunk.present) is not None:  # an absent row may hold anything, so give it a present row's values
+        if not present.any():
+            return 0.0, np.zeros(1)
+        stand_ins = np.where(present, np.arange(len(present)), present.argmax())
+        columns = {name: column.take(stand_ins) for name, column in columns.items()}
+    designs = chunk.design, encode(model.encoder, columns, len(weights)).design
+    fitted, again = (rows.Rows(design, basis).predict(model.params) for design in designs)
+    if (np.abs(fitted - again) > 1e-8 * np.abs(fitted).max())[weights > 0].any():
+        raise ValueError(_CHANGED)
+    eta = np.where(weights > 0, fitted if chunk.offset is None else fitted + chunk.offset, model.family.valid.inside)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        lines = [line for name in names for line in _Changes(model, name, chunk, columns, eta).lines()]
+    return float(weights.sum()), np.array(lines)
+
+
+def counterfactual_effects(fit: Estimates, names: list[str]) -> list[Effect]:
+    """A slope for each number, and for each factor a contrast of each level with the base."""
+    encoder: Any = fit._encoder
+    labels = [(name, contrast) for name in names for contrast in _contrasts(encoder, name)]
+    task = partial(_sums, _Model(encoder, fit.family, fit._params, fit._estimate.probe), names)
+    weight, sums = reduce_with_columns(fit, encoder.variables, task, add_fields)
+    reading, effects = {name: _columns_reading(encoder, name) for name in names}, []
+    for (name, contrast), line in zip(labels, sums / weight, strict=True):
+        flaw = _INVALID if line[_N_INVALID] else ALIASED if line[_N_UNDETERMINED] else _ROUGH * bool(line[_N_ROUGH])
+        effects.append(Effect(name, contrast, line[_SIZE], line[_GRADIENT:], reading[name], flaw))
+    return effects

@@ -1,0 +1,192 @@
+"""The data and the fitted mean against one variable."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast.errors import listing, require
+from glmfast.inference.variables import offset_variables
+from glmfast.plots.curves import Data, check_variables, curve, levels_of, training_data, typical_values
+from glmfast.plots.marks import GUIDE, INK, LEAST_BINNED, MOST_DOTS, binned_means, choose_scale, cloud, label, new_axes
+from glmfast.results.estimates import Estimates
+
+Bands = dict[tuple[int, int], np.ndarray]  # by fit and group: the mean, its limits, and eta
+_MOST_CURVES = 20
+_STYLES = ("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")
+
+
+class Groups(NamedTuple):
+    """The curves that `by` asks for."""
+
+    values: list[Any]
+    of_row: np.ndarray
+    colours: list[Any]
+
+
+def _text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _named_fits(fit: Estimates, others: Any) -> list[tuple[str, Estimates]]:
+    given = (
+        list(others.values()) if isinstance(others, Mapping) else [others] if isinstance(others, Estimates) else others
+    )
+    if not isinstance(given, list | tuple) or not all(isinstance(each, Estimates) for each in given):
+        raise TypeError("others must be a fit, or a list or dict of fits.")
+    fits = [fit, *(each for each in given if each is not fit)]
+    if len(fits) > len(_STYLES):
+        raise ValueError(f"One plot can tell {len(_STYLES)} fits apart, not {len(fits)}. Draw the rest on other axes.")
+    titles = [f"{each.family.name}, {each.family.link.name}" for each in fits]
+    if len(set(titles)) < len(fits):
+        titles = [each._encoder.formula or f"fit {k + 1}" for k, each in enumerate(fits)]
+    keys = {id(each): str(key) for key, each in others.items()} if isinstance(others, Mapping) else {}
+    return [(keys.get(id(each), title), each) for title, each in zip(titles, fits, strict=True)]
+
+
+def _groups(fit: Estimates, by: str | None, data: Data) -> Groups:
+    if by is None:
+        return Groups([None], np.zeros(len(data.y), int), [INK])
+    values, of_row = levels_of(fit)[by], data.values[by]
+    if values is None:
+        values = np.unique(of_row)
+        if len(values) > 6:
+            values = np.unique(np.quantile(of_row, [0.25, 0.5, 0.75]))
+        values, of_row = values.astype(float).tolist(), np.searchsorted((values[1:] + values[:-1]) / 2, of_row)
+    if len(values) > _MOST_CURVES:
+        raise ValueError(f"{by} has {len(values):,} levels, and a plot can show {_MOST_CURVES}. Fix it with at=.")
+    palette = require("matplotlib", "plot").colormaps["tab20"].colors
+    colours = [f"C{k}" for k in range(len(values))] if len(values) <= 10 else palette[: len(values)]
+    return Groups(list(values), of_row, colours)
+
+
+def _grid(x: np.ndarray, span: Any) -> np.ndarray:
+    if span is None:
+        low, high = float(x.min()), float(x.max())
+        margin = 0.04 * (high - low or abs(high) or 1)
+        low, high = max(low - margin, low / 2) if low > 0 else low and low - margin, high + margin
+    elif np.shape(span) != (2,) or not -np.inf < span[0] < span[1] < np.inf:
+        raise ValueError(f"span must be two finite numbers in order, not {span!r}.")
+    else:
+        low, high = span
+    return np.unique(np.r_[np.linspace(low, high, 300), np.geomspace(low, high, 300) if low > 0 else []])
+
+
+def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> bool:
+    """A point and an interval at each level, side by side. Many rows are shown by their means."""
+    n_groups, n_fits = len(groups.values), len(bands) // len(groups.values)
+    room = min(0.7 / n_groups, 0.3)
+    for g, colour in enumerate(groups.colours):
+        rows, shift = np.flatnonzero(groups.of_row == g), room * (g - (n_groups - 1) / 2)
+        if len(x) <= MOST_DOTS:
+            jitter = room * np.random.default_rng(g).uniform(-0.4, -0.1, len(rows))
+            cloud(ax, x[rows] + shift + jitter, data.y[rows], colour)
+        if len(x) >= LEAST_BINNED:
+            totals, sums = (np.bincount(x[rows], data.weights[rows] * each) for each in (1, data.y[rows]))
+            ax.plot(np.flatnonzero(totals) + shift, sums[totals > 0] / totals[totals > 0], "x", color=colour)
+        for k in range(n_fits):
+            across, (mean, lower, upper, _) = grid + shift + 0.4 * room * (k + 1) / n_fits, bands[k, g]
+            ax.plot(across, mean, _STYLES[k][1], ms=5, color=colour)
+            ax.vlines(across, lower, np.where(np.isinf(upper), np.nanmax([ax.get_ylim()[1], *mean]), upper), colour)
+    return False
+
+
+def _draw_curves(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> bool:
+    """Returns whether any part is shaded for having no valid mean."""
+    means = np.concatenate([band[0][np.isfinite(band[0])] for band in bands.values()])
+    choose_scale(ax.set_yscale, data.y, means if len(means) else data.y)
+    choose_scale(ax.set_xscale, grid, x)
+    if len(x) > MOST_DOTS:
+        cloud(ax, x, data.y, "0.65")
+    for g, colour in enumerate(groups.colours):
+        rows = np.flatnonzero(groups.of_row == g)
+        if len(x) <= MOST_DOTS:
+            cloud(ax, x[rows], data.y[rows], colour)
+        if len(x) >= LEAST_BINNED and len(rows):
+            ax.plot(*binned_means(x[rows], data.y[rows], data.weights[rows])[:2], "x", ms=5, color=colour, zorder=3)
+    _set_height(ax, data.y, x, grid, list(bands.values()))
+    ax.set_xlim(grid[0], grid[-1])
+    shaded = False
+    for (k, g), (mean, lower, upper, eta) in bands.items():
+        colour = groups.colours[g]
+        ax.fill_between(grid, *np.clip([lower, upper], *ax.get_ylim()), color=colour, alpha=0.15, lw=0)
+        ax.plot(grid, mean, _STYLES[k][0], color=colour, lw=1.6)
+        if (invalid := np.isnan(mean) & np.isfinite(eta)).any():
+            ax.fill_between(grid, 0, 1, invalid, transform=ax.get_xaxis_transform(), color=GUIDE, alpha=0.15, lw=0)
+            shaded = True
+    return shaded
+
+
+def _set_height(ax: Any, y: np.ndarray, x: np.ndarray, grid: np.ndarray, bands: list[np.ndarray]) -> None:
+    """Show the data, and the curves over the data's range unless they run off towards a pole."""
+    within = (x.min() <= grid) & (grid <= x.max())
+    drawn = np.concatenate([band[:3, within].ravel() for band in bands])
+    drawn, reach = drawn[np.isfinite(drawn)], np.ptp(y) or np.inf
+    shown = np.r_[y.min(), y.max(), drawn[(y.min() - 0.3 * reach < drawn) & (drawn < y.max() + 0.3 * reach)]]
+    scale = ax.yaxis.get_transform()
+    ends = scale.transform(shown[shown > 0] if ax.get_yscale() == "log" else shown)
+    margin = 0.05 * (np.ptp(ends) or 1)
+    ax.set_ylim(scale.inverted().transform(np.array([ends.min() - margin, ends.max() + margin])))
+
+
+def _legend(ax: Any, by: str | None, groups: Groups, fits: list[tuple[str, Any]], means: bool, shaded: bool) -> None:
+    line, patch = require("matplotlib.lines", "plot").Line2D, require("matplotlib.patches", "plot").Patch
+    entries = []
+    if by is not None:
+        entries += [(line([], [], color=c), f"{by} = {_text(v)}") for v, c in zip(*groups[::2], strict=True)]
+    if len(fits) > 1:
+        entries += [(line([], [], color=GUIDE, **style), title) for title, style in fits]
+    entries += [(line([], [], color=GUIDE, ls="", marker="x"), "observed means")] * means
+    entries += [(patch(color=GUIDE, alpha=0.3, lw=0), "no valid mean")] * shaded
+    if entries:
+        for text in ax.legend(*zip(*entries, strict=True), fontsize="small", framealpha=0.8).get_texts():
+            text.set_parse_math(False)
+
+
+def _at_unit_exposure(fit: Estimates, varying: list[str], data: Data) -> tuple[Data, float | None, str]:
+    """The data to draw, the offset to draw the curves at, and the name of the axis."""
+    response = fit._record.response
+    if offset_variables(fit._encoder).intersection(varying):
+        return data, None, response
+    if fit.family.link.name != "log" or not data.offset.any():
+        return data, float(np.median(data.offset)), response
+    exposure = np.exp(data.offset)
+    return data._replace(y=data.y / exposure, weights=data.weights * exposure), 0.0, f"{response} per unit of exposure"
+
+
+def effect_plot(
+    fit: Estimates, name: str, by: str | None, at: Mapping[str, Any], span: Any, others: Any, alpha: float, ax: Any
+) -> Any:
+    fits, varying = _named_fits(fit, others), [name] if by is None else [name, by]
+    check_variables(fit, varying)
+    check_variables(max((each for _, each in fits), key=lambda each: len(set(at) & set(levels_of(each)))), list(at))
+    if len({*varying, *at}) < len(varying) + len(at):
+        raise ValueError("name, by and the keys of at must all be different variables.")
+    if (levels := levels_of(fit)[name]) and span is not None:
+        raise ValueError(f"{name} is a factor, so it has no span.")
+    data, offset, response = _at_unit_exposure(fit, varying, training_data(fit, varying))
+    x, groups, held = data.values[name], _groups(fit, by, data), dict(at)
+    grid = np.arange(len(levels)) if levels else _grid(x, span)
+    bands = {}
+    for k, (_, each) in enumerate(fits):
+        check_variables(each, [name])
+        held |= typical_values(each, {*varying, *held})
+        for g, value in enumerate(groups.values):
+            along = np.array(levels, object) if levels else grid
+            bands[k, g] = curve(each, {**held, by or name: value, name: along}, offset, alpha)
+    ax = new_axes(ax)
+    shaded = (_draw_levels if levels else _draw_curves)(ax, x, data, groups, grid, bands)
+    if levels:
+        ax.set_xticks(grid, list(map(str, levels)), parse_math=False, rotation=60 * (len(levels) > 8))
+    styles = [{"ls": "", "marker": marker} if levels else {"ls": line} for line, marker in _STYLES]
+    _legend(
+        ax, by, groups, list(zip([title for title, _ in fits], styles, strict=False)), len(x) >= LEAST_BINNED, shaded
+    )
+    label(ax, name, response)
+    hidden = () if offset is None else offset_variables(fit._encoder)
+    if shown := [f"{key} = {_text(value)}" for key, value in held.items() if key not in hidden]:
+        ax.set_title(textwrap.fill(f"At {listing(shown, 6)}", 80), fontsize="small", parse_math=False)
+    return ax
