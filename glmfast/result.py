@@ -241,8 +241,8 @@ class Fit(Estimates):
         """Average marginal effects on the mean response, for each original variable.
 
         A variable acts through every transform, interaction and offset that reads it. The average is over the training
-        rows, with their weights and exposures. A number has a "slope", or the effect of "+1" if the formula cuts it into
-        classes; a factor has a contrast of each level with its base.
+        rows, with their weights and exposures. A number has a "slope", or the effect of "+1" if the formula cuts it
+        into classes; a factor has a contrast of each level with its base.
 
         Parameters
         ----------

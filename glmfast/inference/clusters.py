@@ -59,7 +59,7 @@ def _read_ids(fit: Estimates, ids: Any) -> np.ndarray:
     if hasattr(ids, "factorize"):  # a pandas column has a quick way for each of its types
         codes = ids.factorize()[0]
         return np.where(codes < 0, np.nan, codes) if codes.min(initial=0) < 0 else codes
-    return np.where(ids.mask, None, ids.data) if np.ma.is_masked(ids) else np.asarray(ids)
+    return np.array(ids.tolist(), object) if np.ma.is_masked(ids) else np.asarray(ids)
 
 
 def _codes(fit: Estimates, ids: Any) -> np.ndarray:

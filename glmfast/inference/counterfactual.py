@@ -1,6 +1,6 @@
 """What happens to the mean response when one variable of a table is changed in every row.
 
-The rows are encoded again with the changed values, so transforms, interactions and offsets need no algebra of their own.
+The rows are encoded again with the changed values, so transforms, interactions and offsets need no algebra here.
 """
 
 from __future__ import annotations

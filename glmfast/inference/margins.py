@@ -14,7 +14,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.errors import listing, warn
 from glmfast.inference.counterfactual import ALIASED, Effect, counterfactual_effects, linear_columns
-from glmfast.inference.point import Point
+from glmfast.inference.point import Point, largest_values
 from glmfast.inference.variables import covariates
 from glmfast.results.estimates import Estimates
 
@@ -34,7 +34,7 @@ def _linear_effects(fit: Estimates, columns: dict[str, int]) -> list[Effect]:
         return []
     source, probe = fit._own_rows(), fit._estimate.probe
     sums = source.reduce(partial(_mean_derivatives, Point.of(fit)))
-    reach: Any = None if probe is None else source.reduce(partial(tasks.reach, plain_basis(len(probe))), np.maximum)
+    reach: Any = None if probe is None else largest_values(source, plain_basis(len(probe)))
     slope, bend, effects = sums[1] / sums[0], sums[2:] / sums[0], []
     for name, column in columns.items():
         gradient = fit._params[column] * bend

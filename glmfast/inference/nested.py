@@ -16,7 +16,13 @@ from glmfast.engine import tasks
 from glmfast.engine.problem import Problem
 from glmfast.engine.rank import find_rank
 from glmfast.engine.tally import tally
-from glmfast.inference.point import least_deviance, require_dispersion, require_maximum, require_model_based
+from glmfast.inference.point import (
+    largest_values,
+    least_deviance,
+    require_dispersion,
+    require_maximum,
+    require_model_based,
+)
 from glmfast.inference.wald import HypothesisTest, chosen_test, refer
 from glmfast.results.estimates import Estimates
 
@@ -42,7 +48,7 @@ def _lies_inside(smaller: Estimates, larger: Estimates) -> bool:
     if getattr(inner, "lazy", False) or getattr(outer, "lazy", False) or inner.n_rows != outer.n_rows:
         return set(smaller.names) <= set(larger.names)  # their rows cannot be lined up
     basis = smaller._estimate.basis
-    reach: Any = inner.reduce(partial(tasks.reach, basis), np.maximum)
+    reach = largest_values(inner, basis)
     size = smaller.family.valid.unit or max(
         abs(smaller._estimate.figures.eta_max), abs(smaller._estimate.figures.eta_min)
     )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
+from glmfast.data.source import Source
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family, Terms
@@ -53,6 +55,12 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 def deviance_of(chunk: Chunk, terms: Terms) -> float:
     """A chunk's part of the deviance, by which a pass shows that the data are unchanged."""
     return float(weighted(weighted(terms.deviance, chunk.weights), chunk.freq_weights).sum())
+
+
+def largest_values(source: Source, basis: Basis) -> np.ndarray:
+    """The largest |x| of each column."""
+    merge: Any = np.maximum
+    return source.reduce(partial(tasks.reach, basis), merge)
 
 
 def least_deviance(fit: Estimates) -> float:

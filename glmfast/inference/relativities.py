@@ -14,7 +14,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.errors import require
 from glmfast.results.estimates import Estimates
 
-_Line = tuple[str, Any, float, float, float, bool, float]  # term, level, estimate and limits as logs, base, exposure
+_Line = tuple[Any, ...]  # term, level, the estimate and its limits as logarithms, base, exposure
 
 
 def check_link(fit: Estimates) -> None:
@@ -48,12 +48,15 @@ class _Rating:
             yield encoder.names[0], "", *self.figures[0], False, self.total
         codings = dict(zip(getattr(encoder, "labels", ()), getattr(encoder, "codings", ()), strict=True))
         products = getattr(encoder, "term_atoms", {})
+        indicators = {
+            atom for atom, each in codings.items() if each.levels and (each.reduced or each.full).table is None
+        }
+        indicators |= {name for name, each in getattr(encoder, "variables", {}).items() if each.kind == "boolean"}
         for term, columns in encoder.terms.items():
             if term in codings and codings[term].levels is not None:
                 yield from self._factor(term, codings[term], list(columns))
                 continue
-            parts = [codings[atom] for atom in products.get(term, ())]
-            cells = parts and all(part.levels and (part.reduced or part.full).table is None for part in parts)
+            cells = term in products and products[term] <= indicators
             for column in columns:
                 level = "" if encoder.names[column] == term else encoder.names[column]
                 yield term, level, *self.figures[column], False, self.sums[column] if cells else np.nan

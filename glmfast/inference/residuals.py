@@ -60,7 +60,11 @@ class Diagnostics:
 
     @cached_property
     def deviance(self) -> np.ndarray:
-        return self._signed_root(self.terms.deviance)
+        squares = self.terms.deviance
+        if self.family.poles:
+            infinite = self.family.infinite_deviance(self.chunk.y) & (self.chunk.total_weights > 0)
+            squares = np.where(infinite, np.inf, squares)
+        return self._signed_root(squares)
 
     def _signed_root(self, squares: np.ndarray) -> np.ndarray:
         sign = self.terms.score if self.family.valid.increasing else -self.terms.score

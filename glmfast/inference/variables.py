@@ -57,6 +57,6 @@ def at_level(level: Any, n_rows: int) -> Column:
 
 def encode(encoder: FormulaEncoder, columns: Columns, n_rows: int) -> Encoded:
     """The offset is only the part that these variables decide. A row outside a transform's domain gets NaN."""
-    named = encoder.recipe.arguments
+    named: Any = encoder.recipe.arguments
     sources = {f"{key}=": columns[name] for key in _OFFSETS if (name := named.get(key)) in columns}
     return encoder.encode_rows(Rows({**columns, **sources}, n_rows), lenient=True)

@@ -11,13 +11,14 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
+from glmfast.families.base import Family
 from glmfast.formula.levels import match_labels
 from glmfast.formula.tables import Table, no_such_column
 from glmfast.inference.variables import Columns, encode, reduce_with_columns
 from glmfast.plots.diagnostics import MOST_ROWS, shown_rows
 from glmfast.results.bands import mean_band
 from glmfast.results.estimates import Estimates
-from glmfast.results.model import for_each_row, predictions
+from glmfast.results.model import for_each_row, means, predictions
 
 _TYPICAL_ROWS = 20_000
 _SCALES = "response", "link"
@@ -26,8 +27,10 @@ _SCALES = "response", "link"
 class Data(NamedTuple):
     """Training rows. A factor is given by the positions of its levels."""
 
+    family: Family
     values: dict[str, np.ndarray]
     y: np.ndarray
+    mu: np.ndarray
     weights: np.ndarray
     offset: np.ndarray
 
@@ -48,40 +51,47 @@ def check_variables(fit: Estimates, names: list[str]) -> None:
             raise no_such_column(str(name), known, "The model has no variable")
 
 
-def _gathered(share: float, chunk: Chunk, values: Mapping[str, np.ndarray]) -> list[list[np.ndarray]]:
-    shown, offset = shown_rows(share, chunk), np.zeros(chunk.design.n_rows) if chunk.offset is None else chunk.offset
-    return [[array[shown] for array in (*values.values(), chunk.y, chunk.total_weights, offset)]]
+class _Gatherer(NamedTuple):
+    """Tasks that give a chunk's part of `Data`, as a list of one list of arrays."""
 
+    family: Family
+    params: np.ndarray
+    share: float
 
-def _from_table(levels: Mapping[str, Any], share: float, chunk: Chunk, columns: Columns) -> list[list[np.ndarray]]:
-    values = {name: columns[name].values for name in levels}
-    for name in filter(levels.get, levels):
-        coded: Any = columns[name].coded()
-        values[name] = np.array(match_labels(coded.labels, levels[name]))[coded.values]
-    return _gathered(share, chunk, values)
+    def _rest(self, chunk: Chunk, shown: np.ndarray) -> list[np.ndarray]:
+        mu = predictions(self.family, self.params, "response", "nan", chunk)
+        offset = np.zeros(len(mu)) if chunk.offset is None else chunk.offset
+        return [array[shown] for array in (chunk.y, mu, chunk.total_weights, offset)]
 
+    def from_table(self, levels: Mapping[str, Any], chunk: Chunk, columns: Columns) -> list[list[np.ndarray]]:
+        shown = shown_rows(self.share, chunk)
+        values = {name: columns[name].values[shown] for name in levels}
+        for name in filter(levels.get, levels):
+            coded: Any = columns[name].take(shown).coded()
+            values[name] = np.array(match_labels(coded.labels, levels[name]), int)[coded.values]
+        return [[*values.values(), *self._rest(chunk, shown)]]
 
-def _from_design(columns: Mapping[str, int], share: float, chunk: Chunk) -> list[list[np.ndarray]]:
-    basis, values = plain_basis(chunk.design.n_columns), {}
-    if len(columns) > 2:  # the typical values of many columns, from a few rows
-        shown = shown_rows(share, chunk)
-        matrix = rows.Rows(chunk.design, basis).take(shown)[:, list(columns.values())]
-        return [[*matrix.T, *_gathered(share, chunk, {})[0]]]
-    for name, column in columns.items():
-        values[name] = rows.Rows(chunk.design, basis).predict((basis.columns == column).astype(float))
-    return _gathered(share, chunk, values)
+    def from_design(self, columns: list[int], chunk: Chunk) -> list[list[np.ndarray]]:
+        shown, basis = shown_rows(self.share, chunk), plain_basis(len(self.params))
+        kernel = rows.Rows(chunk.design, basis)
+        if len(columns) > 2:  # many columns of a few rows
+            values = list(kernel.take(shown).T[columns])
+        else:
+            values = [kernel.predict((basis.columns == column).astype(float))[shown] for column in columns]
+        return [[*values, *self._rest(chunk, shown)]]
 
 
 def training_data(fit: Estimates, names: list[str], most: int = MOST_ROWS) -> Data:
     """These variables in the present rows, or in a random choice of about `most` of them."""
-    share, levels = most / min(fit._training.source.n_rows, max(fit.nobs, most)), levels_of(fit)
+    share = most / min(fit._training.source.n_rows, max(fit.nobs, most))
+    levels, gatherer = levels_of(fit), _Gatherer(fit.family, fit._params, share)
     if hasattr(fit._encoder, "variables"):
-        parts = reduce_with_columns(fit, names, partial(_from_table, {name: levels[name] for name in names}, share))
+        parts = reduce_with_columns(fit, names, partial(gatherer.from_table, {name: levels[name] for name in names}))
     else:
-        columns = {name: fit._encoder.terms[name][0] for name in names}
-        parts = fit._own_rows().reduce(partial(_from_design, columns, share))
-    *values, y, weights, offset = map(np.concatenate, zip(*parts, strict=True))
-    return Data(dict(zip(names, values, strict=True)), y, weights, offset)
+        columns = [fit._encoder.terms[name][0] for name in names]
+        parts = fit._own_rows().reduce(partial(gatherer.from_design, columns))
+    *values, y, mu, weights, offset = map(np.concatenate, zip(*parts, strict=True))
+    return Data(fit.family, dict(zip(names, values, strict=True)), y, mu, weights, offset)
 
 
 def typical_values(fit: Estimates, besides: Any) -> dict[str, Any]:
@@ -116,3 +126,15 @@ def curve(fit: Estimates, values: Mapping[str, Any], offset: float | None, alpha
         return mean_band(fit, encoded, fit._critical_value(alpha, "z"), "nan")[:4]
     mean, eta = (for_each_row(encoded, partial(predictions, fit.family, fit._params, s, "nan")) for s in _SCALES)
     return np.array([mean, mean * np.nan, mean * np.nan, eta])
+
+
+def adjusted(family: Family, observed: np.ndarray, fitted: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Observed means of groups of rows, moved on the link scale from their own fitted means to the `drawn` ones.
+
+    Without this, the other variables would set the means apart from a curve that fits them well.
+    """
+    valid, moved = family.valid.means, np.where(np.isnan(drawn), np.nan, observed)
+    inside = valid.contains(observed) & valid.contains(fitted) & valid.contains(drawn)
+    link = family.link
+    moved[inside] = means(family, link(observed[inside]) - link(fitted[inside]) + link(drawn[inside]))
+    return moved

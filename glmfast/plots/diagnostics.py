@@ -16,8 +16,8 @@ from glmfast.plots import panels
 from glmfast.results.estimates import Estimates
 
 MOST_ROWS = 2_000_000  # gathered for a plot; past this, a random share of them
-_MOST_QUANTILES = 20_000  # a distribution function can cost ten microseconds a row
-_TAIL = 500
+_MOST_QUANTILES = 30_000  # a distribution function can cost ten microseconds a row
+_TAIL = 1000
 
 
 def shown_rows(share: float, chunk: Chunk) -> np.ndarray:
@@ -44,20 +44,25 @@ def _gather(point: Point, share: float, entropy: int, influence: bool, chunk: Ch
     return [figures if len(shown) == len(ones) else {name: values[shown] for name, values in figures.items()}]
 
 
-def _tails_and_sample(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The most extreme rows and a sample of the others, with the number of rows that each stands for."""
+def _tails_and_sample(residuals: np.ndarray, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A sample that is denser towards each tail and whole at its end, with how many rows each stands for.
+
+    A quantile residual can be extreme through the response, or through its random place within a jump.
+    """
     n_rows = len(residuals)
     if n_rows <= _MOST_QUANTILES:
         return np.arange(n_rows), np.ones(n_rows)
-    # Evenly through the sorted residuals, so that sampling adds next to no error of its own.
-    middle = np.linspace(_TAIL, n_rows - _TAIL, _MOST_QUANTILES - 2 * _TAIL + 1)
-    ranks = np.r_[:_TAIL, ((middle[:-1] + middle[1:]) / 2).astype(int), n_rows - _TAIL : n_rows]
-    return np.argsort(residuals)[ranks], np.r_[np.ones(_TAIL), np.diff(middle), np.ones(_TAIL)]
+    ranks = np.empty(n_rows)
+    ranks[np.argsort(residuals)] = np.arange(n_rows)
+    depth = np.minimum(np.minimum(ranks, n_rows - 1 - ranks), n_rows * np.minimum(uniform, 1 - uniform))
+    chance = np.clip(_TAIL / (depth + 1), _MOST_QUANTILES / n_rows, 1)
+    chosen = np.flatnonzero(np.random.default_rng(entropy_of(0)).random(n_rows) < chance)
+    return chosen, 1 / chance[chosen]
 
 
 def _draw_quantiles(fit: Estimates, rows: dict[str, np.ndarray], ax: Any) -> None:
     if not fit.family.no_distribution and fit.dispersion > 0:
-        chosen, stands_for = _tails_and_sample(rows["deviance"])
+        chosen, stands_for = _tails_and_sample(rows["deviance"], rows["uniform"])
         y, mu, weights, uniform, repeats = (rows[key][chosen] for key in ("y", "mu", "weights", "uniform", "repeats"))
         with suppress(NotCounts):
             scores = normal_scores(fit.family, y, mu, weights, fit.dispersion, uniform)

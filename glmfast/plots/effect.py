@@ -10,8 +10,19 @@ import numpy as np
 
 from glmfast.errors import listing, require
 from glmfast.inference.variables import offset_variables
-from glmfast.plots.curves import Data, check_variables, curve, levels_of, training_data, typical_values
-from glmfast.plots.marks import GUIDE, INK, LEAST_BINNED, MOST_DOTS, binned_means, choose_scale, cloud, label, new_axes
+from glmfast.plots.curves import Data, adjusted, check_variables, curve, levels_of, training_data, typical_values
+from glmfast.plots.marks import (
+    GUIDE,
+    INK,
+    LEAST_BINNED,
+    MOST_DOTS,
+    bin_means,
+    bins_of,
+    choose_scale,
+    cloud,
+    label,
+    new_axes,
+)
 from glmfast.results.estimates import Estimates
 
 Bands = dict[tuple[int, int], np.ndarray]  # by fit and group: the mean, its limits, and eta
@@ -84,12 +95,13 @@ def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.nd
         if len(x) <= MOST_DOTS:
             jitter = room * np.random.default_rng(g).uniform(-0.4, -0.1, len(rows))
             cloud(ax, x[rows] + shift + jitter, data.y[rows], colour)
-        if len(x) >= LEAST_BINNED:
-            totals, sums = (np.bincount(x[rows], data.weights[rows] * each) for each in (1, data.y[rows]))
-            ax.plot(np.flatnonzero(totals) + shift, sums[totals > 0] / totals[totals > 0], "x", color=colour)
+        if len(x) >= LEAST_BINNED and len(rows):
+            observed, fitted = bin_means(x[rows], data.weights[rows], data.y[rows], data.mu[rows])
+            observed = adjusted(data.family, observed, fitted, bands[0, g][0][: len(fitted)])
+            ax.plot(grid[: len(fitted)] + shift, observed, "x", color=colour)
         for k in range(n_fits):
             across, (mean, lower, upper, _) = grid + shift + 0.4 * room * (k + 1) / n_fits, bands[k, g]
-            ax.plot(across, mean, _STYLES[k][1], ms=5, color=colour)
+            ax.plot(across, mean, _STYLES[k][1], ms=6, color=colour, mec="black", mew=0.8)
             ax.vlines(across, lower, np.where(np.isinf(upper), np.nanmax([ax.get_ylim()[1], *mean]), upper), colour)
     return False
 
@@ -106,7 +118,11 @@ def _draw_curves(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.nd
         if len(x) <= MOST_DOTS:
             cloud(ax, x[rows], data.y[rows], colour)
         if len(x) >= LEAST_BINNED and len(rows):
-            ax.plot(*binned_means(x[rows], data.y[rows], data.weights[rows])[:2], "x", ms=5, color=colour, zorder=3)
+            centres, observed, fitted = bin_means(
+                bins_of(x[rows]), data.weights[rows], x[rows], data.y[rows], data.mu[rows]
+            )
+            drawn = np.interp(centres, grid, bands[0, g][0], np.nan, np.nan)
+            ax.plot(centres, adjusted(data.family, observed, fitted, drawn), "x", ms=5, color=colour, zorder=3)
     _set_height(ax, data.y, x, grid, list(bands.values()))
     ax.set_xlim(grid[0], grid[-1])
     shaded = False
@@ -139,7 +155,7 @@ def _legend(ax: Any, by: str | None, groups: Groups, fits: list[tuple[str, Any]]
         entries += [(line([], [], color=c), f"{by} = {_text(v)}") for v, c in zip(*groups[::2], strict=True)]
     if len(fits) > 1:
         entries += [(line([], [], color=GUIDE, **style), title) for title, style in fits]
-    entries += [(line([], [], color=GUIDE, ls="", marker="x"), "observed means")] * means
+    entries += [(line([], [], color=GUIDE, ls="", marker="x"), "observed means, adjusted")] * means
     entries += [(patch(color=GUIDE, alpha=0.3, lw=0), "no valid mean")] * shaded
     if entries:
         for text in ax.legend(*zip(*entries, strict=True), fontsize="small", framealpha=0.8).get_texts():
@@ -154,7 +170,11 @@ def _at_unit_exposure(fit: Estimates, varying: list[str], data: Data) -> tuple[D
     if fit.family.link.name != "log" or not data.offset.any():
         return data, float(np.median(data.offset)), response
     exposure = np.exp(data.offset)
-    return data._replace(y=data.y / exposure, weights=data.weights * exposure), 0.0, f"{response} per unit of exposure"
+    return (
+        data._replace(y=data.y / exposure, mu=data.mu / exposure, weights=data.weights * exposure),
+        0.0,
+        f"{response} per unit of exposure",
+    )
 
 
 def effect_plot(

@@ -86,21 +86,22 @@ def cloud(ax: Any, x: np.ndarray, y: np.ndarray, colour: Any = INK) -> None:
     mesh.sticky_edges.y.clear()
 
 
-def binned_means(x: np.ndarray, y: np.ndarray, weights: np.ndarray, most: int = 20) -> np.ndarray:
-    """The means of x and of y, and the standard error of y's, in bins of x that hold about as many rows each."""
-    edges = np.quantile(spread_sample(x), np.linspace(0, 1, min(most, max(len(x) // 20, 1)) + 1)[1:-1])
-    bins = np.searchsorted(np.unique(edges), x)
+def bins_of(x: np.ndarray) -> np.ndarray:
+    """The bin of each value, among up to 20 that hold about as many each."""
+    edges = np.quantile(spread_sample(x), np.linspace(0, 1, min(20, max(len(x) // 20, 1)) + 1)[1:-1])
+    return np.searchsorted(np.unique(edges), x)
+
+
+def bin_means(bins: np.ndarray, weights: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+    """The weighted mean of each array in each bin, or NaN for an empty one."""
     totals = np.bincount(bins, weights)
-    used = totals > 0
-    totals[~used] = 1
-    centres, levels = np.bincount(bins, weights * x) / totals, np.bincount(bins, weights * y) / totals
-    errors = np.sqrt(np.bincount(bins, (weights * (y - levels[bins])) ** 2)) / totals
-    return np.array([centres, levels, errors])[:, used]
+    return [np.bincount(bins, weights * array) / np.where(totals > 0, totals, np.nan) for array in arrays]
 
 
 def draw_means(ax: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
     """They show a trend that the dots of counts or of zeros and ones hide. A few rows speak for themselves."""
     if len(x) >= LEAST_BINNED:
-        centres, levels, errors = binned_means(x, y, weights)
+        centres, levels = bin_means(bins := bins_of(x), weights, x, y)
+        errors = np.sqrt(np.bincount(bins, (weights * (y - levels[bins]) / np.bincount(bins, weights)[bins]) ** 2))
         ax.errorbar(centres, levels, 2 * errors, fmt="o", ms=3.5, lw=1, color=ACCENT, label="bin means, 2 s.e.")
         ax.legend(loc="upper left", fontsize="small", framealpha=0.7)

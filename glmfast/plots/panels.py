@@ -17,12 +17,12 @@ def observed_expected(observed: ArrayLike, expected: ArrayLike, *, weights: Any 
     """Responses against their means, with the identity line and the responses' weighted means in bins."""
     y, mu, weights = finite_rows(weights, observed=observed, expected=expected)
     ax = new_axes(ax)
-    choose_scale(ax.set_xscale, mu, mu)
     choose_scale(ax.set_yscale, y, mu)
+    if ax.get_yscale() != "linear" and mu.min() > 0:
+        ax.set_xscale("log")
     cloud(ax, mu, y)
     if len(mu):
-        line = np.quantile(mu[:: len(mu) // 5000 + 1], np.linspace(0, 1, 50))  # curved, if the two scales differ
-        line = np.sort(np.r_[line, (np.geomspace if mu.min() > 0 else np.linspace)(mu.min(), mu.max(), 100)])
+        line = (np.geomspace if mu.min() > 0 else np.linspace)(mu.min(), mu.max(), 200)  # it bends if the scales differ
         ax.plot(line, line, color=GUIDE, lw=1)
     draw_means(ax, mu, y, weights)
     label(ax, "Expected", "Observed", "Observed against expected")
@@ -66,7 +66,7 @@ def normal_quantiles(residuals: ArrayLike, *, weights: Any = None, name: str = "
 def leverage(leverages: ArrayLike, residuals: ArrayLike, n_coef: int, *, names: Any = None, ax: Any = None) -> Any:
     """Standardised Pearson residuals against leverage, with the contours of Cook's distance at 0.5 and 1.
 
-    The three rows of greatest distance are marked with their `names`, which default to their positions.
+    The three rows of greatest distance (one, among many rows) are marked with their `names`, which default to their positions.
     """
     h, residual, row, _ = finite_rows(
         None, leverages=leverages, residuals=residuals, rows=np.arange(np.size(leverages))
@@ -78,12 +78,15 @@ def leverage(leverages: ArrayLike, residuals: ArrayLike, n_coef: int, *, names: 
     label(ax, "Leverage", "Standardised Pearson residual", "Residuals against leverage")
     if not len(h) or not h.max() > 0:
         return ax
-    distance = residual**2 * h / np.maximum(1 - h, 1e-300)
-    for k in np.argpartition(-distance, min(3, len(h) - 1))[:3]:
-        name = str(int(row[k]) if names is None else names[int(row[k])])
-        place = {"xytext": (-4, 2), "textcoords": "offset points", "ha": "right"}
-        ax.annotate(name, (h[k], residual[k]), fontsize="small", parse_math=False, **place)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    if ax.get_xscale() == "linear":
+        ax.locator_params("x", nbins=5)  # small leverages have long labels
+    distance = residual**2 * h / np.maximum(1 - h, 1e-300)
+    for k in np.argsort(-distance)[:3] if len(h) <= MOST_DOTS else [distance.argmax()]:
+        name = str(int(row[k]) if names is None else names[int(row[k])])
+        left = ax.transLimits.transform(ax.transScale.transform((h[k], 0)))[0] < 0.5
+        place = {"xytext": (4 if left else -4, -3), "textcoords": "offset points", "ha": "left" if left else "right"}
+        ax.annotate(name, (h[k], residual[k]), fontsize="small", parse_math=False, **place)
     grid = np.geomspace(1e-3 * h.max(), min(ax.get_xlim()[1], 1), 200)
     for level, dashes in ((0.5, ":"), (1, "--")):
         contour = np.sqrt(level * n_coef * (1 - grid) / grid)
