@@ -12,7 +12,7 @@ from glmfast.formula.columns import Label
 from glmfast.formula.levels import match_labels
 
 
-class Basis(NamedTuple):
+class ColumnSet(NamedTuple):
     """The columns of one atom. A factor's are indicators, unless it has a `table`."""
 
     suffixes: tuple[str, ...]  # what follows the atom's text in each column's name
@@ -23,8 +23,8 @@ class Basis(NamedTuple):
 class Coding(NamedTuple):
     """The columns of an atom, in full and where earlier terms already span their sum."""
 
-    full: Basis
-    reduced: Basis | None = None  # None if the columns do not add up to a constant
+    full: ColumnSet
+    reduced: ColumnSet | None = None  # None if the columns do not add up to a constant
     levels: tuple[Label, ...] | None = None
     base: int = 0
 
@@ -38,12 +38,12 @@ class FactorOptions(NamedTuple):
     spans_intercept: bool = True
 
 
-NUMBER = Coding(Basis(("",)))
+NUMBER = Coding(ColumnSet(("",)))
 
 
 def matrix_coding(suffixes: tuple[str, ...], spans_intercept: bool) -> Coding:
     """The coding of a spline, a polynomial or any other matrix."""
-    return Coding(Basis(suffixes), Basis(suffixes[1:], 0) if spans_intercept else None)
+    return Coding(ColumnSet(suffixes), ColumnSet(suffixes[1:], 0) if spans_intercept else None)
 
 
 def factor_coding(name: str, levels: tuple[Label, ...], options: FactorOptions, all_levels: bool) -> Coding:
@@ -51,7 +51,7 @@ def factor_coding(name: str, levels: tuple[Label, ...], options: FactorOptions, 
     if options.levels is not None:
         levels = _in_given_order(name, levels, list(options.levels))
     contrasts, base = _contrasts(name, options)
-    full = Basis(tuple(f"[{level}]" for level in levels))
+    full = ColumnSet(tuple(f"[{level}]" for level in levels))
     position = 0
     if contrasts is None or isinstance(contrasts, formulaic_contrasts.TreatmentContrasts):
         if base is not None:
@@ -60,9 +60,9 @@ def factor_coding(name: str, levels: tuple[Label, ...], options: FactorOptions, 
                 raise ValueError(f"The base {base!r} of {name} is not among its levels: {listing(map(repr, levels))}.")
         elif isinstance(contrasts, formulaic_contrasts.SASContrasts):
             position = len(levels) - 1
-        reduced = Basis(tuple(f"[T.{level}]" for at, level in enumerate(levels) if at != position), position)
+        reduced = ColumnSet(tuple(f"[T.{level}]" for at, level in enumerate(levels) if at != position), position)
     else:
-        reduced = _contrast_basis(name, contrasts, levels)
+        reduced = _contrast_columns(name, contrasts, levels)
         if isinstance(contrasts, formulaic_contrasts.CustomContrasts):
             full = reduced
     keeps_all = not options.spans_intercept or (all_levels and contrasts is None and base is None)
@@ -85,16 +85,16 @@ def _contrasts(name: str, options: FactorOptions) -> tuple[Any, Any]:
     return contrasts, None if base is formulaic_contrasts.UNSET else base
 
 
-def _contrast_basis(name: str, contrasts: Any, levels: tuple[Label, ...]) -> Basis:
+def _contrast_columns(name: str, contrasts: Any, levels: tuple[Label, ...]) -> ColumnSet:
     if len(levels) < 2:
-        return Basis((), 0)
+        return ColumnSet((), 0)
     try:
         frame = contrasts.get_coding_matrix(list(levels), reduced_rank=True)
     except ValueError as error:
         raise ValueError(f"The contrasts of {name} do not suit its {len(levels)} levels in use: {error}") from error
     pattern = contrasts.get_factor_format(list(levels), reduced_rank=True)
     suffixes = tuple(pattern.format(name="", field=field) for field in frame.columns)
-    return Basis(suffixes, table=np.ascontiguousarray(frame, dtype=float))
+    return ColumnSet(suffixes, table=np.ascontiguousarray(frame, dtype=float))
 
 
 def _in_given_order(name: str, found: tuple[Label, ...], given: list[Any]) -> tuple[Label, ...]:

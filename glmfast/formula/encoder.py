@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from glmfast.formula.layout import Matched, lay_out, pieces_of
 from glmfast.formula.levels import level_of_each_code, refuse_text, relabelled
 from glmfast.formula.ranges import Extreme, box_extremes, valid_interval
 from glmfast.formula.recipe import Recipe, argument, as_numbers
+from glmfast.formula.scope import Scope
 from glmfast.formula.survey import Survey, Variable, coding_of, response_levels, variables_of, warn_of_single_levels
 from glmfast.formula.tables import Rows, Table, complete_rows
 from glmfast.interval import Interval
@@ -120,11 +122,7 @@ class FormulaEncoder(Encoder):
 
     def encode_rows(self, rows: Rows, *, unseen: str = "raise", lenient: bool = False) -> Encoded:
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
-        if self.unreplayable:
-            raise ValueError(
-                f"The model cannot be applied to new rows: the value of {listing(self.unreplayable)} in one row "
-                "depends on the other rows. Use center(), scale() or a constant, or make it a column of the table."
-            )
+        self.require_replayable("applied to new rows")
         if not rows.n_rows:
             return Encoded(Design((), 0, len(self.names), self.intercept))
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
@@ -135,6 +133,18 @@ class FormulaEncoder(Encoder):
         exempt = np.ones(rows.n_rows, bool) if lenient else None
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
         return Encoded(design, offset)
+
+    def require_replayable(self, use: str) -> None:
+        """Refuse what needs the formula's value in other rows than those of the fit."""
+        if self.unreplayable:
+            raise ValueError(
+                f"The model cannot be {use}: the value of {listing(self.unreplayable)} in one row depends on the "
+                "other rows. Use center(), scale() or a constant, or make it a column of the table."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An atom such as I(x * other["z"]) keeps rows in the scope, which no later call could use.
+        return vars(self) | ({"recipe": replace(self.recipe, scope=Scope())} if self.unreplayable else {})
 
     def encode_training(self, rows: Rows) -> Chunk:
         """Encode one batch of training rows, as `Recipe.read` gives them. It must have a row."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.data.design import MAX_COLUMNS, Contrasts, Indicators, Numeric, Piece
-from glmfast.formula.coding import Basis, Coding
+from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.columns import code_type
 
 Part = tuple[tuple[int, bool], ...]  # a product of atoms, each with whether it is reduced
@@ -58,13 +58,13 @@ def lay_out(
     for term, parts in zip(terms, _full_rank_parts(terms, spanning, intercept), strict=True):
         title, first = ":".join([labels[atom] for atom in term]), len(names)
         for part in parts:
-            bases = [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
-            width = prod([len(basis.suffixes) for _, basis in bases])
+            sets = [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
+            width = prod([len(chosen.suffixes) for _, chosen in sets])
             if len(names) + width > MAX_COLUMNS:
                 raise too_many_columns(title, width, len(names))
             if width:
-                blocks.append(_block(bases, codings, len(names), width))
-                spelt = [[labels[atom] + suffix for suffix in basis.suffixes] for atom, basis in bases]
+                blocks.append(_block(sets, codings, len(names), width))
+                spelt = [[labels[atom] + suffix for suffix in chosen.suffixes] for atom, chosen in sets]
                 names += spelt[0] if len(spelt) == 1 else [":".join(each[::-1]) for each in product(*spelt[::-1])]
         if len(names) > first:
             columns[title] = tuple(range(first, len(names)))
@@ -116,23 +116,23 @@ def _row_products(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
     return products.reshape(fast.shape[1] * slow.shape[1], len(fast)).T
 
 
-def _block(bases: list[tuple[int, Basis]], codings: Sequence[Coding], start: int, width: int) -> Block:
-    factors = [axis for axis, (atom, _) in enumerate(bases) if codings[atom].levels is not None]
-    numbers = [axis for axis in range(len(bases)) if axis not in factors]
+def _block(sets: list[tuple[int, ColumnSet]], codings: Sequence[Coding], start: int, width: int) -> Block:
+    factors = [axis for axis, (atom, _) in enumerate(sets) if codings[atom].levels is not None]
+    numbers = [axis for axis in range(len(sets)) if axis not in factors]
     grid = np.arange(start, start + width, dtype=np.int32)
-    grid = grid.reshape([len(basis.suffixes) for _, basis in bases], order="F")
+    grid = grid.reshape([len(chosen.suffixes) for _, chosen in sets], order="F")
     table = None
-    if any(bases[axis][1].table is not None for axis in factors):
-        table = np.ascontiguousarray(reduce(np.kron, [_as_table(bases[axis][1]) for axis in factors[::-1]]))
+    if any(sets[axis][1].table is not None for axis in factors):
+        table = np.ascontiguousarray(reduce(np.kron, [_as_table(sets[axis][1]) for axis in factors[::-1]]))
     else:
         for axis in factors:
-            if (omitted := bases[axis][1].omitted) >= 0:
+            if (omitted := sets[axis][1].omitted) >= 0:
                 grid = _with_gap(grid, axis, omitted)
     n_combinations = prod([grid.shape[axis] for axis in numbers])
     columns = np.ascontiguousarray(grid.transpose((factors + numbers)[::-1])).reshape(n_combinations, -1)
     return Block(
-        tuple([bases[axis][0] for axis in factors]),
-        tuple([(bases[axis][0], bases[axis][1].omitted + 1) for axis in numbers]),
+        tuple([sets[axis][0] for axis in factors]),
+        tuple([(sets[axis][0], sets[axis][1].omitted + 1) for axis in numbers]),
         columns,
         table,
     )
@@ -145,11 +145,11 @@ def _with_gap(grid: np.ndarray, axis: int, at: int) -> np.ndarray:
     return np.concatenate([grid[:at], gap, grid[at:]]).swapaxes(0, axis)
 
 
-def _as_table(basis: Basis) -> np.ndarray:
-    if basis.table is not None:
-        return basis.table
-    identity = np.eye(len(basis.suffixes))
-    return identity if basis.omitted < 0 else np.insert(identity, basis.omitted, 0.0, axis=0)
+def _as_table(chosen: ColumnSet) -> np.ndarray:
+    if chosen.table is not None:
+        return chosen.table
+    identity = np.eye(len(chosen.suffixes))
+    return identity if chosen.omitted < 0 else np.insert(identity, chosen.omitted, 0.0, axis=0)
 
 
 @lru_cache(maxsize=512)

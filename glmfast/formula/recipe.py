@@ -78,10 +78,11 @@ def make_recipe(
         taken = set(named.values()).union(*inputs.values())
         others = tuple(name for name in table.names if name not in taken)
     parsed = parse_terms(formula, others)
-    # Subtracted terms are bound too, so that a misspelt one is not left in the model in silence.
-    subtracted = [word for word in sides.words if isinstance(word, Atom) and word.is_name] if others else []
-    for atom in (*parsed.atoms, *parsed.offsets, *subtracted):
-        inputs[atom.text] = bind(atom, table, context, scope)
+    # Subtracted names are bound too, so that a misspelt one is not left in the model in silence.
+    names = [word for word in sides.words if isinstance(word, Atom) and word.is_name]
+    for atom in (*parsed.atoms, *parsed.offsets, *names):
+        if atom.text not in inputs:
+            inputs[atom.text] = bind(atom, table, context, scope)
     return Recipe(formula, sides.response, parsed, inputs, scope, named, all_levels)
 
 

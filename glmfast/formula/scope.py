@@ -23,8 +23,8 @@ from glmfast.formula.transforms import CONTRASTS, FUNCTIONS, MISSING_VALUE_FUNCT
 _PACKAGE_FOLDER = os.path.dirname(glmfast.__file__) + os.sep
 _ALWAYS_THERE = {**vars(builtins), "np": np, "numpy": np, "pi": np.pi, "TRUE": True, "FALSE": False}
 _ABSENT = object()
-_ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple)
-_PYTHON = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Slice, ast.Dict)
+_ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Dict)
+_PYTHON = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Slice)
 
 Role = Literal["function", "data", "argument", "setting"]
 
