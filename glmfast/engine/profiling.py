@@ -171,13 +171,14 @@ def _power(source: Source, family: ShapedFamily, options: Options) -> Fitted:
     from scipy.optimize import minimize_scalar
 
     refits = _Refits(source, family, options)
-    limits = _POWERS if checked_tally(source, family).y_min > 0 else _POWERS_WITH_ZEROS
+    totals = checked_tally(source, family)
+    limits = _POWERS if totals.y_min > 0 else _POWERS_WITH_ZEROS
 
     @cache
     def loss(power: float) -> float:
         found = refits.at(power, tol=1e-5)
         value = -family.at(power).max_loglike(source, found.figures.deviance, found.nobs)
-        if value == -inf or found.nobs <= len(found.coef):
+        if value == -inf or totals.y_max == 0 or found.nobs <= len(found.coef):
             raise ValueError("The model fits every row exactly, which leaves nothing to estimate the power from.")
         return value
 

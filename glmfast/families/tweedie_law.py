@@ -59,13 +59,15 @@ def _stable_peak(power: float, xi: np.ndarray) -> np.ndarray:
     """Zolotarev's integral over an angle, by the trapezium rule on its logit."""
     index, size = (power - 2) / (power - 1), 1 / (xi * (power - 1) * (power - 2))
     step = 0.25 / (power - 1)
-    logit = np.arange(-40, 5 + max(0, 5 - np.log(size.min())) / (power - 1), step)
+    logit = np.arange(-40, 5 + max(0, 5 - np.log(index * size.min())) / (power - 1), step)
     share, rest = special.expit(logit), special.expit(-logit)
-    sine = np.sin(pi * np.minimum(share, rest)) / (pi * share)
-    log_height = (power - 2) * np.log(np.sinc(index * share) / sine) + np.log(np.sinc((1 - index) * share) / sine)
+    sine, part = np.sin(pi * np.minimum(share, rest)), index * pi * share
+    # sin(angle - part) / sin(angle) - 1, in a form that keeps its digits as the power nears 2.
+    shrink = -2 * np.sin(part / 2) ** 2 - np.cos(pi * share) / sine * np.sin(part)
+    log_height = (power - 2) * np.log(np.sin(part) / (index * sine)) + np.log1p(shrink) - np.log1p(-index)
     terms, excess = log_height + np.log(share * rest * step), np.expm1(log_height)
-    parts = np.array_split(size, 1 + len(size) * len(logit) // _BATCH)
-    sums = [special.logsumexp(terms - part[:, None] * excess, axis=1) for part in parts]
+    batches = np.array_split(size, 1 + len(size) * len(logit) // _BATCH)
+    sums = [special.logsumexp(terms - batch[:, None] * excess, axis=1) for batch in batches]
     return np.concatenate(sums) + np.log((power - 2) * size)
 
 

@@ -138,6 +138,12 @@ def vet_likelihood(family: Family, source: Source, y: np.ndarray, mu: np.ndarray
     _vet_derivatives(family, ys, mus, step)  # the traits rest on these
     family._traits = custom.find_traits(family, y, mu)
     _vet_derivatives(family, ys, mus, step)
+    if family.defines("saturated_mean"):
+        best, domain = custom.best_means(family, y), family.mean_domain
+        nudge = 30 * difference_step(domain, best, y - mu[0])
+        peak, *sides = (custom.unit_loglike(family, y, rounded_inwards(domain, best + k * nudge)) for k in (0, -1, 1))
+        problem = f"{family.name}.saturated_mean does not maximise loglike: at {{}} it gives {{}}, and nearby {{}}."
+        _require(problem, peak, np.fmax.reduce([peak, *sides]), 1e-9 * (1 + np.abs(peak)), y=y)
     if not family.fixed_dispersion:
         _vet_dispersion(family, ys, mus)
 
