@@ -13,10 +13,11 @@ from glmfast._native import rows
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.threads import reduce_in_order
-from glmfast.inference.point import Point, weighted
+from glmfast.families.base import Terms
+from glmfast.inference.point import Point, deviance_of, weighted
 from glmfast.results.estimates import Estimates
 
-_SUMS_AT_ONCE = 1 << 20  # numbers: 8 MB, which stays near the cache
+_IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
 
 
@@ -75,12 +76,20 @@ def _codes(fit: Estimates, ids: Any) -> np.ndarray:
     return codes if present is None else np.where(present, codes, -1)
 
 
-def _scores(point: Point, chunk: Chunk) -> np.ndarray:
-    return weighted(weighted(point.terms(chunk)[1].score, chunk.weights), chunk.freq_weights)
+def _scores(chunk: Chunk, terms: Terms) -> np.ndarray:
+    return weighted(weighted(terms.score, chunk.weights), chunk.freq_weights)
+
+
+def _fill_scores(point: Point, scores: np.ndarray, chunk: Chunk) -> float:
+    """For rows in memory. It returns their deviance."""
+    terms = point.terms(chunk)[1]
+    scores[chunk.origin.first : chunk.origin.first + chunk.design.n_rows] = _scores(chunk, terms)
+    return deviance_of(chunk, terms)
 
 
 def _group_sums(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
-    return rows.Rows(chunk.design, point.covariance.basis).group_sums(_scores(point, chunk), codes, n_groups)
+    scores = _scores(chunk, point.terms(chunk)[1])
+    return rows.Rows(chunk.design, point.covariance.basis).group_sums(scores, codes, n_groups)
 
 
 def _lone_scatter(basis: Basis, squares: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -89,22 +98,27 @@ def _lone_scatter(basis: Basis, squares: np.ndarray, chunk: Chunk) -> np.ndarray
 
 
 def _scatter_in_memory(source: Any, basis: Basis, scores: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, int]:
-    """Sums are held for a bounded range of clusters at a time, and never for a cluster of one row."""
+    """Sums are held for a bounded range of clusters at a time, and not for clusters of one row if those are many."""
     n_coef = len(basis.columns)
     sizes = np.bincount(codes + 1)  # the first is of absent rows
     sizes[0] = 0
     n_clusters, scatter = int(np.count_nonzero(sizes)), np.zeros((n_coef, n_coef))
     count = len(sizes) - 1
-    if count * n_coef > _SUMS_AT_ONCE:
+    shared = sizes > 1
+    if count * n_coef > _IN_CACHE and np.count_nonzero(shared) < 0.6 * count:
         if (lone := sizes == 1).any():
             scatter += source.reduce(partial(_lone_scatter, basis, np.where(lone[codes + 1], scores**2, 0.0)))
-        if (shared := int(np.count_nonzero(sizes > 1))) < count:
-            codes, count = np.where(sizes > 1, np.cumsum(sizes > 1) - 1, -1)[codes + 1], shared
-    step = max(ceil(count / _MOST_PASSES), _SUMS_AT_ONCE // max(n_coef, 1))
+        codes, count = np.where(shared, np.cumsum(shared) - 1, -1)[codes + 1], int(np.count_nonzero(shared))
+    n_passes = min(2 * ceil(count * n_coef / (2 * _SUMS_AT_ONCE)), _MOST_PASSES) if count * n_coef > _IN_CACHE else 1
+    step = ceil(count / n_passes)
 
     def part(first: int) -> np.ndarray:
-        kernel = rows.Rows(source.sample.design, basis)
-        sums = kernel.group_sums(scores, codes - first if first else codes, min(step, count - first))
+        start, stop = 0, len(codes)
+        if n_passes > 1:  # rows are often sorted by cluster
+            inside = (first <= codes) & (codes < first + step)
+            start, stop = int(inside.argmax()), stop - int(inside[::-1].argmax())
+        kernel = rows.Rows(source.sample.design.cut(start, stop), basis)
+        sums = kernel.group_sums(scores[start:stop], codes[start:stop] - first, step)
         return sums.T @ sums
 
     if count:
@@ -114,9 +128,10 @@ def _scatter_in_memory(source: Any, basis: Basis, scores: np.ndarray, codes: np.
 
 def _scatters(fit: Estimates, ways: list[Any]) -> list[tuple[np.ndarray, int]]:
     """The scatter and the number of clusters for each way, and for two ways also of their intersection."""
-    source: Any = fit._own_rows()
+    source: Any = fit._training.source
     point = Point.of(fit)
     if getattr(source, "lazy", False):
+        fit._own_rows()
         groupings = [(way,) for way in ways] + [tuple(ways)] * (len(ways) == 2)
         totals = (source.sum_by_group(by, partial(_group_sums, point)) for by in groupings)
         return [(sums.T @ sums, len(sums)) for sums in totals]
@@ -124,7 +139,8 @@ def _scatters(fit: Estimates, ways: list[Any]) -> list[tuple[np.ndarray, int]]:
     if len(codes) == 2:
         first, second = codes
         codes.append(np.where(first < 0, -1, _numbered(first * (second.max() + 1) + second)))
-    scores = source.map_rows(partial(_scores, point))
+    scores = np.empty(source.n_rows)
+    fit._check_deviance(source.reduce(partial(_fill_scores, point, scores)))
     return [_scatter_in_memory(source, point.covariance.basis, scores, each) for each in codes]
 
 

@@ -66,7 +66,7 @@ def normal_quantiles(residuals: ArrayLike, *, weights: Any = None, name: str = "
 def leverage(leverages: ArrayLike, residuals: ArrayLike, n_coef: int, *, names: Any = None, ax: Any = None) -> Any:
     """Standardised Pearson residuals against leverage, with the contours of Cook's distance at 0.5 and 1.
 
-    The three rows of greatest distance (one, among many rows) are marked with their `names`, which default to their positions.
+    The three rows of greatest distance (one, among many rows) are marked with their `names`, or else their positions.
     """
     h, residual, row, _ = finite_rows(
         None, leverages=leverages, residuals=residuals, rows=np.arange(np.size(leverages))
