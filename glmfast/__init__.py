@@ -15,6 +15,13 @@ from glmfast.results.model import Model
 
 # Imported on first use, so that fitting arrays loads only NumPy.
 _LATER = {
+    "ElasticNet": "penalties",
+    "Firth": "penalties",
+    "Inequality": "penalties",
+    "fit_path": "penalties.path",
+    "ImproperPosteriorWarning": "bayes",
+    "Posterior": "bayes",
+    "PriorWarning": "bayes",
     "bayes_fit": "bayes",
     "bayes_glm": "bayes",
     "compare": "comparison",

@@ -78,8 +78,9 @@ def fit(
     progress : bool, optional
         Whether to show a bar. By default one appears after two seconds, on a terminal or in a notebook.
     penalty : ElasticNet or Firth, optional
-    bounds : optional
-        Limits on the coefficients.
+    bounds : dict, tuple, Inequality or list, optional
+        Limits on the coefficients: ``{name: (lower, upper)}`` for coefficients or terms, one ``(lower, upper)`` for
+        all but the intercept, an `Inequality`, or a list of dicts and inequalities. None stands for no limit.
 
     Returns
     -------
@@ -163,6 +164,43 @@ def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: i
     return Options(start, tol or DEFAULT_TOL, DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 2**30))
 
 
+class session:
+    """The checked options of a fit. It closes their progress bar, and names the column of a value that is not finite."""
+
+    def __init__(
+        self,
+        training: Training,
+        family: Family,
+        start: Any,
+        tol: float | None,
+        max_iter: int | None,
+        progress: bool | None,
+    ) -> None:
+        source, self.encoder = training.source, training.encoder
+        self.options = checked_options(
+            self.encoder, start, default_tol(source.n_rows) if tol is None else tol, max_iter
+        )
+        if source.sample.exposure is not None:
+            check_exposure_link(family)
+        if source.sample.design.n_columns == 0:
+            raise ValueError("The model has no coefficients. Give it a column or an intercept.")
+        shown = progress or (progress is None and source.whole is None and watched())
+        self.bar = Progress(bool(progress)) if shown else None
+
+    def __enter__(self) -> Options:
+        return self.options._replace(report=self.bar) if self.bar else self.options
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.bar:
+            self.bar.close()
+        if isinstance(error, NonFiniteDesign):
+            name = self.encoder.names[error.fault.column]
+            place = name if self.encoder.labelled else f"X[:, {error.fault.column - self.encoder.intercept}] ({name})"
+            raise ValueError(
+                f"Covariates must be finite, but {error.fault.describe(place)}. Drop such rows, or fill them in."
+            ) from None
+
+
 def fit_training(
     training: Training,
     family: Family,
@@ -173,35 +211,17 @@ def fit_training(
     progress: bool | None = None,
     penalty: Any = None,
     bounds: Any = None,
+    quiet: bool = False,
 ) -> Fit:
-    """Fit encoded rows, and warn of anything amiss. The arguments are those of `fit`."""
-    family, source = as_family(family), training.source
-    options = checked_options(training.encoder, start, default_tol(source.n_rows) if tol is None else tol, max_iter)
-    if source.sample.exposure is not None:
-        check_exposure_link(family)
-    if source.sample.design.n_columns == 0:
-        raise ValueError("The model has no coefficients. Give it a column or an intercept.")
-    bar = Progress(bool(progress)) if progress or (progress is None and source.whole is None and watched()) else None
-    try:
-        result = _fit(training, family, options._replace(report=bar) if bar else options, penalty, bounds)
-    except NonFiniteDesign as error:
-        name = training.encoder.names[error.fault.column]
-        place = f"X[:, {error.fault.column - training.encoder.intercept}] ({name})"
-        raise ValueError(
-            f"Covariates must be finite, but {error.fault.describe(name if training.encoder.labelled else place)}. "
-            "Drop such rows, or fill them in."
-        ) from None
-    finally:
-        if bar:
-            bar.close()
-    for category, text in findings(result):
+    """Fit encoded rows and, unless `quiet`, warn of anything amiss. The other arguments are those of `fit`."""
+    with session(training, as_family(family), start, tol, max_iter, progress) as options:
+        if penalty is None and bounds is None:
+            family, estimate = estimate_with_family(training.source, family, options)
+            result = Fit(family, training.encoder, estimate, Record(training.response, training.n_dropped), training)
+        else:
+            from glmfast.penalties.fits import fit_penalised
+
+            result = fit_penalised(training, family, options, penalty, bounds)
+    for category, text in () if quiet else findings(result):
         warn(text, category)
     return result
-
-
-def _fit(training: Training, family: Family, options: Options, penalty: Any, bounds: Any) -> Fit:
-    if penalty is not None or bounds is not None:
-        raise NotImplementedError("penalty and bounds are not available yet.")
-    record = Record(training.response, training.n_dropped)
-    family, estimate = estimate_with_family(training.source, family, options)
-    return Fit(family, training.encoder, estimate, record, training)

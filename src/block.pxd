@@ -159,11 +159,14 @@ cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_s
     cdef const char* low = dense[first].numbers.data
     cdef Py_ssize_t width = dense[n_read - 1].numbers.data - low + 1
     # Fetch only rows that lie in one array and are mostly wanted.
-    cdef bint fetching = block.uncached and 0 < width <= stride <= 32 * n_read
+    cdef bint fetching = block.uncached and 0 < width <= min(stride, 32 * n_read)
     while row < n:
-        stop = min(n, row + round_up(LEVEL_1_BYTES // stride + 1, LANES))
-        if fetching:
+        stop = min(n, row + round_up(LEVEL_1_BYTES // min(stride, 32 * n_read) + 1, LANES))
+        if fetching and stride <= 2 * width:
             block.fetched += fetch(low + (start + row) * stride, (stop - row - 1) * stride + width)
+        elif fetching:
+            for j in range(start + row, start + stop):
+                block.fetched += fetch(low + j * stride, width)
         while row < stop:
             for j in range(first, n_read):
                 read_strip(<const Number*>(dense[j].numbers.data + (start + row) * stride), stride, dense[j].shift,

@@ -2,7 +2,7 @@
 
 from libc.math cimport M_1_PI, M_PI, fma as scalar_fma
 
-from simd cimport Mask, Vec, atan, expm1, fabs, fma, greater, lesser, log1p, select, sqrt, tan
+from simd cimport Mask, Vec, any_lane, atan, expm1, fabs, fma, greater, lesser, log1p, select, sqrt, tan
 from special cimport exp, log, mills_ratio, normal_density, normal_log_tail, normal_tail_quantile, power, times
 
 cdef enum LinkKind:
@@ -12,8 +12,11 @@ cdef struct Link:
     LinkKind kind
     double exponent  # of the power link
 
-cdef enum Detail:  # how much of a Mean is wanted; each level includes those before it
-    LEVEL, SLOPES, LOG_MEAN, BOTH_TAILS
+cdef enum Detail:  # how much of a Mean is wanted
+    LEVEL  # mu and its two derivatives
+    SLOPES  # and those of log(mu)
+    LOG_MEAN  # and log(mu) itself
+    BOTH_TAILS  # the slopes of mu and 1 - mu, with a logarithm only where the value is too small to give it
 
 cdef struct Tail:  # a positive function of eta, on the log scale
     Vec value
@@ -38,17 +41,16 @@ cdef inline void fill_tail(Tail* tail, Vec first, Vec second, bint with_log) noe
     cdef Vec reciprocal = Vec(1.0) / tail.value
     tail.slope = first * reciprocal
     tail.bend = tail.slope * tail.slope - second * reciprocal
-    if with_log:
-        tail.log = log(tail.value)
+    tail.log = log(tail.value) if with_log or any_lane(tail.value < 1e-280) else tail.value
 
 
 cdef inline void fill_tails(Mean* out, Detail detail) noexcept nogil:
     """For links whose mean is far enough from underflow to take its logarithm."""
     if detail >= SLOPES:
-        fill_tail(&out.mu, out.dmu, out.d2mu, detail >= LOG_MEAN)
+        fill_tail(&out.mu, out.dmu, out.d2mu, detail == LOG_MEAN)
     if detail == BOTH_TAILS:
         out.rest.value = Vec(1.0) - out.mu.value
-        fill_tail(&out.rest, -out.dmu, -out.d2mu, True)
+        fill_tail(&out.rest, -out.dmu, -out.d2mu, False)
 
 
 cdef inline Tail pick_tail(Mask keep, const Tail* kept, const Tail* reflected) noexcept nogil:
@@ -75,13 +77,13 @@ cdef inline void log_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
     out.mu.bend = Vec(0.0)
     if detail == BOTH_TAILS:
         out.rest.value = -expm1(eta)
-        fill_tail(&out.rest, -out.dmu, -out.d2mu, True)
+        fill_tail(&out.rest, -out.dmu, -out.d2mu, False)
 
 
 cdef inline void logit_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
     cdef Vec odds = exp(-fabs(eta))
     cdef Vec large = Vec(1.0) / (odds + 1.0)
-    cdef Vec log_large = -log1p(odds) if detail >= LOG_MEAN else odds
+    cdef Vec log_large = -log1p(odds) if detail == LOG_MEAN else Vec(0.0)
     out.mu.value = select(eta < 0.0, odds * large, large)
     out.rest.value = select(eta < 0.0, large, odds * large)
     out.mu.log = log_large + lesser(eta, Vec(0.0))
@@ -102,8 +104,8 @@ cdef inline void probit_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
     out.mu.slope = Vec(1.0) / ratio
     out.mu.bend = select(x > 1e4, Vec(1.0), out.mu.slope * (out.mu.slope - x))  # 1 - 1/x^2, lost to cancellation
     fill_tail(&out.rest, -out.dmu, -out.d2mu, False)
-    out.mu.log = normal_log_tail(x, ratio) if detail >= LOG_MEAN else x
-    out.rest.log = log1p(-out.mu.value) if detail >= LOG_MEAN else x
+    out.mu.log = normal_log_tail(x, ratio) if detail == LOG_MEAN or any_lane(x > 35.0) else x
+    out.rest.log = log1p(-out.mu.value) if detail == LOG_MEAN else x
     reflect(eta < 0.0, out)
 
 
@@ -118,10 +120,7 @@ cdef inline void cloglog_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
     out.d2mu = times(out.dmu, Vec(1.0) - rate)
     out.mu.slope = select(rare, Vec(1.0), out.dmu / out.mu.value)
     out.mu.bend = times(out.mu.slope, out.mu.slope - 1.0 + rate)
-    out.mu.log = eta
-    if detail >= LOG_MEAN:  # near 1, put back what rounding mu lost
-        out.mu.log = select(rare, eta, log(out.mu.value) + select(eta > 1.0, -(out.mu.value - 1.0) - out.rest.value,
-                                                                  Vec(0.0)))
+    out.mu.log = log_tail(out.mu.value, out.rest.value, eta) if detail == LOG_MEAN else eta
 
 
 cdef inline void cauchit_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
@@ -131,9 +130,8 @@ cdef inline void cauchit_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
     out.rest.value = Vec(1.0) - out.mu.value
     out.dmu = spread * M_1_PI
     out.d2mu = out.dmu * spread * x * 2.0
-    out.mu.log = out.rest.log = x
-    fill_tail(&out.mu, out.dmu, out.d2mu, detail >= LOG_MEAN)
-    fill_tail(&out.rest, -out.dmu, -out.d2mu, detail >= LOG_MEAN)
+    fill_tail(&out.mu, out.dmu, out.d2mu, detail == LOG_MEAN)
+    fill_tail(&out.rest, -out.dmu, -out.d2mu, detail == LOG_MEAN)
     reflect(eta < 0.0, out)
 
 
@@ -145,11 +143,10 @@ cdef inline void power_mean(Vec eta, Vec mu, double degree, Detail detail, Mean*
     out.mu.bend = out.mu.slope * reciprocal
     out.dmu = mu * out.mu.slope
     out.d2mu = out.dmu * reciprocal * (degree - 1.0)
-    if detail >= LOG_MEAN:
-        out.mu.log = log(mu)
+    out.mu.log = log(mu) if detail == LOG_MEAN or any_lane(mu < 1e-280) else mu
     if detail == BOTH_TAILS:
         out.rest.value = Vec(1.0) - mu
-        fill_tail(&out.rest, -out.dmu, -out.d2mu, True)
+        fill_tail(&out.rest, -out.dmu, -out.d2mu, False)
 
 
 cdef inline Vec root(Vec eta, double exponent) noexcept nogil:

@@ -8,7 +8,7 @@ from state cimport (
     CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, edge_distance, evaluate,
     information_at, misfit, objective_noise, score_at, threshold,
 )
-from step cimport factorise, factorise_damped, find_step, has_edge
+from step cimport factorise, factorise_damped, find_step, has_edge, penalty_value
 from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
 from vectors cimport add_multiple, dot
 
@@ -33,6 +33,7 @@ cdef inline int try_factor(Loop* loop, bint testing, bint at_edge) except -1 nog
             floors[j] = 1e-11 * loop.reference[j * (p + 1)] if loop.has_reference else 0
         else:  # centring makes a column that is constant but for rounding look sound
             floors[j] = 1e-20 * information[0] * shift[j] * shift[j] if testing and shift != NULL else 0
+    loop.stepper.convex = loop.settings.canonical or loop.here.want != OBSERVED
     # Below 1e-6 the normal equations start to cost digits, and engine/rank.py takes over.
     return factorise(&loop.stepper, information, 1e-6 if testing else 1e-13, floors)
 
@@ -52,7 +53,7 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
         sound = try_factor(loop, testing, at_edge)
     loop.fresh, loop.exact = True, sound
     if sound:
-        if not loop.has_reference:
+        if not loop.has_reference or loop.settings.resumable and not at_edge:
             keep_reference(loop, information)
         return MOVED
     if testing:
@@ -85,20 +86,29 @@ cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:
     return want == SCORE_ONLY or loop.here.want == want or loop.here.want != SCORE_ONLY and loop.settings.canonical
 
 
+cdef inline void step_blind(Loop* loop) noexcept nogil:
+    """Take the step with no sweep, and bring the deviance along by the quadratic model."""
+    cdef double fall = 2 * dot(score_at(&loop.here), loop.step.move, loop.stepper.p) - loop.step.size
+    memcpy(loop.trial.coef, loop.here.coef, loop.stepper.p * sizeof(double))  # for resume_loop
+    loop.trial.sums[<int>DEVIANCE] = loop.here.sums[<int>DEVIANCE]
+    add_multiple(loop.here.coef, 1.0, loop.step.move, loop.stepper.p)
+    if fall < loop.here.sums[<int>DEVIANCE]:  # else a perfect fit, where both are rounding
+        loop.here.sums[<int>DEVIANCE] -= fall
+    loop.blind = True
+
+
 cdef inline int take_last_step(Loop* loop, const History* last) except -1 nogil:
     """A step below the threshold moves no sum by more than `tol`, so on large data it needs no sweep of its own."""
-    cdef double span = -loop.here.sums[<int>MINUS_ETA_MAX] - loop.here.sums[<int>ETA_MIN], fall
+    cdef double span = -loop.here.sums[<int>MINUS_ETA_MAX] - loop.here.sums[<int>ETA_MIN]
     cdef bint ready = holds(loop, loop.settings.final) or loop.settings.constant_information
     cdef bint safe = loop.stepper.constraints.n == 0 and edge_distance(loop, &loop.here) > 1e-3 * span
     # A decrement that is small beside all the rows may still be large for a rare level. After a Newton step, the
     # ratio of the two decrements is about the change in eta that is left, wherever that is.
     cdef bint settled = (loop.step.size <= 1e-14 * misfit(&loop.here) or loop.settings.constant_information
                          or last.fresh and loop.step.size <= 1e-6 * last.size)
-    if loop.settings.final == SCORE_ONLY or ready and safe and settled and not loop.settings.cheap:
-        add_multiple(loop.here.coef, 1.0, loop.step.move, loop.stepper.p)
-        fall = 2 * dot(score_at(&loop.here), loop.step.move, loop.stepper.p) - loop.step.size
-        if fall < loop.here.sums[<int>DEVIANCE]:  # else a perfect fit, where both are rounding
-            loop.here.sums[<int>DEVIANCE] -= fall
+    if (safe or loop.settings.rough) if loop.settings.final == SCORE_ONLY else (
+            ready and safe and settled and not loop.settings.cheap):
+        step_blind(loop)
         return 0
     try_step(loop, 1.0, loop.settings.final)
     if loop.trial.objective <= loop.here.objective + objective_noise(loop) - min(least_fall(loop), 0):
@@ -166,22 +176,46 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
             return CONVERGED
         elif status != RETRY:
             return status
+        elif loop.stepper.lasso.weights != NULL and loop.fresh and loop.here.want != SCORE_ONLY:
+            refresh(loop)  # the first constraints end coordinate descent, which kept no factor
+
+
+cdef inline void reset_counts(Loop* loop) noexcept nogil:
+    loop.n_iter = loop.n_sweeps = loop.n_blocked = loop.n_slow = loop.n_steep = 0
+    loop.approach, loop.closing, loop.blind = 0.1, False, False
+
+
+cdef inline int finish(Loop* loop) except -1 nogil:
+    cdef int status = iterate(loop)
+    if status <= STALLED:
+        conclude(loop)
+    return status
 
 
 cdef inline int run_loop(Loop* loop, const double* curvature) except -1 nogil:
     """Fit from `here.coef`. `curvature` is an estimate of the information, to save forming it at the start."""
-    cdef int status
-    loop.has_reference = loop.fresh = loop.exact = loop.closing = False
-    loop.n_iter = loop.n_sweeps = loop.n_blocked = loop.n_slow = loop.n_steep = 0
-    loop.approach = 0.1
+    loop.has_reference = loop.fresh = loop.exact = False
+    reset_counts(loop)
     if curvature != NULL and not loop.settings.constant_information:
         memcpy(information_at(loop, &loop.here), curvature, loop.stepper.p * loop.stepper.p * sizeof(double))
+        loop.here.want = OBSERVED
         if try_factor(loop, True, False):
             keep_reference(loop, curvature)
     evaluate(loop, &loop.here, SCORE_ONLY if loop.has_reference else OBSERVED)
     if loop.here.objective == INFINITY:
         return INVALID_START
-    status = iterate(loop)
-    if status <= STALLED:
-        conclude(loop)
-    return status
+    return finish(loop)
+
+
+cdef inline int resume_loop(Loop* loop) except -1 nogil:
+    """Go on from the end of a run under a new penalty, with that run's sums and information, to save a sweep."""
+    if loop.blind:  # go back to where the sums were taken
+        memcpy(loop.here.coef, loop.trial.coef, loop.stepper.p * sizeof(double))
+        loop.here.sums[<int>DEVIANCE] = loop.trial.sums[<int>DEVIANCE]
+    reset_counts(loop)
+    loop.here.objective = loop.here.sums[<int>DEVIANCE] + penalty_value(&loop.stepper, loop.here.coef)
+    loop.here.want, loop.fresh = SCORE_ONLY, loop.settings.constant_information
+    loop.stepper.convex = True
+    if not loop.has_reference or not factorise(&loop.stepper, loop.reference, 1e-13, NULL):
+        return run_loop(loop, NULL)
+    return finish(loop)

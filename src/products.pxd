@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product
 from simd cimport TILE_COLUMNS, TILE_ROWS
-from vectors cimport dot_tile, multiply
+from vectors cimport dot, dot_tile, multiply
 
 
 cdef inline void add_score(const Block* block, const double* values, double* score) noexcept nogil:
@@ -104,6 +104,17 @@ cdef inline void add_row(const Block* block, Py_ssize_t r, double factor, double
     if block.has_entries:
         for j in range(block.row_ends[r], block.row_ends[r + 1]):
             out[block.entries[j].slot] += factor * block.entries[j].value
+
+
+cdef inline void add_squares(const Block* block, const double* weights, double* panel, double* out) noexcept nogil:
+    """The diagonal of add_gram."""
+    cdef Py_ssize_t j, r
+    for j in range(block.n_dense):
+        multiply(panel, weights, block.tile + j * TILE_STRIDE, block.padded)
+        out[j] += dot(panel, block.tile + j * TILE_STRIDE, block.padded)
+    for r in range(block.n if block.has_entries else 0):
+        for j in range(block.row_ends[r], block.row_ends[r + 1]):
+            out[block.entries[j].slot] += weights[r] * block.entries[j].value * block.entries[j].value
 
 
 cdef inline void raise_reach(const Block* block, const double* weights, double* reach) noexcept nogil:

@@ -11,6 +11,7 @@ cdef struct Polyhedron:  # normals . z >= limits; the first n_equal hold with eq
     Py_ssize_t p, stride, n, n_equal
     double* normals
     double* limits
+    double* lengths  # of the normals, before they were scaled to 1
     # The active set, as normals = triangle' basis, with an orthonormal basis.
     Py_ssize_t n_active, capacity
     Py_ssize_t* active
@@ -28,9 +29,10 @@ cdef inline void allocate_polyhedron(
     cdef Py_ssize_t capacity = min(p, n) + 1
     shape.p, shape.stride, shape.n, shape.n_equal, shape.capacity = p, stride, n, n_equal, capacity
     shape.active = <Py_ssize_t*>scratch(owners, capacity * sizeof(Py_ssize_t))
-    shape.normals = <double*>scratch(owners, ((n + 4) * stride + n + capacity * (p + capacity + 3) + p) * sizeof(double))
+    shape.normals = <double*>scratch(owners, ((n + 4) * stride + 2 * n + capacity * (p + capacity + 3) + p) * sizeof(double))
     shape.limits = shape.normals + (n + 4) * stride
-    shape.multipliers = shape.limits + n
+    shape.lengths = shape.limits + n
+    shape.multipliers = shape.lengths + n
     shape.basis = shape.multipliers + capacity
     shape.triangle = shape.basis + capacity * p
     shape.along = shape.triangle + capacity * capacity
@@ -44,7 +46,7 @@ cdef inline void normalise(Polyhedron* shape) noexcept nogil:
     cdef double length
     for i in range(shape.n):
         normal = shape.normals + i * shape.stride
-        length = sqrt(dot(normal, normal, shape.p))
+        shape.lengths[i] = length = sqrt(dot(normal, normal, shape.p))
         if length > 0:
             shape.limits[i] /= length
             for j in range(shape.p):

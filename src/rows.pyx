@@ -13,7 +13,7 @@ from observations cimport (
     Running, RowValues, check_domain, finish_running, parse_model, parse_observations, read_observations,
     start_running, start_totals, weigh_terms,
 )
-from products cimport add_gram, add_row, add_score, quadratic_form, raise_reach
+from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_reach
 from simd cimport LANES, TILE_ROWS, load
 from sums cimport N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
 from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
@@ -171,6 +171,20 @@ cdef class Rows:
                     add_gram(self.block, part, self.sweep.panel, self.sweep.gram)
             collect_sums(&self.sweep, second != NULL, out)
         return sums[N_TOTALS:N_TOTALS + p] if first else None, sums[N_TOTALS + p:].reshape(p, p) if second else None
+
+    def squares(self, cnp.ndarray weights not None):
+        """The diagonal of X' diag(weights) X."""
+        cdef Py_ssize_t b
+        cdef const double* given = doubles(weights, self.block.n_rows)
+        cdef cnp.ndarray sums = new_matrix(1, self.block.n_slots)
+        cdef double* out = data(sums)
+        cdef double part[BLOCK]
+        with nogil:
+            for b in range(self.n_blocks()):
+                visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
+                read_padded(given + b * BLOCK, self.block.n, part)
+                add_squares(self.block, part, self.sweep.panel, out)
+        return self.by_coefficient(sums)[0]
 
     def quadratic(self, cnp.ndarray matrix not None):
         """x' M x for each row, for a symmetric M."""

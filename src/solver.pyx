@@ -6,7 +6,8 @@ from libc.string cimport memcpy
 
 from arrays cimport data, doubles, new_matrix, new_vector
 from cholesky cimport Cholesky, allocate_factor, decompose, invert, new_rows, set_matrix, unwhiten, whiten
-from loop cimport run_loop
+from descent cimport allocate_lasso
+from loop cimport resume_loop, run_loop
 from projection cimport Polyhedron, allocate_polyhedron, project
 from state cimport Loop, information_at, objective_noise, score_at
 from step cimport Constraints
@@ -62,31 +63,39 @@ cdef class Solver:
             constraints.rows, constraints.limits = doubles(given.rows, n * p), doubles(given.limits, n)
             constraints.margins, constraints.n_equal = doubles(given.margins, n), min(given.n_equal, n)
             self.constraint_owners = []
-            allocate_polyhedron(&constraints.shape, p, self.loop.stepper.factor.stride, n, constraints.n_equal,
+            allocate_polyhedron(&constraints.shape, p, self.loop.stepper.factor.stride,
+                                n + (p if self.loop.stepper.lasso.weights else 0), constraints.n_equal,
                                 self.constraint_owners)
             constraints.n = n
 
-    def run(self, cnp.ndarray start not None, tuple settings not None, shift=None, penalty=None, constraints=None,
-            find_edge=None, curvature=None):
+    def run(self, cnp.ndarray start, tuple settings not None, shift=None, penalty=None, constraints=None,
+            find_edge=None, curvature=None, lasso=None, bint resumable=False):
         """Fit from `start`, and return a Status. See engine/options.py for the arguments.
 
+        With no start, it goes on from the end of a converged, `resumable` run.
         `find_edge(coef, trial, constraints)` gives constraints with the blocking rows added, or None.
         """
         cdef Py_ssize_t p = self.loop.stepper.p
         cdef const double* estimate = doubles(curvature, p * p)
+        cdef bint resuming = start is None
         cdef int status
         self.loop.settings, self.loop.stepper.shift = parse_settings(settings), doubles(shift, p)
         self.loop.stepper.penalty.ridge = doubles(None if penalty is None else penalty.ridge, p * p)
         self.loop.stepper.penalty.centre = doubles(None if penalty is None else penalty.centre, p)
+        self.loop.settings.resumable = resumable
+        self.loop.stepper.lasso.weights = doubles(lasso, p)
+        if lasso is not None and not self.loop.stepper.lasso.hessian:
+            allocate_lasso(&self.loop.stepper.lasso, p, self.owners)
         self.set_constraints(constraints)
         self.find_edge = find_edge
         self.loop.find_edge = NULL
         if find_edge is not None:
             self.loop.find_edge = call_find_edge
-        memcpy(self.loop.here.coef, doubles(start, p), p * sizeof(double))
+        if not resuming:
+            memcpy(self.loop.here.coef, doubles(start, p), p * sizeof(double))
         try:
             with nogil:
-                status = run_loop(&self.loop, estimate)
+                status = resume_loop(&self.loop) if resuming else run_loop(&self.loop, estimate)
         finally:
             self.find_edge = None
         return status
@@ -114,7 +123,7 @@ cdef class Solver:
     def active(self):
         """The constraints that bound the last step."""
         cdef const Polyhedron* shape = &self.loop.stepper.constraints.shape
-        return [shape.active[k] for k in range(shape.n_active)]
+        return [shape.active[k] for k in range(shape.n_active) if shape.active[k] < self.loop.stepper.constraints.n]
 
     @property
     def figures(self):

@@ -28,6 +28,8 @@ cdef struct Settings:  # mirrors engine.options.Settings
     int patience  # slow steps before giving up with SLOW; 0 for no limit
     bint check_rank
     Want final  # the information to end with
+    bint rough  # the result is only a start, so its last step need not be valid
+    bint resumable  # keep the latest information, for resume_loop
 
 cdef struct Point:
     double* coef
@@ -51,6 +53,7 @@ cdef struct Loop:
     bint fresh  # the factor is of the information at `here`
     bint exact  # and was not damped
     double approach  # the least share of its distance from the edge that a row keeps in one step
+    bint blind  # the last step was taken without a sweep
     bint closing  # the last step went a good way towards the edge
     int n_iter, n_sweeps, n_blocked, n_slow, n_steep
     bint doubtful  # the end point is not proved to be a finite optimum

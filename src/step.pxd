@@ -1,9 +1,10 @@
 # One step of the loop: the best move on the quadratic model, under the penalty and the constraints.
 
-from libc.math cimport fabs
-from libc.string cimport memcpy
+from libc.math cimport copysign, fabs
+from libc.string cimport memcpy, memset
 
 from cholesky cimport Cholesky, add_matrix, decompose, set_matrix, unwhiten, whiten, whiten_rows
+from descent cimport Lasso, descend, lasso_value
 from projection cimport Polyhedron, project
 from vectors cimport add_multiple, dot
 
@@ -27,15 +28,17 @@ cdef struct Step:
 cdef struct Stepper:
     Py_ssize_t p
     Penalty penalty
+    Lasso lasso  # adds 2 weights . |coef| to the deviance
     Constraints constraints
     Cholesky factor
+    bint convex  # the information being offered has no negative weights
     const double* shift  # what was subtracted from each column, or NULL
     double* gradient
 
 
 cdef inline double penalty_value(const Stepper* stepper, const double* coef) noexcept nogil:
     cdef Py_ssize_t j, p = stepper.p
-    cdef double total = 0
+    cdef double total = 2 * lasso_value(&stepper.lasso, coef)
     cdef double* away = stepper.gradient
     if stepper.penalty.ridge:
         for j in range(p):
@@ -65,10 +68,33 @@ cdef inline bint has_edge(const Stepper* stepper) noexcept nogil:
     return stepper.constraints.n > 0 and stepper.constraints.margins[stepper.constraints.n - 1] > 0
 
 
+cdef inline bint descends(const Stepper* stepper) noexcept nogil:
+    return stepper.lasso.weights != NULL and stepper.constraints.n == 0
+
+
+cdef inline int keep_for_descent(Stepper* stepper, const double* information) except -1 nogil:
+    """Coordinate descent needs the matrix itself, which may be singular but not indefinite."""
+    cdef Lasso* lasso = &stepper.lasso
+    cdef Py_ssize_t j, p = stepper.p
+    memcpy(lasso.hessian, information, p * p * sizeof(double))
+    if stepper.penalty.ridge:
+        add_multiple(lasso.hessian, 1.0, stepper.penalty.ridge, p * p)
+    lasso.factored = stepper.factor.indefinite = False
+    for j in range(p):
+        stepper.factor.diagonal[j] = lasso.hessian[j * (p + 1)]
+    if not stepper.convex:
+        set_matrix(&stepper.factor, lasso.hessian)
+        decompose(&stepper.factor, 1e-8, NULL)
+        return stepper.factor.n_skipped == 0
+    return 1
+
+
 cdef inline int factorise(
     Stepper* stepper, const double* information, double least_ratio, const double* floors
 ) except -1 nogil:
     """Take `information` as the curvature; 1 if it is positive definite, else 0."""
+    if descends(stepper):
+        return keep_for_descent(stepper, information)
     set_curvature(stepper, information)
     decompose(&stepper.factor, least_ratio, floors)
     return stepper.factor.n_skipped == 0
@@ -109,35 +135,85 @@ cdef inline int set_polyhedron(Stepper* stepper, const double* coef, double appr
         if i < constraints.n_equal or shape.limits[i] > 0 and not (restore and slack < margin / 2 and margin > 0):
             shape.limits[i] = 0
         memcpy(shape.normals + i * shape.stride, constraints.rows + i * p, p * sizeof(double))
-    return whiten_rows(&stepper.factor, shape.normals, constraints.n, False)
+    shape.n = constraints.n
+    for i in range(p if stepper.lasso.weights else 0):  # each penalised coefficient keeps to its sign
+        memset(shape.normals + shape.n * shape.stride, 0, p * sizeof(double))
+        shape.normals[shape.n * shape.stride + i] = stepper.lasso.signs[i]
+        shape.limits[shape.n] = -stepper.lasso.signs[i] * coef[i]
+        shape.n += 1
+    return whiten_rows(&stepper.factor, shape.normals, shape.n, False)
 
 
-cdef inline int constrain(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
-    """Project the whitened move onto the constraints."""
+cdef inline int constrain(Stepper* stepper, const double* coef, const double* pull, double approach, Step* step) except -1 nogil:
+    """The whitened move that `pull` asks for, projected onto the constraints."""
     cdef Constraints* constraints = &stepper.constraints
     cdef Polyhedron* shape = &constraints.shape
     cdef Py_ssize_t i, k
-    set_polyhedron(stepper, coef, approach, True)
-    if not project(shape, step.move):
-        whiten(&stepper.factor, stepper.gradient, step.move)
-        set_polyhedron(stepper, coef, approach, False)
-        project(shape, step.move)  # never empty: it holds the zero move
+    for k in range(2):  # the second polyhedron is never empty: it holds the zero move
+        whiten(&stepper.factor, pull, step.move)
+        set_polyhedron(stepper, coef, approach, k == 0)
+        if project(shape, step.move):
+            break
+    step.approaching = False
     for k in range(shape.n_active):
         i = shape.active[k]
-        if 0 < constraints.margins[i] < approach * slack_of(stepper, coef, i):
+        if i < constraints.n and 0 < constraints.margins[i] < approach * slack_of(stepper, coef, i):
             step.approaching = True
     return 0
+
+
+cdef inline int constrain_lasso(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
+    """For fixed signs the lasso is linear. Flip each sign that presses on zero harder than the penalty holds it."""
+    cdef Lasso* lasso = &stepper.lasso
+    cdef Polyhedron* shape = &stepper.constraints.shape
+    cdef Py_ssize_t j, k, _
+    cdef bint flipped
+    for j in range(stepper.p):
+        lasso.signs[j] = copysign(1.0, coef[j] if coef[j] != 0 else stepper.gradient[j]) if lasso.weights[j] > 0 else 0
+    for _ in range(100):
+        for j in range(stepper.p):
+            lasso.work[j] = stepper.gradient[j] - lasso.signs[j] * lasso.weights[j]
+        constrain(stepper, coef, lasso.work, approach, step)
+        flipped = False
+        for k in range(shape.n_active):
+            j = shape.active[k] - stepper.constraints.n
+            if j >= 0 and shape.multipliers[k] > 2.000001 * lasso.weights[j] * shape.lengths[shape.active[k]]:
+                lasso.signs[j], flipped = -lasso.signs[j], True
+        if not flipped:
+            break
+    return 0
+
+
+cdef inline void land_on_zero(Stepper* stepper, const double* coef, Step* step) noexcept nogil:
+    """Clear the rounding from coefficients that the projection took to zero."""
+    cdef Py_ssize_t j
+    for j in range(stepper.p):
+        if stepper.lasso.weights[j] > 0:
+            if (coef[j] + step.move[j]) ** 2 * stepper.factor.diagonal[j] <= 1e-18 * step.size:
+                step.move[j] = -coef[j]
 
 
 cdef inline int find_step(
     Stepper* stepper, const double* coef, const double* score, double approach, Step* step
 ) except -1 nogil:
+    cdef Lasso* lasso = &stepper.lasso
+    cdef Py_ssize_t j
     set_gradient(stepper, coef, score)
-    whiten(&stepper.factor, stepper.gradient, step.move)
     step.approaching = False
-    if stepper.constraints.n:
-        constrain(stepper, coef, approach, step)
-    step.size = dot(step.move, step.move, stepper.p)
-    unwhiten(&stepper.factor, step.move)
+    if descends(stepper):
+        step.size = descend(lasso, coef, stepper.gradient, step.move)
+    else:
+        if lasso.weights:
+            constrain_lasso(stepper, coef, approach, step)
+        elif stepper.constraints.n:
+            constrain(stepper, coef, stepper.gradient, approach, step)
+        else:
+            whiten(&stepper.factor, stepper.gradient, step.move)
+        step.size = dot(step.move, step.move, stepper.p)
+        unwhiten(&stepper.factor, step.move)
+        if lasso.weights:
+            land_on_zero(stepper, coef, step)
     step.gain = dot(step.move, stepper.gradient, stepper.p)
+    for j in range(stepper.p if lasso.weights else 0):
+        step.gain -= lasso.weights[j] * (fabs(coef[j] + step.move[j]) - fabs(coef[j]))
     return 0

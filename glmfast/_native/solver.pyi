@@ -9,13 +9,15 @@ class Solver:
     def __init__(self, sweep: object, p: int) -> None: ...
     def run(
         self,
-        start: np.ndarray,
+        start: np.ndarray | None,
         settings: tuple[Any, ...],
         shift: np.ndarray | None = None,
         penalty: Ridge | None = None,
         constraints: Constraints | None = None,
         find_edge: Callable[[np.ndarray, np.ndarray, Constraints | None], Constraints | None] | None = None,
         curvature: np.ndarray | None = None,
+        lasso: np.ndarray | None = None,
+        resumable: bool = False,
     ) -> int: ...
     @property
     def constraints(self) -> Constraints | None: ...

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmfast.data.basis import Basis
-from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
 from glmfast.engine import thinning
 from glmfast.engine.estimate import Covariance, Estimate
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
     from glmfast.engine.rank import Rank
 
 _SOUND_RATIO = 1e-7  # standard errors keep nine digits down to here
-_SETTLED, _RUNNING_OFF = 1e-5, 5e-3  # relative changes of eta in the step after the last
+_SETTLED, RUNNING_OFF = 1e-5, 5e-3  # relative changes of eta in the step after the last
 
 
 def estimate(source: Source, family: Family, options: Options = Options()) -> Estimate:  # noqa: B008
@@ -41,6 +40,20 @@ def estimate(source: Source, family: Family, options: Options = Options()) -> Es
     return Fitting(
         Problem(source, family, centred_basis(source, options.columns), tally, options.report), options
     ).run()
+
+
+def failure_of(status: int, max_iter: int, running_off: bool) -> str | None:
+    """Why a fit did not converge, if it did not."""
+    if status == OUT_OF_STEPS:
+        return f"it used all max_iter={max_iter} iterations. Raise max_iter, or give a start"
+    if status != CONVERGED:
+        return "no step lowers the deviance, though the score is not zero. Try another start or link"
+    if running_off:
+        return (
+            "the deviance is flat while some coefficients run off towards infinity, as when a group's responses "
+            "average at or past a limit of the mean. Try another link, or a penalty on every coefficient"
+        )
+    return None
 
 
 class Fitting:
@@ -93,29 +106,24 @@ class Fitting:
             if not options.warm:
                 check_design(problem.source)
                 refuse_start(problem, outcome.coef, given=True)
-        base = valid_start(problem)
-        starts, curvature = [base], None
-        if plan := thinning.stages(problem):
-            near, curvature = thinning.thinned_start(problem, base, plan, *self._in_basis())
-            starts = thinning.blends(near, base)
-            if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
-                curvature = None
-        for start in starts:
+        ridge, constraints = self._in_basis()
+        base = valid_start(problem, constraints)
+        for start, curvature in thinning.starts(problem, base, ridge, constraints):
             if (outcome := self.solve(start, check_rank=check_rank, curvature=curvature)).status != INVALID_START:
                 return outcome
-            curvature = None
         check_design(problem.source)
         refuse_start(problem, base, given=False)
 
     def drop_aliased(self, params: np.ndarray) -> Outcome:
         """Go on from these user coefficients without the dependent columns."""
-        from glmfast.engine.rank import find_rank
+        from glmfast.engine.rank import find_rank, refuse_constrained
 
         self.rank = find_rank(self.problem)
+        refuse_constrained(self.rank, self.options.constraints)
         self.problem = self.problem.with_basis(self.rank.basis)
         outcome = self.solve(self.rank.carry(params))
         if outcome.status == INVALID_START:  # the rounding of large cancelling terms can cross an edge
-            outcome = self.solve(valid_start(self.problem))
+            outcome = self.solve(valid_start(self.problem, self._in_basis()[1]))
         if outcome.status == INVALID_START:
             refuse_start(self.problem, outcome.coef, given=False)
         return outcome
@@ -142,7 +150,7 @@ class Fitting:
             else:
                 # So far out, rounding hides the score of the rows that are running off.
                 lost = self.problem.family.valid.unit * max(-outcome.figures.eta_min, outcome.figures.eta_max) > 1e12
-                return self.conclude(outcome, lost or (drift > _RUNNING_OFF and not self._edge_width(outcome)))
+                return self.conclude(outcome, lost or (drift > RUNNING_OFF and not self._edge_width(outcome)))
 
     def _drift(self, outcome: Outcome) -> float:
         if not self.problem.family.valid.separable:
@@ -180,16 +188,8 @@ class Fitting:
         return outcome
 
     def conclude(self, outcome: Outcome, running_off: bool = False) -> Estimate:
-        problem, figures, failure, edge = self.problem, outcome.figures, None, None
-        if outcome.status == OUT_OF_STEPS:
-            failure = f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or give a start"
-        elif outcome.status != CONVERGED:
-            failure = "no step lowers the deviance, though the score is not zero. Try another start or link"
-        elif running_off:
-            failure = (
-                "the deviance is flat while some coefficients run off towards infinity, as when a group's responses "
-                "average outside the range of the mean. Try another link"
-            )
+        problem, figures, edge = self.problem, outcome.figures, None
+        failure = failure_of(outcome.status, self.options.max_iter, running_off)
         if width := self._edge_width(outcome):
             from glmfast.engine.edge import rows_on_edge
 

@@ -108,7 +108,6 @@ class Problem:
     ) -> tuple[Any, ...]:
         """The struct Settings of state.pxd."""
         family, source = self.family, self.source
-        name = family.link.name if family.link.code else None
         information_cost = 1.0
         if not (cheap := cheap or source.n_rows * (self.n_coef + 10) ** 2 < 1e5):
             cost = sweep_cost(source.sample.design, self.n_coef)
@@ -116,55 +115,61 @@ class Problem:
             information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
             if source.access_cost > cost.information:  # each pass is dear, and X'WX adds little to it
                 information_cost = 0.0
-        traits = name in family.canonical_links, name in family.constant_links
-        return (*family.valid.predictors, *traits, tol, max_iter, information_cost, cheap, patience, check_rank, final)
+        rest = tol, max_iter, information_cost, cheap, patience, check_rank, final
+        return family.valid.predictors + self.traits + rest
+
+    @property
+    def traits(self) -> tuple[bool, bool]:
+        """Whether the observed information is the expected, and whether it is constant."""
+        family = self.family
+        name = family.link.name if family.link.code else None
+        return name in family.canonical_links, name in family.constant_links
+
+    def sweeper(self) -> object:
+        """What the loop calls for its sums."""
+        whole, family = self.source.whole, self.family
+        near = _NEAR * self.room if family.predictor_domain.restricted else 0.0
+        if whole is None or not family.compiled or self.report is not None:
+            return partial(sweep, self.source, self.basis, family, self.report, near=near)
+        self._rows = rows.Rows(whole.design, self.basis, whole, family.kernel_model, near)
+        return self._rows.sweeper_capsule()
 
     @property
     def loop(self) -> solver.Solver:
         if self._solver is None:
-            whole, family = self.source.whole, self.family
-            near = _NEAR * self.room if family.predictor_domain.restricted else 0.0
-            if whole is not None and family.compiled and self.report is None:
-                self._rows = rows.Rows(whole.design, self.basis, whole, family.kernel_model, near)
-                run_sweep: object = self._rows.sweeper_capsule()
-            else:
-                run_sweep = partial(sweep, self.source, self.basis, family, self.report, near=near)
-            self._solver = solver.Solver(run_sweep, self.n_coef)
+            self._solver = solver.Solver(self.sweeper(), self.n_coef)
         return self._solver
 
     def solve(
         self,
-        start: np.ndarray,
+        start: np.ndarray | None,
         *,
         tol: float = DEFAULT_TOL,
         max_iter: int = DEFAULT_MAX_ITER,
         ridge: Ridge | None = None,
+        lasso: np.ndarray | None = None,
         constraints: Constraints | None = None,
         final: int = EXPECTED,
         patience: int = 0,
         check_rank: bool = False,
         curvature: np.ndarray | None = None,
+        resumable: bool = False,
     ) -> Outcome:
         """Run the loop from a valid start, adding rows on the edge to the constraints as they get in the way.
 
-        All arguments are in working coordinates. With `final=SCORE_ONLY`, only the coefficients and the deviance
-        are brought up to date with the last step.
+        All arguments are in working coordinates; `lasso` adds ``2 * lasso @ |coef|`` to the deviance. With
+        `final=SCORE_ONLY`, only the coefficients and the deviance are brought up to date with the last step.
+        After a `resumable` run that converged, a start of None goes on from its end.
         """
-        loop, settings = self.loop, self.settings(tol, max_iter, patience, check_rank, final)
-        status = loop.run(start, settings, self.basis.shift, ridge, constraints, self.find_edge, curvature)
+        loop, settings, shift = self.loop, self.settings(tol, max_iter, patience, check_rank, final), self.basis.shift
+        status = loop.run(start, settings, shift, ridge, constraints, self.find_edge, curvature, lasso, resumable)
         coef, figures, (lower, upper) = loop.coef, Figures(*loop.figures), self.family.predictor_domain
         gap = min(figures.eta_min - lower, upper - figures.eta_max)
         unheld = gap < inf and status <= STALLED and gap < 1e-7 * self.room and not loop.active
         if unheld and (found := self.find_edge(coef, coef, loop.constraints)):
-            # It may have come to the edge without ever being blocked, so that no constraint holds it there.
-            status = loop.run(
-                coef,
-                self.settings(tol, max_iter - figures.n_iter, patience, False, final),
-                None,
-                ridge,
-                found,
-                self.find_edge,
-            )
+            # It came to the edge without ever being blocked, so no constraint holds it there yet.
+            settings = self.settings(tol, max_iter - figures.n_iter, patience, False, final)
+            status = loop.run(coef, settings, shift, ridge, found, self.find_edge, None, lasso, resumable)
             coef, again = loop.coef, Figures(*loop.figures)
             figures = again._replace(n_iter=figures.n_iter + again.n_iter, n_sweeps=figures.n_sweeps + again.n_sweeps)
         return Outcome(status, coef, figures, loop)

@@ -17,6 +17,7 @@ from glmfast._native import solver
 from glmfast.data.basis import Basis
 from glmfast.data.source import add_fields
 from glmfast.engine import tasks
+from glmfast.engine.options import Constraints
 from glmfast.engine.problem import Problem
 from glmfast.engine.tally import check_design
 
@@ -127,6 +128,15 @@ def find_rank(problem: Problem) -> Rank:
     order = np.argsort(dropped)[::-1]  # a dependency involves earlier columns only
     rows = np.array(null).reshape(len(null), basis.n_columns)
     return Rank(basis, rows[order], np.array(dropped, int)[order], lengths / np.sqrt(problem.tally.weight))
+
+
+def refuse_constrained(rank: Rank, constraints: Constraints | None) -> None:
+    """Dropping a column would change what the constraints allow."""
+    if constraints is not None and (found := rank.involved() & constraints.rows.any(axis=0)).any():
+        raise ValueError(
+            f"bounds limits coefficient {found.argmax()} (counting from 0), whose column is a linear combination of "
+            "others, so the limit has no single meaning. Drop one of those columns, or add a ridge penalty."
+        )
 
 
 def recondition(basis: Basis, information: Callable[[Basis], np.ndarray]) -> Basis:

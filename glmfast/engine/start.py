@@ -14,6 +14,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
 from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints, distances, rows_per_round
+from glmfast.engine.options import Constraints
 from glmfast.engine.problem import Problem
 from glmfast.engine.tally import Fault, check_design, fault_in, merge_faults
 from glmfast.errors import DomainError
@@ -36,54 +37,66 @@ def _nearest(basis: Basis, valid: ValidRange, coef: np.ndarray, limit: int, chun
     return distance[chosen], *as_constraints(valid, kernel, chunk, chosen, eta)
 
 
-def _widest_margin(normals: np.ndarray, limits: np.ndarray, most: float) -> tuple[np.ndarray, float]:
-    """The short move that leaves the most room, up to `most`, in ``normals @ move >= limits + room``."""
+def _widest_margin(edge: Constraints, bounds: Constraints, most: float) -> tuple[np.ndarray, float]:
+    """A short move that satisfies `bounds` and leaves the most room, up to `most`, in the rows of `edge`."""
     from scipy.optimize import linprog
 
-    n_rows, n_coef = normals.shape
-    lengths = np.abs(normals).max(axis=0)
+    normals, limits = np.concatenate([bounds.rows, edge.rows]), np.r_[bounds.limits, edge.limits] / most
+    lengths = np.abs(edge.rows).max(axis=0)
     lengths[lengths == 0] = 1
-    scaled, cost = normals / lengths, np.r_[np.zeros(n_coef), -1.0]
-    bounds = [(None, None)] * n_coef + [(None, 1)]
-    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    best = linprog(cost, np.c_[-scaled, np.ones(n_rows)], -limits / most, bounds=bounds, options=tight)
+    scaled, roomy, n_equal = normals / lengths, np.arange(len(limits)) >= len(bounds.limits), bounds.n_equal
+    matrix = np.c_[-scaled, roomy]
+    best = linprog(
+        np.r_[np.zeros(len(lengths)), -1.0],
+        matrix[n_equal:],
+        -limits[n_equal:],
+        matrix[:n_equal],
+        -limits[:n_equal],
+        [(None, None)] * len(lengths) + [(None, 1)],
+        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+    )
     if best.x is None:
         raise RuntimeError(f"The search for a valid start failed: {best.message}")
     # A vertex may lie far out, where rows not yet seen are invalid; half the room can be had nearer.
     room = float(best.x[-1])
-    near = solver.nearest_point(np.zeros(n_coef), scaled, limits / most + room / 2) if room > 0 else None
+    near = solver.nearest_point(np.zeros(len(lengths)), scaled, limits + roomy * room / 2, n_equal)
     return (best.x[:-1] if near is None else near) * most / lengths, room * most / 2
 
 
-def _refuse(problem: Problem) -> NoReturn:
+def _refuse(problem: Problem, bounded: bool) -> NoReturn:
     family = problem.family
     advice = "Use a link without that limit, such as the log or the logit"
     raise DomainError(
-        f"No coefficients give every row a valid mean: the {family.name} family with the {family.link.name} link "
-        f"needs {family.predictor_domain.describe('eta')} in all rows at once. {advice}"
+        f"No coefficients{' within bounds' * bounded} give every row a valid mean: the {family.name} family with the "
+        f"{family.link.name} link needs {family.predictor_domain.describe('eta')} in all rows at once. {advice}"
         + (", or check the offset." if problem.intercept else ", or add an intercept.")
     )
 
 
-def _make_valid(problem: Problem, origin: np.ndarray) -> np.ndarray:
+def _make_valid(problem: Problem, origin: np.ndarray, bounds: Constraints | None) -> np.ndarray:
     """Solve the linear programme on the rows nearest the edge, adding rows until all are valid."""
     valid, limit = problem.family.valid, rows_per_round(problem.n_coef)
     wanted = problem.room
     coef, room, normals, limits = origin, 1e-3 * wanted, np.empty((0, problem.n_coef)), np.empty(0)
+    held = (
+        Constraints(normals, limits, limits)
+        if bounds is None
+        else bounds._replace(limits=bounds.limits - bounds.rows @ origin)
+    )
     while True:
         task = partial(_nearest, problem.basis, valid, coef, limit)
         distance, found, ends = problem.source.reduce(task, partial(tasks.merge_lowest, limit))
         if distance[0] > room / 2:
             return coef
         normals, limits = np.concatenate([normals, found]), np.concatenate([limits, ends])
-        move, room = _widest_margin(normals, limits - normals @ origin, wanted)
+        move, room = _widest_margin(Constraints(normals, limits - normals @ origin, limits), held, wanted)
         if room < _LEAST_ROOM * wanted or np.array_equal(origin + move, coef):
-            _refuse(problem)
+            _refuse(problem, bounds is not None)
         coef = origin + move
 
 
-def valid_start(problem: Problem) -> np.ndarray:
-    """Coefficients that put eta near link(mean y), and inside the valid range for every row."""
+def _near_the_mean(problem: Problem) -> tuple[np.ndarray, bool]:
+    """Coefficients that put eta near link(mean y), and whether they are sure to be valid."""
     tally, (lower, upper) = problem.tally, problem.family.predictor_domain
     typical_eta = problem.typical_eta
     if problem.intercept:
@@ -95,12 +108,29 @@ def valid_start(problem: Problem) -> np.ndarray:
         if lower < intercept + tally.offset_min and intercept + tally.offset_max < upper:
             start = np.zeros(problem.n_coef)
             start[0] = intercept
-            return start
+            return start, True
     moments, gram = problem.source.reduce(partial(_projection_sums, problem.basis, typical_eta), add_fields)
     if not np.isfinite(gram).all():
         check_design(problem.source)
-    start = solver.Factorisation(gram, 1e-11).solve(moments)
-    return _make_valid(problem, start) if problem.family.predictor_domain.restricted else start
+    return solver.Factorisation(gram, 1e-11).solve(moments), False
+
+
+def _within(problem: Problem, start: np.ndarray, bounds: Constraints) -> np.ndarray:
+    """The coefficients that satisfy `bounds` and change eta least, roughly."""
+    reach = tasks.reach(problem.basis, problem.source.sample)
+    reach[~(reach > 0) | np.isinf(reach)] = 1
+    nearest = solver.nearest_point(start * reach, bounds.rows / reach, bounds.limits, bounds.n_equal)
+    if nearest is None:
+        raise ValueError("bounds contradict one another: no coefficients satisfy them all.")
+    return nearest / reach
+
+
+def valid_start(problem: Problem, bounds: Constraints | None = None) -> np.ndarray:
+    """Coefficients that satisfy `bounds`, and keep every row inside the valid range."""
+    start, valid = _near_the_mean(problem)
+    if bounds is not None:
+        start, valid = _within(problem, start, bounds), False
+    return start if valid or not problem.family.predictor_domain.restricted else _make_valid(problem, start, bounds)
 
 
 def _invalid_rows(basis: Basis, valid: ValidRange, coef: np.ndarray, chunk: Chunk) -> Fault:

@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from glmfast._native import solver
+from glmfast.data.cost import sweep_cost
 from glmfast.engine import tasks
 from glmfast.engine.options import BLOCKED, INVALID_START, SCORE_ONLY, Constraints, Ridge
 from glmfast.engine.problem import Problem
@@ -15,7 +17,7 @@ _ROWS_PER_COEFFICIENT = 50
 _LAST_STAGE = 8  # from one row in this many, Newton's method needs three sweeps of all rows
 
 
-def stages(problem: Problem) -> list[int]:
+def _stages(problem: Problem) -> list[int]:
     """How thinly to sample at each stage."""
     tally, family = problem.tally, problem.family
     if tally.n_present < 4 * _LEAST_ROWS or not family.compiled or family.link.name in family.constant_links:
@@ -29,15 +31,35 @@ def stages(problem: Problem) -> list[int]:
     return [] if every < 4 else [every] if every < 3 * _LAST_STAGE else [every, _LAST_STAGE]
 
 
-def blends(start: np.ndarray, base: np.ndarray) -> list[np.ndarray]:
-    """Starts to try in turn: one fitted to some rows may be invalid for others, and `base` never is."""
+def _blends(start: np.ndarray, base: np.ndarray) -> list[np.ndarray]:
+    """A start fitted to some rows may be invalid for others, and `base` never is."""
     return [start, *(base + share * (start - base) for share in (0.97, 0.8, 0.4)), base]
 
 
-def thinned_start(
-    problem: Problem, base: np.ndarray, plan: list[int], ridge: Ridge | None, constraints: Constraints | None
+def starts(
+    problem: Problem,
+    base: np.ndarray,
+    ridge: Ridge | None,
+    constraints: Constraints | None,
+    lasso: np.ndarray | None = None,
+) -> list[tuple[np.ndarray, np.ndarray | None]]:
+    """Starts to try in turn, down to the valid `base`, each with an estimate of the information there if any."""
+    if not (plan := _stages(problem)):
+        return [(base, None)]
+    near, curvature = _close_in(problem, base, plan, ridge, constraints, lasso)
+    if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
+        curvature = None  # the true one comes almost free with the first pass
+    return [(start, curvature if start is near else None) for start in _blends(near, base)]
+
+
+def _close_in(
+    problem: Problem,
+    base: np.ndarray,
+    plan: list[int],
+    ridge: Ridge | None,
+    constraints: Constraints | None,
+    lasso: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Coefficients near the optimum, and an estimate of the information there."""
     tally, coef, curvature, stiffness = problem.tally, base, None, None
     for every in plan:
         source = problem.source.thinned(every)
@@ -50,8 +72,11 @@ def thinned_start(
         tol = (0.25 * problem.n_coef * every / tally.n_present) ** 0.25
         settings = stage.settings(tol, 12, 0, False, SCORE_ONLY, cheap=True)
         prior = _anchor(stiffness, coef, ridge, every)
-        for start in blends(coef, base):
-            if (status := stage.loop.run(start, settings, None, prior, constraints)) != INVALID_START:
+        for start in _blends(coef, base):
+            status = stage.loop.run(
+                start, settings, None, prior, constraints, lasso=None if lasso is None else lasso / every
+            )
+            if status != INVALID_START:
                 break
         else:
             break
@@ -72,4 +97,4 @@ def _anchor(stiffness: np.ndarray, coef: np.ndarray, ridge: Ridge | None, every:
         return Ridge(np.diag(stiffness), coef)
     matrix = np.diag(stiffness) + ridge.ridge / every
     pull = stiffness * coef + (0 if ridge.centre is None else ridge.ridge @ ridge.centre / every)
-    return Ridge(matrix, np.linalg.solve(matrix, pull))
+    return Ridge(matrix, solver.Factorisation(matrix).solve(pull))

@@ -87,7 +87,8 @@ def test_a_start_from_some_rows_never_changes_the_answer(family, arrangement):
         X, y = X[np.argsort(y)], np.sort(y)
     if arrangement == "rare level":
         X = np.c_[X, (np.arange(len(y)) > 300) & (np.arange(len(y)) < 400)]
-    assert_matches_reference(gf.fit(X, y, family), X, y, rtol=2e-6)
+    # The information is one step old, and that step may be 1e-7 * sqrt(rows / rows in the rarest level).
+    assert_matches_reference(gf.fit(X, y, family), X, y, rtol=4e-6 if arrangement == "rare level" else 1e-6)
 
 
 def layouts(X, folder):

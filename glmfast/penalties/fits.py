@@ -1,0 +1,92 @@
+"""From ``penalty=`` and ``bounds=`` to an estimate, and to what may be said of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from glmfast.data.basis import Basis
+from glmfast.data.training import Training
+from glmfast.engine.estimate import Estimate
+from glmfast.engine.options import Constraints, Options
+from glmfast.engine.shape import estimate_with_family
+from glmfast.errors import listing
+from glmfast.families.base import Family
+from glmfast.penalties.bounds import binding, onto_bounds, parse_bounds
+from glmfast.penalties.firth import estimate_firth
+from glmfast.penalties.kinds import ElasticNet, Firth
+from glmfast.penalties.net import Net
+from glmfast.result import Fit
+from glmfast.results.estimates import Record
+
+_SHRUNKEN = (
+    "Elastic-net coefficients are shrunk and selected, so ordinary standard errors, p-values and AIC do not hold. "
+    "Judge the model by cross-validation, with fit_path."
+)
+
+
+def with_bounds(options: Options, bounds: Any, training: Training) -> Options:
+    constraints = parse_bounds(bounds, training.encoder)
+    if constraints is not None and options.start is not None:
+        slack = constraints.rows @ options.start - constraints.limits
+        noise = 1e-12 * np.abs(constraints.rows) @ np.abs(options.start)
+        if (slack < -noise).any() or (slack > noise)[: constraints.n_equal].any():
+            raise ValueError("start does not satisfy bounds. Leave start out, and one that does will be found.")
+    return options._replace(constraints=constraints)
+
+
+def known_family(family: Family, training: Training) -> Family:
+    family.check(training.source)
+    if family.free:
+        raise ValueError(
+            f"A penalised fit cannot estimate {family.free}. Give it, as {family.name}({family.free}=...)."
+        )
+    return family.as_given() if hasattr(family, "as_given") else family
+
+
+def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tuple[Estimate, np.ndarray]:
+    """The estimate with its coefficients exactly on the bounds that hold them, and a mask of those coefficients."""
+    params = estimate.params
+    if constraints is None:
+        return estimate, np.zeros(len(params), bool)
+    basis, covariance = estimate.covariance
+    errors = np.sqrt(np.abs(np.nan_to_num(basis.variances_to_user(covariance)))) if len(covariance) else 0 * params
+    held = binding(constraints, params, errors + 1e-6 * np.median(np.abs(params)) * (not len(covariance)))
+    if held.any():
+        plain = Basis(len(params), estimate.basis.columns)
+        estimate = estimate._replace(basis=plain, coef=plain.from_user(onto_bounds(constraints, params, held)))
+    return estimate, constraints.rows[held].any(axis=0)
+
+
+def net_fit(
+    training: Training, family: Family, estimate: Estimate, alpha: float, l1_ratio: float, options: Options
+) -> Fit:
+    method = f"elastic net (alpha = {alpha:.4g}, l1_ratio = {l1_ratio:g})" + " with bounds" * bool(options.constraints)
+    record = Record(training.response, training.n_dropped, no_inference=_SHRUNKEN, method=method)
+    return Fit(family, training.encoder, _settle_on_bounds(estimate, options.constraints)[0], record, training)
+
+
+def fit_penalised(training: Training, family: Family, options: Options, penalty: Any, bounds: Any) -> Fit:
+    options, record = with_bounds(options, bounds, training), Record(training.response, training.n_dropped)
+    if isinstance(penalty, ElasticNet) and penalty.alpha > 0:
+        family = known_family(family, training)
+        estimate = Net(training.source, family, penalty, training.encoder, options).solve(penalty.alpha)
+        return net_fit(training, family, estimate, penalty.alpha, penalty.l1_ratio, options)
+    if isinstance(penalty, Firth):
+        family, record = known_family(family, training), record._replace(method="Firth")
+        estimate = estimate_firth(training.source, family, options)
+    elif penalty is None or isinstance(penalty, ElasticNet):
+        family, estimate = estimate_with_family(training.source, family, options)
+    else:
+        raise TypeError(f"penalty must be glmfast.ElasticNet(alpha, l1_ratio) or glmfast.Firth(), not {penalty!r}.")
+    estimate, held = _settle_on_bounds(estimate, options.constraints)
+    if options.constraints is not None:
+        record = record._replace(method=f"{record.method or 'maximum likelihood'} with bounds")
+    if held.any():
+        names = listing(np.compress(held, training.encoder.names))
+        record = record._replace(
+            no_inference=f"The bounds hold {names} in place, so ordinary standard errors, p-values and AIC do not "
+            "apply. For those, fit the model with such coefficients fixed through the offset."
+        )
+    return Fit(family, training.encoder, estimate, record, training)

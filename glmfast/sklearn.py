@@ -1,0 +1,279 @@
+"""scikit-learn estimators, thin over `glmfast.fit`."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from glmfast import families, links
+from glmfast.errors import require
+
+require("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
+
+from glmfast.fitting import fit  # noqa: E402
+from glmfast.penalties import ElasticNet, Firth  # noqa: E402
+
+__all__ = ["GLMClassifier", "GLMRegressor"]
+
+_FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__ if name not in ("Family", "Quasi")}
+_FLOATS = [np.float64, np.float32]
+
+
+def _has_factors(X: Any) -> bool:
+    """Whether X is a data frame with a column that is not plain numbers."""
+    if not hasattr(X, "columns"):
+        return False
+    schema = require("narwhals", "formula").from_native(X, eager_only=True).schema
+    return not all(dtype.is_numeric() for dtype in schema.values())
+
+
+class _GLM(BaseEstimator):
+    # Requested by default, so that an offset passed to a pipeline or a search arrives once routing is enabled.
+    __metadata_request__fit: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
+
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    fit_intercept: bool
+    bounds: Any
+    tol: float | None
+    max_iter: int | None
+    threads: int | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if _has_factors(X) if reset else self.result_._encoder.labelled:
+            if not hasattr(X, "columns"):
+                raise TypeError("This model was fitted to a data frame with factors, so X must be a data frame too.")
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        # A fit finds NaN and infinity in its own first pass.
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=not reset)
+
+    def _target(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return column_or_1d(y, warn=True)
+
+    def _fit(
+        self, X: Any, y: np.ndarray, family: families.Family, weights: Any, offset: Any, penalty: Any = None
+    ) -> None:
+        if penalty is None and self.alpha != 0:
+            penalty = ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
+        X = self._checked(X, reset=True)
+        self.result_ = fit(
+            X,
+            y,
+            family,
+            intercept=self.fit_intercept,
+            names=None if hasattr(X, "columns") else getattr(self, "feature_names_in_", None),
+            weights=weights,
+            offset=offset,
+            penalty=penalty,
+            bounds=self.bounds,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            threads=self.threads,
+            progress=False,
+        )
+        params = self.result_._params  # zero for an aliased column
+        self.coef_ = params[int(self.fit_intercept) :].copy()
+        self.intercept_: Any = float(params[0]) if self.fit_intercept else 0.0
+        self.n_iter_ = max(self.result_.n_iter, 1)
+
+    def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
+        check_is_fitted(self)
+        return np.asarray(self.result_.predict(self._checked(X, reset=False), offset=offset, scale=scale))
+
+
+class GLMRegressor(RegressorMixin, _GLM):
+    """A generalized linear model as a scikit-learn regressor.
+
+    `X` may be an array, a sparse matrix, or a data frame whose categorical and text columns are factors.
+
+    Parameters
+    ----------
+    family : Family or str
+        Such as ``Tweedie(1.5)``, or a name such as "poisson" or "inverse_gaussian".
+    link : str or Link, optional
+        For a family given by name.
+    alpha, l1_ratio, standardize
+        As for `glmfast.ElasticNet`. The default is no penalty.
+    fit_intercept : bool
+    bounds, tol, max_iter, threads
+        As for `glmfast.fit`.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        With 0 for an aliased column. Factors have one per level; ``result_.names`` names them.
+    intercept_ : float
+    result_ : Fit
+    n_iter_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1, 3, 6, 10]).predict([[1]]).round(6)
+    array([8.])
+    """
+
+    def __init__(
+        self,
+        family: Any = "gaussian",
+        *,
+        link: Any = None,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        bounds: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.family, self.link, self.fit_intercept, self.bounds = family, link, fit_intercept, bounds
+        self.alpha, self.l1_ratio, self.standardize = alpha, l1_ratio, standardize
+        self.tol, self.max_iter, self.threads = tol, max_iter, threads
+
+    def _family(self) -> families.Family:
+        if not isinstance(self.family, str):
+            if self.link is not None:
+                raise ValueError("link goes with a family's name. A family object takes its own: Gamma(link='log').")
+            return self.family
+        if (name := self.family.replace("_", "").lower()) not in _FAMILIES:
+            raise ValueError(f"family must be a glmfast family or one of {', '.join(_FAMILIES)}; not {self.family!r}.")
+        return _FAMILIES[name](link=self.link)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        try:
+            tags.target_tags.positive_only = self._family().valid.means.lower >= 0
+        except (AttributeError, TypeError, ValueError):  # tags must not raise; fit reports a bad family
+            return tags
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the model. `sample_weight` gives prior weights, and `offset` is added to the linear predictor."""
+        self._fit(X, self._target(y), self._family(), sample_weight, offset)
+        return self
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The mean of each row. A model fitted with an offset needs one here."""
+        return self._predict(X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """D squared: the share of deviance explained, which is R squared for a Gaussian model.
+
+        It is measured against the best constant, with the same offset.
+        """
+        eta, y, family = self._predict(X, offset, "link"), self._target(y), self.result_.family
+        null = fit(np.empty((len(y), 0)), y, family, weights=sample_weight, offset=offset, progress=False)
+        weights = np.broadcast_to(1.0 if sample_weight is None else np.asarray(sample_weight, float), y.shape)
+        used = weights > 0
+        if not family.predictor_domain.contains(eta[used]).all():
+            return -np.inf
+        deviance = weights[used] @ family.row_terms(y[used].astype(float), weights[used], eta[used])[0]
+        return float(1 - deviance / null.deviance) if null.deviance > 0 else float(deviance == 0)
+
+
+class GLMClassifier(ClassifierMixin, _GLM):
+    """A binomial generalized linear model as a scikit-learn classifier, for two classes.
+
+    Parameters
+    ----------
+    link : str or Link
+    firth : bool
+        Use Firth's penalty, which keeps the coefficients finite under separation.
+    alpha, l1_ratio, standardize, fit_intercept, bounds, tol, max_iter, threads
+        As for `GLMRegressor`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The model is for the probability of the second.
+    coef_ : ndarray of shape (1, n_coefficients)
+    intercept_ : ndarray of shape (1,)
+    result_, n_iter_, n_features_in_, feature_names_in_
+        As for `GLMRegressor`.
+
+    Examples
+    --------
+    >>> GLMClassifier().fit([[0], [0], [0], [1], [1], [1]], list("aababb")).predict([[0], [1]]).tolist()
+    ['a', 'b']
+    """
+
+    __metadata_request__predict_proba: ClassVar = {"offset": True}
+    __metadata_request__decision_function: ClassVar = {"offset": True}
+
+    def __init__(
+        self,
+        link: str | links.Link = "logit",
+        *,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        standardize: bool = False,
+        firth: bool = False,
+        fit_intercept: bool = True,
+        bounds: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.link, self.firth, self.fit_intercept, self.bounds = link, firth, fit_intercept, bounds
+        self.alpha, self.l1_ratio, self.standardize = alpha, l1_ratio, standardize
+        self.tol, self.max_iter, self.threads = tol, max_iter, threads
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the model. `sample_weight` gives prior weights, and `offset` is added to the linear predictor."""
+        if self.firth and self.alpha != 0:
+            raise ValueError("firth=True and alpha > 0 are two different penalties. Choose one.")
+        y = self._target(y)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. y has {len(self.classes_)} classes; wrap this estimator "
+                "in OneVsRestClassifier."
+            )
+        if len(self.classes_) == 1:
+            raise ValueError(f"y has only one class, {self.classes_[0]!r}, and a classifier needs two.")
+        success = y == self.classes_[1] if len(y) else y
+        self._fit(X, success, families.Binomial(self.link), sample_weight, offset, Firth() if self.firth else None)
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        return self
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The linear predictor, measured from even odds so that it is positive for the second class."""
+        eta, family = self._predict(X, offset, "link"), self.result_.family
+        return (eta - family.link(0.5)) * (1 if family.valid.increasing else -1)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        mu = self._predict(X, offset)
+        return np.column_stack([1 - mu, mu])
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The likelier class of each row."""
+        decision = self.decision_function(X, offset)
+        if np.isnan(decision).any():
+            raise ValueError(f"Row {np.isnan(decision).argmax()} of X has a missing value, and so no class.")
+        return self.classes_[(decision > 0).astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The weighted share of rows that are classified rightly."""
+        return float(np.average(self.predict(X, offset) == self._target(y), weights=sample_weight))

@@ -1,0 +1,187 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from glum import GeneralizedLinearRegressor
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, sparse
+from sklearn import linear_model
+
+import glmfast as gf
+from tests.core import reference
+
+
+def assert_optimal(fit, X, y, lasso, ridge=0.0, weights=1.0, offset=0.0, normals=None, atol=1e-7):
+    """The KKT conditions, for per-coefficient strengths; `normals` point out of the active constraints."""
+    params, weights = np.asarray(fit.params), np.broadcast_to(weights, len(y))
+    design = np.c_[np.ones(len(y)), X]
+    eta = design @ params + offset
+    assert fit.converged and fit.family.predictor_domain.contains(eta).all()
+    score = weights * reference.row_terms(fit.family, y, eta)[0] / weights.sum()
+    lasso = np.r_[0, np.broadcast_to(lasso, X.shape[1])]
+    shrink = ridge @ params[1:] if np.ndim(ridge) == 2 else ridge * params[1:]
+    gradient = design.T @ score - np.r_[0, shrink] - lasso * np.sign(params)
+    domain, edge = fit.family.predictor_domain, fit.family.valid.distance(eta) < 1e-7
+    assert fit.on_boundary == edge.any()
+    outward = np.where(eta - domain.lower < domain.upper - eta, -1, 1)[edge, None] * design[edge]
+    outward = outward if normals is None else np.r_[outward, normals]
+    zero = (params == 0) & (lasso > 0)
+    left = np.maximum(np.abs(gradient) - lasso * zero, 0)
+    if len(outward):  # some multipliers must make up the rest
+        columns = np.c_[outward.T, np.diag(lasso)[:, zero]]
+        limits = (
+            np.r_[np.zeros(len(outward)), -np.ones(zero.sum())],
+            np.r_[np.full(len(outward), np.inf), np.ones(zero.sum())],
+        )
+        left = optimize.lsq_linear(columns, gradient, limits, method="bvls", tol=1e-14).fun
+    assert np.abs(left).max() <= atol * max(1, np.abs(design.T * score).sum(axis=1).max())
+
+
+@pytest.mark.parametrize("link", ["identity", "log", "logit", "probit", "cauchit", "sqrt", "inverse"])
+@pytest.mark.parametrize(
+    "name", ["Gaussian", "Binomial", "Poisson", "Gamma", "InverseGaussian", "NegativeBinomial", "Tweedie"]
+)
+@settings(max_examples=8)
+@given(seed=st.integers(0, 2**32), alpha=st.sampled_from([1e-3, 0.02, 0.3]), l1_ratio=st.sampled_from([0, 0.5, 1]))
+def test_kkt_conditions_hold(name, link, seed, alpha, l1_ratio):
+    rng, family = np.random.default_rng(seed), reference.make_family(name, link)
+    X, y = reference.simulate(rng, family, 120, 6, strength=0.9)
+    weights, offset, factors = rng.uniform(0.2, 3, 120), rng.normal(0, 0.02, 120), rng.choice([0.5, 1, 3], 6)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gf.BoundaryWarning)
+        fit = gf.fit(
+            X, y, family, weights=weights, offset=offset, penalty=gf.ElasticNet(alpha, l1_ratio, factors=factors)
+        )
+    assert_optimal(fit, X, y, alpha * l1_ratio * factors, alpha * (1 - l1_ratio) * factors, weights, offset)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.4, 1])
+@pytest.mark.parametrize(
+    ("family", "theirs"), [(gf.Poisson(), "poisson"), (gf.Binomial(), "binomial"), (gf.Gamma("log"), "gamma")]
+)
+def test_agrees_with_glum(family, theirs, l1_ratio):
+    rng = np.random.default_rng(0)
+    X, y = reference.simulate(rng, family, 800, 12)
+    weights = rng.uniform(0.5, 2, 800)
+    peer = GeneralizedLinearRegressor(family=theirs, alpha=0.03, l1_ratio=l1_ratio, gradient_tol=1e-10)
+    peer.fit(X, y, sample_weight=weights)
+    fit = gf.fit(X, y, family, weights=weights, penalty=gf.ElasticNet(0.03, l1_ratio))
+    assert_allclose(fit.params, np.r_[peer.intercept_, peer.coef_], atol=1e-6)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_agrees_with_scikit_learn(intercept):
+    X, y = reference.simulate(np.random.default_rng(1), gf.Poisson(), 500, 8)
+    pairs = [
+        (gf.Gaussian(), 0.6, linear_model.ElasticNet(0.05, l1_ratio=0.6, tol=1e-14, max_iter=100_000)),
+        (gf.Poisson(), 0, linear_model.PoissonRegressor(alpha=0.05, solver="newton-cholesky", tol=1e-12)),
+    ]
+    for family, l1_ratio, peer in pairs:
+        peer.set_params(fit_intercept=intercept).fit(X, y)
+        fit = gf.fit(X, y, family, intercept=intercept, penalty=gf.ElasticNet(0.05, l1_ratio))
+        assert_allclose(fit.params, np.r_[[peer.intercept_] * intercept, peer.coef_], atol=1e-6)
+
+
+@pytest.mark.parametrize("family", [gf.Gaussian(), gf.Binomial(), gf.Gamma("log"), gf.Poisson("identity")], ids=repr)
+@pytest.mark.parametrize("storage", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
+def test_screening_misses_no_column(family, storage):
+    rng = np.random.default_rng(2)
+    X, y = reference.simulate(rng, family, 150, 5, strength=0.95)
+    X = np.c_[rng.normal(size=(150, 600)) + 0.3 * X[:, :1], X]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gf.BoundaryWarning)
+        path = gf.fit_path(storage(X), y, family, l1_ratio=0.9, alphas=8, min_ratio=0.03)
+        alone = gf.fit(storage(X), y, family, penalty=gf.ElasticNet(path.alphas[-1], 0.9))
+    for alpha, fit in [*zip(path.alphas, path, strict=True), (path.alphas[-1], alone)]:
+        assert_optimal(fit, X, y, 0.9 * alpha, 0.1 * alpha)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_many_rows(l1_ratio):
+    X, y = reference.simulate(np.random.default_rng(3), gf.Poisson(), 150_000, 10)
+    fit = gf.fit(X, y, gf.Poisson(), penalty=gf.ElasticNet(0.02, l1_ratio))
+    assert_optimal(fit, X, y, 0.02 * l1_ratio, 0.02 * (1 - l1_ratio))
+    assert_allclose(fit.fittedvalues, fit.predict(X))
+
+
+def test_a_ridge_matrix_and_standardising():
+    X, y = reference.simulate(np.random.default_rng(4), gf.Poisson(), 300, 5)
+    differences = np.diff(np.eye(5), axis=0)
+    smooth = differences.T @ differences
+    fit = gf.fit(X, y, gf.Poisson(), penalty=gf.ElasticNet(0.1, 0.2, ridge=smooth))
+    assert_optimal(fit, X, y, 0.02, 0.08 * smooth)
+    X, scales = X + [1e9, 0, 0, 0, 0], X.std(axis=0)
+    fit = gf.fit(X, y, gf.Poisson(), penalty=gf.ElasticNet(0.02, 0.5, standardize=True))
+    scaled = gf.fit((X - X.mean(axis=0)) / scales, y, gf.Poisson(), penalty=gf.ElasticNet(0.02, 0.5))
+    assert_allclose(fit.params[1:] * scales, scaled.params[1:], atol=1e-7)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_factors_keep_all_levels_unless_a_base_is_picked(l1_ratio):
+    rng = np.random.default_rng(5)
+    table = pd.DataFrame(
+        {"a": rng.choice(list("pqrs"), 900), "b": rng.choice(list("uvw"), 900), "x": rng.normal(size=900)}
+    )
+    table["y"] = rng.poisson(np.exp(0.5 * (table.a == "q") - 0.4 * (table.b == "u") + 0.2 * table.x))
+    fit = gf.glm("y ~ a + b + x", table, gf.Poisson(), penalty=gf.ElasticNet(0.002, l1_ratio, factors={"x": 0}))
+    X = np.c_[pd.get_dummies(table[["a", "b"]]).to_numpy(float), table.x]
+    factors = np.r_[np.ones(7), 0]
+    assert_optimal(fit, X, table.y.to_numpy(), 0.002 * l1_ratio * factors, 0.002 * (1 - l1_ratio) * factors)
+    assert len(gf.glm("y ~ C(a, base='p')", table, gf.Poisson(), penalty=gf.ElasticNet(0.002)).params) == 4
+
+
+def test_a_lasso_with_bounds():
+    X, y = reference.simulate(np.random.default_rng(6), gf.Poisson(), 400, 8)
+    fit = gf.fit(X, y, gf.Poisson(), penalty=gf.ElasticNet(0.005), bounds=(0, 0.03))
+    slopes, axes = fit.params[1:], np.eye(9)[1:]
+    assert slopes.min() == 0 and slopes.max() == 0.03
+    assert_optimal(fit, X, y, 0.005, normals=np.r_[-axes[slopes == 0], axes[slopes == 0.03]])
+
+
+def test_no_ordinary_inference_is_shown(tmp_path):
+    X, y = reference.simulate(np.random.default_rng(7), gf.Gamma("log"), 100, 3)
+    fit = gf.fit(X, y, gf.Gamma("log"), penalty=gf.ElasticNet(0.01))
+    text = str(fit.summary())
+    assert "elastic net" in text and "Std. Error" not in text and "AIC:" not in text
+    assert np.isnan([fit.bse, fit.pvalues]).all()
+    for call in (lambda: fit.aic, fit.anova, fit.robust, lambda: fit.predict_interval(X)):
+        with pytest.raises(ValueError, match="do not hold"):
+            call()
+    fit.save(tmp_path / "net.json")
+    assert str(gf.load(tmp_path / "net.json").summary()) == text
+    assert_allclose(gf.fit(X, y, fit.family, penalty=gf.ElasticNet(0)).bse, gf.fit(X, y, fit.family).bse)
+
+
+def test_a_free_coefficient_that_runs_off_is_reported():
+    with pytest.warns(gf.ConvergenceWarning):
+        gf.fit([[0, 1], [0, 2], [1, 1], [1, 3]], [2, 3, 0, 0], gf.Poisson(), penalty=gf.ElasticNet(0.1, factors=[0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"alpha": -1}, "alpha"),
+        ({"alpha": [1, 2]}, "fit_path"),
+        ({"l1_ratio": 2}, "l1_ratio"),
+        ({"factors": [1]}, "needs 2 values"),
+        ({"factors": [1, -1]}, "not negative"),
+        ({"factors": {"x3": 1}}, "'x3'"),
+        ({"ridge": np.eye(2)}, "no effect"),
+        ({"l1_ratio": 0, "ridge": np.eye(3)}, "2 x 2"),
+        ({"l1_ratio": 0, "ridge": [[1, 2], [2, 1]]}, "semidefinite"),
+    ],
+)
+def test_bad_penalties_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        gf.fit(np.eye(3, 2), [1, 2, 3], gf.Poisson(), penalty=gf.ElasticNet(**{"alpha": 1} | arguments))
+
+
+@pytest.mark.parametrize("n_columns", [3, 500])
+def test_a_nan_is_named(n_columns):
+    X = np.random.default_rng(8).normal(size=(20, n_columns))
+    X[4, 2] = np.nan
+    with pytest.raises(ValueError, match=r"x3\) is NaN in row 4"):
+        gf.fit(X, np.arange(20), gf.Poisson(), penalty=gf.ElasticNet(0.1))
