@@ -1,0 +1,151 @@
+"""Bad formulas and untidy tables get a message that names the cause."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import glmfast as gf
+from tests.formula.tables import LIBRARIES, model_matrix, sample
+
+TABLE = sample()
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y", "needs a response"),
+        ("~ x", "needs a response"),
+        ("y ~ x +", "Cannot read"),
+        ("y ~ log(x", "Cannot read"),
+        ("y ~ x z", "backticks"),
+        ("y ~ 'x'", "backticks"),
+        ("y ~ x + (1 | a)", "random effects"),
+        ("y ~ 2:x", r"I\(2 \* x\)"),
+        ("y ~ 0", "no coefficients"),
+        ("y ~ flg", "no column 'flg'. Did you mean 'flag'"),
+        ("y ~ log(X)", "Did you mean 'x'"),
+        ("y ~ . - flg", "Did you mean 'flag'"),
+        ("y ~ id", "no column 'id'"),
+        ("y ~ sqr(x)", "Did you mean 'sqrt'"),
+        ("y ~ factor(k)", r"write C\(\)"),
+        ("y ~ a:offset(x)", "cannot interact"),
+        ("y ~ offset(a)", "holds labels"),
+        ("y ~ log(a)", "'a', which holds labels"),
+        ("y ~ center(a)", "'a', which holds labels"),
+        ("y ~ I(k == '2')", "compares text with a number"),
+        ("y ~ I(1 if x else 0)", "np.where"),
+        ("y ~ x.fillna(0)", "dropped first"),
+        ("y ~ x.mean()", "a value for each of 240 rows"),
+        ("y ~ poly(k, 3)", "distinct values, which is 3"),
+        ("y ~ C(a, base='west')", "not among its levels"),
+        ("y ~ C(a, 'east')", "base='east'"),
+        ("y ~ C(a, ref='east')", "base="),
+        ("y ~ C(a, levels=['east', 'north'])", "does not list 'south'"),
+        ("y ~ C(a, [[1], [0]])", "do not suit its 3 levels"),
+    ],
+)
+def test_a_bad_formula_is_explained(formula, message):
+    with pytest.raises(ValueError, match=message):
+        gf.glm(formula, TABLE, gf.Poisson(), context={})
+
+
+def test_a_misspelt_column_is_not_taken_from_the_callers_variables():
+    with pytest.raises(ValueError, match="Did you mean 'flag'"):
+        gf.glm("y ~ flags", TABLE, gf.Poisson(), context={"flags": 3})
+
+
+@pytest.mark.parametrize("term", ["log(x)", "center(log(x))", "a:log(x)", "offset(log(x))"])
+@pytest.mark.parametrize("value", [0.0, -1.0])
+def test_log_of_zero_or_less_is_an_error_and_not_a_dropped_row(term, value):
+    table = TABLE.copy()
+    table.loc[[2, 9], "x"] = np.nan, value
+    with pytest.raises(gf.DomainError, match=rf"log\(x\).* in 1 of 239 rows; the first is row 9, where x = {value}"):
+        gf.glm(f"y ~ {term}", table, gf.Poisson())
+
+
+def test_a_comparison_does_not_hide_an_undefined_value_but_a_branch_may():
+    with pytest.raises(gf.DomainError):
+        model_matrix("y ~ I(log(z) > 0)", TABLE)
+    found = model_matrix("y ~ 0 + np.where(z > 0, log(z), 0)", TABLE).iloc[:, 0]
+    assert_allclose(found, [np.log(z) if z > 0 else 0 for z in TABLE["z"]])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow", "lists"])
+@pytest.mark.parametrize("formula", ["y ~ t", "y ~ log(t)", "t ~ x"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TABLE["x"].round(1).astype(str).str.replace(".", ","), "decimal comma"),
+        (TABLE["k"].astype(str).mask(TABLE.index == 200, "n/a"), "because of 'n/a'"),
+        ("$" + TABLE["k"].astype(str), "a sign or separator"),
+        (TABLE["k"].astype(str), "Convert the column"),
+    ],
+    ids=["comma", "stray", "currency", "plain"],
+)
+def test_numbers_as_text_are_refused_with_the_cause(library, formula, text, cause):
+    with pytest.raises(ValueError, match=f"'t' holds numbers as text.*{cause}"):
+        gf.glm(formula, LIBRARIES[library](TABLE.assign(t=text)), gf.Gaussian())
+
+
+def test_a_stray_word_among_real_numbers_is_named():
+    with pytest.raises(ValueError, match="because of 'tbc'"):
+        gf.glm("y ~ t", {"y": [1, 2, 3, 4], "t": [1.5, 2, "tbc", 4]}, gf.Gaussian())
+
+
+def test_numbers_as_text_are_levels_under_c():
+    table = TABLE.assign(t=TABLE["k"].map({1: "1,5", 2: "2,5", 10: "n/a"}))
+    assert list(model_matrix("y ~ C(t)", table))[1:] == ["C(t)[T.2,5]", "C(t)[T.n/a]"]
+
+
+@pytest.mark.parametrize(
+    ("label", "message"),
+    [("North", "only in case"), (" north", "surrounding spaces"), ("", "missing value"), ("NA", "missing value")],
+)
+def test_doubtful_levels_get_a_warning_that_listing_them_lifts(label, message):
+    table = TABLE.assign(a=TABLE["a"].mask(TABLE.index < 20, label))
+    with pytest.warns(UserWarning, match=message):
+        model_matrix("y ~ a", table)
+    assert model_matrix(f"y ~ C(a, levels={['east', 'north', 'south', label]})", table).shape[1] == 4
+
+
+def test_a_factor_with_one_level_is_reported():
+    with pytest.warns(gf.AliasedWarning, match="single level 'east'"):
+        fit = gf.glm("y ~ a + x", TABLE[TABLE["a"] == "east"], gf.Poisson())
+    assert fit.names == ("Intercept", "x")
+
+
+@pytest.mark.parametrize(("terms", "term"), [("x + policy", "policy"), ("C(u) * C(v)", r"C\(u\):C\(v\)")])
+def test_too_many_coefficients_are_refused_by_term(terms, term):
+    rows = np.arange(30_000)
+    table = {"y": rows % 3, "x": rows, "policy": np.char.add("P", rows.astype(str)), "u": rows % 200, "v": rows // 150}
+    with pytest.raises(ValueError, match=f"The term {term} needs .* 20,000"):
+        gf.glm(f"y ~ {terms}", table, gf.Poisson())
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE[:0], "no rows"),
+        (TABLE.assign(x=np.nan), "x has no value at all"),
+        (TABLE.assign(x=np.inf), "x has no finite value"),
+        (pd.concat([TABLE, TABLE["x"]], axis=1), "more than one column named 'x'"),
+        (TABLE.rename(columns={"x": " x"}), "Did you mean ' x'"),
+        (pl.DataFrame({"y;x": ["1;2"]}), "separator"),
+        ({"y": [1, 2, 3], "x": [1, 2]}, "'x' has 2 values"),
+        ({"y": [1, 2], "x": np.eye(2)}, "one value in each row"),
+    ],
+)
+def test_a_bad_table_is_explained(table, message):
+    with pytest.raises(ValueError, match=message):
+        gf.glm("y ~ x", table, gf.Poisson())
+
+
+def test_arguments_of_the_wrong_type():
+    with pytest.raises(TypeError, match="DataFrame"):
+        gf.glm("y ~ x", np.eye(3), gf.Poisson())
+    with pytest.raises(TypeError, match="formula must be text"):
+        gf.glm(TABLE, "y ~ x", gf.Poisson())
+    with pytest.raises(ValueError, match="'weights' has 3 values"):
+        gf.glm("y ~ x", TABLE, gf.Poisson(), weights=[1, 2, 3])

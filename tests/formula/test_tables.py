@@ -1,0 +1,188 @@
+"""Every table library gives the same fit, and missing values are dropped once."""
+
+import subprocess
+import sys
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import glmfast as gf
+from glmfast.formula.api import prepare
+from glmfast.formula.frames import encode_frame
+from tests.formula.tables import LIBRARIES, densified, model_matrix, sample
+
+TABLE = sample()
+FORMULA = "y ~ a * center(x) + b:z + C(k) + flag + I(c == 'q')"
+
+
+def with_gaps():
+    table = TABLE.astype({"flag": object})
+    for row, name in enumerate(["y", "x", "a", "flag", "w", "c"]):
+        table.loc[3 * row, name] = None
+    return table
+
+
+@pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
+@pytest.mark.parametrize("table", [TABLE, with_gaps()], ids=["complete", "gaps"])
+def test_each_library_gives_the_same_fit_and_predicts_on_the_others(convert, table):
+    expected = gf.glm(FORMULA, table.dropna().astype({"flag": bool}), gf.Poisson(), exposure="w")
+    fit = gf.glm(FORMULA, convert(table), gf.Poisson(), exposure="w")
+    pd.testing.assert_series_equal(fit.params, expected.params, rtol=1e-10)
+    pd.testing.assert_series_equal(fit.fittedvalues, expected.fittedvalues, rtol=1e-10)
+    means = expected.predict(table)
+    assert_array_equal(means.isna(), table.drop(columns="y").isna().any(axis=1))
+    assert_allclose(fit.predict(table), means, rtol=1e-10)
+    assert_allclose(expected.predict(convert(table)), means, rtol=1e-10)
+
+
+def test_polars_needs_no_pyarrow():
+    code = """
+import sys; sys.modules["pyarrow"] = None
+import glmfast as gf, polars as pl
+table = pl.DataFrame({"y": [1, 3, 6, 10, 4], "g": ["a", "a", "b", "b", None], "f": [True, False, True, False, None]})
+for table in (table, table.cast({"g": pl.Categorical}), table.cast({"g": pl.Enum(["b", "a"])})):
+    assert abs(gf.glm("y ~ g + f", table, gf.Poisson()).predict(table).sum() - 20) < 1e-6
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@given(st.sets(st.tuples(st.integers(0, 239), st.sampled_from(["y", "x", "a", "w", "z"])), min_size=1, max_size=30))
+def test_rows_are_dropped_with_their_weights_and_offset_under_a_duplicated_index(gaps):
+    table = TABLE.astype({"y": float})
+    for row, name in gaps:
+        table.loc[row, name] = None
+    table.index = np.arange(240) % 7
+    fit = gf.glm("y ~ center(x) + a", table, gf.Poisson(), weights=table["w"].to_numpy(), offset=table["z"])
+    clean = table.dropna()
+    X = np.column_stack([clean["x"] - clean["x"].mean(), clean["a"] == "north", clean["a"] == "south"])
+    assert_allclose(fit.params, gf.fit(X, clean["y"], gf.Poisson(), weights=clean["w"], offset=clean["z"]).params)
+    assert fit.fittedvalues.index.equals(clean.index)
+    assert f"{240 - len(clean)} more dropped" in str(fit.summary())
+
+
+def test_clusters_are_dropped_with_their_rows():
+    table = with_gaps().assign(group=np.arange(240) // 6)
+    expected = gf.glm("y ~ x + a", table.dropna(subset=["y", "x", "a"]), gf.Poisson()).robust(cluster="group").bse
+    fit = gf.glm("y ~ x + a", table, gf.Poisson())
+    for cluster in ("group", table["group"].to_numpy()):
+        assert_allclose(fit.robust(cluster=cluster).bse, expected)
+
+
+def test_nan_and_null_both_count():
+    columns = {"y": [1.0, 2, 3, 4, 5, 7], "x": [1.0, None, float("nan"), 2, 4, 3]}
+    masked = {"y": columns["y"], "x": np.ma.masked_equal([1, 9, 9, 2, 4, 3], 9)}
+    for table in (pl.DataFrame(columns), pa.table(columns), columns, masked):
+        assert list(gf.glm("y ~ x", table, gf.Gaussian()).fittedvalues.index) == [0, 3, 4, 5]
+
+
+def test_an_error_names_the_row_of_the_users_table():
+    table = with_gaps()
+    table.loc[50, "y"] = -1
+    with pytest.raises(gf.DomainError, match="row 50"):
+        gf.glm("y ~ x + a", table, gf.Poisson())
+
+
+def test_weights_in_another_order_are_refused():
+    with pytest.raises(ValueError, match="another order"):
+        gf.glm("y ~ x", TABLE.sort_values("x"), gf.Poisson(), weights=TABLE["w"])
+
+
+ORDER = ["south", "west", "east", "north"]
+DECLARED = TABLE.astype({"a": pd.CategoricalDtype(ORDER)})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        DECLARED,
+        pa.Table.from_pandas(DECLARED),
+        pl.from_pandas(TABLE).cast({"a": pl.Enum(ORDER)}),
+        pl.from_pandas(TABLE).cast({"a": pl.Enum(ORDER)}).to_arrow(),
+    ],
+    ids=["pandas", "arrow", "polars", "arrow from polars"],
+)
+def test_a_declared_order_is_kept_and_unused_levels_are_dropped(table):
+    found = model_matrix("y ~ a", table)
+    assert list(found) == ["Intercept", "a[T.east]", "a[T.north]"]
+    assert_array_equal(found["a[T.east]"], TABLE["a"] == "east")
+
+
+def test_a_level_of_dropped_rows_alone_is_unused():
+    table = TABLE.assign(x=TABLE["x"].where(TABLE["a"] != "east"))
+    assert list(model_matrix("y ~ a + x", table)) == ["Intercept", "a[T.south]", "x"]
+
+
+@pytest.mark.parametrize(
+    "k", [TABLE["k"], TABLE["k"].astype(str), TABLE["k"].astype("uint8"), TABLE["k"].astype("Int64")]
+)
+def test_integer_levels_sort_as_numbers(k):
+    assert list(model_matrix("y ~ C(k)", TABLE.assign(k=k)))[1:] == ["C(k)[T.2]", "C(k)[T.10]"]
+
+
+@pytest.mark.parametrize(
+    "levels", [np.array([-128, 5, 127], np.int8), np.array([2**63 + 1, 2**63 + 2, 2**64 - 1], np.uint64)]
+)
+def test_integer_levels_at_the_ends_of_their_type(levels):
+    found = model_matrix("y ~ 0 + C(k)", {"y": np.ones(3), "k": levels})
+    assert list(found) == [f"C(k)[{level}]" for level in levels]
+    assert_array_equal(found, np.eye(3))
+
+
+@pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
+def test_many_levels_of_which_one_comes_last(convert):
+    labels = np.append(np.char.add("g", (np.arange(6000) % 200).astype(str)), "last")
+    table = pd.DataFrame({"y": np.arange(6001.0), "g": labels})
+    fit = gf.glm("y ~ 0 + g", convert(table), gf.Gaussian())
+    assert_allclose(fit.params, table.groupby("g")["y"].mean())
+
+
+def test_polars_categories_that_other_columns_share():
+    crowd = pl.Series([f"other {k}" for k in range(3000)], dtype=pl.Categorical)
+    table = pl.DataFrame({"y": [1.0, 2, 3, 5], "g": ["other 2999", "other 1", None, "fresh"]}).cast({"g": crowd.dtype})
+    assert gf.glm("y ~ 0 + g", table, gf.Gaussian()).params.round(9).to_dict() == {
+        "g[fresh]": 5,
+        "g[other 1]": 2,
+        "g[other 2999]": 1,
+    }
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_decimals_and_dates(make):
+    days = [date(2020, 1, 1), date(2021, 6, 1), None, date(2021, 7, 1)]
+    table = make({"y": [1, 2, 3, 4], "x": [Decimal(text) for text in ("1.5", "2.5", "3.5", "4.5")], "day": days})
+    found = model_matrix("y ~ x + day.dt.year + I(day > '2021-06-15')", table)
+    assert_array_equal(found.iloc[:, 1:], [[1.5, 2020, 0], [2.5, 2021, 0], [4.5, 2021, 1]])
+    assert len(model_matrix("y ~ C(day)", table).columns) == 3
+    with pytest.raises(TypeError, match="day holds dates"):
+        model_matrix("y ~ day", table)
+
+
+def test_the_training_table_gives_columns_and_changed_rows():
+    table = with_gaps()
+    rows, kept = prepare("y ~ a + log(x)", table, exposure="w").table, table.dropna(subset=["y", "a", "x", "w"])
+    assert_array_equal(rows.column("b"), kept["b"])
+    assert_array_equal(pd.isna(rows.column("c")), kept["c"].isna())
+    assert_array_equal(rows.cut(np.arange(240)), kept.index)
+    encoded = rows.encode(5, 9, {"a": "south", "w": 2.0})
+    assert_allclose(densified(encoded.design), np.column_stack([[[1, 0, 1]] * 4, np.log(kept["x"].iloc[5:9])]))
+    assert_allclose(encoded.offset, np.log(2))
+
+
+def test_a_frame_as_x_is_its_columns_unparsed():
+    frame = TABLE[["x", "a"]].rename(columns={"x": "log(x) + 1"})
+    design, encoder, index = encode_frame(frame, True)
+    assert encoder.names == ("Intercept", "log(x) + 1", "a[T.north]", "a[T.south]")
+    assert_array_equal(densified(design), model_matrix("y ~ x + a", TABLE))
+    assert index.equals(frame.index)
+    assert_array_equal(densified(encoder.encode(frame.to_numpy()).design), densified(design))
+    assert encode_frame(frame, False, ["u", "v"])[1].names == ("u", "v[east]", "v[north]", "v[south]")
+    with pytest.raises(ValueError, match=r"'x' of X is missing.*row 3"):
+        encode_frame(with_gaps()[["x"]], True)
