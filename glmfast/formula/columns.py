@@ -14,6 +14,7 @@ Kind = Literal["number", "boolean", "time", "text", "categories", "declared"]
 
 _FIRST_LOOK = 2048  # rows that show every level of most factors
 _LONGEST_LOOK = 1 << 18  # NumPy widens an index to 8 bytes, so look at a bounded number of codes at a time
+_CACHED = 1 << 15  # numbers that stay in cache from one pass to the next
 _KINDS: dict[str, Kind] = {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "time", "m": "time"}
 _OBJECT_NUMBERS = {
     "integer": np.int64,
@@ -32,6 +33,7 @@ class Column(NamedTuple):
     values: np.ndarray
     missing: np.ndarray | None = None  # `values` holds nothing of meaning in these rows
     labels: Sequence[Any] | None = None  # None stands for a code that no row has
+    span: tuple[float, float] | None = None  # the least and greatest value, if reading them came at no cost
 
     def take(self, rows: np.ndarray | slice) -> Column:
         """The column at rows that are not missing."""
@@ -75,6 +77,14 @@ class Column(NamedTuple):
 def code_type(n_codes: int) -> type[np.signedinteger]:
     """The narrowest signed integer for that many codes."""
     return np.int8 if n_codes < 1 << 7 else np.int16 if n_codes < 1 << 15 else np.int32
+
+
+def span_of(values: np.ndarray) -> tuple[float, float]:
+    """The least and greatest of some numbers; NaN if any is, or if there are none."""
+    if len(values) > _CACHED:
+        spans = np.array([span_of(values[start : start + _CACHED]) for start in range(0, len(values), _CACHED)])
+        return float(spans[:, 0].min()), float(spans[:, 1].max())
+    return (float(np.minimum.reduce(values)), float(np.maximum.reduce(values))) if len(values) else (np.nan, np.nan)
 
 
 def read_column(values: Any, name: str) -> Column:
@@ -125,19 +135,21 @@ def _read_array(values: np.ndarray, name: str, missing: np.ndarray | None = None
     if isinstance(values, np.ma.MaskedArray):
         values, missing = values.data, _either(None, np.ma.getmaskarray(values))
     code = values.dtype.kind
+    if code == "f" and missing is None and (span := span_of(values))[0] <= span[1]:
+        return Column("number", values, span=span)
     if code in _KINDS:
         return Column(_KINDS[code], values, _either(missing, np.isnan(values)) if code in "fMm" else missing)
     if code == "c":
         raise TypeError(f"{name!r} holds complex numbers; a model needs real ones.")
     values = values.astype(str).astype(object) if code == "S" else values.astype(object, copy=False)
-    content = pd.api.types.infer_dtype(values, skipna=True)
+    content = "string" if len(values) and isinstance(values[0], str) else pd.api.types.infer_dtype(values, skipna=True)
     if content in _OBJECT_NUMBERS:
         absent = pd.isna(values)
         return _read_array(np.where(absent, 0, values).astype(_OBJECT_NUMBERS[content]), name, _either(missing, absent))
     if content in ("date", "datetime"):
         return _read_pandas(pd.to_datetime(values).array, name)
     codes, labels = pd.factorize(values)
-    return _labelled("text", codes, labels.tolist(), missing)
+    return _labelled("text", codes, list(map(str, labels)), missing)  # a spreadsheet's 1 and "1" are one level
 
 
 def _read_pandas(array: Any, name: str) -> Column:

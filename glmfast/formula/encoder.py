@@ -204,7 +204,7 @@ class FormulaEncoder(Encoder):
         text = response[0].text
         value = values.get(text) or self.recipe.evaluate(interpreter, response[0])
         if isinstance(value, Matrix) or value.labels is None or self.outcomes is None:
-            return value.values if isinstance(value, Matrix) else as_numbers(value, text, "The response")
+            return as_numbers(value, text, "The response")
         return level_of_each_code(value, self.outcomes, text, interpreter.rows).astype(np.float64)[value.values]
 
     def _conformed(self, rows: Rows) -> Rows:

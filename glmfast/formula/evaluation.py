@@ -78,7 +78,8 @@ class Interpreter:
                 value = self._shaped(self._explained(node))
         if isinstance(value, Column) and value.missing is not None and not self.lenient:
             raise self._undefined(value.missing)
-        if value.values.dtype.kind == "f":
+        span = value.span if isinstance(value, Column) else None
+        if value.values.dtype.kind == "f" and not (span and -np.inf < span[0] <= span[1] < np.inf):
             self._check_finite(value.values)
         return value
 
@@ -87,7 +88,7 @@ class Interpreter:
         if isinstance(value, Matrix):
             raise ValueError(f"A factor must be one column, but {self._atom.text} has {value.values.shape[1]}.")
         column = value.coded()
-        if value.values.dtype.kind == "f" and "/" not in self._atom.text:
+        if value.values.dtype.kind == "f" and "/" not in self._atom.text.replace("//", ""):
             # Arithmetic is in float64, but the levels of C(age // 10) should read 2 and 3, not 2.0 and 3.0.
             labels: Any = column.labels
             from_integers = all(self.rows.columns[name].values.dtype.kind in "iub" for name in self._variables)
@@ -184,7 +185,9 @@ class Interpreter:
         return self._evaluate(node.value)[self._evaluate(node.slice)]
 
     def _attribute(self, node: ast.Attribute) -> Any:
-        return getattr(self._for_caller(self._evaluate(node.value)), node.attr)
+        owner = self._evaluate(node.value)
+        is_vector = isinstance(owner, np.ndarray) and owner.ndim == 1
+        return getattr(pd.Series(owner, copy=True) if is_vector else owner, node.attr)
 
     def _call(self, node: Any) -> Any:
         path = node.func.path
@@ -208,7 +211,7 @@ class Interpreter:
         return function(*args, **options, _state=state)
 
     def _for_caller(self, value: Any) -> Any:
-        """Methods and the caller's functions get a pandas Series of their own, whatever library the table is from."""
+        """The caller's functions get a pandas Series of their own, whatever library the table is from."""
         return pd.Series(value, copy=True) if self._is_per_row(value) else value
 
     def _is_per_row(self, value: Any) -> bool:

@@ -46,13 +46,30 @@ class _Predictor:
                 raise ValueError(f"The model was fitted with an {key}, so it needs one here too, such as {neutral}.")
 
     def __call__(self, point: Point, varying: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The predictor at `point`, with some variables `varying`. At an infinite value it is the limit."""
+        numbers = {name: value for name, value in {**point, **varying}.items() if np.asarray(value).dtype.kind == "f"}
+        endless = {name: value for name, value in numbers.items() if np.isinf(value).any()}
+        if not endless:
+            return self._at(point, varying)
+        near, far = (
+            self._at(
+                point, {**varying, **{name: np.clip([value], -end, end).ravel() for name, value in endless.items()}}
+            )
+            for end in (_DECADES[-1], _DECADES[-1] ** 2)
+        )
+        with np.errstate(invalid="ignore"):
+            return np.where(
+                np.isclose(near, far, rtol=1e-9, atol=1e-12 * np.abs(self.coef).max()), far, (far - near) * inf
+            )
+
+    def _at(self, point: Point, varying: Mapping[str, np.ndarray]) -> np.ndarray:
         n_rows = max(map(len, varying.values()), default=1)
         columns = {}
         for name, value in (point | {f"{key}=": value for key, value in self.shifts.items()}).items():
             column = read_column(varying.get(name, [value]), name)
             if column.missing is not None:
                 raise ValueError(f"{name} needs a value, not {value!r}.")
-            columns[name] = column._replace(values=np.resize(column.values, n_rows))
+            columns[name] = column._replace(values=column.values.repeat(n_rows // len(column.values)))
         columns |= {f"{key}=": columns[str(source)] for key, source in self.sources.items()}
         with np.errstate(all="ignore"):
             encoded = self.encoder.encode_rows(Rows(columns, n_rows), lenient=True)

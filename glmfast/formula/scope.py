@@ -61,7 +61,7 @@ def bind(atom: Atom, table: Table, context: Mapping[str, Any], scope: Scope) -> 
     constants = []
     for path, role in _references(atom):
         # A column may be called "scale" beside the function scale().
-        stems = list(_stems(path))[role == "function" :]
+        stems = [] if atom.is_name else list(_stems(path))[role == "function" :]
         column = next((stem for stem in stems if stem in table.names), None)
         if column is not None and not (role == "function" and path in FUNCTIONS):
             variables[column] = None

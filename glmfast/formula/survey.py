@@ -8,12 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.errors import AliasedWarning, listing, warn
 from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding, matrix_coding
-from glmfast.formula.columns import Column, Kind, Label
+from glmfast.formula.columns import Column, Kind, Label, span_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
@@ -158,7 +156,7 @@ def _extent(column: Column) -> Seen | Extent:
         return Seen.of(column)
     if column.kind != "number":
         return Extent(column.kind, 0.0, 1.0)
-    return Extent("number", float(np.minimum.reduce(column.values)), float(np.maximum.reduce(column.values)))
+    return Extent("number", *(column.span or span_of(column.values)))
 
 
 def _options(atom: Atom, recipe: Recipe, interpreter: Interpreter) -> FactorOptions:

@@ -2,6 +2,7 @@
 
 import pickle
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ FORMULA = "b ~ a * log(x) + c + C(k, Sum)"
 def test_batches_encode_as_the_whole_table_does(cuts):
     edges = [0, *sorted(cuts), 240]
     recipe = pickle.loads(pickle.dumps(make_recipe(FORMULA, Table(TABLE[:0]), {"weights": "w"}, {})))
-    batches = [recipe.read(Table(TABLE[start:stop]), {}) for start, stop in zip(edges, edges[1:], strict=False)]
+    batches = [recipe.read(Table(TABLE[start:stop]), {}) for start, stop in pairwise(edges)]
     survey = reduce(Survey.merge, [survey_of(recipe, Interpreter(rows, recipe.scope))[0] for rows in batches])
     encoder = pickle.loads(pickle.dumps(FormulaEncoder.from_survey(recipe, survey)))
     chunks, expected = [encoder.encode_training(rows) for rows in batches], model_matrix(FORMULA, TABLE)

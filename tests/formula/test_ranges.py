@@ -85,3 +85,8 @@ def test_extremes_inside_a_box_are_found():
 def test_a_question_with_no_answer_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_infinite_bound_gives_the_limit():
+    span = exact("I(1 / x)", 1 + 1 / X).predictor_range(bounds={"x": (2, np.inf)})
+    assert_allclose([span.min, span.max], [1, 1.5])

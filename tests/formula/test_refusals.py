@@ -146,6 +146,6 @@ def test_arguments_of_the_wrong_type():
     with pytest.raises(TypeError, match="DataFrame"):
         gf.glm("y ~ x", np.eye(3), gf.Poisson())
     with pytest.raises(TypeError, match="formula must be text"):
-        gf.glm(TABLE, "y ~ x", gf.Poisson())
+        gf.glm(None, TABLE, gf.Poisson())
     with pytest.raises(ValueError, match="'weights' has 3 values"):
         gf.glm("y ~ x", TABLE, gf.Poisson(), weights=[1, 2, 3])

@@ -59,7 +59,7 @@ def test_other_operators_are_arithmetic(response, values):
         ("a ~ x", gf.Binomial(), "two levels, but a has 3"),
         ("y + k + w ~ x", gf.Binomial(), r"write I\(y \+ k \+ w\)"),
         ("y + 1 ~ x", gf.Gamma(), r"write I\(y \+ 1\)"),
-        ("y + k ~ x", gf.Poisson(), "successes"),
+        ("y + k ~ x", gf.Poisson(), "only a binomial family"),
         ("y + b ~ x", gf.Binomial(), "'b' holds labels"),
         ("k / y ~ x", gf.Gaussian(), "k / y has no finite value"),
         ("poly(x, 2) ~ z", gf.Binomial(), "one column"),

@@ -158,7 +158,7 @@ def test_polars_categories_that_other_columns_share():
 def test_decimals_and_dates(make):
     days = [date(2020, 1, 1), date(2021, 6, 1), None, date(2021, 7, 1)]
     table = make({"y": [1, 2, 3, 4], "x": [Decimal(text) for text in ("1.5", "2.5", "3.5", "4.5")], "day": days})
-    found = model_matrix("y ~ x + day.dt.year + I(day > '2021-06-15')", table)
+    found = model_matrix("y ~ x + I(day.dt.year) + I(day > '2021-06-15')", table)
     assert_array_equal(found.iloc[:, 1:], [[1.5, 2020, 0], [2.5, 2021, 0], [4.5, 2021, 1]])
     assert len(model_matrix("y ~ C(day)", table).columns) == 3
     with pytest.raises(TypeError, match="day holds dates"):
@@ -186,3 +186,10 @@ def test_a_frame_as_x_is_its_columns_unparsed():
     assert encode_frame(frame, False, ["u", "v"])[1].names == ("u", "v[east]", "v[north]", "v[south]")
     with pytest.raises(ValueError, match=r"'x' of X is missing.*row 3"):
         encode_frame(with_gaps()[["x"]], True)
+
+
+def test_a_number_and_its_text_in_one_column_are_one_level():
+    mixed = TABLE["k"].astype(object).mask(TABLE["flag"], TABLE["k"].astype(str))
+    fit = gf.glm("y ~ C(k) * x", TABLE.assign(k=mixed), gf.Poisson())
+    expected = gf.glm("y ~ C(k) * x", TABLE, gf.Poisson())
+    pd.testing.assert_frame_equal(fit.conf_int(), expected.conf_int())
