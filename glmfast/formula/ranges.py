@@ -51,12 +51,12 @@ class _Predictor:
         endless = {name: value for name, value in numbers.items() if np.isinf(value).any()}
         if not endless:
             return self._at(point, varying)
-        near, far = (
-            self._at(
-                point, {**varying, **{name: np.clip([value], -end, end).ravel() for name, value in endless.items()}}
-            )
-            for end in (_DECADES[-1], _DECADES[-1] ** 2)
-        )
+
+        def with_infinity_as(end: float) -> np.ndarray:
+            finite = {name: np.nan_to_num(np.ravel(x), posinf=end, neginf=-end) for name, x in endless.items()}
+            return self._at(point, {**varying, **finite})
+
+        near, far = with_infinity_as(1e40), with_infinity_as(1e60)
         with np.errstate(invalid="ignore"):
             return np.where(
                 np.isclose(near, far, rtol=1e-9, atol=1e-12 * np.abs(self.coef).max()), far, (far - near) * inf

@@ -16,8 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
 from glmfast.formula.api import prepare
-from glmfast.formula.frames import encode_frame
-from tests.formula.tables import LIBRARIES, densified, model_matrix, sample
+from tests.formula.tables import LIBRARIES, model_matrix, sample
 
 TABLE = sample()
 FORMULA = "y ~ a * center(x) + b:z + C(k) + flag + I(c == 'q')"
@@ -165,27 +164,34 @@ def test_decimals_and_dates(make):
         model_matrix("y ~ day", table)
 
 
-def test_the_training_table_gives_columns_and_changed_rows():
+def test_the_training_table_gives_any_column_over_the_kept_rows():
     table = with_gaps()
     rows, kept = prepare("y ~ a + log(x)", table, exposure="w").table, table.dropna(subset=["y", "a", "x", "w"])
     assert_array_equal(rows.column("b"), kept["b"])
     assert_array_equal(pd.isna(rows.column("c")), kept["c"].isna())
-    assert_array_equal(rows.cut(np.arange(240)), kept.index)
-    encoded = rows.encode(5, 9, {"a": "south", "w": 2.0})
-    assert_allclose(densified(encoded.design), np.column_stack([[[1, 0, 1]] * 4, np.log(kept["x"].iloc[5:9])]))
-    assert_allclose(encoded.offset, np.log(2))
+    with pytest.raises(ValueError, match=r"c is missing in 1 of the fitted rows; the first is row 15"):
+        rows.codes("c")
+
+
+def test_sorting_the_table_after_the_fit_does_not_mix_up_its_rows():
+    table = TABLE.copy()
+    fit = gf.glm("y ~ x + a", table, gf.Poisson())
+    expected = fit.robust(cluster="c").bse
+    table.sort_values("z", inplace=True)
+    assert_allclose(fit.robust(cluster="c").bse, expected)
 
 
 def test_a_frame_as_x_is_its_columns_unparsed():
     frame = TABLE[["x", "a"]].rename(columns={"x": "log(x) + 1"})
-    design, encoder, index = encode_frame(frame, True)
-    assert encoder.names == ("Intercept", "log(x) + 1", "a[T.north]", "a[T.south]")
-    assert_array_equal(densified(design), model_matrix("y ~ x + a", TABLE))
-    assert index.equals(frame.index)
-    assert_array_equal(densified(encoder.encode(frame.to_numpy()).design), densified(design))
-    assert encode_frame(frame, False, ["u", "v"])[1].names == ("u", "v[east]", "v[north]", "v[south]")
+    fit = gf.fit(frame, TABLE["y"], gf.Poisson(), exposure=TABLE["w"])
+    assert fit.names == ("Intercept", "log(x) + 1", "a[T.north]", "a[T.south]")
+    assert_allclose(fit.params, gf.glm("y ~ x + a", TABLE, gf.Poisson(), exposure="w").params)
+    for new in (frame[["a", "log(x) + 1"]], frame.to_numpy()):
+        assert_allclose(fit.predict(new, exposure=TABLE["w"]), fit.fittedvalues)
+    renamed = gf.fit(frame, TABLE["y"], gf.Poisson(), intercept=False, names=["u", "v"])
+    assert renamed.names == ("u", "v[east]", "v[north]", "v[south]")
     with pytest.raises(ValueError, match=r"'x' of X is missing.*row 3"):
-        encode_frame(with_gaps()[["x"]], True)
+        gf.fit(with_gaps()[["x"]], TABLE["y"], gf.Poisson())
 
 
 def test_a_number_and_its_text_in_one_column_are_one_level():

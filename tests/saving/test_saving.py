@@ -26,6 +26,7 @@ X = TABLE[["x", "z"]].to_numpy()
 FAMILIES = {
     "NegativeBinomial": ("y", {}),
     "Tweedie": ("y", {"power": 1.4}),
+    "Weibull": ("positive", {"shape": 1.5}),
     "Binomial": ("flag", {"link": "cloglog"}),
     "QuasiBinomial": ("flag", {}),
     "Quasi": ("positive", {"variance": "mu^2", "link": "log"}),
@@ -58,7 +59,10 @@ def assert_round_trip(fit, path, new=TABLE, arguments=None, **options):
     assert str(loaded.summary()) == str(fit.summary())
     assert_array_equal(loaded.cov_params(), fit.cov_params())
     assert_array_equal(loaded.predict(new, **arguments or {}), fit.predict(new, **arguments or {}))
-    assert_array_equal(loaded.predict_interval(new, **arguments or {}), fit.predict_interval(new, **arguments or {}))
+    if not fit.on_boundary:  # where there are no such intervals
+        assert_array_equal(
+            loaded.predict_interval(new, **arguments or {}), fit.predict_interval(new, **arguments or {})
+        )
     loaded.save(path)
     assert path.read_text() == first
     return loaded
@@ -163,7 +167,7 @@ def test_what_could_not_be_loaded_is_not_saved(term, message, path):
     "code",
     [
         "open('{}', 'w')",
-        "__import__('os').mkdir('{}')",
+        "I(__import__('os').mkdir('{}'))",
         "np.save('{}', x)",
         "x.to_csv('{}')",
         "I(x.__class__)",
