@@ -17,6 +17,6 @@ def null_deviance(source: Source, family: Family) -> float:
     """With the intercept alone, if the design has one, or NaN if that gives no valid mean."""
     columns = np.zeros(int(source.sample.design.intercept), np.int32)
     try:
-        return estimate(source, family, Options(columns=columns)).figures.deviance
+        return estimate(source.responses(), family, Options(columns=columns)).figures.deviance
     except DomainError:
         return nan

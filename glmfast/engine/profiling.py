@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
-from math import copysign, exp, inf, isfinite, log, nan, sqrt
-from typing import Any
+from functools import cache
+from math import exp, inf, isfinite, isnan, log, nan, sqrt
 
 import numpy as np
 
-from glmfast._native import rows
-from glmfast.data.chunk import Chunk
-from glmfast.data.source import Source, add_fields
+from glmfast.data.source import Source
+from glmfast.engine.approach import approach, shape_sums
 from glmfast.engine.driver import estimate
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options
+from glmfast.engine.problem import Problem, centred_basis
 from glmfast.engine.tally import checked_tally
 from glmfast.families.base import Estimated
-from glmfast.families.calculus import rounded_inwards
 from glmfast.families.compiled import ShapedFamily
-from glmfast.families.totals import present_rows, repeated_sum
 
 _MANY_ROWS = 100_000  # from here a pass costs more than the Python round it
 _MOST_ROUNDS = 80
@@ -32,17 +29,36 @@ class _Refits:
     """The fit at one value of the parameter after another."""
 
     def __init__(self, source: Source, family: ShapedFamily, options: Options) -> None:
-        self.source, self.family, self.options, self.n_iter = source, family, options, 0
+        self.source, self.family, self.options, self.tally = source, family, options, checked_tally(source, family)
+        self.large, self.n_iter, self.value = self.tally.n_present >= _MANY_ROWS, 0, nan
+        self.start: np.ndarray | None = None
         self.last: Estimate
 
-    def at(self, value: float, tol: float = 0.0) -> Estimate:
-        options = self.options._replace(tol=max(tol, self.options.tol))
-        # A fit that ended on an edge or far along a separating direction is no place to start.
-        if self.n_iter and not (self.last.edge or self.last.separation or self.last.failure):
-            options = options._replace(start=self.last.params, warm=True)
-        self.last = estimate(self.source, self.family.at(value), options)
-        self.n_iter += self.last.figures.n_iter
+    def at(self, value: float) -> Estimate:
+        if value != self.value:
+            options = self.options if self.start is None else self.options._replace(start=self.start, warm=True)
+            self.value, self.last = value, estimate(self.source, self.family.at(value), options)
+            self.n_iter += self.last.figures.n_iter
+            # A fit that ended on an edge or far along a separating direction is no place to start.
+            self.start = None if self.last.edge or self.last.separation or self.last.failure else self.last.params
         return self.last
+
+    def approach(self, start: float, most: float = inf) -> float | None:
+        """On many rows, a log parameter near the best, with coefficients to start from."""
+        options = self.options
+        if not self.large or any(given is not None for given in (options.start, options.ridge, options.constraints)):
+            return None
+        problem = Problem(
+            self.source,
+            self.family.at(exp(start)),
+            centred_basis(self.source, options.columns),
+            self.tally,
+            options.report,
+        )
+        if (near := approach(problem, self.family, start, most)) is None:
+            return None
+        self.start = near[1]
+        return near[0]
 
     def finish(self, estimated: Estimated, failure: str | None = None) -> Fitted:
         found = self.at(estimated.value)
@@ -50,59 +66,30 @@ class _Refits:
         return self.family.with_estimate(estimated), found
 
 
-def _shape_sums(family: ShapedFamily, found: Estimate, share: int, chunk: Chunk) -> tuple[Any, ...]:
-    """The score and information for log(parameter), and that shared with the coefficients, on 1 / share of the rows."""
-    chunk = chunk if share == 1 else chunk.cut(0, 1 + chunk.design.n_rows // share)
-    y, weights, repeats = present_rows(chunk)
-    if not len(y):
-        return 0.0, 0.0, 0.0
-    kernel, present = (
-        rows.Rows(chunk.design, found.basis, chunk),
-        slice(None) if chunk.present is None else chunk.present,
-    )
-    eta = kernel.predict(found.coef)[present]
-    with np.errstate(all="ignore"):
-        mu = rounded_inwards(family.mean_domain, family.link.inverse(eta))
-        score, information, shared = family.shape_terms(y, mu, weights)
-    if shared is not None:
-        spread = np.zeros(chunk.design.n_rows)
-        spread[present] = shared * family.link.inverse_derivative(eta) / mu * (1 if repeats is None else repeats)
-        shared = kernel.accumulate(spread)[0]
-    return (
-        repeated_sum(score, repeats, len(y)),
-        repeated_sum(information, repeats, len(y)),
-        0.0 if shared is None else shared,
-    )
+def _climb(step_at: Callable[[float], float], t: float, limits: tuple[float, float], tol: float) -> float:
+    """Where a function peaks, or the limit that it rises to, or NaN. `step_at` gives a rough Newton step.
 
-
-def _climb(slopes: Callable[[float], tuple[float, float]], t: float, limits: tuple[float, float], tol: float) -> float:
-    """Where a function peaks, or the limit that it rises to, or NaN. `slopes` gives its score and rough information.
-
-    It is Newton's method inside a bracket, with the information corrected by the secant through the last two scores.
+    The steps are kept inside a bracket, and once they are short or slow, corrected by the secant through the last two.
     """
-    below, above, last = -inf, inf, None
-    for _ in range(_MOST_ROUNDS):
-        score, information = slopes(t)
-        if not isfinite(score):
+    below, above, last, last_step = -inf, inf, nan, nan
+    for k in range(_MOST_ROUNDS):
+        step = move = step_at(t)
+        if isnan(step):
             break
-        if score == 0 or t == limits[score > 0]:
+        if step == 0 or t == limits[step > 0]:
             return t
-        below, above = (t, above) if score > 0 else (below, t)
-        curvature, moved = information, 0.0
-        if last is not None:
-            moved = t - last[0]
-            secant = (last[1] - score) / moved
-            curvature = secant * (information / last[2]) ** 0.5 if min(information, last[2]) > 0 else secant
-        step = copysign(min(abs(score / curvature), 2.0) if curvature > 0 else 1.0, score)
-        if abs(step) > 0.7 and step * moved > 0:  # the likelihood may only level off
-            step = copysign(max(abs(step), 1.5 * abs(moved)), step)
-        if not below <= t + step <= above:
-            step = (below + above) / 2 - t
-        elif step * step <= tol * abs(moved) and abs(step) < 1e-3:  # the error that is left after this step
-            return t + step
-        if abs(step) < 1e-10:
-            return t + step
-        last, t = (t, score, information), min(max(t + step, limits[0]), limits[1])
+        below, above = (t, above) if step > 0 else (below, t)
+        if k > 3 or abs(step) + abs(last_step) < 0.2:
+            slope = (last_step - step) / (t - last)
+            move = step / max(slope, 0.2) if isfinite(slope) else step
+        if abs(move) < max(tol, 1e-11):
+            return t
+        last, last_step = t, step
+        t = min(max(t + move, limits[0]), limits[1])
+        if not below < t < above:
+            t = (below + above) / 2
+        if above - below < 1e-11:
+            return last
     return nan
 
 
@@ -110,28 +97,25 @@ class _Profile:
     """The profile likelihood of the log of a parameter whose derivatives the family knows."""
 
     def __init__(self, refits: _Refits) -> None:
-        self.refits, self.large = refits, refits.source.n_rows >= _MANY_ROWS
+        self.refits = refits
         self.t, self.information, self.drift = nan, nan, np.zeros(0)
 
-    def slopes(self, t: float, share: int = 1) -> tuple[float, float]:
-        """On a share of the rows, the coefficients stay as they are."""
+    def step_at(self, t: float) -> float:
         refits = self.refits
-        found, family = refits.at(exp(t)) if share == 1 else refits.last, refits.family.at(exp(t))
-        score, information, shared = refits.source.reduce(partial(_shape_sums, family, found, share), add_fields)
-        if share == 1 and np.ndim(shared) and found.separation is None:
-            self.drift = found.covariance.matrix @ shared * exp(t)
-            information -= float(shared @ self.drift)
+        found = refits.at(exp(t))
+        score, information, shared = shape_sums(refits.source, refits.family.at(exp(t)), found.basis, found.coef)
+        if np.ndim(shared) and found.separation is None:
+            self.drift = -found.covariance.matrix @ shared * exp(t)
+            information += float(shared @ self.drift)
         self.t, self.information = t, information
-        return score, information
+        return refits.family.at(exp(t)).shape_step(score, information, refits.tally.y_sum / refits.tally.weight)
 
     def peak(self, start: float, limits: tuple[float, float]) -> float:
-        if self.large and self.refits.source.sample.design.n_rows == self.refits.source.n_rows:  # cheap in memory
-            pilot = _climb(partial(self.slopes, share=12), start, limits, 1e-3)
-            start = start if np.isnan(pilot) else min(max(pilot, start - 6), start + 6)
-        return _climb(self.slopes, start, limits, self.refits.options.tol * (10 if self.large else 1e-3))
+        tol = self.refits.options.tol * (3 if self.refits.large else 0.01)
+        return _climb(self.step_at, min(max(start, limits[0]), limits[1]), limits, tol)
 
     def finish(self, t: float, failure: str | None = None) -> Fitted:
-        if np.isnan(t):
+        if isnan(t):
             t, failure = self.t, f"the search for the {self.refits.family.parameter_name} did not settle"
         error = 1 / sqrt(self.information) if self.information > 0 and not failure else nan
         drift = self.refits.last.basis.to_user(self.drift * error).tolist() if len(self.drift) and not failure else ()
@@ -140,11 +124,9 @@ class _Profile:
 
 def _theta(source: Source, family: ShapedFamily, options: Options) -> Fitted:
     refits = _Refits(source, family, options)
-    profile, totals = _Profile(refits), checked_tally(source, family)
-    if profile.large:
-        refits.at(1.0, tol=0.1)
-    limits = log(1e-8), log(1e8 * max(1.0, totals.y_sum / totals.weight))
-    t = profile.peak(0.0, limits) if totals.y_max > 0 else inf
+    profile, totals = _Profile(refits), refits.tally
+    limits = log(1e-8), log(1e7 * max(1.0, totals.y_sum / totals.weight))
+    t = profile.peak(refits.approach(0.0, limits[1]) or 0.0, limits) if totals.y_max > 0 else inf
     if t >= limits[1]:
         note = (
             "The data are not overdispersed: the likelihood is highest at an infinite theta, so this is the Poisson "
@@ -155,12 +137,15 @@ def _theta(source: Source, family: ShapedFamily, options: Options) -> Fitted:
 
 
 def _dispersion(source: Source, family: ShapedFamily, options: Options) -> Fitted:
-    refits, totals = _Refits(source, family, options), checked_tally(source, family)
-    first = refits.at(0.0).figures
-    if first.deviance <= 1e-24 * totals.weight:  # a perfect fit
-        return refits.finish(Estimated(0.0, nan))
-    start = log(first.deviance / totals.nobs)
-    limits = start - 20, max(start, log(totals.weight / totals.nobs)) + 10
+    refits = _Refits(source, family, options)
+    totals = refits.tally
+    unit = log(totals.weight / totals.nobs)  # gives the average row a dispersion of 1
+    if (start := refits.approach(unit - 1)) is None:
+        deviance = refits.at(0.0).figures.deviance
+        if deviance <= 1e-24 * totals.weight:  # a perfect fit
+            return refits.finish(Estimated(0.0, nan))
+        start = log(deviance / totals.nobs)
+    limits = start - 20, max(start, unit) + 10
     profile = _Profile(refits)
     t = profile.peak(start, limits)
     failure = "the likelihood keeps rising with the dispersion, as the tail of y is too heavy to have a mean"
@@ -171,12 +156,12 @@ def _power(source: Source, family: ShapedFamily, options: Options) -> Fitted:
     from scipy.optimize import minimize_scalar
 
     refits = _Refits(source, family, options)
-    totals = checked_tally(source, family)
+    totals, tol = refits.tally, 1e-4 if refits.large else 1e-6
     limits = _POWERS if totals.y_min > 0 else _POWERS_WITH_ZEROS
 
     @cache
     def loss(power: float) -> float:
-        found = refits.at(power, tol=1e-5)
+        found = refits.at(power)
         value = -family.at(power).max_loglike(source, found.figures.deviance, found.nobs)
         if value == -inf or totals.y_max == 0 or found.nobs <= len(found.coef):
             raise ValueError("The model fits every row exactly, which leaves nothing to estimate the power from.")
@@ -190,9 +175,9 @@ def _power(source: Source, family: ShapedFamily, options: Options) -> Fitted:
             k += side
     lower, upper = grid[max(k - 1, 0)], grid[min(k + 1, len(grid) - 1)]
     if lower < grid[k] < upper and loss(grid[k]) < min(loss(lower), loss(upper)):
-        power = float(minimize_scalar(loss, bracket=(lower, grid[k], upper), tol=1e-6).x)
+        power = float(minimize_scalar(loss, bracket=(lower, grid[k], upper), tol=tol).x)
     else:
-        power = float(minimize_scalar(loss, bounds=(lower, upper), options={"xatol": 1e-5}).x)
+        power = float(minimize_scalar(loss, bounds=(lower, upper), options={"xatol": 10 * tol}).x)
     if not loss(power) < loss(grid[k]) and grid[k] in limits:
         note = (
             f"The likelihood is highest at the end of the range searched for the power, {limits[0]:g} to "

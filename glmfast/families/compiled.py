@@ -104,3 +104,7 @@ class ShapedFamily(CompiledFamily):
     def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
         """Each row's score for the log of the parameter, its information, and that shared with log(mu), if any."""
         raise NotImplementedError
+
+    def shape_step(self, score: float, information: float, mean: float) -> float:
+        """A Newton step for the log of the parameter, from the sums of `shape_terms` and the mean response."""
+        return float(np.clip(score / information, -1.5, 1.5) if information > 0 else np.sign(score))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import expm1, inf, log1p
 from typing import Any
 
 import numpy as np
@@ -159,3 +159,13 @@ class NegativeBinomial(ShapedFamily):
         excess, scale = (y - mu) / (mu + theta), weights * theta
         score = (np.log1p(excess) - excess + slope) * scale
         return score, (bend - excess * excess * reciprocal) * (scale * theta) - score, None
+
+    def shape_step(self, score: float, information: float, mean: float) -> float:
+        """The likelihood is nearly a parabola in the log of the variance over the mean, right up to the Poisson."""
+        excess = mean / self.parameter
+        inflation, share = log1p(excess), excess / (1 + excess)
+        curvature = information - score * (1 - share)
+        change = -score * share / curvature if curvature > 0 else -np.sign(score) * min(1.0, 3 * inflation)
+        change = float(np.clip(change, -min(1.5, 0.95 * inflation) if inflation > 0.01 else -inflation, 1.5))
+        growth = expm1(change) / share  # of 1 / theta
+        return inf if growth < -1 + 1e-9 else -log1p(growth)

@@ -38,7 +38,7 @@ def _chunk_sum(function: RowFunction, chunk: Chunk) -> float:
 
 def row_sum(source: Source, function: RowFunction) -> float:
     """Over the present rows, with their frequencies."""
-    return source.reduce(partial(_chunk_sum, function))
+    return source.responses().reduce(partial(_chunk_sum, function))
 
 
 def search_dispersion(saturated: Callable[[float], float], deviance: float, nobs: float) -> float:

@@ -106,7 +106,7 @@ class Tweedie(ShapedFamily):
     def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
         from glmfast.families.tweedie_law import log_peak
 
-        points, weights, log_y = source.reduce(partial(_condensed, self.parameter), _merge_condensed)
+        points, weights, log_y = source.responses().reduce(partial(_condensed, self.parameter), _merge_condensed)
         if not len(points) or deviance <= 0:
             return inf if len(points) else 0.0
 

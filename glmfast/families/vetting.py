@@ -127,7 +127,7 @@ def vet_likelihood(family: Family, source: Source, y: np.ndarray, mu: np.ndarray
         raise NotImplementedError(f"{family.name} must define loglike(self, y, mu), the log-likelihood of each row.")
     if len(y) > 1 and np.ndim(family.loglike(y, np.full(len(y), mu[0]), *[1.0][family.fixed_dispersion :])) == 0:
         raise ValueError(f"{family.name}.loglike must return one value per row, not their sum.")
-    if (fault := source.reduce(partial(_unlikely_rows, family, mu[0]), merge_faults)).n_rows:
+    if (fault := source.responses().reduce(partial(_unlikely_rows, family, mu[0]), merge_faults)).n_rows:
         raise DomainError(
             f"{family.name}.loglike is not finite where {fault.describe('y')}. Check that response, and that "
             f"mean_domain ({family.mean_domain.describe('mu')}) holds only means that the family allows."
@@ -162,7 +162,7 @@ def points_near(source: Source, family: Family) -> tuple[np.ndarray, np.ndarray]
     """Some distinct responses, and some valid means, the typical one first."""
     tally, means = checked_tally(source, family), Interval(*family.valid.means)
     centre = typical_mean(means, tally.y_sum / tally.weight, tally.y_size / tally.weight)
-    y = np.unique(source.reduce(_some_responses, _thin_union))
+    y = np.unique(source.responses().reduce(_some_responses, _thin_union))
     if means.restricted:
         return y, from_line(means, to_line(means, centre) + _SPREAD)[0]
     return y, centre + _SPREAD * (np.std(y) or 1.0)

@@ -33,5 +33,5 @@ def _joined(first: _Sums, second: _Sums) -> _Sums:
 
 def fingerprints(source: Source) -> tuple[float, float]:
     """Of the present rows' responses and frequencies, and of their weights: in order, however they are chunked."""
-    _, responses, weights = source.reduce(_chunk_sums, _joined)
+    _, responses, weights = source.responses().reduce(_chunk_sums, _joined)
     return float(responses >> 12), float(weights >> 12)
