@@ -19,6 +19,7 @@ from glmfast.many.batch import Batch, Models
 from glmfast.many.fits import Fits, findings
 from glmfast.progress import counting
 from glmfast.results.model import check_exposure_link
+from glmfast.streams import is_lazy
 
 
 def fit_many(
@@ -67,6 +68,8 @@ def fit_many(
            [ 1.3863, -0.6931]])
     """
     family = as_family(family)
+    if is_lazy(X):
+        raise TypeError("fit_many needs X in memory. Compute or collect it, or call fit for each model.")
     given = {"Y": Y, "weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
     n_rows = X.shape[0] if hasattr(X, "shape") and X.shape else len(X)
     values = {name: _by_model(each, n_rows, name) for name, each in given.items() if each is not None or name == "Y"}

@@ -17,6 +17,7 @@ from glmfast.data.inputs import add_exposure
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import add_fields
 from glmfast.data.threads import reduce_in_order
+from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.engine.options import EXPECTED, Options
 from glmfast.engine.problem import Problem, centred_basis
@@ -84,7 +85,8 @@ class Models:
         cost = sweep_cost(shared.design)
         sweep = source.n_rows * cost.information + cost.matrix + 200
         self.batch_size = int(_BATCH_SWEEP / sweep) + 1
-        self.compiled = family.compiled and sweep < _LONG_SWEEP and problem.n_coef > 0
+        plain = family.compiled and not (family.free or family.estimated or family.observed_information or family.poles)
+        self.compiled = plain and sweep < _LONG_SWEEP and problem.n_coef > 0
 
     def fit(
         self, n_models: int, load: Callable[[int, int], Batch], report: Callable[[int], None]
@@ -147,7 +149,7 @@ class Models:
     def _fit_alone(self, chunk: Chunk, record: np.void, threads: int | None) -> None:
         source = MemorySource(chunk, threads)
         family, estimate = estimate_with_family(source, self.family, self.options)
-        fit = Estimates(family, self.encoder, estimate, Record(), None)
+        fit = Estimates(family, self.encoder, estimate, Record(), Training(source, self.encoder))
         record["params"], record["bse"], record["aliased"] = fit._reported, fit._bse, fit._dropped
         for name in ("deviance", "pearson_chi2", "dispersion", "nobs", "df_resid", "n_iter"):
             record[name] = getattr(fit, name)

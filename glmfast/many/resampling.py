@@ -88,11 +88,13 @@ def _draws(table: np.ndarray) -> np.ndarray:
 
 
 def _training_rows(fit: Estimates) -> Chunk:
-    if getattr(fit._training.source, "lazy", False):
+    if fit._training.source.lazy:
         raise ValueError(
             "bootstrap needs the rows in memory, and this fit's are streamed or distributed. "
             "Use fit.robust(), which agrees with the bootstrap on so many rows."
         )
+    if fit._record.no_inference or fit._record.method:
+        raise ValueError("bootstrap refits by plain maximum likelihood. Fit without the penalty or bounds to use it.")
     return fit._own_rows().sample
 
 
@@ -113,7 +115,7 @@ def bootstrap(
         raise ValueError("bootstrap draws whole observations, so freq_weights must be whole numbers. Use weights.")
     # A fit on the edge or far out is a poor start for others.
     options = Options(None if fit.separated or fit.on_boundary else fit._params, warm=True)
-    models = Models(chunk, fit._encoder, fit.family, options, check_threads(threads))
+    models = Models(chunk, fit._encoder, fit.family.reopened(), options, check_threads(threads))
     with counting(progress, "resamples", n) as report:
         table, errors = models.fit(n, partial(_resample, chunk, chunk.y, units, entropy), report)
     draws = _draws(table)

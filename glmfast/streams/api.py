@@ -1,0 +1,143 @@
+"""Where `glm`, `fit` and `predict` hand over data that are read in parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from glmfast.data.threads import check_threads
+from glmfast.data.training import Training
+from glmfast.progress import counting
+from glmfast.results.labels import by_row
+from glmfast.streams.table import LazyTable, Part, StreamError
+
+if TYPE_CHECKING:
+    from glmfast.results.model import Model
+    from glmfast.streams.reader import RowReader
+
+Fitted = TypeVar("Fitted")
+
+
+def _open(data: Any, threads: int | None) -> LazyTable:
+    library = type(data).__module__.partition(".")[0]
+    check_threads(threads)
+    if library == "polars":
+        from glmfast.streams.query import PolarsTable
+
+        return PolarsTable(data)
+    if library == "pyarrow":
+        from glmfast.streams.arrow import open_dataset
+
+        return open_dataset(data, threads)
+    from glmfast.streams.collections import DaskArrays, DaskFrame
+
+    return (DaskFrame if hasattr(data, "columns") else DaskArrays)(data, threads)
+
+
+def _is_array(data: Any) -> bool:
+    return hasattr(type(data), "rechunk")
+
+
+def _split(table: LazyTable, arguments: Mapping[str, Any]) -> tuple[LazyTable, dict[str, Any]]:
+    """Per-row arguments that are collections join the table, as "weights=" and so on; the rest are returned."""
+    plain = {key: value for key, value in arguments.items() if value is None or isinstance(value, str | Real)}
+    beside = {f"{key}=": value for key, value in arguments.items() if key not in plain}
+    return table.beside(beside) if beside else table, plain
+
+
+def fit_table(
+    fit: Callable[[Training], Fitted],
+    formula: str,
+    data: Any,
+    arguments: Mapping[str, Any],
+    context: Mapping[str, Any],
+    all_levels: bool,
+    threads: int | None,
+    progress: bool | None,
+    sweeps: bool = True,
+) -> Fitted:
+    """Learn a formula from a lazy table, and call `fit` on the result.
+
+    `sweeps` promises that `fit` makes a pass over all the rows, which lets the first pass read less.
+    """
+    from glmfast.formula.recipe import make_recipe
+    from glmfast.formula.tables import Table
+    from glmfast.streams.learning import learn, learn_from_preview
+    from glmfast.streams.reader import RowReader
+
+    if _is_array(data):
+        raise TypeError("A formula needs named columns. Pass a Dask array to glmfast.fit, or make it a DataFrame.")
+    table = _open(data, threads)
+    empty = Table(table.empty)
+    table, plain = _split(table, arguments)
+
+    def new_reader() -> RowReader:
+        recipe = make_recipe(formula, empty, arguments, context, all_levels)
+        text = frozenset(name for name in recipe.columns if empty.column(name).kind == "text")
+        return RowReader(recipe, plain, text)
+
+    reader = new_reader()
+    if sweeps and (preview := table.preview(reader.names)):
+        try:
+            with counting(progress, "rows", preview.n_rows) as report:
+                training = learn_from_preview(table, new_reader(), preview, threads, report)
+            del preview
+            return fit(training)
+        except StreamError:
+            raise
+        except ValueError:
+            pass  # a row is incomplete, or is bad and may be one that is dropped
+    with counting(progress if table.local else False, "rows") as report, table.holding(reader.names):
+        training = learn(table, reader, threads, report)
+    return fit(training)
+
+
+def prepare_matrix(
+    X: Any, y: Any, intercept: bool, names: Sequence[str] | None, per_row: dict[str, Any], threads: int | None
+) -> Training:
+    """The training data of `fit`, for a Dask array."""
+    if not _is_array(X):
+        raise TypeError(f"X is a lazy {type(X).__name__}. Fit it with a formula, as in glmfast.glm('y ~ .', ...).")
+    from glmfast.streams.arrays import array_training
+
+    return array_training(_open(X, threads), y, intercept, names, per_row)  # type: ignore[arg-type]
+
+
+def _predict_part(model: Model, arguments: dict[str, Any], beside: list[str], part: Part) -> np.ndarray:
+    frame = part.frame
+    try:
+        new = frame["X"] if isinstance(frame, dict) else frame
+        return np.asarray(model.predict(new, **arguments, **{key: frame[f"{key}="] for key in beside}))
+    except ValueError as error:
+        if not part.label:
+            raise
+        counted = f", counting rows from its row {part.skipped}" if part.skipped else ""
+        raise type(error)(f"In {part.label}{counted}: {error}") from None
+
+
+def predict(model: Model, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+    """Predictions for a lazy table or array: lazy for Dask, and otherwise gathered a batch at a time."""
+    # Pickling the fit itself would first work out its summary.
+    bare = object.__new__(type(model))
+    bare.__dict__.update(vars(model), _rows=None)
+    given = {"offset": offset, "exposure": exposure}
+    table = _open(new, None)
+    empty, (table, plain) = table.empty, _split(table, given)
+    beside = [key for key in given if key not in plain]
+    _predict_part(bare, plain | options | dict.fromkeys(beside, 1.0), [], Part(empty))  # refuse now, not when computed
+    names = [*_inputs(model._encoder, empty, plain), *(f"{key}=" for key in beside)]
+    return by_row(model._encoder, table.map_rows(names, partial(_predict_part, bare, plain | options, beside)), None)
+
+
+def _inputs(encoder: Any, empty: Any, arguments: Mapping[str, Any]) -> list[str]:
+    """The columns that prediction reads. There is at least one, to count the rows by."""
+    names = [str(name) for name in getattr(empty, "column_names", getattr(empty, "columns", empty))]
+    if not hasattr(encoder, "recipe") or isinstance(empty, dict):
+        return names
+    sources = (encoder.recipe.arguments.get(key) if value is None else value for key, value in arguments.items())
+    wanted = {*encoder.variables, *sources}
+    return [name for name in names if name in wanted] or names[:1]

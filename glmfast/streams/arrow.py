@@ -1,0 +1,187 @@
+"""Arrow datasets, read on several threads with a few batches in memory at a time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from glmfast.data.threads import reduce_in_order
+from glmfast.streams.table import (
+    SAMPLE_EVERY,
+    SAMPLE_VALUES,
+    LazyTable,
+    Merge,
+    Part,
+    Preview,
+    batch_rows,
+    changed_data,
+    either,
+    fold,
+)
+
+_RUN_ROWS = 1 << 19  # small row groups are read together, up to about this many rows
+_SAMPLE_PLACES = 64
+_LEAST_TO_PREVIEW = 100_000  # rows
+
+
+class Run(NamedTuple):
+    """What one thread reads from start to end."""
+
+    fragment: Any
+    label: str
+    skipped: int = 0
+    groups: tuple[int, ...] = ()  # of a Parquet file
+    n_rows: int = 0
+
+
+class ArrowTable(LazyTable):
+    """A dataset of any format, with any filter. Arrow reads ahead without limit, so give it a row group at a time."""
+
+    def __init__(self, dataset: ds.Dataset, threads: int | None) -> None:
+        self.dataset, self.threads, self.empty = dataset, threads, dataset.schema.empty_table()
+        self.filter = _filter_of(dataset)
+        self.fragments = list(dataset._get_fragments(self.filter))  # the public method refuses a filtered dataset
+        self.watchful = isinstance(dataset, ds.FileSystemDataset)
+        self.stamps = self._stamps()
+        listed = reduce_in_order(self._runs, self.fragments, operator.iadd, threads) if self.fragments else []
+        self.runs: list[Run] = listed
+
+    def _stamps(self) -> list[tuple[Any, ...]]:
+        if not self.watchful:
+            return []
+        found = self.dataset.filesystem.get_file_info([fragment.path for fragment in self.fragments])
+        return [(info.path, info.size, info.mtime_ns) for info in found]
+
+    def _check_stamps(self) -> None:
+        for before, now in zip(self.stamps, self._stamps(), strict=True):
+            if before != now:
+                raise changed_data(f"{before[0]} was rewritten or removed")
+
+    def _runs(self, fragment: Any) -> list[Run]:
+        label = getattr(fragment, "path", None) or f"fragment {self.fragments.index(fragment)}"
+        filtered = "" if self.filter is None else ", after the filter"
+        if not isinstance(fragment, ds.ParquetFileFragment):
+            return [Run(fragment, label + filtered)]
+        groups = fragment.split_by_row_group(self.filter, self.dataset.schema)
+        return [Run(group, f"row group {group.row_groups[0].id} of {label}{filtered}") for group in groups]
+
+    def _batches(self, run: Run, names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+        yield from run.fragment.to_batches(self.dataset.schema, list(names), self.filter, size, use_threads=False)
+
+    def reduce(self, names: Sequence[str], task: Callable[[Part], Any], merge: Merge) -> Any:
+        def results(run: Run) -> Iterator[Any]:
+            skipped = run.skipped
+            for batch in self._batches(run, names, batch_rows(len(names))):
+                yield task(Part(batch.replace_schema_metadata(self.empty.schema.metadata), run.label, skipped))
+                skipped += len(batch)
+
+        self._check_stamps()
+        try:
+            if self.runs:
+                merge_runs = partial(either, merge)
+                return reduce_in_order(lambda run: fold(merge, results(run)), self.runs, merge_runs, self.threads)
+        finally:
+            self._check_stamps()  # also on an error, of which a change would be the cause
+
+
+class ParquetTable(ArrowTable):
+    """Unfiltered Parquet files, decoded a few pages at a time however large their row groups are."""
+
+    def _runs(self, fragment: Any) -> list[Run]:
+        sizes = [fragment.metadata.row_group(k).num_rows for k in range(fragment.metadata.num_row_groups)]
+        starts = np.cumsum([0, *sizes]).tolist()
+        runs: list[Run] = []
+        for k in (group.id for group in fragment.row_groups if group.num_rows):
+            if runs and runs[-1].n_rows < _RUN_ROWS and runs[-1].groups[-1] == k - 1:
+                runs[-1] = runs[-1]._replace(groups=(*runs[-1].groups, k), n_rows=runs[-1].n_rows + sizes[k])
+            else:
+                runs.append(Run(fragment, fragment.path, starts[k], (k,), sizes[k]))
+        return runs
+
+    def _batches(self, run: Run, names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+        fragment, schema = run.fragment, self.empty.schema
+        keys, own = ds.get_partition_keys(fragment.partition_expression), fragment.physical_schema
+        stored = [name for name in names if name in own.names and name not in keys]
+        text = [name for name in stored if _is_text(own.field(name).type) and _is_text(schema.field(name).type)]
+        options = {"read_dictionary": text, "buffer_size": 1 << 16, "pre_buffer": False}
+        with fragment.open() as stream:
+            file = pq.ParquetFile(stream, metadata=fragment.metadata, **options)
+            for batch in file.iter_batches(size, run.groups, stored, use_threads=len(self.runs) == 1 != self.threads):
+                columns = {}
+                for name in names:
+                    kind = schema.field(name).type
+                    if name not in stored:  # a partition key, or a column that this file lacks
+                        columns[name] = _constant(keys.get(name), kind, len(batch))
+                    elif (column := batch.column(name)).type == kind or name in text:
+                        columns[name] = column
+                    else:
+                        columns[name] = _cast(column, kind, name, run.label)
+                yield pa.record_batch(columns)
+
+    def preview(self, names: Sequence[str]) -> Preview | None:
+        """The ranges in the files' footers, and the first rows of evenly spread row groups."""
+        n_rows = sum(run.n_rows for run in self.runs)
+        if n_rows < _LEAST_TO_PREVIEW or (ranges := self._ranges(names)) is None:
+            return None
+        chosen = self.runs[:: ceil(len(self.runs) / _SAMPLE_PLACES)]
+        share = min(n_rows / SAMPLE_EVERY, SAMPLE_VALUES / len(names)) / sum(run.n_rows for run in chosen)
+
+        def head(run: Run) -> tuple[pa.RecordBatch, ...]:
+            batch = next(self._batches(run, names, ceil(share * run.n_rows)))
+            return (batch.replace_schema_metadata(self.empty.schema.metadata),)
+
+        return Preview(reduce_in_order(head, chosen, operator.add, self.threads), n_rows, ranges)
+
+    def _ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]] | None:
+        """None if a footer counts a null."""
+        ends: dict[str, list[Any]] = {name: [] for name in names}
+        for run in self.runs:
+            metadata = run.fragment.metadata
+            places = {metadata.schema.column(j).path: j for j in range(metadata.num_columns)}
+            for name, found in ends.items():
+                for k in run.groups:
+                    figures = metadata.row_group(k).column(places[name]).statistics if name in places else None
+                    if figures is not None and figures.null_count:
+                        return None
+                    found += [figures.min, figures.max] if figures is not None and figures.has_min_max else [None]
+        numbers = {name: found for name, found in ends.items() if all(type(end) in (int, float) for end in found)}
+        return {name: (float(min(found)), float(max(found))) for name, found in numbers.items()}
+
+
+def open_dataset(dataset: ds.Dataset, threads: int | None) -> ArrowTable:
+    plain = _filter_of(dataset) is None and isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat)
+    return (ParquetTable if plain else ArrowTable)(dataset, threads)
+
+
+def _filter_of(dataset: ds.Dataset) -> ds.Expression | None:
+    return dataset._scan_options.get("filter")
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _constant(value: Any, kind: pa.DataType, n_rows: int) -> pa.Array:
+    if value is not None and (_is_text(kind) or pa.types.is_dictionary(kind)):
+        return pa.DictionaryArray.from_arrays(np.zeros(n_rows, np.int32), pa.array([value]))
+    return pa.repeat(pa.scalar(value).cast(kind), n_rows)
+
+
+def _cast(column: pa.Array, kind: pa.DataType, name: str, label: str) -> pa.Array:
+    if pa.types.is_dictionary(kind):  # the first file's codes may be too narrow for this one's labels
+        return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    try:
+        return column.cast(kind)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"Column {name!r} is {column.type} in {label}, but {kind} in the dataset: {error}. "
+            "Give pyarrow.dataset.dataset a schema that suits all the files."
+        ) from None

@@ -1,0 +1,121 @@
+"""A source on Dask: partitions are encoded once and stay where they are, and only sums come back."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast.data.chunk import Chunk
+from glmfast.data.cost import sweep_cost
+from glmfast.data.memory import MemorySource
+from glmfast.data.source import Result, Source
+from glmfast.engine.tally import merge_tallies, tally
+from glmfast.streams.collections import DaskTable
+from glmfast.streams.scheduler import each
+from glmfast.streams.source import (
+    Change,
+    Reader,
+    StreamSource,
+    apply_changes,
+    check_fingerprint,
+    fingerprint,
+    keep_first,
+    some_present_rows,
+)
+from glmfast.streams.table import Merge, Part, fold
+
+_PASS_COST, _TASK_COST = 1e7, 1e6  # nanoseconds of scheduling
+
+
+class Held(NamedTuple):
+    """An encoded partition."""
+
+    chunk: Chunk | None
+    index: Any  # type: ignore[assignment]  # of the rows kept
+    fingerprint: np.ndarray
+
+
+def _hold(reader: Reader, part: Part) -> Held:
+    chunk, index = reader.chunk(part), getattr(part.frame, "index", None)
+    if chunk is None:
+        return Held(None, None if index is None else index[:0], np.zeros(4))
+    kept = chunk.origin.kept
+    return Held(
+        chunk, index if kept is None or index is None else index[kept], MemorySource(chunk, 1).reduce(fingerprint)
+    )
+
+
+def _describe(held: Held) -> tuple[list[np.ndarray], Any, Any, Chunk | None]:
+    if held.chunk is None:
+        return [held.fingerprint], None, None, None
+    layout = some_present_rows(held.chunk._replace(weights=None, freq_weights=None))
+    return [held.fingerprint], tuple(tally(MemorySource(held.chunk, 1))), some_present_rows(held.chunk), layout
+
+
+def _merge_descriptions(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    merges = (operator.add, merge_tallies, keep_first, keep_first)
+    return tuple(fold(merge, pair) for merge, *pair in zip(merges, first, second, strict=True))
+
+
+def _checked(changes: Sequence[Change], expected: np.ndarray, k: int, held: Held) -> MemorySource | None:
+    """A partition that was lost with its worker is computed again, and must come out the same."""
+    if held.fingerprint.tobytes() != expected.tobytes():
+        check_fingerprint(held.fingerprint, expected, f"partition {k}")
+    return None if held.chunk is None else MemorySource(apply_changes(changes, held.chunk), threads=1)
+
+
+def _reduce_held(rows_of: Callable[[Held], Any], task: Callable[[Chunk], Any], merge: Merge, held: Held) -> Any:
+    return (source := rows_of(held)) and source.reduce(task, merge)
+
+
+def _map_held(rows_of: Callable[[Held], Any], task: Callable[[Chunk], Any], example: np.ndarray, held: Held) -> Any:
+    source = rows_of(held)
+    return example[..., :0] if source is None else source.map_rows(task), held.index
+
+
+def _thin(every: int, chunk: Chunk) -> Chunk:
+    return chunk._replace(every=every)
+
+
+class ClusterSource(StreamSource):
+    """A task uses only the thread that Dask gives it. Only a pass that needs more columns reads the table again."""
+
+    table: DaskTable
+
+    def __init__(self, table: DaskTable, reader: Reader) -> None:
+        self.parts = table.scheduler.persist(table.each(reader.names, partial(_hold, reader)))
+        described = table.scheduler.reduce([_describe] * len(self.parts), self.parts, _merge_descriptions)
+        self.expected, totals, present, layout = described
+        if layout is None:
+            raise ValueError("There are no rows to fit: every partition is empty.")
+        total = np.sum(self.expected, axis=0)
+        super().__init__(table, reader, int(total[0]), present or layout, None, 1)
+        self.known_tally, self.fingerprints[reader.names] = totals, total
+        self.access_cost = (_PASS_COST + _TASK_COST * len(self.parts)) / self.n_rows
+
+    def _rows_of_each(self) -> list[Callable[[Held], MemorySource | None]]:
+        return [partial(_checked, self.changes, expected, k) for k, expected in enumerate(self.expected)]
+
+    def reduce(
+        self, task: Callable[[Chunk], Result], merge: Callable[[Result, Result], Result] = operator.add
+    ) -> Result:
+        jobs = [partial(_reduce_held, rows_of, task, merge) for rows_of in self._rows_of_each()]
+        return self.table.scheduler.reduce(jobs, self.parts, merge)
+
+    def map_rows(self, task: Callable[[Chunk], np.ndarray]) -> Any:
+        example = task(self.sample)[..., :0]
+        jobs = [partial(_map_held, rows_of, task, example) for rows_of in self._rows_of_each()]
+        return self.table.join(each(jobs, self.parts), [int(figures[0]) for figures in self.expected], example)
+
+    def responses(self) -> Source:
+        return self
+
+    def thinned(self, every: int) -> Source | None:
+        """A thinned pass is still a round trip, so it pays only when the arithmetic takes far longer."""
+        if sweep_cost(self.sample.design).information < 4 * self.access_cost:
+            return None
+        return self._with_change(partial(_thin, every))

@@ -1,0 +1,128 @@
+"""The first look at a table: levels, ranges, the tally of the response, and a sample to start from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native import elementwise
+from glmfast.data.design import MAX_COLUMNS
+from glmfast.data.training import Training
+from glmfast.engine.tally import merge_tallies
+from glmfast.errors import listing
+from glmfast.formula.encoder import FormulaEncoder
+from glmfast.formula.evaluation import Interpreter
+from glmfast.formula.layout import too_many_columns
+from glmfast.formula.levels import Seen
+from glmfast.formula.survey import Extent, Survey, survey_of
+from glmfast.formula.tables import Rows
+from glmfast.streams.reader import FormulaReader, RowReader, response_encoder
+from glmfast.streams.sampling import Sample, one_in
+from glmfast.streams.source import SAMPLE_ROWS, StreamSource, keep_first
+from glmfast.streams.states import check_by_row, learn_states
+from glmfast.streams.table import SAMPLE_EVERY, LazyTable, Merge, Part, Preview, fold
+
+
+class Look(NamedTuple):
+    """What a pass has found. All but the counts are None without a complete row."""
+
+    n_rows: int
+    n_dropped: int
+    survey: Survey | None = None
+    tally: tuple[float, ...] | None = None  # None too for a response of labels, whose coding is not yet known
+    first: Rows | None = None
+    sample: Sample | None = None
+
+    def merge(self, other: Look) -> Look:
+        merges: tuple[Merge, ...] = (_merge_surveys, merge_tallies, keep_first, Sample.merge)
+        rest = (fold(merge, pair) for merge, *pair in zip(merges, self[2:], other[2:], strict=True))
+        return Look(self.n_rows + other.n_rows, self.n_dropped + other.n_dropped, *rest)
+
+
+def _merge_surveys(first: Survey, second: Survey) -> Survey:
+    """The labels of an id column must not be left to fill the memory."""
+    survey = first.merge(second)
+    for text, seen in survey.atoms.items():
+        if isinstance(seen, Seen) and len(seen.used) > MAX_COLUMNS:
+            raise too_many_columns(text, len(seen.used) - 1)
+    for name, found in survey.variables.items():
+        if isinstance(found, Seen) and len(found.used) > MAX_COLUMNS:
+            survey.variables[name] = found._replace(used=dict.fromkeys(islice(found.used, MAX_COLUMNS)))
+    return survey
+
+
+def _look(reader: RowReader, local: bool, sampling: bool, report: Callable[[int], None] | None, part: Part) -> Look:
+    rows, recipe = reader.rows(part), reader.recipe
+    look = Look(rows.n_rows, len(part.frame) - rows.n_rows)
+    if report is not None:
+        report(len(part.frame))
+    if not rows.n_rows:
+        return look
+    interpreter = Interpreter(rows, recipe.scope)
+    survey, values = survey_of(recipe, interpreter)
+    look = look._replace(survey=survey, first=rows.take(np.arange(min(rows.n_rows, SAMPLE_ROWS))))
+    if local and not isinstance(survey.atoms.get(recipe.response[0].text), Seen):
+        look = look._replace(tally=elementwise.tally(response_encoder(recipe, None).chunk(interpreter, values)))
+    return look._replace(sample=Sample((one_in(SAMPLE_EVERY, rows),), SAMPLE_EVERY)) if local and sampling else look
+
+
+def _training(table: LazyTable, reader: RowReader, look: Look, threads: int | None) -> Training:
+    assert look.survey is not None and look.first is not None
+    rows = look.first if look.sample is None else look.sample.rows()
+    spread = table.local and rows.n_rows >= SAMPLE_ROWS
+    rows = rows if spread else look.first
+    check_by_row(reader.recipe, rows)
+    encoder = FormulaEncoder.from_survey(reader.recipe, look.survey)
+    encoding = FormulaReader(replace(reader, complete=not look.n_dropped), encoder, len(encoder.names))
+    source: StreamSource
+    if table.local:
+        every = look.n_rows / rows.n_rows if spread else None
+        source = StreamSource(table, encoding, look.n_rows, encoder.encode_training(rows), every, threads)
+        source.known_tally = look.tally
+    else:
+        from glmfast.streams.cluster import ClusterSource
+
+        source = ClusterSource(table, encoding)  # type: ignore[arg-type]
+    return Training(source, encoder, encoder.response, n_dropped=look.n_dropped)
+
+
+def learn(table: LazyTable, reader: RowReader, threads: int | None, report: Callable[[int], None]) -> Training:
+    """Look at every row."""
+    task = partial(_look, reader, table.local, True, report if table.local else None)
+    look = table.reduce(reader.names, task, Look.merge) if learn_states(table, reader) else None
+    if look is None or not look.n_rows:
+        raise ValueError(f"There are no rows to fit: the table has none with all of {listing(reader.recipe.columns)}.")
+    return _training(table, reader, look, threads)
+
+
+def learn_from_preview(
+    table: LazyTable, reader: RowReader, preview: Preview, threads: int | None, report: Callable[[int], None]
+) -> Training:
+    """Take it that no row is incomplete, and so leave out of the first pass the columns that are only numbers.
+
+    Any pass that finds otherwise raises a ValueError. Every fit makes a pass over all its columns.
+    """
+    reader = replace(reader, complete=True)
+    sample = Sample(tuple(reader.rows(Part(frame)) for frame in preview.frames), SAMPLE_EVERY)
+    learn_states(table, reader)
+    recipe, rows = reader.recipe, sample.rows()
+    survey, _ = survey_of(recipe, Interpreter(rows, recipe.scope))
+    ranges = {
+        name: Extent("number", *preview.ranges[name])
+        for name, found in survey.variables.items()
+        if name in preview.ranges and isinstance(found, Extent) and found.kind == "number"
+    }
+    narrow = reader.narrowed(
+        atom
+        for atom in recipe.parsed.atoms
+        if isinstance(survey.atoms[atom.text], Seen) or not ranges.keys() >= set(recipe.inputs[atom.text])
+    )
+    look = table.reduce(narrow.names, partial(_look, narrow, True, False, report), Look.merge)
+    variables = survey.variables | ranges | look.survey.variables
+    survey = look.survey._replace(atoms=survey.atoms | look.survey.atoms, variables=variables)
+    return _training(table, reader, look._replace(survey=survey, first=rows, sample=None), threads)

@@ -1,0 +1,87 @@
+"""From the parts of a table to complete rows, and from those to chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from glmfast.data.chunk import Chunk, Origin
+from glmfast.formula.encoder import FormulaEncoder
+from glmfast.formula.parsing import Atom
+from glmfast.formula.recipe import Recipe
+from glmfast.formula.tables import Rows, Table
+from glmfast.streams.table import Part
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """Reads the columns of a recipe. Once no row is known to be dropped, a pass may read fewer."""
+
+    recipe: Recipe
+    constants: dict[str, Any]  # per-row arguments but for Dask collections, which are columns such as "weights="
+    text: frozenset[str]  # the columns that hold text, even where they are read as codes
+    complete: bool = False
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return (*self.recipe.columns, *(f"{key}=" for key in self._beside))
+
+    @property
+    def _beside(self) -> list[str]:
+        return [key for key, name in self.recipe.arguments.items() if name is None and key not in self.constants]
+
+    def rows(self, part: Part) -> Rows:
+        """The complete rows of a part."""
+        rows = self.recipe.read(
+            Table(part.frame), self.constants | {key: part.frame[f"{key}="] for key in self._beside}
+        )
+        if self.complete and rows.kept is not None:
+            raise ValueError(f"The data have changed between passes: {part.label} now has missing values.")
+        for name in self.text.intersection(rows.columns):
+            rows.columns[name] = rows.columns[name]._replace(kind="text")
+        return rows._replace(origin=Origin(part.skipped, rows.kept, part.label, skipped=part.skipped))
+
+    def narrowed(self, atoms: Iterable[Atom]) -> RowReader:
+        """A reader of the same rows, for the response, the per-row arguments and at least these atoms."""
+        return replace(self, recipe=with_atoms(self.recipe, atoms)) if self.complete else self
+
+
+def with_atoms(recipe: Recipe, atoms: Iterable[Atom]) -> Recipe:
+    """A recipe that evaluates only some atoms, and has no terms."""
+    return replace(recipe, parsed=recipe.parsed._replace(atoms=tuple(atoms), terms=()))
+
+
+def response_encoder(recipe: Recipe, outcomes: Any) -> FormulaEncoder:
+    """An encoder of all but the design."""
+    return FormulaEncoder(with_atoms(recipe, ()), (), {}, outcomes)
+
+
+@dataclass(frozen=True)
+class FormulaReader:
+    """Reads and encodes."""
+
+    reader: RowReader
+    encoder: FormulaEncoder
+    n_columns: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.reader.names
+
+    @property
+    def complete(self) -> bool:
+        return self.reader.complete
+
+    def chunk(self, part: Part) -> Chunk | None:
+        rows = self.reader.rows(part)
+        if not rows.n_rows:
+            return None
+        chunk = self.encoder.encode_training(rows)
+        return chunk._replace(design=chunk.design._replace(n_columns=self.n_columns))
+
+    def responses(self) -> FormulaReader:
+        if (reader := self.reader.narrowed(())).names == self.names:
+            return self
+        return FormulaReader(reader, response_encoder(self.encoder.recipe, self.encoder.outcomes), self.n_columns)

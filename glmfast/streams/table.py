@@ -1,0 +1,90 @@
+"""A table that is read a part at a time."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Merge = Callable[[Any, Any], Any]
+BATCH_ROWS = 1 << 17  # fewer cost more in Python, and more fall out of the cache
+_BATCH_VALUES = 1 << 22
+SAMPLE_VALUES, SAMPLE_EVERY = 1 << 23, 16  # the most to hold in memory for a start, and the densest spread
+
+
+class StreamError(ValueError):
+    """A refusal that no second look at the rows could lift."""
+
+
+def changed_data(what: str) -> StreamError:
+    return StreamError(
+        f"The data have changed between passes: {what}. Fit data that stay the same, such as a copy written to Parquet."
+    )
+
+
+class Part(NamedTuple):
+    """Some rows, as their own library holds them."""
+
+    frame: Any
+    label: str = ""  # their file or partition
+    skipped: int = 0  # the rows before them there
+
+
+class Preview(NamedTuple):
+    """What a table with no nulls can tell without being read through."""
+
+    frames: tuple[Any, ...]  # evenly spread rows
+    n_rows: int  # in all
+    ranges: dict[str, tuple[float, float]]  # of those columns of numbers for which it is known
+
+
+class LazyTable(ABC):
+    """Parts in a fixed order."""
+
+    empty: Any  # the columns, with no rows
+    local: bool = True  # whether the parts are read in this process
+    watchful: bool = False  # whether `reduce` itself raises if the data change
+
+    @abstractmethod
+    def reduce(self, names: Sequence[str], task: Callable[[Part], Any], merge: Merge) -> Any:
+        """Run `task` on the parts, which hold at least these columns, and merge all results but None in order."""
+
+    def preview(self, names: Sequence[str]) -> Preview | None:
+        """A look at some columns that costs far less than a pass, if there is one."""
+        return None
+
+    def holding(self, names: Sequence[str]) -> AbstractContextManager[None]:
+        """While this lasts, passes may share one reading of these columns, where there is room to keep it."""
+        return nullcontext()
+
+    def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> Any:
+        """Join a number for each row."""
+        return np.concatenate(self.reduce(names, lambda part: [task(part)], operator.iadd) or [np.empty(0)])
+
+    def beside(self, columns: Mapping[str, Any]) -> LazyTable:
+        """The table with more columns. Each key is an argument's name and an equals sign."""
+        raise unaligned(*next(iter(columns.items())), "the name of a column")
+
+
+def unaligned(key: str, values: Any, wanted: str) -> TypeError:
+    return TypeError(
+        f"{key.partition('=')[0]} must be {wanted} for data that are read in parts, not {type(values).__name__}."
+    )
+
+
+def batch_rows(n_columns: int) -> int:
+    return max(min(BATCH_ROWS, _BATCH_VALUES // max(n_columns, 1)), 1024)
+
+
+def either(merge: Merge, first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else merge(first, second)
+
+
+def fold(merge: Merge, results: Iterable[Any]) -> Any:
+    """Merge from left to right, passing over None."""
+    return reduce(partial(either, merge), results, None)
