@@ -34,7 +34,9 @@ def prepare_frame(
     With `all_levels`, factors have no base level.
     """
     table = Table(X)
-    given = {key: per_row(values, table.n_rows, key) for key, values in arguments.items() if values is not None}
+    given: dict[str, Any] = {
+        key: per_row(values, table.n_rows, key) for key, values in arguments.items() if values is not None
+    }
     columns = {name: table.column(name) for name in table.names}
     for name, column in columns.items():
         if column.missing is not None:
@@ -47,7 +49,7 @@ def prepare_frame(
     atoms = tuple([parse_atom(name, True) for name in columns])
     parsed = Parsed(atoms, tuple([(position,) for position in range(len(atoms))]), (), intercept)
     recipe = Recipe(None, (), parsed, {name: (name,) for name in columns}, Scope(), dict.fromkeys(given), all_levels)
-    columns |= {f"{key}=": Column("number", values) for key, values in given.items() if values is not None}
+    columns |= {f"{key}=": Column("number", values) for key, values in given.items()}
     rows = Rows(columns, table.n_rows)
     labels = None if names is None else check_names(names, len(atoms), intercept)
     encoder, interpreter, values = learn(recipe, rows, labels)

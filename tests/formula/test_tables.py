@@ -177,7 +177,7 @@ def test_sorting_the_table_after_the_fit_does_not_mix_up_its_rows():
     table = TABLE.copy()
     fit = gf.glm("y ~ x + a", table, gf.Poisson())
     expected = fit.robust(cluster="c").bse
-    table.sort_values("z", inplace=True)
+    table.iloc[:] = table.sort_values("z").reset_index(drop=True)
     assert_allclose(fit.robust(cluster="c").bse, expected)
 
 
