@@ -141,10 +141,10 @@ def _dispersion(source: Source, family: ShapedFamily, options: Options) -> Fitte
     totals = refits.tally
     unit = log(totals.weight / totals.nobs)  # gives the average row a dispersion of 1
     if (start := refits.approach(unit - 1)) is None:
-        deviance = refits.at(0.0).figures.deviance
-        if deviance <= 1e-24 * totals.weight:  # a perfect fit
+        first = refits.at(0.0).figures
+        if first.deviance <= first.noise:  # a perfect fit
             return refits.finish(Estimated(0.0, nan))
-        start = log(deviance / totals.nobs)
+        start = log(first.deviance / totals.nobs)
     limits = start - 20, max(start, unit) + 10
     profile = _Profile(refits)
     t = profile.peak(start, limits)
@@ -162,29 +162,23 @@ def _power(source: Source, family: ShapedFamily, options: Options) -> Fitted:
     @cache
     def loss(power: float) -> float:
         found = refits.at(power)
-        value = -family.at(power).max_loglike(source, found.figures.deviance, found.nobs)
-        if value == -inf or totals.y_max == 0 or found.nobs <= len(found.coef):
+        if found.figures.deviance <= found.figures.noise or totals.y_max == 0 or found.nobs <= len(found.coef):
             raise ValueError("The model fits every row exactly, which leaves nothing to estimate the power from.")
-        return value
+        return -family.at(power).max_loglike(source, found.figures.deviance, found.nobs)
 
     # Walk uphill from the usual powers first, as high ones are slow to fit and can have no maximum.
-    grid = [limits[0], *(power for power in (1.2, 1.5, 1.8, 2.2, 2.7, 3.5, 4.5) if power < limits[1]), limits[1]]
-    k = 2
+    usual = (power for power in (1.2, 1.5, 1.8, 2.2, 2.7, 3.5, 4.5) if power < limits[1])
+    grid, k = [limits[0], limits[0] + 1e-3, *usual, limits[1] - 1e-3, limits[1]], 3
     for side in (1, -1):
-        while 0 <= k + side < len(grid) and loss(grid[k + side]) < loss(grid[k]):
+        while 0 <= k + side < len(grid) and loss(grid[k + side]) <= loss(grid[k]):
             k += side
-    lower, upper = grid[max(k - 1, 0)], grid[min(k + 1, len(grid) - 1)]
-    if lower < grid[k] < upper and loss(grid[k]) < min(loss(lower), loss(upper)):
-        power = float(minimize_scalar(loss, bracket=(lower, grid[k], upper), tol=tol).x)
-    else:
-        power = float(minimize_scalar(loss, bounds=(lower, upper), options={"xatol": 10 * tol}).x)
-    if not loss(power) < loss(grid[k]) and grid[k] in limits:
+    if grid[k] in limits:
         note = (
             f"The likelihood is highest at the end of the range searched for the power, {limits[0]:g} to "
             f"{limits[1]:g}. Fix it with Tweedie(power=...), or try another family."
         )
         return refits.finish(Estimated(grid[k], nan, note))
-    step = 2e-3
+    power, step = float(minimize_scalar(loss, bracket=grid[k - 1 : k + 2], tol=tol).x), 2e-3
     curvature = (loss(power - step) + loss(power + step) - 2 * loss(power)) / step**2
     return refits.finish(Estimated(power, 1 / sqrt(curvature) if curvature > 0 else nan))
 

@@ -8,37 +8,40 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import inf, pi
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from glmfast.families.special import gamma_peak, rising_roots
+from glmfast.families.special import gamma_peak, per_distinct_count, rising_roots
 
 _SADDLEPOINT_BELOW = 1e-6  # of xi; the first term left out is of order xi^2
 _STENCIL = np.arange(-2, 4)
 _FROM_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # polynomial coefficients from values
-_BATCH = 1 << 18  # values in a table of rows by nodes
+_BATCH = 1 << 16  # values in a table of rows by nodes
 
 
-def _log_poisson(count: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """log(count * P(N = count)) for a positive count, whole or not."""
-    ratio = count / rate
-    return gamma_peak(count) - rate * (ratio * np.log(ratio) - (ratio - 1))
+def _log_poisson(count: np.ndarray, rate: np.ndarray, times: float = 1.0) -> np.ndarray:
+    """log(k P(N = k)) at k = times * count, whole or not, for a Poisson N of mean times * rate."""
+    ratio, peak = count / rate, per_distinct_count(lambda k: gamma_peak(times * k), count.ravel())
+    return peak.reshape(count.shape) - times * rate * (ratio * np.log(ratio) - (ratio - 1))
 
 
-def _claim_counts(rate: np.ndarray, shape: float, reach: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-    """Rows, a count for each, and how many counts it stands for, until `reach` either side of `rate` is covered.
+def _claim_counts(
+    centre: np.ndarray, shape: float, reach: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Batches of rows, with a table of the counts within `reach` of each one's `centre`, and the stride between them.
 
     Where the terms of a sum vary slowly, a stride of half their width loses nothing.
     """
-    stride = np.maximum(1, np.floor(0.5 * np.sqrt(rate / (1 + shape))))
-    count, last, rows = np.maximum(1, np.floor(rate - reach)), rate + reach, np.arange(len(rate))
-    while len(rows):
-        yield rows, count, stride
-        count = count + stride
-        if not (more := count <= last).all():
-            rows, count, stride, last = rows[more], count[more], stride[more], last[more]
+    stride = np.maximum(1, np.floor(0.5 * np.sqrt(centre / (1 + shape))))
+    first = np.maximum(1, np.floor(centre - reach))
+    lengths = np.ceil((centre + reach - first) / stride)
+    if len(centre) < 1000:  # so few are quicker in one table
+        lengths[:] = lengths.max(initial=0)
+    for length in np.unique(lengths):
+        alike = np.flatnonzero(lengths == length)
+        for rows in np.array_split(alike, 1 + len(alike) * int(length) // _BATCH):
+            yield rows, first[rows] + stride[rows] * np.arange(length + 1)[:, None], stride[rows]
 
 
 def _compound_peak(power: float, xi: np.ndarray) -> np.ndarray:
@@ -50,8 +53,9 @@ def _compound_peak(power: float, xi: np.ndarray) -> np.ndarray:
     peak[sound] = special.log_wright_bessel(shape, 0, argument[sound]) - (1 + shape) * rate[sound]
     rest, rate = np.flatnonzero(~sound), rate[~sound]
     for rows, count, stride in _claim_counts(rate, shape, 9 * np.sqrt(rate / (1 + shape)) + 2 + 16 / (1 + shape)):
-        term = _log_poisson(count, rate[rows]) + _log_poisson(shape * count, shape * rate[rows])
-        peak[rest[rows]] = np.logaddexp(peak[rest[rows]], term + np.log(stride / count))
+        terms = _log_poisson(count, rate[rows]) + _log_poisson(count, rate[rows], shape)
+        top = terms.max(axis=0)
+        peak[rest[rows]] = top + np.log(stride * (np.exp(terms - top) / count).sum(axis=0))
     return peak
 
 
@@ -73,7 +77,7 @@ def _stable_peak(power: float, xi: np.ndarray) -> np.ndarray:
 
 def _exact_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
     xi = np.exp(log_xi)
-    with np.errstate(over="ignore", divide="ignore"):
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         peak = xi * (power * (power - 3) / 24) - 0.5 * (log_xi + np.log(2 * pi))
         if power == 2:
             return gamma_peak(1 / xi)
@@ -147,9 +151,9 @@ class TweedieLaw:
         # In the tail that is asked for, the counts that matter are those likeliest to have given y.
         centre = rate * (np.maximum if upper else np.minimum)(ratio, 1) ** (2 - self.power)
         centre = np.minimum(centre, 1000 + 8 * rate)  # the Poisson chances have underflowed by here
-        for rows, count, stride in _claim_counts(centre, shape, 8 * np.sqrt(centre) + 9):
+        for rows, count, stride in _claim_counts(centre, shape, 7 * np.sqrt(centre) + 6):
             chance = np.exp(_log_poisson(count, rate[rows])) * stride / count
-            total[rows] += chance * tail(shape * count, shape * rate[rows] * ratio[rows])
+            total[rows] += (chance * tail(shape * count, shape * rate[rows] * ratio[rows])).sum(axis=0)
         return total
 
     def _stable_tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:
@@ -170,7 +174,7 @@ class TweedieLaw:
         method = self._compound_tail if self.power < 2 else self._stable_tail
         at_zero = -np.expm1(-self._rate(xi)) if upper else np.exp(-self._rate(xi))
         total = np.where(ratio == 0, at_zero, (ratio > 0) != upper)
-        inside, size = np.flatnonzero((ratio > 0) & (ratio < inf)), _BATCH // (8 if self.power < 2 else 32)
+        inside, size = np.flatnonzero((ratio > 0) & (ratio < inf)), _BATCH if self.power < 2 else _BATCH // 8
         for start in range(0, len(inside), size):
             rows = inside[start : start + size]
             total[rows] = method(ratio[rows], xi[rows], upper)

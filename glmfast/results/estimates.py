@@ -333,7 +333,8 @@ class Estimates(Model):
         """The maximised log-likelihood, over the dispersion too, with all its constants."""
         self._require_likelihood()
         if "llf" not in self._later:
-            self._later["llf"] = self.family.max_loglike(self._own_rows(), self.deviance, self.nobs)
+            exact = abs(self.deviance) <= self._estimate.figures.noise  # all that is left is rounding
+            self._later["llf"] = self.family.max_loglike(self._own_rows(), 0.0 if exact else self.deviance, self.nobs)
         return self._later["llf"]
 
     @property

@@ -52,7 +52,7 @@ def _heading(fit: Estimates) -> list[tuple[str, str]]:
     if record.response != "y" and not (formula or "").startswith(f"{record.response} ~"):
         lines.append(("Response", record.response))
     dropped = f" ({record.n_dropped:,} more dropped for missing values)" if record.n_dropped else ""
-    lines.append(("Rows", f"{fit.nobs:,}{dropped}"))
+    lines.append(("Rows", f"{fit.nobs:,.13g}{dropped}"))
     if record.method:
         lines.append(("Method", record.method))
     if errors := record.robust or (family.observed_information and "observed information"):
@@ -76,7 +76,7 @@ def _parameters(fit: Estimates) -> list[tuple[str, str]]:
 def _deviances(fit: Estimates) -> list[tuple[str, str]]:
     def described(deviance: float, df: float) -> str:
         return _figure(deviance) + (
-            "" if fit._record.no_inference else f" on {df:,} degree{'s' * (df != 1)} of freedom"
+            "" if fit._record.no_inference else f" on {df:,.13g} degree{'s' * (df != 1)} of freedom"
         )
 
     if fit._at_a_pole:
