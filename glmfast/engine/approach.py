@@ -70,14 +70,12 @@ def _newton_step(
 
 def approach(problem: Problem, family: ShapedFamily, t: float, most: float) -> tuple[float, np.ndarray] | None:
     """log(parameter) and user coefficients, from a problem at `t`; or None if the way is not plain."""
-    source, basis, plan = problem.source, problem.basis, thinning.stages(problem)
-    if not plan:
-        return None
+    source, basis = problem.source, problem.basis
     base = coef = valid_start(problem)
     curvature = None
     for _ in range(3):  # until the thinned fit was made at about the right parameter
         problem, before = Problem(source, family.at(exp(t)), basis, problem.tally, problem.report), t
-        coef, curvature = thinning.thinned_start(problem, base, plan, None, None)
+        coef, curvature = thinning.starts(problem, base, None, None)[0]
         if curvature is None:
             return None
         for _ in range(0 if source.lazy else 4):
