@@ -13,7 +13,7 @@ require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
 from glmfast.fitting import fit  # noqa: E402
 from glmfast.penalties import ElasticNet, Firth  # noqa: E402
@@ -243,6 +243,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if self.firth and self.alpha != 0:
             raise ValueError("firth=True and alpha > 0 are two different penalties. Choose one.")
         y = self._target(y)
+        assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         self.classes_ = np.unique(y)
         if len(self.classes_) > 2:

@@ -73,6 +73,9 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
         shrink = (size / last.size) * (size / last.size)
     else:
         shrink = 2 * size / misfit(&loop.here)
+    # Along a path a new matrix serves many fits, so it pays as soon as the old one costs a sweep in each.
+    if loop.settings.resumable and not loop.fresh and last.size > 0 and shrink > 1e-4 * loop.settings.information_cost:
+        return OBSERVED
     if size * shrink <= goal:
         return loop.settings.final
     if not shrink < 0.05:

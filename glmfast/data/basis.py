@@ -8,6 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 
+def _dot(values: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """On a large product BLAS wakes its own threads, which then spin and take the cores from ours."""
+    return values @ vector if values.size < 5000 else np.einsum("...j,j", values, vector)
+
+
 class Basis(NamedTuple):
     """Some of a design's columns, rearranged so that X'WX is well conditioned.
 
@@ -34,7 +39,7 @@ class Basis(NamedTuple):
         """User coefficients (along the last axis), with zeros for columns left out."""
         own = self.to_centred(coef)
         if self.shift is not None:
-            own[..., 0] -= own @ self.shift
+            own[..., 0] -= _dot(own, self.shift)
         if len(self.columns) == self.n_columns:
             return own
         user = np.zeros((*coef.shape[:-1], self.n_columns))
@@ -45,7 +50,7 @@ class Basis(NamedTuple):
         """Working coefficients (along the last axis); those of columns left out are ignored."""
         coef = np.take(params, self.columns, axis=-1)
         if self.shift is not None:
-            coef[..., 0] += coef @ self.shift
+            coef[..., 0] += _dot(coef, self.shift)
         if self.replaced is not None and self.combinations is not None:
             for j, combination in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
                 coef[..., :j] -= coef[..., j, None] * combination[:j]

@@ -96,6 +96,8 @@ def estimate_firth(source: Source, family: Family, options: Options) -> Estimate
     problem, constraints = FirthProblem(source, family, rank.basis, plain.tally, options.report), options.constraints
     if constraints is not None:
         constraints = constraints._replace(rows=constraints.rows @ rank.basis.matrix())
+    # The penalty matters most to rare levels, so judge a step against a hundred rows and not all of them.
+    tol = options.tol * min(1.0, 10 / np.sqrt(plain.tally.n_present))
     given = options.start is not None
     starts = (
         [(rank.carry(options.start), None)]
@@ -103,9 +105,7 @@ def estimate_firth(source: Source, family: Family, options: Options) -> Estimate
         else thinning.starts(plain, valid_start(plain, constraints), None, constraints)
     )
     for start, _ in starts:
-        outcome = problem.solve(
-            start, tol=options.tol, max_iter=options.max_iter, constraints=constraints, final=SCORE_ONLY
-        )
+        outcome = problem.solve(start, tol=tol, max_iter=options.max_iter, constraints=constraints, final=SCORE_ONLY)
         if outcome.status != INVALID_START:
             break
     else:

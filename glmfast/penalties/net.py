@@ -157,7 +157,7 @@ class Net:
         if width := edge_width(outcome.coef, self.constraints):
             edge = rows_on_edge(problem.source, problem.basis, valid, outcome.coef, width)
         # Only a free coefficient can run off to infinity, and it takes many steps to seem converged.
-        suspect = valid.separable and outcome.figures.n_iter > 6 and not edge
+        suspect = valid.separable and outcome.figures.n_sweeps > 8 and not edge
         running_off = suspect and drift(problem, outcome.coef, outcome.solver.move) > RUNNING_OFF
         basis = plain_basis(self.whole.n_coef)
         return Estimate(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfast.data.training import Training
-from glmfast.engine.options import Options
+from glmfast.engine.options import Options, default_tol
 from glmfast.errors import ConvergenceWarning, listing, require, warn
 from glmfast.families.base import Family, as_family
 from glmfast.fitting import prepare_arrays, session
@@ -230,6 +230,8 @@ def fit_path(
     else:
         training = prepare_arrays(X, y, intercept, names, per_row, threads, all_levels=True)
     folds = None if cv is None else make_folds(cv, seed, training)
+    if tol is None:  # with no standard errors to keep fresh, the step after this one is all that matters
+        tol = 10 * default_tol(training.source.n_rows)
     with session(training, as_family(family), None, tol, max_iter, progress) as options:
         family, options = known_family(family, training), with_bounds(options, bounds, training)
         net = Net(training.source, family, penalty, training.encoder, options)

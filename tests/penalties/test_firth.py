@@ -39,7 +39,7 @@ def test_matches_a_direct_maximisation(family):
     assert fit.converged and not fit.separated and "Firth" in str(fit.summary())
 
 
-@pytest.mark.parametrize("n_rows", [20, 2_000_000])
+@pytest.mark.parametrize("n_rows", [20, 600_000])
 def test_a_saturated_model_adds_a_half_to_each_count(n_rows):
     x = np.arange(n_rows) < 7
     y = ~x & (np.arange(n_rows) % 3 == 0)

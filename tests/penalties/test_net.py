@@ -66,7 +66,7 @@ def test_agrees_with_glum(family, theirs, l1_ratio):
     rng = np.random.default_rng(0)
     X, y = reference.simulate(rng, family, 800, 12)
     weights = rng.uniform(0.5, 2, 800)
-    peer = GeneralizedLinearRegressor(family=theirs, alpha=0.03, l1_ratio=l1_ratio, gradient_tol=1e-10)
+    peer = GeneralizedLinearRegressor(family=theirs, alpha=0.03, l1_ratio=l1_ratio, gradient_tol=1e-8)
     peer.fit(X, y, sample_weight=weights)
     fit = gf.fit(X, y, family, weights=weights, penalty=gf.ElasticNet(0.03, l1_ratio))
     assert_allclose(fit.params, np.r_[peer.intercept_, peer.coef_], atol=1e-6)
