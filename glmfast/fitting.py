@@ -24,6 +24,7 @@ from glmfast.result import Fit
 from glmfast.results.estimates import Record
 from glmfast.results.findings import findings
 from glmfast.results.model import check_exposure_link
+from glmfast.streams import is_lazy
 
 
 def fit(
@@ -51,6 +52,7 @@ def fit(
     ----------
     X : array_like, sparse matrix or data frame
         One row per observation, with no column for the intercept. An array is read in place, in any layout.
+        A Dask array is fitted where its blocks are.
     y : array_like
         The response. For a binomial family it may be two columns, successes and failures.
     family : Family
@@ -120,17 +122,20 @@ def prepare_arrays(
     """The training data of `fit`; `per_row` holds its weights, freq_weights, offset and exposure."""
     if intercept is not True and not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-    required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
-    encoder: Encoder
-    if type(X) is not np.ndarray and not hasattr(X, "tocsr") and (isinstance(X, Mapping) or hasattr(X, "columns")):
-        from glmfast.formula.frames import encode_frame
+    if type(X) is not np.ndarray and is_lazy(X):
+        from glmfast.streams.api import prepare_matrix
 
-        design, encoder, index = encode_frame(X, bool(intercept), names, required, all_levels)
-        _check_aligned(index, {"y": y, **per_row})
-    else:
-        design, index = matrix_design(X, bool(intercept)), None
-        encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
-    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder, index=index)
+        return prepare_matrix(X, y, bool(intercept), names, per_row, threads)
+    if type(X) is not np.ndarray and not hasattr(X, "tocsr") and (isinstance(X, Mapping) or hasattr(X, "columns")):
+        from glmfast.formula.frames import prepare_frame
+
+        training = prepare_frame(X, y, bool(intercept), names, per_row, threads, all_levels)
+        _check_aligned(training.index, {"y": y, **per_row})
+        return training
+    design = matrix_design(X, bool(intercept))
+    required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
+    encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
+    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder)
 
 
 def _check_aligned(index: Any, columns: dict[str, Any]) -> None:

@@ -109,6 +109,8 @@ cdef inline int take_last_step(Loop* loop, const History* last) except -1 nogil:
     # ratio of the two decrements is about the change in eta that is left, wherever that is.
     cdef bint settled = (loop.step.size <= 1e-14 * misfit(&loop.here) or loop.settings.constant_information
                          or last.fresh and loop.step.size <= 1e-6 * last.size)
+    if loop.settings.tol < 5e-7 and not loop.settings.constant_information:  # standard errors to nine digits
+        settled = loop.step.size <= 1e-20 * misfit(&loop.here)
     if (safe or loop.settings.rough) if loop.settings.final == SCORE_ONLY else (
             ready and safe and settled and not loop.settings.cheap):
         step_blind(loop)

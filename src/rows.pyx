@@ -6,7 +6,7 @@ from libc.math cimport NAN
 from libc.string cimport memcpy, memset
 
 from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
-from block cimport BLOCK, TILE_STRIDE, Block
+from block cimport BLOCK, TILE_STRIDE, Block, fetch
 from families cimport Terms
 from layout cimport lay_out, spread
 from observations cimport (
@@ -221,18 +221,26 @@ cdef class Rows:
 
     def group_sums(self, cnp.ndarray values not None, cnp.ndarray groups not None, Py_ssize_t n_groups):
         """The sum of value * x over the rows of each group, given as int64 codes; other codes are skipped."""
-        cdef Py_ssize_t b, r, row
+        cdef Py_ssize_t b, r, row, count, n_slots = self.block.n_slots
+        cdef Py_ssize_t chosen[BLOCK]
         cdef const double* factors = doubles(values, self.block.n_rows)
         cdef const cnp.int64_t* codes = <cnp.int64_t*>checked(groups, cnp.NPY_INT64, self.block.n_rows)
         cdef cnp.ndarray sums = new_matrix(n_groups, self.block.n_slots)
         cdef double* out = data(sums)
         with nogil:
             for b in range(self.n_blocks()):
-                visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
-                for r in range(self.block.n):
-                    row = b * BLOCK + r
-                    if 0 <= codes[row] < n_groups:
-                        add_row(self.block, r, factors[row], out + codes[row] * self.block.n_slots)
+                count = 0
+                for r in range(self.length(b * BLOCK)):  # without a branch, which scattered codes would defeat
+                    chosen[count] = r
+                    count += <size_t>codes[b * BLOCK + r] < <size_t>n_groups
+                if count:
+                    visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
+                for r in range(count if n_groups * n_slots > 100_000 else 0):  # so that the cache misses overlap
+                    self.block.fetched += fetch(<const char*>(out + codes[b * BLOCK + chosen[r]] * n_slots),
+                                                (self.block.n_dense + 2) * sizeof(double))
+                for r in range(count):
+                    row = b * BLOCK + chosen[r]
+                    add_row(self.block, chosen[r], factors[row], out + codes[row] * n_slots)
         return self.by_coefficient(sums)
 
     def reach(self):

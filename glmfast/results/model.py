@@ -23,6 +23,7 @@ from glmfast.errors import DomainError, choose
 from glmfast.families.base import Family, as_family
 from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
+from glmfast.streams import is_lazy
 
 
 class PredictorRange(NamedTuple):
@@ -200,6 +201,7 @@ class Model:
         Returns
         -------
         ndarray, or pandas.Series for a model of a table
+            For a Dask collection, a lazy one.
 
         Raises
         ------
@@ -208,6 +210,10 @@ class Model:
         """
         choose("scale", scale, ("response", "link"))
         choose("invalid", invalid, ("raise", "nan"))
+        if type(new) is not np.ndarray and is_lazy(new):
+            from glmfast.streams.api import predict
+
+            return predict(self, new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
         encoded = self._encode(new, offset, exposure, options)
         values = for_each_row(encoded, partial(predictions, self.family, self._params, scale, invalid))
         return by_row(self._encoder, values, encoded.index)
