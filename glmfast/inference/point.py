@@ -82,9 +82,11 @@ def require_wald(fit: Estimates, what: str) -> None:
         )
 
 
-def require_maximum(fit: Estimates, what: str) -> None:
-    """For what rests on differences from the least deviance."""
+def require_maximum(fit: Estimates, what: str, methods: tuple[str, ...] = ()) -> None:
+    """For what rests on differences from the least deviance. It also holds for these other methods of fitting."""
     require_unpenalised(fit, what)
+    if (method := fit._record.method) and method not in methods:
+        raise ValueError(f"This fit has no {what}, since its method ({method}) would not carry over. Use wald_test().")
     if not fit.converged:
         raise ValueError(f"This fit has no {what}, since it did not converge: {fit._estimate.failure}.")
 

@@ -144,6 +144,11 @@ def _finite_part(fit: Estimates, source: Source) -> Profiler:
     """Fixing a finite coefficient leaves the separated rows fitted exactly, so its profile is that of the others."""
     estimate = fit._estimate
     basis, covariance = estimate.covariance
+    if fit._record.method == "Firth":
+        from glmfast.penalties.firth import FirthProblem
+
+        penalised = FirthProblem(source, fit.family, basis, tally(source))
+        return Profiler(fit, penalised, estimate.coef, covariance, penalised.penalised_deviance(estimate.coef))
     if estimate.separation is None:
         problem = Problem(source, fit.family, basis, tally(source))
         return Profiler(fit, problem, estimate.coef, covariance, least_deviance(fit))
@@ -170,7 +175,7 @@ def _unbounded_part(fit: Estimates, source: Source, critical: float) -> Profiler
 
 def profile_limits(fit: Estimates, critical: float, columns: list[int]) -> np.ndarray:
     """The two limits of each coefficient in `columns`, where the deviance has risen by dispersion * critical^2."""
-    require_maximum(fit, "profile intervals")
+    require_maximum(fit, "profile intervals", methods=("Firth",))
     require_model_based(fit, "A profile interval")
     require_dispersion(fit, "profile intervals")
     source, separation = fit._own_rows(), fit._estimate.separation

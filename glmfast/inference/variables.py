@@ -44,7 +44,7 @@ def reduce_with_columns(
     """Like `Source.reduce`, with these variables in each chunk's rows as the task's second argument."""
     source: Any = fit._own_rows()
     if (table := fit._training.table) is not None:
-        return source.reduce(partial(_with_columns, {name: table._rows.columns[name] for name in names}, task), merge)
+        return source.reduce(partial(_with_columns, {name: table.rows.columns[name] for name in names}, task), merge)
     if not hasattr(source, "reduce_with_columns"):
         raise ValueError(f"This needs the columns {listing(names)}, which the fit's source of rows cannot give again.")
     return source.reduce_with_columns(tuple(names), task, merge)

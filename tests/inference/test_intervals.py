@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import glmfast as gf
+from tests.clotting import TABLE
 from tests.inference.cases import models, on_the_edge, quietly, refit, simulate, zero_cell
 
 CUT = stats.chi2.ppf(0.95, 1)
@@ -130,8 +131,6 @@ def test_prediction_intervals_cover_new_observations_inside_and_beyond_the_data(
 
 
 def test_a_prediction_interval_across_the_pole_ends_at_infinity():
-    from tests.clotting import TABLE
-
     fit = gf.glm("time ~ lot * log(conc)", TABLE, gf.Gamma())
     band = fit.predict_interval({"lot": "one", "conc": [2.97, 2.0, 20]}, "observation", invalid="nan")
     assert band.upper[0] == np.inf and np.isnan(band.upper[1]) and 0 < band.lower[2] < band.mean[2] < band.upper[2]

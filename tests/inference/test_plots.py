@@ -62,13 +62,15 @@ def test_many_rows_are_binned_and_the_sampled_quantiles_are_true():
         lambda: gf.fit([0, 1, 2, 3], [0.1, 0.3, 0.2, 0.6], gf.Binomial()),
         lambda: gf.fit([0, 1, 2, 3], [1, 3, 2, 6], gf.QuasiPoisson()),
         lambda: gf.fit([0, 1], [1, 3], gf.Gamma()),
+        lambda: gf.fit([0, 1, 2, 3], [1, 3, 2, 6], gf.Poisson(), penalty=gf.ElasticNet(0.1, 1)),
         lambda: quietly(gf.fit, [0, 1, 2, 3], [0, 0, 1, 1], gf.Binomial()),
     ],
-    ids=["separated", "edge", "weighted", "shares", "quasi", "exact", "wholly separated"],
+    ids=["separated", "edge", "weighted", "shares", "quasi", "exact", "lasso", "wholly separated"],
 )
 def test_awkward_fits_draw_without_a_warning(make):
     fit = make()
-    assert len(dots(fit.plot().axes[0])) == np.count_nonzero(fit.residuals("pearson") * 0 == 0) - 3 * (fit.nobs > 100)
+    drawn = dots(fit.plot().axes[0])[:, 0]
+    assert_allclose(drawn, fit.fittedvalues[-len(drawn) :])  # any absent rows come first
     x, y = fit.plot_effect("x1").lines[-1].get_data()
     assert len(x) >= 300 and np.isfinite(y).any()
 

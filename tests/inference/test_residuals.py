@@ -131,3 +131,23 @@ def test_lost_or_changed_rows_are_refused(call):
     case.X[50, 0] += 1
     with pytest.raises(ValueError, match="changed since the fit"):
         call(case.fit)
+
+
+@pytest.mark.parametrize("name", ["leverage", "cooks_distance", "robust", "cluster", "anova", "drop1", "profile"])
+def test_a_lasso_refuses_what_does_not_hold_for_it(name):
+    case = simulate(gf.Poisson(), 0)
+    fit = gf.fit(case.X, case.y, case.family, penalty=gf.ElasticNet(0.01, 1))
+    with pytest.raises(ValueError, match="shrunk and selected"):
+        NEEDING_ROWS[name](fit)
+    assert_allclose(fit.residuals() @ fit.residuals(), fit.deviance)
+    assert fit.margins()["se"].isna().all() and fit.relativities()["upper"].isna().all()
+
+
+@pytest.mark.parametrize("options", [{"penalty": gf.Firth()}, {"bounds": {"x1": (-9, 9)}}], ids=["Firth", "bounds"])
+def test_refits_that_would_lose_a_penalty_or_bounds_are_refused(options):
+    case = simulate(gf.Poisson(), 0)
+    fit = gf.fit(case.X, case.y, case.family, **options)
+    for call in (fit.anova, fit.drop1, lambda: case.fit.lr_test(fit)):
+        with pytest.raises(ValueError, match="would not carry over"):
+            call()
+    assert_allclose(fit.wald_test("x1").pvalue, fit.pvalues[1])

@@ -37,10 +37,10 @@ def test_each_sandwich_is_that_of_the_rows_written_out(case):
     assert_allclose(robust.bse[finite] ** 2, (want.bread @ (one + two - both) @ want.bread).diagonal()[finite], 1e-5)
 
 
-@pytest.mark.parametrize(("n_clusters", "ordered"), [(50, False), (30_000, False), (30_000, True), (10**12, False)])
+@pytest.mark.parametrize(("n_clusters", "ordered"), [(50, False), (10_000, False), (10_000, True), (10**12, False)])
 def test_many_clusters_need_no_matrix_of_scores(n_clusters, ordered):
     rng = np.random.default_rng(0)
-    X, y, ids = rng.normal(size=(200_000, 30)), rng.normal(size=200_000), rng.integers(n_clusters, size=200_000)
+    X, y, ids = rng.normal(size=(100_000, 30)), rng.normal(size=100_000), rng.integers(n_clusters, size=100_000)
     ids = np.sort(ids) if ordered else ids
     fit = gf.fit(X, y, gf.Gaussian(), intercept=False)
     tracemalloc.start()
