@@ -125,13 +125,13 @@ def _draw_curves(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.nd
             ax.plot(centres, adjusted(data.family, observed, fitted, drawn), "x", ms=5, color=colour, zorder=3)
     _set_height(ax, data.y, x, grid, list(bands.values()))
     ax.set_xlim(grid[0], grid[-1])
-    shaded = False
+    shaded, opacity = False, max(0.25 / len(bands), 0.05)  # the shades of several curves add up
     for (k, g), (mean, lower, upper, eta) in bands.items():
         colour = groups.colours[g]
         ax.fill_between(grid, *np.clip([lower, upper], *ax.get_ylim()), color=colour, alpha=0.15, lw=0)
         ax.plot(grid, mean, _STYLES[k][0], color=colour, lw=1.6)
         if (invalid := np.isnan(mean) & np.isfinite(eta)).any():
-            ax.fill_between(grid, 0, 1, invalid, transform=ax.get_xaxis_transform(), color=GUIDE, alpha=0.15, lw=0)
+            ax.fill_between(grid, 0, 1, invalid, transform=ax.get_xaxis_transform(), color=GUIDE, alpha=opacity, lw=0)
             shaded = True
     return shaded
 
@@ -150,13 +150,13 @@ def _set_height(ax: Any, y: np.ndarray, x: np.ndarray, grid: np.ndarray, bands: 
 
 def _legend(ax: Any, by: str | None, groups: Groups, fits: list[tuple[str, Any]], means: bool, shaded: bool) -> None:
     line, patch = require("matplotlib.lines", "plot").Line2D, require("matplotlib.patches", "plot").Patch
-    entries = []
+    entries, several = [], len(fits) * len(groups.values) > 1
     if by is not None:
         entries += [(line([], [], color=c), f"{by} = {_text(v)}") for v, c in zip(*groups[::2], strict=True)]
     if len(fits) > 1:
         entries += [(line([], [], color=GUIDE, **style), title) for title, style in fits]
     entries += [(line([], [], color=GUIDE, ls="", marker="x"), "observed means, adjusted")] * means
-    entries += [(patch(color=GUIDE, alpha=0.3, lw=0), "no valid mean")] * shaded
+    entries += [(patch(color=GUIDE, alpha=0.3, lw=0), "no valid mean" + " for some curve" * several)] * shaded
     if entries:
         for text in ax.legend(*zip(*entries, strict=True), fontsize="small", framealpha=0.8).get_texts():
             text.set_parse_math(False)

@@ -87,7 +87,7 @@ def test_curves_are_predictions_and_the_shade_ends_where_they_begin():
         "lot = two",
         "Gamma, inverse",
         "InverseGaussian, inverse_squared",
-        "no valid mean",
+        "no valid mean for some curve",
     ]
 
 
