@@ -5,7 +5,8 @@ Like thinning, this only ever supplies a start.
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from math import exp, expm1, log
 from typing import Any
 
@@ -23,11 +24,10 @@ from glmfast.families.calculus import rounded_inwards
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.totals import present_rows, repeated_sum
 
-_PILOT_ROWS = 40_000
+_PILOT_ROWS, _PIECE_ROWS = 40_000, 2_000
 
 
-def _chunk_sums(family: ShapedFamily, basis: Basis, coef: np.ndarray, share: int, chunk: Chunk) -> tuple[Any, ...]:
-    chunk = chunk if share == 1 else chunk.cut(0, 1 + chunk.design.n_rows // share)
+def _chunk_sums(family: ShapedFamily, basis: Basis, coef: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
     y, weights, repeats = present_rows(chunk)
     if not len(y):
         return 0.0, 0.0, 0.0
@@ -46,12 +46,24 @@ def _chunk_sums(family: ShapedFamily, basis: Basis, coef: np.ndarray, share: int
     return *sums, kernel.accumulate(spread)[0]
 
 
+def _sampled(task: Callable[[Chunk], tuple[Any, ...]], share: int, chunk: Chunk) -> tuple[Any, ...]:
+    """Run the task on the middles of equal stretches of the chunk, which stand for it even if it is sorted."""
+    n_rows = chunk.design.n_rows
+    count = 1 + n_rows // (share * _PIECE_ROWS)
+    length = 1 + n_rows // (share * count)
+    starts = (max(0, int((k + 0.5) * n_rows / count) - length // 2) for k in range(count))
+    return reduce(add_fields, (task(chunk.cut(start, start + length)) for start in starts))
+
+
 def shape_sums(source: Source, family: ShapedFamily, basis: Basis, coef: np.ndarray, share: int = 1) -> list[Any]:
     """The score and information for log(parameter), and the information that it shares with the coefficients (or 0).
 
     With `share`, they are estimated from one row in that many.
     """
-    return [share * total for total in source.reduce(partial(_chunk_sums, family, basis, coef, share), add_fields)]
+    task = partial(_chunk_sums, family, basis, coef)
+    return [
+        share * total for total in source.reduce(task if share == 1 else partial(_sampled, task, share), add_fields)
+    ]
 
 
 def _newton_step(
@@ -78,7 +90,7 @@ def approach(problem: Problem, family: ShapedFamily, t: float, most: float) -> t
         coef, curvature = thinning.starts(problem, base, None, None)[0]
         if curvature is None:
             return None
-        for _ in range(0 if source.lazy else 4):
+        for _ in range(4):
             step, coef = _newton_step(
                 problem, family.at(exp(t)), most, coef, curvature, max(1, source.n_rows // _PILOT_ROWS)
             )
@@ -100,6 +112,6 @@ def approach(problem: Problem, family: ShapedFamily, t: float, most: float) -> t
         if np.isnan(step):
             return None
         t += step
-        if abs(step) < 1e-3:
+        if abs(step) < 5e-4:
             break
     return t, basis.to_user(coef)

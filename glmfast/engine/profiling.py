@@ -18,7 +18,7 @@ from glmfast.engine.tally import checked_tally
 from glmfast.families.base import Estimated
 from glmfast.families.compiled import ShapedFamily
 
-_MANY_ROWS = 100_000  # from here a pass costs more than the Python round it
+_MANY_ROWS = 100_000  # from here a pass costs more than the Python around it
 _MOST_ROUNDS = 80
 _POWERS_WITH_ZEROS, _POWERS = (1.01, 1.99), (1.01, 6.0)
 
@@ -43,10 +43,11 @@ class _Refits:
             self.start = None if self.last.edge or self.last.separation or self.last.failure else self.last.params
         return self.last
 
-    def approach(self, start: float, most: float = inf) -> float | None:
+    def approach(self, start: float, most: float) -> float | None:
         """On many rows, a log parameter near the best, with coefficients to start from."""
         options = self.options
-        if not self.large or any(given is not None for given in (options.start, options.ridge, options.constraints)):
+        plain = all(given is None for given in (options.start, options.ridge, options.constraints))
+        if not (plain and self.large) or self.source.lazy:  # on a stream no pass is cheap
             return None
         problem = Problem(
             self.source,
@@ -111,7 +112,7 @@ class _Profile:
         return refits.family.at(exp(t)).shape_step(score, information, refits.tally.y_sum / refits.tally.weight)
 
     def peak(self, start: float, limits: tuple[float, float]) -> float:
-        tol = self.refits.options.tol * (3 if self.refits.large else 0.01)
+        tol = min(5 * self.refits.options.tol, 5e-7 if self.refits.large else 1e-9)
         return _climb(self.step_at, min(max(start, limits[0]), limits[1]), limits, tol)
 
     def finish(self, t: float, failure: str | None = None) -> Fitted:
@@ -140,7 +141,7 @@ def _dispersion(source: Source, family: ShapedFamily, options: Options) -> Fitte
     refits = _Refits(source, family, options)
     totals = refits.tally
     unit = log(totals.weight / totals.nobs)  # gives the average row a dispersion of 1
-    if (start := refits.approach(unit - 1)) is None:
+    if (start := refits.approach(unit - 1, unit + 3)) is None:
         first = refits.at(0.0).figures
         if first.deviance <= first.noise:  # a perfect fit
             return refits.finish(Estimated(0.0, nan))

@@ -46,7 +46,8 @@ def derivatives(family: Family, y: np.ndarray, mu: np.ndarray, here: np.ndarray,
     return (rise + fall) / (2 * step), hessian
 
 
-def _slopes(family: Family, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> tuple[Any, Any]:
+def slopes(family: Family, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> tuple[Any, Any]:
+    """`derivatives`, for a caller that has no use for the loglike itself."""
     return derivatives(family, y, mu, unit_loglike(family, y, mu), step)
 
 
@@ -56,11 +57,11 @@ def find_traits(family: Family, y: np.ndarray, mu: np.ndarray) -> Traits:
     peaks_at_y = True
     if len(inner):
         step = difference_step(domain, inner, inner - np.median(y))
-        score, hessian = _slopes(family, inner, inner, step)
-        peaks_at_y = bool(np.all(np.abs(score) <= -1e-1 * step * hessian))
+        score, hessian = slopes(family, inner, inner, step)
+        peaks_at_y = bool(np.all(np.abs(score) <= -0.1 * step * hessian))
     ys, mus = (grid.ravel() for grid in np.meshgrid(y, mu))
     step = difference_step(domain, mus, ys - mus)
-    ratios = np.where(np.abs(ys - mus) > 100 * step, _slopes(family, ys, mus, step)[0] / (ys - mus), np.nan)
+    ratios = np.where(np.abs(ys - mus) > 100 * step, slopes(family, ys, mus, step)[0] / (ys - mus), np.nan)
     high, low = (extreme.reduce(ratios.reshape(len(mu), -1), axis=1) for extreme in (np.fmax, np.fmin))
     return Traits(peaks_at_y, peaks_at_y and not np.any(high - low > 1e-4 * np.abs(high)))
 

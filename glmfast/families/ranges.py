@@ -55,7 +55,8 @@ def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
         return None
 
     def at(mu: float) -> float:
-        return float(link(np.array([mu]))[0])
+        with np.errstate(divide="ignore"):  # the family's range may end where the link has a pole
+            return float(np.ravel(link(np.array([mu])))[0])
 
     middle = point_inside(means)
     increasing = at(middle) < at(point_inside(Interval(middle, means.upper)))

@@ -93,19 +93,22 @@ def _vet_derivatives(family: Family, y: np.ndarray, mu: np.ndarray, step: np.nda
     name, loglike = family.name, partial(custom.unit_loglike, family, y)
 
     def score(at: np.ndarray) -> np.ndarray:
-        return custom.derivatives(family, y, at, loglike(at), step)[0]
+        return custom.slopes(family, y, at, step)[0]
 
     if family.defines("score"):
         _require_slope(f"{name}.score", "loglike in mu", score(mu), loglike, step, y=y, mu=mu)
     if family.defines("hessian"):
         hessian = custom.call(family, "hessian", y, mu)
         _require_slope(f"{name}.hessian", "the score in mu", hessian, score, 10 * step, y=y, mu=mu)
-    if family._traits and family._traits.exponential:
-        apart = np.where(np.abs(y - mu) > 100 * step, y - mu, np.nan)
-        for method, wanted in (("variance", apart / score(mu)), ("information", score(mu) / apart)):
-            if family.defines(method):
-                problem = f"{name}.{method} does not match loglike: at {{}} it gives {{}}, but loglike implies {{}}."
-                _require(problem, custom.call(family, method, mu), wanted, 1e-3 * np.abs(wanted), mu=mu)
+
+
+def _vet_variance(family: Family, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> None:
+    """For an exponential family."""
+    variance = np.where(np.abs(y - mu) > 100 * step, y - mu, np.nan) / custom.slopes(family, y, mu, step)[0]
+    for method, wanted in (("variance", variance), ("information", 1 / variance)):
+        if family.defines(method):
+            problem = f"{family.name}.{method} does not match loglike: at {{}} it gives {{}}, but loglike implies {{}}."
+            _require(problem, custom.call(family, method, mu), wanted, 1e-3 * np.abs(wanted), mu=mu)
 
 
 def _vet_dispersion(family: Family, y: np.ndarray, mu: np.ndarray) -> None:
@@ -115,29 +118,29 @@ def _vet_dispersion(family: Family, y: np.ndarray, mu: np.ndarray) -> None:
 
     (at_one, slack), at_other = change(1.0), change(0.37)[0]
     problem = (
-        f"The dispersion must only divide the part of {family.name}.loglike that depends on mu, but at {{}} that part "
+        f"The dispersion must only divide the part of {family.name}.loglike that depends on mu, but at {{0}} that part "
         "times the dispersion moves from {2} to {1}. Keep any other parameter as a fixed attribute, and define "
         "loglike(self, y, mu)."
-    ).replace("{}", "{0}")
+    )
     _require(problem, at_other, at_one, slack, y=y, mu=mu)
 
 
 def vet_likelihood(family: Family, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
-    if not family.defines("loglike"):
-        raise NotImplementedError(f"{family.name} must define loglike(self, y, mu), the log-likelihood of each row.")
-    if len(y) > 1 and np.ndim(family.loglike(y, np.full(len(y), mu[0]), *[1.0][family.fixed_dispersion :])) == 0:
+    if np.ndim(family.loglike(np.resize(y, len(mu)), mu.copy(), *(() if family.fixed_dispersion else (1.0,)))) == 0:
         raise ValueError(f"{family.name}.loglike must return one value per row, not their sum.")
     if (fault := source.responses().reduce(partial(_unlikely_rows, family, mu[0]), merge_faults)).n_rows:
         raise DomainError(
             f"{family.name}.loglike is not finite where {fault.describe('y')}. Check that response, and that "
             f"mean_domain ({family.mean_domain.describe('mu')}) holds only means that the family allows."
         )
-    family._traits = None
     ys, mus = (grid.ravel() for grid in np.meshgrid(y, mu))
     step = difference_step(family.mean_domain, mus, ys - mus)
-    _vet_derivatives(family, ys, mus, step)  # the traits rest on these
-    family._traits = custom.find_traits(family, y, mu)
     _vet_derivatives(family, ys, mus, step)
+    # Some data are too plain to disprove a trait, so none that was disproved comes back.
+    found = custom.find_traits(family, y, mu)
+    family._traits = custom.Traits(*map(min, found, family._traits or found))
+    if found.exponential and len(y) > 1:
+        _vet_variance(family, ys, mus, step)
     if family.defines("saturated_mean"):
         best, domain = custom.best_means(family, y), family.mean_domain
         nudge = 30 * difference_step(domain, best, y - mu[0])

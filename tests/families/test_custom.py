@@ -297,3 +297,8 @@ def test_a_scipy_distribution_supplies_the_rest(mine, built_in):
         "log_density": [1, 2],
     }.items():
         assert_allclose(getattr(mine, method)(values, 1.5), getattr(built_in, method)(values, 1.5))
+
+
+def test_a_link_may_leave_its_mean_domain_to_the_family():
+    link = changed(MyLog, mean_domain=(-inf, inf))()
+    assert_same_fit(*(gf.fit(clotting.X, clotting.TIME, gf.Gamma(each)) for each in (link, "log")))
