@@ -113,15 +113,13 @@ def test_simulate_is_seeded_and_labelled():
     ],
     ids=repr,
 )
-def test_a_stream_gives_the_fit_in_memory(family, tmp_path):
-    dataset = pytest.importorskip("pyarrow.dataset")
-    X, y, _ = simulated(gf.NegativeBinomial(1.7), n=600)
-    y = y + (family.support.lower != 0 or not family.support.closed)
-    table = pd.DataFrame(
-        {"y": y * np.exp(X[:, 1] * isinstance(family, gf.Tweedie)), "x": X[:, 0], "w": np.arange(600) // 200}
-    )
-    table.to_parquet(tmp_path / "rows.parquet", row_group_size=100)
-    streamed, wanted = (gf.glm("y ~ x", data, family, weights="w") for data in (dataset.dataset(tmp_path), table))
+def test_rows_in_partitions_give_the_fit_in_memory(family):
+    dask_array = pytest.importorskip("dask.array")
+    X, y, _ = simulated(gf.Tweedie(1.4), n=600)
+    y = 5 * y + (family.support.lower != 0 or not family.support.closed)
+    arrays = X, y, np.arange(600.0) // 200  # the first partition has no weight
+    lazy = [dask_array.from_array(values, chunks=200) for values in arrays]
+    streamed, wanted = (gf.fit(X, y, family, weights=weights) for X, y, weights in (lazy, arrays))
     assert_allclose([*streamed.params, *streamed.bse], [*wanted.params, *wanted.bse], rtol=1e-5)
     assert_allclose(*gf.compare(streamed, wanted)[["deviance", "aic"]].to_numpy(), rtol=1e-5)
 
