@@ -23,7 +23,7 @@ from glmfast.inference.variables import Columns, at_level, encode, offset_variab
 from glmfast.results.estimates import _CHANGED, Estimates
 from glmfast.results.model import means
 
-ALIASED = "the data cannot tell it from the effects of other variables"
+ALIASED = "the data cannot tell it, as the change leads to combinations or classes that the fit does not determine"
 _INVALID = "some rows have no valid mean at that value. See valid_interval()"
 _ROUGH = "the model jumps or is infinitely steep at the values of some rows, so it has no slope there"
 _STEP = 1e-5  # of the variable's size: about the cube root of the rounding error, the best for a central difference
@@ -106,7 +106,7 @@ class _Changes:
         line[_SIZE + 1 : _GRADIENT] = (changed + base)[_SIZE + 1 : _GRADIENT]
         return line
 
-    def _nudged(self, x: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, _Scenario]:
+    def _nudged(self, x: np.ndarray, step: np.ndarray | float) -> tuple[np.ndarray, _Scenario]:
         """A row stays where it is if the step would leave a transform's domain, as at a spline's last knot."""
         moved = x + step
         changed = self.scenario(Column("number", moved))
@@ -136,9 +136,19 @@ class _Changes:
         gradient += self.actual.kernel.accumulate(self.weights * link.inverse_second_derivative(self.eta) * rate)[0]
         return np.r_[(slopes * rate).sum(), 0, undetermined, rough, gradient]
 
+    def unit_step(self) -> np.ndarray:
+        column = self.columns[self.name]
+        line = self.total(column)
+        try:
+            moved = self._nudged(column.values.astype(float), 1.0)[0]
+        except ValueError:  # the same rows encoded without the step, so it led into a class that the fit never saw
+            line[_N_UNDETERMINED] = 1
+            return line
+        return self.difference(self.total(Column("number", moved)), line)
+
     def lines(self) -> Iterator[np.ndarray]:
         """In the order of `_contrasts`."""
-        variable, column = self.model.encoder.variables[self.name], self.columns[self.name]
+        variable = self.model.encoder.variables[self.name]
         if variable.levels:
             base = self.total(at_level(variable.base, self.n_rows))
             for level in variable.levels:
@@ -147,7 +157,7 @@ class _Changes:
         elif _contrasts(self.model.encoder, self.name) == ["slope"]:
             yield self.slope()
         else:
-            yield self.difference(self.total(Column("number", column.values + 1.0)), self.total(column))
+            yield self.unit_step()
 
 
 class _Model(NamedTuple):

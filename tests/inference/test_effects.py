@@ -110,6 +110,7 @@ def test_a_data_frame_has_the_margins_of_its_formula():
         ("age + double", "age", "cannot tell"),
         ("log(age) + log(double)", "age", "cannot tell"),
         ("area + copy", "area", "cannot tell"),
+        ("C(age // 10)", "age", "cannot tell"),
         ("sqrt(copies)", "copies", "no slope"),
         ("I(band >= 2)", "band", "no slope"),
     ],
@@ -169,3 +170,10 @@ def test_relativities_list_every_term_and_outlive_the_rows():
     )
     with pytest.raises(ValueError, match="log or logit"):
         gf.glm("claims ~ age", TABLE, gf.Gaussian()).relativities()
+
+
+def test_a_unit_step_leaves_a_row_at_the_last_cut_where_it_is():
+    fit = gf.glm("claims ~ pd.cut(band, [0, 1, 3])", TABLE, gf.Poisson())
+    first = TABLE["band"] == 1
+    want = first.mean() * (TABLE["claims"][~first].mean() - TABLE["claims"][first].mean())
+    assert_allclose(fit.margins()["effect"], want)
