@@ -90,7 +90,7 @@ def fit_table(
         except StreamError:
             raise
         except ValueError:
-            pass  # a row is incomplete, or is bad and may be one that is dropped
+            pass  # look at every row: even a bad one may turn out to be dropped
     with counting(progress if table.local else False, "rows") as report, table.holding(reader.names):
         training = learn(table, reader, threads, report)
     return fit(training)

@@ -131,7 +131,11 @@ class ParquetTable(ArrowTable):
         n_rows = sum(run.n_rows for run in self.runs)
         if n_rows < _LEAST_TO_PREVIEW or (ranges := self._ranges(names)) is None:
             return None
-        chosen = self.runs[:: ceil(len(self.runs) / _SAMPLE_PLACES)]
+        groups = [(run, k) for run in self.runs for k in run.groups]
+        chosen = [
+            run._replace(groups=(k,), n_rows=run.fragment.metadata.row_group(k).num_rows)
+            for run, k in groups[:: ceil(len(groups) / _SAMPLE_PLACES)]
+        ]
         share = min(n_rows / SAMPLE_EVERY, SAMPLE_VALUES / len(names)) / sum(run.n_rows for run in chosen)
 
         def head(run: Run) -> tuple[pa.RecordBatch, ...]:

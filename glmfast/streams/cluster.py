@@ -28,6 +28,7 @@ from glmfast.streams.source import (
 )
 from glmfast.streams.table import Merge, Part, fold
 
+Note = tuple[int, bytes]  # a partition's position and fingerprint
 _PASS_COST, _TASK_COST = 1e7, 1e6  # nanoseconds of scheduling
 
 
@@ -49,7 +50,7 @@ def _hold(reader: Reader, part: Part) -> Held:
     )
 
 
-def _describe(held: Held) -> tuple[list[np.ndarray], Any, Any, Chunk | None]:
+def _describe(k: int, held: Held) -> tuple[list[np.ndarray], Any, Any, Chunk | None]:
     if held.chunk is None:
         return [held.fingerprint], None, None, None
     layout = some_present_rows(held.chunk._replace(weights=None, freq_weights=None))
@@ -61,20 +62,21 @@ def _merge_descriptions(first: tuple[Any, ...], second: tuple[Any, ...]) -> tupl
     return tuple(fold(merge, pair) for merge, *pair in zip(merges, first, second, strict=True))
 
 
-def _checked(changes: Sequence[Change], expected: np.ndarray, k: int, held: Held) -> MemorySource | None:
+def _rows_of(changes: Sequence[Change], note: Note, held: Held) -> MemorySource | None:
     """A partition that was lost with its worker is computed again, and must come out the same."""
-    if held.fingerprint.tobytes() != expected.tobytes():
-        check_fingerprint(held.fingerprint, expected, f"partition {k}")
+    k, expected = note
+    if held.fingerprint.tobytes() != expected:
+        check_fingerprint(held.fingerprint, np.frombuffer(expected), f"partition {k}")
     return None if held.chunk is None else MemorySource(apply_changes(changes, held.chunk), threads=1)
 
 
-def _reduce_held(rows_of: Callable[[Held], Any], task: Callable[[Chunk], Any], merge: Merge, held: Held) -> Any:
-    return (source := rows_of(held)) and source.reduce(task, merge)
+def _reduce_held(changes: Sequence[Change], task: Callable[[Chunk], Any], merge: Merge, note: Note, held: Held) -> Any:
+    return (source := _rows_of(changes, note, held)) and source.reduce(task, merge)
 
 
-def _map_held(rows_of: Callable[[Held], Any], task: Callable[[Chunk], Any], example: np.ndarray, held: Held) -> Any:
-    source = rows_of(held)
-    return example[..., :0] if source is None else source.map_rows(task), held.index
+def _map_held(changes: Sequence[Change], task: Callable[[Chunk], Any], empty: Any, note: Note, held: Held) -> Any:
+    source = _rows_of(changes, note, held)
+    return empty if source is None else source.map_rows(task), held.index
 
 
 def _thin(every: int, chunk: Chunk) -> Chunk:
@@ -87,8 +89,8 @@ class ClusterSource(StreamSource):
     table: DaskTable
 
     def __init__(self, table: DaskTable, reader: Reader) -> None:
-        self.parts = table.scheduler.persist(table.each(reader.names, partial(_hold, reader)))
-        described = table.scheduler.reduce([_describe] * len(self.parts), self.parts, _merge_descriptions)
+        self.parts = table.scheduler.persist(table.each(reader.names, partial(_hold, reader), seal=True))
+        described = table.scheduler.reduce(_describe, self.parts, _merge_descriptions)
         self.expected, totals, present, layout = described
         if layout is None:
             raise ValueError("There are no rows to fit: every partition is empty.")
@@ -96,20 +98,18 @@ class ClusterSource(StreamSource):
         super().__init__(table, reader, int(total[0]), present or layout, None, 1)
         self.known_tally, self.fingerprints[reader.names] = totals, total
         self.access_cost = (_PASS_COST + _TASK_COST * len(self.parts)) / self.n_rows
-
-    def _rows_of_each(self) -> list[Callable[[Held], MemorySource | None]]:
-        return [partial(_checked, self.changes, expected, k) for k, expected in enumerate(self.expected)]
+        self.notes = [(k, figures.tobytes()) for k, figures in enumerate(self.expected)]
 
     def reduce(
         self, task: Callable[[Chunk], Result], merge: Callable[[Result, Result], Result] = operator.add
     ) -> Result:
-        jobs = [partial(_reduce_held, rows_of, task, merge) for rows_of in self._rows_of_each()]
-        return self.table.scheduler.reduce(jobs, self.parts, merge)
+        job = partial(_reduce_held, self.changes, task, merge)
+        return self.table.scheduler.reduce(job, self.parts, merge, self.notes)
 
     def map_rows(self, task: Callable[[Chunk], np.ndarray]) -> Any:
         example = task(self.sample)[..., :0]
-        jobs = [partial(_map_held, rows_of, task, example) for rows_of in self._rows_of_each()]
-        return self.table.join(each(jobs, self.parts), [int(figures[0]) for figures in self.expected], example)
+        parts = each(partial(_map_held, self.changes, task, example), self.parts, self.notes)
+        return self.table.join(parts, [int(figures[0]) for figures in self.expected], example)
 
     def responses(self) -> Source:
         return self

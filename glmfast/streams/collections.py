@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,29 +55,29 @@ class DaskTable(LazyTable):
         finally:
             self._held = None
 
-    def _jobs(self, names: Sequence[str], task: Callable[[Part], Any]) -> tuple[list[Any], list[Delayed]]:
-        parts = self._held or self.partitions(names)
-        return [partial(_on_partition, task, k) for k in range(len(parts))], parts
-
-    def each(self, names: Sequence[str], task: Callable[[Part], Any]) -> list[Delayed]:
+    def each(self, names: Sequence[str], task: Callable[[Part], Any], seal: bool = False) -> list[Delayed]:
         """A task's lazy result for each partition."""
-        return each(*self._jobs(names, task))
+        return each(partial(_on_partition, task), self._held or self.partitions(names), seal=seal)
 
     def reduce(self, names: Sequence[str], task: Callable[[Part], Any], merge: Merge) -> Any:
-        return self.scheduler.reduce(*self._jobs(names, task), merge)
+        return self.scheduler.reduce(partial(_on_partition, task), self._held or self.partitions(names), merge)
 
     def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> Any:
         return self.join(self.each(names, partial(_indexed, task)), None, np.empty(0))
 
 
+def _values(k: int, result: tuple[np.ndarray, Any]) -> np.ndarray:
+    return result[0]
+
+
 def _join_arrays(parts: list[Delayed], sizes: Sequence[int], example: np.ndarray) -> Any:
-    values, name = each([operator.itemgetter(0)] * len(parts), parts), new_name()
+    values, name = each(_values, parts), new_name()
     layer = {(name, *[0] * (example.ndim - 1), k): part.key for k, part in enumerate(values)}
     chunks = (*((length,) for length in example.shape[:-1]), tuple(sizes))
     return da.Array(graph_of(name, layer, values[:1]), name, chunks, meta=example)
 
 
-def _series(result: tuple[np.ndarray, Any]) -> Any:
+def _series(k: int, result: tuple[np.ndarray, Any]) -> Any:
     return require("pandas", "dask").Series(*result)
 
 
@@ -99,6 +98,7 @@ class DaskFrame(DaskTable):
                 raise unaligned(key, values, "the name of a column or a Dask Series")
         table = copy.copy(self)
         table.frame = self.frame.assign(**columns)
+        table.empty = table.frame._meta
         return table
 
     def join(self, parts: list[Delayed], sizes: Sequence[int] | None, example: np.ndarray) -> Any:
@@ -107,7 +107,7 @@ class DaskFrame(DaskTable):
         if example.ndim > 1:
             return _join_arrays(parts, sizes or (), example)
         divisions = self.frame.divisions if self.frame.known_divisions else None
-        return dd.from_delayed(each([_series] * len(parts), parts), _series((example, self.empty.index)), divisions)
+        return dd.from_delayed(each(_series, parts), _series(0, (example, self.empty.index)), divisions)
 
 
 def _named(names: Sequence[str], *blocks: Any) -> dict[str, Any]:

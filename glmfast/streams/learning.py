@@ -12,8 +12,9 @@ import numpy as np
 
 from glmfast._native import elementwise
 from glmfast.data.design import MAX_COLUMNS
+from glmfast.data.source import Source
 from glmfast.data.training import Training
-from glmfast.engine.tally import merge_tallies
+from glmfast.engine.tally import merge_tallies, tally
 from glmfast.errors import listing
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter
@@ -105,7 +106,8 @@ def learn_from_preview(
 ) -> Training:
     """Take it that no row is incomplete, and so leave out of the first pass the columns that are only numbers.
 
-    Any pass that finds otherwise raises a ValueError. Every fit makes a pass over all its columns.
+    Any pass that finds otherwise raises a ValueError, and every fit makes a pass over all its columns. So does this
+    function if the preview is plainly no fair sample, as of rows sorted by the response.
     """
     reader = replace(reader, complete=True)
     sample = Sample(tuple(reader.rows(Part(frame)) for frame in preview.frames), SAMPLE_EVERY)
@@ -125,4 +127,15 @@ def learn_from_preview(
     look = table.reduce(narrow.names, partial(_look, narrow, True, False, report), Look.merge)
     variables = survey.variables | ranges | look.survey.variables
     survey = look.survey._replace(atoms=survey.atoms | look.survey.atoms, variables=variables)
-    return _training(table, reader, look._replace(survey=survey, first=rows, sample=None), threads)
+    training = _training(table, reader, look._replace(survey=survey, first=rows, sample=None), threads)
+    _check_fair(training.source)
+    return training
+
+
+def _check_fair(source: Source) -> None:
+    source.known_tally = totals = tally(source)
+    weights = source.sample.total_weights
+    with np.errstate(all="ignore"):
+        gaps = (weights * (source.sample.y - np.divide(totals.y_sum, totals.weight)))[weights > 0]
+        if not gaps.sum() ** 2 <= 25 * np.square(gaps).sum():
+            raise ValueError("The mean response in the preview is five standard errors from that of all the rows.")

@@ -5,14 +5,45 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from sys import float_info
 from typing import Any
 
+import numpy as np
+
 from glmfast.data.chunk import Chunk, Origin
+from glmfast.formula.columns import Column, read_column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.tables import Rows, Table
 from glmfast.streams.table import Part
+
+_PLAIN = frozenset({"double", "float", "int8", "int16", "int32", "int64"})
+
+
+class _Batch(Table):
+    """Takes Arrow's plain numbers straight to NumPy, since there are thousands of batches.
+
+    With `loose`, a column's span says only that it is finite, which is a third of the work.
+    """
+
+    def __init__(self, frame: Any, loose: bool) -> None:
+        self.frame, self.loose, self.n_rows = frame, loose, len(frame)
+
+    @cached_property
+    def table(self) -> Table:
+        return Table(self.frame)
+
+    def column(self, name: str) -> Column:
+        if type(self.frame).__name__ == "RecordBatch":
+            values = self.frame.column(name)
+            if str(values.type) in _PLAIN and not values.null_count:
+                values = values.to_numpy()
+                with np.errstate(all="ignore"):
+                    if self.loose and values.flags.aligned and np.isfinite(np.einsum("i->", values)):
+                        return Column("number", values, span=(-float_info.max, float_info.max))
+                return read_column(values, name)
+        return self.table.column(name)
 
 
 @dataclass(frozen=True)
@@ -32,10 +63,10 @@ class RowReader:
     def _beside(self) -> list[str]:
         return [key for key, name in self.recipe.arguments.items() if name is None and key not in self.constants]
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part, loose: bool = False) -> Rows:
         """The complete rows of a part."""
         rows = self.recipe.read(
-            Table(part.frame), self.constants | {key: part.frame[f"{key}="] for key in self._beside}
+            _Batch(part.frame, loose), self.constants | {key: part.frame[f"{key}="] for key in self._beside}
         )
         if self.complete and rows.kept is not None:
             raise ValueError(f"The data have changed between passes: {part.label} now has missing values.")
@@ -75,7 +106,7 @@ class FormulaReader:
         return self.reader.complete
 
     def chunk(self, part: Part) -> Chunk | None:
-        rows = self.reader.rows(part)
+        rows = self.reader.rows(part, loose=True)
         if not rows.n_rows:
             return None
         chunk = self.encoder.encode_training(rows)
