@@ -9,6 +9,7 @@ from glmfast.engine.driver import estimate
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import N_TOTALS, OBSERVED, Options
 from glmfast.engine.problem import sweep
+from glmfast.engine.tally import checked_tally
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 
@@ -39,6 +40,9 @@ def estimate_with_family(source: Source, family: Family, options: Options) -> tu
             from glmfast.engine.profiling import SEARCHES
 
             return SEARCHES[family.free](source, family, options)
+    if options.start is None and (pilot := family.pilot):
+        checked_tally(source, family)  # so that an error names the right family
+        options = options._replace(start=estimate(source, pilot, options).params, warm=True)
     found = estimate(source, family, options)
     if family.observed_information and found.separation is None:
         found = _with_observed_information(source, family, options, found)

@@ -157,6 +157,11 @@ class Family(Distribution):
         )
         return f"{self.name} ({', '.join(shown)})" if self.arguments else self.name
 
+    @property
+    def pilot(self) -> Family | None:
+        """An easier family to fit first, where the mean response is too poor a start."""
+        return None
+
     def reopened(self) -> Self:
         """The family that was asked for: what a fit estimated is left open again."""
         return self

@@ -43,14 +43,15 @@ def rounded_inwards(domain: Interval, x: np.ndarray) -> np.ndarray:
 
 def difference_step(domain: Interval, x: np.ndarray, residuals: np.ndarray | None = None) -> np.ndarray:
     """A step for central differences: small beside the distance to the domain's end, and beside typical residuals."""
-    lower, upper = domain
-    room = np.minimum(x - lower, upper - x) if domain.restricted else None
-    if residuals is None:
-        step = 1e-5 * (1 + np.abs(x) if room is None else room)
-    else:
-        some = slice(None, None, 1 + len(x) // 256)
-        typical = float(np.median(np.abs(residuals[some]) / (1 if room is None else room[some])))
-        step = 2e-4 * (typical or 1.0) if room is None else room * min(5e-5, max(1e-3 * typical, 1e-9))
+    room = np.minimum(x - domain.lower, domain.upper - x) if domain.restricted else 1 + np.abs(x)
+    step, some = 5e-5 * room, slice(None, None, 1 + len(x) // 256)
+    if residuals is not None:
+        sizes = np.abs(residuals[some])
+        if np.any(sizes > 1e-9 * np.abs(x[some])):  # else the fit is exact, and its residuals say nothing
+            if domain.restricted:
+                step = room * np.clip(1e-3 * np.median(sizes / room[some]), 1e-7, 5e-5)
+            else:
+                step = 2e-4 * (np.median(sizes) or sizes.mean())
     return (x + np.maximum(step, 2.3e-16 * np.abs(x))) - x  # one that adding to x does not round
 
 

@@ -100,9 +100,16 @@ def best_means(family: Family, y: np.ndarray) -> np.ndarray:
 def row_terms(family: Family, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
     """As `Family.row_terms`."""
     mu, best = rounded_inwards(family.mean_domain, family.link.inverse(eta)), best_means(family, y)
-    here, gap, step = unit_loglike(family, y, mu), best - mu, difference_step(family.mean_domain, mu, y - mu)
+    # The likelihood is taken at a dispersion of 1, where small residuals do not mean that it is sharp.
+    sharp = family.fixed_dispersion or not family.mean_domain.restricted
+    step = difference_step(family.mean_domain, mu, y - mu if sharp else None)
+    here, gap = unit_loglike(family, y, mu), best - mu
     deviance = 2 * (unit_loglike(family, y, best) - here)
     score, hessian = derivatives(family, y, mu, here, step)
+    # So near an inner peak, differences of the loglike are mostly rounding, and its parabola is more exact.
+    if (close := (np.abs(gap) < step) & (best == y) & (hessian < 0)).any():
+        score = np.where(close, -hessian * gap, score)
+        deviance = np.where(close, score * gap, deviance)
     exponential = traits(family, y).exponential
     if family.defines("information"):
         expected = call(family, "information", mu)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast.families.base import Family
 from glmfast.families.compiled import INVERSE_GAMMA, LOG_NORMAL, WEIBULL, CompiledFamily, ShapedFamily
 from glmfast.families.continuous import AMOUNTS
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
@@ -126,6 +127,11 @@ class Weibull(CompiledFamily):
     @property
     def arguments(self) -> dict[str, Any]:
         return {"shape": self._shape}
+
+    @property
+    def pilot(self) -> Family | None:
+        """The deviance grows as (y / mu)**shape, which can overflow; least squares on log(y) cannot."""
+        return LogNormal(self.link).at(0.0) if self._shape > 10 else None
 
     def variance(self, mu: ArrayLike) -> Any:
         return np.square(mu, dtype=float) * math.expm1(

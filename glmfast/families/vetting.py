@@ -57,7 +57,7 @@ def vet_link(family: Family, mu: np.ndarray) -> None:
     mu, eta = mu[np.isfinite(eta)], eta[np.isfinite(eta)]
     step = difference_step(valid.means, mu)
     problem = f"{name}.inverse does not invert the link: at {{}} it gives {{}}, but the mean is {{}}."
-    _require(problem, inverse(eta), mu, 1e-2 * step, eta=eta)
+    _require(problem, inverse(eta), mu, 2e-3 * step, eta=eta)
     eta_step = np.abs(link(mu + step) - link(mu - step)) / 2
     checks = {
         "derivative": ("the link", method("__call__"), step, {"mu": mu}),

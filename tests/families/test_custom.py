@@ -302,3 +302,10 @@ def test_a_scipy_distribution_supplies_the_rest(mine, built_in):
 def test_a_link_may_leave_its_mean_domain_to_the_family():
     link = changed(MyLog, mean_domain=(-inf, inf))()
     assert_same_fit(*(gf.fit(clotting.X, clotting.TIME, gf.Gamma(each)) for each in (link, "log")))
+
+
+@pytest.mark.parametrize("mine", [MyGamma(), MyFullGamma(), MyPoisson(), StudentT(1.0, "log")], ids=repr)
+@pytest.mark.parametrize("slope", [0, 1])
+def test_an_exact_fit(mine, slope):
+    x = np.arange(8.0)
+    assert_allclose(gf.fit(x, 3 * 2 ** (slope * x), mine).params, np.log([3, 2**slope]), atol=1e-8)

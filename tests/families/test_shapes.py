@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import glmfast as gf
 from tests.families.cases import DENSITIES, MyLog, curvature, maximise, simulated, total_loglike, tweedie_series
@@ -193,3 +193,12 @@ def test_tweedie_power_of_counts_is_at_the_end_of_its_range():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [0.05, 30, 2000])
+def test_weibull_of_any_shape_is_the_exponential_fit_of_a_power(shape):
+    x = np.linspace(-3, 3, 200)
+    signal, noise = 1 + 2 * x, np.random.default_rng(0).exponential(size=200)
+    fit = gf.fit(x, np.exp(signal) * noise ** (1 / shape), gf.Weibull(shape))
+    shift = gf.fit(x, noise, gf.Exponential("log")).params / shape
+    assert_allclose(fit.params - [1 + special.gammaln(1 + 1 / shape), 2], shift, rtol=1e-6)
