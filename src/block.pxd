@@ -1,7 +1,8 @@
 # One block of rows of the design, copied into cache.
 #
 # Each column in use has a slot. Dense slots come first and are held as a centred, column-major tile. Indicator and
-# sparse columns are held as (slot, value) entries, row by row. Two more slots end the list: one that absorbs base
+# sparse columns are held as (slot, value) entries, row by row; when they are all plain factors, the three hot products
+# need only each factor's slots, and the entries are filled on demand. Two more slots end the list: one that absorbs base
 # levels and unused columns, and one whose coefficient is NaN, for codes that name no level.
 
 cimport numpy as cnp
@@ -64,14 +65,18 @@ cdef struct Block:
     const double* derived  # their coefficients on all slots, one row each
     Factor* factors
     Compressed sparse
+    bint intercept  # slot 0 is the constant
     bint by_rows  # the dense columns interleave in memory
     bint has_entries
+    bint plain_factors  # every entry is the 1 of a factor's level
     bint uncached  # the design is too large to stay in cache
     bint skipping  # most blocks will not be read
     unsigned fetched  # keeps the compiler from dropping the reads of fetch()
     # The rows now loaded.
-    Py_ssize_t n, padded
+    Py_ssize_t start, n, padded
     double* tile
+    int* levels  # the slot of each row, factor by factor
+    bint entries_filled
     Entry* entries
     Py_ssize_t row_ends[BLOCK + 1]  # row r holds the entries from row_ends[r] to row_ends[r + 1]
 
@@ -152,7 +157,7 @@ cdef inline unsigned fetch(const char* first, Py_ssize_t n_bytes) noexcept nogil
 
 cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     """Read all columns of a few rows at a time, so that memory is walked in order."""
-    cdef Py_ssize_t row = 0, stop, j, first = block.dense[0].numbers.data == NULL, n_read = block.n_read
+    cdef Py_ssize_t row = 0, stop, j, first = block.intercept, n_read = block.n_read
     cdef Py_ssize_t stride = block.dense[first].numbers.stride
     cdef const DenseColumn* dense = block.dense
     cdef double* tile = block.tile
@@ -212,31 +217,40 @@ cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
             memset(out + n, 0, (block.padded - n) * sizeof(double))
 
 
-cdef inline void read_entries(Block* block, Py_ssize_t start) noexcept nogil:
+cdef inline void read_levels(Block* block, Py_ssize_t start) noexcept nogil:
     cdef unsigned codes[BLOCK]
-    cdef Py_ssize_t r, f, e, n = block.n, n_factors = block.n_factors
-    cdef Py_ssize_t* ends = block.row_ends
-    cdef const Compressed* sparse = &block.sparse
+    cdef Py_ssize_t r, f, n = block.n
     cdef const int* slots
-    cdef const double* values
-    cdef Entry* entry
-    for r in range(n + 1):
-        ends[r] = r * n_factors
-    if sparse.row_starts:
-        for r in range(n):
-            entry = block.entries + ends[r] + n_factors
-            for e in range(sparse.row_starts[start + r], sparse.row_starts[start + r + 1]):
-                entry.slot = sparse.slots[min(sparse.indices[e], sparse.n_columns)]
-                entry.value = sparse.values[e]
-                entry += 1
-            ends[r + 1] = entry - block.entries
-    for f in range(n_factors):
+    cdef int* out
+    for f in range(block.n_factors):
         read_codes(&block.factors[f].codes, start, n, codes)
-        slots, values = block.factors[f].slots, block.factors[f].codes.values
+        slots, out = block.factors[f].slots, block.levels + f * BLOCK
+        for r in range(n):
+            out[r] = slots[codes[r]]
+
+
+cdef inline void fill_entries(Block* block) noexcept nogil:
+    cdef Py_ssize_t r, f, e, start = block.start, n = block.n, n_factors = block.n_factors
+    cdef Py_ssize_t* ends = block.row_ends
+    cdef Compressed sparse = block.sparse
+    cdef const double* values
+    cdef Entry* entry = block.entries
+    if block.entries_filled:
+        return
+    block.entries_filled = True
+    for r in range(n + 1):
+        ends[r] = r * n_factors + (sparse.row_starts[start + r] - sparse.row_starts[start] if sparse.row_starts else 0)
+    # With no factors between them, the rows' entries are one run, and there is no short loop to mispredict.
+    for r in range(0 if sparse.row_starts == NULL else n if n_factors else 1):
+        entry += n_factors
+        for e in range(sparse.row_starts[start + r], sparse.row_starts[start + (r + 1 if n_factors else n)]):
+            entry.slot, entry.value = sparse.slots[min(sparse.indices[e], sparse.n_columns)], sparse.values[e]
+            entry += 1
+    for f in range(n_factors):
+        values = block.factors[f].codes.values
         for r in range(n):
             entry = block.entries + ends[r] + f
-            entry.slot = slots[codes[r]]
-            entry.value = values[start + r] if values else 1.0
+            entry.slot, entry.value = block.levels[f * BLOCK + r], values[start + r] if values else 1.0
 
 
 cdef inline void add_dense_product(
@@ -262,9 +276,15 @@ cdef inline void add_dense_product(
 cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_t n_dense, double* out) noexcept nogil:
     """X coef for the loaded rows, with one coefficient per slot."""
     cdef Py_ssize_t r, e
+    cdef const int* levels
     cdef double total
     memset(out, 0, round_up(block.n, 4 * LANES) * sizeof(double))
-    if block.has_entries:
+    if block.plain_factors:
+        for e in range(block.n_factors):
+            levels = block.levels + e * BLOCK
+            for r in range(block.n):
+                out[r] += coef[levels[r]]
+    elif block.has_entries:
         for r in range(block.n):
             total = 0
             for e in range(block.row_ends[r], block.row_ends[r + 1]):
@@ -275,10 +295,11 @@ cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_
 
 cdef inline void load_block(Block* block, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t k
-    block.n, block.padded = n, round_up(n, LANES)
+    block.start, block.n, block.padded, block.entries_filled = start, n, round_up(n, LANES), not block.has_entries
     read_dense(block, start)
-    if block.has_entries:
-        read_entries(block, start)
+    read_levels(block, start)
+    if not block.plain_factors:
+        fill_entries(block)
     for k in range(block.n_read, block.n_dense):
         predict_block(block, block.derived + (k - block.n_read) * block.n_slots, block.n_read,
                       block.tile + k * TILE_STRIDE)

@@ -111,7 +111,8 @@ cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pie
             block.n_factors += 1
             capacity += BLOCK
     block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))
-    block.has_entries = True
+    block.levels = <int*>scratch(owners, block.n_factors * BLOCK * sizeof(int))
+    block.has_entries, block.plain_factors = True, all([piece.values is None for piece in pieces])
 
 
 cdef inline void spread(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
@@ -137,9 +138,9 @@ cdef inline void add_derived(Layout* layout, object basis, list owners) except *
     block.derived = derived
 
 
-cdef inline bint interleaved(const Block* block, Py_ssize_t first) noexcept:
+cdef inline bint interleaved(const Block* block) noexcept:
     """Whether all dense columns are floats of one row-major array."""
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, first = block.intercept
     cdef const DenseColumn* lead = &block.dense[first]
     for j in range(first, block.n_read):
         if block.dense[j].numbers.stride != lead.numbers.stride or block.dense[j].numbers.kind != lead.numbers.kind:
@@ -150,7 +151,7 @@ cdef inline bint interleaved(const Block* block, Py_ssize_t first) noexcept:
 
 cdef inline void lay_out(Layout* layout, object design, object basis, list owners) except *:
     cdef Block* block = &layout.block
-    cdef Py_ssize_t j, n_coef = len(basis.columns), n_constant = 0
+    cdef Py_ssize_t j, n_coef = len(basis.columns)
     cdef const int* columns = integers(basis.columns, n_coef)
     cdef Choice choice
     cdef list entry_pieces = []
@@ -168,7 +169,7 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     block.dense = <DenseColumn*>scratch(owners, (n_coef + 1) * sizeof(DenseColumn))
     if design.intercept and choice.n_columns and choice.coef_of[0] >= 0:
         layout.slots[choice.coef_of[0]] = 0
-        block.n_read = n_constant = 1
+        block.n_read = block.intercept = 1
     for piece in design.pieces:
         if piece.dense:
             add_dense_piece(layout, &choice, piece, hasattr(piece, "table"))
@@ -180,12 +181,14 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
             layout.slots[j] = block.n_slots
             block.n_slots += 1
     block.n_slots += 2
+    if block.n_slots > 46_000:  # positions in X'WX must fit an int
+        raise ValueError(f"The kernel cannot hold {block.n_slots} columns.")
     if entry_pieces:
         add_entry_pieces(layout, &choice, entry_pieces, owners)
     if block.n_dense > block.n_read:
         add_derived(layout, basis, owners)
-    block.by_rows = interleaved(block, n_constant)
+    block.by_rows = interleaved(block)
     block.uncached = block.n_rows * block.n_read > 100_000
     block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
-    for j in range(BLOCK * n_constant):
+    for j in range(BLOCK * block.intercept):
         block.tile[j] = 1

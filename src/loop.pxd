@@ -62,6 +62,17 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
         else STALLED
 
 
+cdef inline bint is_settled(const Loop* loop, double size, double newton_size) noexcept nogil:
+    """Whether a last step of this size can leave the information as it is. `newton_size` is of the step before."""
+    if loop.settings.constant_information:
+        return True
+    if loop.settings.tol < 5e-7:  # standard errors to nine digits
+        return size <= 1e-20 * misfit(&loop.here)
+    # A decrement that is small beside all the rows may still be large for a rare level. After a Newton step, the
+    # ratio of the two decrements is about the change in eta that is left, wherever that is.
+    return size <= 1e-14 * misfit(&loop.here) or size <= 1e-6 * newton_size
+
+
 cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogil:
     """Forecast the next decrement, to form X'WX only where it is needed or pays."""
     cdef double size = loop.step.size, goal = threshold(loop), shrink, steps_left
@@ -77,7 +88,7 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
     if loop.settings.resumable and not loop.fresh and last.size > 0 and shrink > 1e-4 * loop.settings.information_cost:
         return OBSERVED
     if size * shrink <= goal:
-        return loop.settings.final
+        return loop.settings.final if is_settled(loop, size * shrink, size if loop.fresh else 0) else SCORE_ONLY
     if not shrink < 0.05:
         return OBSERVED
     steps_left = ceil(log(goal / (size * shrink)) / log(4 * shrink if loop.fresh else shrink))
@@ -105,12 +116,7 @@ cdef inline int take_last_step(Loop* loop, const History* last) except -1 nogil:
     cdef double span = -loop.here.sums[<int>MINUS_ETA_MAX] - loop.here.sums[<int>ETA_MIN]
     cdef bint ready = holds(loop, loop.settings.final) or loop.settings.constant_information
     cdef bint safe = loop.stepper.constraints.n == 0 and edge_distance(loop, &loop.here) > 1e-3 * span
-    # A decrement that is small beside all the rows may still be large for a rare level. After a Newton step, the
-    # ratio of the two decrements is about the change in eta that is left, wherever that is.
-    cdef bint settled = (loop.step.size <= 1e-14 * misfit(&loop.here) or loop.settings.constant_information
-                         or last.fresh and loop.step.size <= 1e-6 * last.size)
-    if loop.settings.tol < 5e-7 and not loop.settings.constant_information:  # standard errors to nine digits
-        settled = loop.step.size <= 1e-20 * misfit(&loop.here)
+    cdef bint settled = is_settled(loop, loop.step.size, last.size if last.fresh else 0)
     if (safe or loop.settings.rough) if loop.settings.final == SCORE_ONLY else (
             ready and safe and settled and not loop.settings.cheap):
         step_blind(loop)

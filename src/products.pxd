@@ -3,9 +3,34 @@
 from libc.math cimport fabs
 from libc.string cimport memset
 
-from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product
+from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product, fill_entries
 from simd cimport TILE_COLUMNS, TILE_ROWS
 from vectors cimport dot, dot_tile, multiply
+
+
+cdef inline void add_three(
+    const int* rows, const int* levels, Py_ssize_t count, const double* values, Py_ssize_t n, double* out
+) noexcept nogil:
+    cdef Py_ssize_t r, k
+    cdef double* row
+    cdef double value
+    for r in range(n):
+        row, value = out + rows[r] if rows else out, values[r]
+        for k in range(count):
+            row[levels[k * BLOCK + r]] += value
+
+
+cdef inline void add_by_levels(
+    const int* rows, const int* levels, Py_ssize_t n_factors, const double* values, Py_ssize_t n, double* out
+) noexcept nogil:
+    """out[rows[r] + level] += values[r], for each factor; three at a time, since runs of one level form a chain."""
+    cdef Py_ssize_t f
+    for f in range(n_factors // 3):
+        add_three(rows, levels + 3 * f * BLOCK, 3, values, n, out)
+    if n_factors % 3 == 2:
+        add_three(rows, levels + (n_factors - 2) * BLOCK, 2, values, n, out)
+    elif n_factors % 3 == 1:
+        add_three(rows, levels + (n_factors - 1) * BLOCK, 1, values, n, out)
 
 
 cdef inline void add_score(const Block* block, const double* values, double* score) noexcept nogil:
@@ -18,7 +43,9 @@ cdef inline void add_score(const Block* block, const double* values, double* sco
         for j in range(min(<Py_ssize_t>TILE_COLUMNS, block.n_dense - left)):
             score[left + j] += products[j]
         left += TILE_COLUMNS
-    if block.has_entries:
+    if block.plain_factors:
+        add_by_levels(NULL, block.levels, block.n_factors, values, block.n, score)
+    elif block.has_entries:
         for r in range(block.n):
             value = values[r]
             for e in range(block.row_ends[r], block.row_ends[r + 1]):
@@ -40,6 +67,19 @@ cdef inline void add_dense_gram(const Block* block, const double* weights, doubl
                     gram[(top + i) * block.n_slots + left + j] += products[i * TILE_COLUMNS + j]
             left += TILE_COLUMNS
         top += TILE_ROWS
+
+
+cdef inline void add_factor_gram(const Block* block, const double* weights, double* panel, double* gram) noexcept nogil:
+    """The diagonal of a plain factor is its product with the intercept, so collect_gram takes it from there."""
+    cdef int rows[BLOCK]
+    cdef Py_ssize_t f, j, r
+    for j in range(block.n_dense):
+        multiply(panel, weights, block.tile + j * TILE_STRIDE, block.padded)
+        add_by_levels(NULL, block.levels, block.n_factors, panel, block.n, gram + j * block.n_slots)
+    for f in range(block.intercept, block.n_factors):
+        for r in range(block.n):
+            rows[r] = block.levels[f * BLOCK + r] * block.n_slots
+        add_by_levels(rows, block.levels, f + (not block.intercept), weights, block.n, gram)
 
 
 cdef inline void add_entry_gram(const Block* block, const double* weights, double* gram) noexcept nogil:
@@ -68,17 +108,20 @@ cdef inline void add_entry_gram(const Block* block, const double* weights, doubl
 cdef inline void add_gram(const Block* block, const double* weights, double* panel, double* gram) noexcept nogil:
     """gram += X' W X, per pair of slots. Each pair lands on one side of the diagonal or the other."""
     add_dense_gram(block, weights, panel, gram)
-    if block.has_entries:
+    if block.plain_factors:
+        add_factor_gram(block, weights, panel, gram)
+    elif block.has_entries:
         add_entry_gram(block, weights, gram)
 
 
-cdef inline void quadratic_form(const Block* block, const double* matrix, double* out) noexcept nogil:
+cdef inline void quadratic_form(Block* block, const double* matrix, double* out) noexcept nogil:
     """out[r] = x_r' M x_r, for a symmetric M over the slots."""
     cdef double partial[BLOCK]
     cdef Py_ssize_t r, j, e, f
     cdef const double* row
     cdef const double* x
     cdef double total
+    fill_entries(block)
     memset(out, 0, block.n * sizeof(double))
     for j in range(block.n_dense):
         row, x = matrix + j * block.n_slots, block.tile + j * TILE_STRIDE
@@ -96,19 +139,21 @@ cdef inline void quadratic_form(const Block* block, const double* matrix, double
             out[r] += block.entries[e].value * (2 * total + row[block.entries[e].slot] * block.entries[e].value)
 
 
-cdef inline void add_row(const Block* block, Py_ssize_t r, double factor, double* out) noexcept nogil:
+cdef inline void add_row(Block* block, Py_ssize_t r, double factor, double* out) noexcept nogil:
     """out += factor * x_r, per slot."""
     cdef Py_ssize_t j
     for j in range(block.n_dense):
         out[j] += factor * block.tile[j * TILE_STRIDE + r]
     if block.has_entries:
+        fill_entries(block)
         for j in range(block.row_ends[r], block.row_ends[r + 1]):
             out[block.entries[j].slot] += factor * block.entries[j].value
 
 
-cdef inline void add_squares(const Block* block, const double* weights, double* panel, double* out) noexcept nogil:
+cdef inline void add_squares(Block* block, const double* weights, double* panel, double* out) noexcept nogil:
     """The diagonal of add_gram."""
     cdef Py_ssize_t j, r
+    fill_entries(block)
     for j in range(block.n_dense):
         multiply(panel, weights, block.tile + j * TILE_STRIDE, block.padded)
         out[j] += dot(panel, block.tile + j * TILE_STRIDE, block.padded)
@@ -117,9 +162,10 @@ cdef inline void add_squares(const Block* block, const double* weights, double* 
             out[block.entries[j].slot] += weights[r] * block.entries[j].value * block.entries[j].value
 
 
-cdef inline void raise_reach(const Block* block, const double* weights, double* reach) noexcept nogil:
+cdef inline void raise_reach(Block* block, const double* weights, double* reach) noexcept nogil:
     """reach = max(reach, |x|) per slot, over the rows of positive weight."""
     cdef Py_ssize_t j, r
+    fill_entries(block)
     for r in range(block.n):
         if weights[r] > 0:
             for j in range(block.n_dense):

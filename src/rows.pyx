@@ -47,7 +47,7 @@ cdef class Rows:
         self.owners = [design, basis, chunk]
         lay_out(&self.sweep.layout, design, basis, self.owners)
         self.block = &self.sweep.layout.block
-        self.sweep.loaded, self.sweep.every = -1, 1
+        self.sweep.every = 1
         self.has_chunk, self.has_model = chunk is not None and chunk.response is not None, model is not None
         if chunk is not None:
             self.sweep.observations = parse_observations(chunk, self.block.n_rows)

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from block cimport BLOCK, load_block, predict_block
+from block cimport BLOCK, Block, load_block, predict_block
 from layout cimport Layout, spread
 from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
 from products cimport add_gram, add_score
@@ -13,7 +13,6 @@ cdef struct Sweep:
     Observations observations
     Model model
     Py_ssize_t every  # visit one block in this many
-    Py_ssize_t loaded  # the first row of the block in the tile, or -1
     # Working memory, per slot.
     double* coef
     double* score
@@ -23,9 +22,8 @@ cdef struct Sweep:
 
 cdef inline void visit(Sweep* sweep, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     """A small design stays in the tile from one sweep to the next."""
-    if sweep.loaded != start or sweep.layout.block.n != n:
+    if sweep.layout.block.start != start or sweep.layout.block.n != n:
         load_block(&sweep.layout.block, start, n)
-        sweep.loaded = start
 
 
 cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, double* eta) noexcept nogil:
@@ -49,6 +47,8 @@ cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
     """From slots to coefficients, in squares that keep both triangles in cache."""
     cdef Py_ssize_t p = sweep.layout.n_coef, n_slots = sweep.layout.block.n_slots, top, left, i, j
     cdef const int* slots = sweep.layout.slots
+    cdef const Block* block = &sweep.layout.block
+    cdef bint borrowed
     for top in range((p + 15) // 16):
         for left in range(top + 1):
             for i in range(16 * top, min(16 * top + 16, p)):
@@ -56,7 +56,8 @@ cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
                     out[i * p + j] = out[j * p + i] = (sweep.gram[slots[i] * n_slots + slots[j]]
                                                        + sweep.gram[slots[j] * n_slots + slots[i]])
     for i in range(p):
-        out[i * p + i] = sweep.gram[slots[i] * (n_slots + 1)]
+        borrowed = block.plain_factors and block.intercept and slots[i] >= block.n_dense
+        out[i * p + i] = sweep.gram[slots[i] * (1 if borrowed else n_slots + 1)]
 
 
 cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) noexcept nogil:

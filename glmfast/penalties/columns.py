@@ -66,10 +66,23 @@ def _row_scores(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) ->
     return tasks.row_terms(basis, family, coef, chunk)[1].score * chunk.total_weights
 
 
+def _short_columns(values: np.ndarray) -> bool:
+    """Past 10,000 values, BLAS would share a dot product among threads of its own."""
+    return values.dtype == float and values.flags.f_contiguous and len(values) < 10_000
+
+
 def _score(
     everything: Basis, row_scores: Callable[[Chunk], np.ndarray], threads: int | None, chunk: Chunk
 ) -> np.ndarray:
-    values = row_scores(chunk)
+    values, pieces = row_scores(chunk), chunk.design.pieces
+    if len(pieces) == 1 and isinstance(pieces[0], Numeric) and _short_columns(pieces[0].values):
+        # Short contiguous columns are read three times as fast one by one as through a tile.
+        parts = np.array_split(pieces[0].values.T, 8)
+        score = np.full(everything.n_columns, values.sum())
+        score[pieces[0].columns] = np.concatenate(
+            reduce_in_order(lambda part: [np.vecdot(part, values)], parts, list.__add__, threads)
+        )
+        return score if everything.shift is None else score - everything.shift * values.sum()
     return _by_groups(everything, chunk.design, lambda kernel: kernel.accumulate(values)[0], threads)
 
 

@@ -26,7 +26,7 @@ from glmfast.penalties.kinds import ElasticNet, Strengths
 
 _SCREEN_FROM = 400  # columns; below this, X'WX on all of them costs less than the passes that screening adds
 _LEAST_GROWTH = 100  # columns that may join the working set at once
-_LOOKAHEAD = 0.85  # admit what would pass at this share of alpha, so that the set lasts for several steps
+_LOOKAHEAD = 0.7  # admit what would enter at this share of alpha, so that the set lasts for several steps
 
 
 class Net:
@@ -100,13 +100,14 @@ class Net:
             check_design(self.whole.source)
         return np.abs(gradient) / np.where(self.strengths.lasso > 0, self.strengths.lasso, inf)
 
-    def _admit(self, entry: np.ndarray, needed: float, alpha: float) -> bool:
-        """Rebuild the working set if it lacks a column whose `entry` is above `needed`."""
+    def _admit(self, entry: np.ndarray, alpha: float) -> bool:
+        """Rebuild the working set if it lacks a column whose `entry` is above `alpha`."""
         assert self.part is not None and self.params is not None
-        if np.delete(entry, self.part.columns).max(initial=0) <= needed:
+        if np.delete(entry, self.part.columns).max(initial=0) <= alpha * (1 + 1e-9):
             return False
         wanted = self.kept | (self.params != 0)
-        ranked = np.flatnonzero(~wanted & (entry > min(needed, _LOOKAHEAD * alpha)))
+        # The strong rule of Tibshirani et al. (2012), looking several steps ahead since each new set costs an X'WX.
+        ranked = np.flatnonzero(~wanted & (entry > _LOOKAHEAD * alpha))
         wanted[ranked[np.argsort(-entry[ranked])[: max(_LEAST_GROWTH, wanted.sum() // 2)]]] = True
         self._narrow(wanted)
         return True
@@ -133,8 +134,8 @@ class Net:
     def solve(self, alpha: float) -> Estimate:
         if self.part is None:
             self._narrow(self.kept | (False if self.params is None else self.params != 0) | (not self.screening))
-        elif self.entry is not None:  # the strong rule of Tibshirani et al. (2012)
-            self._admit(self.entry, max(2 * alpha - self.alpha, _LOOKAHEAD * alpha), alpha)
+        elif self.entry is not None and alpha < _LOOKAHEAD * self.alpha:
+            self._admit(self.entry, alpha)
         n_iter = 0
         while True:
             outcome = self._run(alpha)
@@ -146,7 +147,7 @@ class Net:
                 self._narrow(np.ones(self.whole.n_coef, bool))
                 continue
             self.entry = self._measure(outcome, alpha)
-            if not self._admit(self.entry, alpha * (1 + 1e-9), alpha):
+            if not self._admit(self.entry, alpha):
                 break
         self.alpha = alpha
         return self._estimate(outcome, n_iter)
