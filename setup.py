@@ -29,6 +29,11 @@ GNU_FLAGS = [
 ]
 COMMON_FLAGS = ["/O2", "/std:c++17"] if WINDOWS else GNU_FLAGS
 DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "boundscheck": False, "wraparound": False}
+LINK_FLAGS = []
+if os.environ.get("GLMFAST_SANITIZE"):
+    LINK_FLAGS = ["-fsanitize=address,bounds", "-fno-sanitize-recover=all"]
+    COMMON_FLAGS = [*COMMON_FLAGS, *LINK_FLAGS, "-O1", "-g1"]
+    DIRECTIVES["boundscheck"] = True
 XSIMD_FOLDER = importlib.util.find_spec("pythran").submodule_search_locations[0]
 CORES = os.cpu_count() or 1
 
@@ -41,7 +46,8 @@ def extensions(level, sources):
             [source.as_posix()],
             language="c++",
             include_dirs=[XSIMD_FOLDER, np.get_include()],
-            extra_compile_args=COMMON_FLAGS + flags + os.environ.get("GLMFAST_BUILD_FLAGS", "").split(),
+            extra_compile_args=COMMON_FLAGS + flags,
+            extra_link_args=LINK_FLAGS,
             define_macros=[
                 ("TILE_ROWS", str(tile_rows)),
                 ("TILE_COLUMNS", str(tile_columns)),

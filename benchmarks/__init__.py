@@ -1,1 +1,1 @@
-"""Speed against peers. Run `python -m benchmarks [NAME ...]`; each other module here with a `run` is one NAME."""
+"""Speed against peers. Run `python -m benchmarks [NAME ...]`; the names are in __main__.py."""

@@ -34,7 +34,7 @@ class Measurement:
     def ratios(self) -> dict[str, float]:
         ratios = {name: value / self.ours for name, value in self.others.items()}
         peers = [ratio for name, ratio in ratios.items() if name not in self.baselines]
-        return ratios | ({FASTEST: min(peers)} if peers else {})
+        return ({FASTEST: min(peers)} if peers else {}) | ratios
 
     def met(self) -> bool:
         ratios = self.ratios()

@@ -170,7 +170,7 @@ def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: i
 
 
 class session:
-    """The checked options of a fit. It closes their progress bar, and names the column of a value that is not finite."""
+    """Gives a fit's checked options, closes their progress bar, and names the column of a non-finite value."""
 
     def __init__(
         self,

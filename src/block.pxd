@@ -2,8 +2,8 @@
 #
 # Each column in use has a slot. Dense slots come first and are held as a centred, column-major tile. Indicator and
 # sparse columns are held as (slot, value) entries, row by row; when they are all plain factors, the three hot products
-# need only each factor's slots, and the entries are filled on demand. Two more slots end the list: one that absorbs base
-# levels and unused columns, and one whose coefficient is NaN, for codes that name no level.
+# need only each factor's slots, and the entries are filled on demand. Two more slots end the list: one that absorbs
+# base levels and unused columns, and one whose coefficient is NaN, for codes that name no level.
 
 cimport numpy as cnp
 from libc.math cimport NAN
@@ -81,7 +81,9 @@ cdef struct Block:
     Py_ssize_t row_ends[BLOCK + 1]  # row r holds the entries from row_ends[r] to row_ends[r + 1]
 
 
-cdef inline void convert(const Number* first, Py_ssize_t stride, Py_ssize_t n, double shift, double* out) noexcept nogil:
+cdef inline void convert(
+    const Number* first, Py_ssize_t stride, Py_ssize_t n, double shift, double* out
+) noexcept nogil:
     cdef Py_ssize_t i, done = 0
     if stride == sizeof(Number):
         if Number is double:  # left to itself, GCC turns this into a string copy, which is slow on uncached data

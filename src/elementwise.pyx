@@ -7,7 +7,7 @@ from families cimport Family, Terms, detail_needed, family_of, terms_of
 from links cimport LEVEL, Detail, Link, LinkKind, Mean, derivative_of, fill_tails, mean_of, predictor_of
 from observations cimport Observations, parse_observations
 from ragged cimport load_part, store_part
-from simd cimport LANES, Mask, Vec, all_lanes
+from simd cimport LANES, Vec, all_lanes
 from tally cimport TALLY_LENGTH, tally_rows
 
 cnp.import_array()

@@ -29,7 +29,8 @@ cdef inline void allocate_polyhedron(
     cdef Py_ssize_t capacity = min(p, n) + 1
     shape.p, shape.stride, shape.n, shape.n_equal, shape.capacity = p, stride, n, n_equal, capacity
     shape.active = <Py_ssize_t*>scratch(owners, capacity * sizeof(Py_ssize_t))
-    shape.normals = <double*>scratch(owners, ((n + 4) * stride + 2 * n + capacity * (p + capacity + 3) + p) * sizeof(double))
+    cdef Py_ssize_t size = (n + 4) * stride + 2 * n + capacity * (p + capacity + 3) + p
+    shape.normals = <double*>scratch(owners, size * sizeof(double))
     shape.limits = shape.normals + (n + 4) * stride
     shape.lengths = shape.limits + n
     shape.multipliers = shape.lengths + n

@@ -144,7 +144,9 @@ cdef inline int set_polyhedron(Stepper* stepper, const double* coef, double appr
     return whiten_rows(&stepper.factor, shape.normals, shape.n, False)
 
 
-cdef inline int constrain(Stepper* stepper, const double* coef, const double* pull, double approach, Step* step) except -1 nogil:
+cdef inline int constrain(
+    Stepper* stepper, const double* coef, const double* pull, double approach, Step* step
+) except -1 nogil:
     """The whitened move that `pull` asks for, projected onto the constraints."""
     cdef Constraints* constraints = &stepper.constraints
     cdef Polyhedron* shape = &constraints.shape

@@ -10,7 +10,12 @@ BLOCK_ROWS: int
 
 class Rows:
     def __init__(
-        self, design: Design, basis: Basis, chunk: Chunk | None = None, model: tuple[Any, ...] | None = None, near: float = 0
+        self,
+        design: Design,
+        basis: Basis,
+        chunk: Chunk | None = None,
+        model: tuple[Any, ...] | None = None,
+        near: float = 0,
     ) -> None: ...
     def sweeper_capsule(self) -> object: ...
     def sums(self, coef: np.ndarray, want: int) -> np.ndarray: ...

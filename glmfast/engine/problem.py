@@ -17,7 +17,7 @@ from glmfast.engine import tasks
 from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, EXPECTED, STALLED, Constraints, Figures, Ridge
 from glmfast.engine.tally import Tally
 from glmfast.families.base import Family
-from glmfast.families.ranges import point_inside
+from glmfast.families.ranges import typical_mean
 
 _CHEAP_SWEEP = 40e3  # nanoseconds
 _NEAR = 1e-3  # of the typical distance from the edge
@@ -83,10 +83,8 @@ class Problem:
 
     @property
     def typical_mean(self) -> float:
-        """The mean response if that is a valid mean, else a valid mean of about its size."""
-        tally, means = self.tally, self.family.valid.means
-        mean = tally.y_sum / tally.weight
-        return mean if means.lower < mean < means.upper else point_inside(means, tally.y_size / tally.weight or 1.0)
+        tally = self.tally
+        return typical_mean(self.family.valid.means, tally.y_sum / tally.weight, tally.y_size / tally.weight)
 
     @property
     def typical_eta(self) -> float:

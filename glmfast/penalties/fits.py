@@ -13,6 +13,7 @@ from glmfast.engine.options import Constraints, Options
 from glmfast.engine.shape import estimate_with_family
 from glmfast.errors import listing
 from glmfast.families.base import Family
+from glmfast.families.compiled import ShapedFamily
 from glmfast.penalties.bounds import binding, onto_bounds, parse_bounds
 from glmfast.penalties.firth import estimate_firth
 from glmfast.penalties.kinds import ElasticNet, Firth
@@ -39,10 +40,9 @@ def with_bounds(options: Options, bounds: Any, training: Training) -> Options:
 def known_family(family: Family, training: Training) -> Family:
     family.check(training.source)
     if family.free:
-        raise ValueError(
-            f"A penalised fit cannot estimate {family.free}. Give it, as {family.name}({family.free}=...)."
-        )
-    return family.as_given() if hasattr(family, "as_given") else family
+        fixed = "().at(value)" if family.dispersion_in_deviance else f"({family.free}=value)"
+        raise ValueError(f"A penalised fit cannot estimate {family.free}. Fix it, as {family.name}{fixed}.")
+    return family.at(family.parameter) if family.estimated and isinstance(family, ShapedFamily) else family
 
 
 def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tuple[Estimate, np.ndarray]:

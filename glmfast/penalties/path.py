@@ -246,4 +246,4 @@ def fit_path(
             amiss.setdefault(category, []).append((alpha, text))
     for category, cases in amiss.items():
         warn(f"At alpha = {listing((f'{alpha:.3g}' for alpha, _ in cases), 3)}: {cases[0][1]}", category)
-    return Path(strengths, *scores, fits)
+    return Path(strengths, scores[0], scores[1], fits)

@@ -113,7 +113,7 @@ def test_a_ridge_matrix_and_standardising():
     smooth = differences.T @ differences
     fit = gf.fit(X, y, gf.Poisson(), penalty=gf.ElasticNet(0.1, 0.2, ridge=smooth))
     assert_optimal(fit, X, y, 0.02, 0.08 * smooth)
-    X, scales = X + [1e9, 0, 0, 0, 0], X.std(axis=0)
+    X, scales = X + 1e9 * np.eye(5)[0], X.std(axis=0)
     fit = gf.fit(X, y, gf.Poisson(), penalty=gf.ElasticNet(0.02, 0.5, standardize=True))
     scaled = gf.fit((X - X.mean(axis=0)) / scales, y, gf.Poisson(), penalty=gf.ElasticNet(0.02, 0.5))
     assert_allclose(fit.params[1:] * scales, scaled.params[1:], atol=1e-7)

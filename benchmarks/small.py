@@ -1,0 +1,33 @@
+"""Small fits
+
+The time of one call, with the method of the dense fits.
+"""
+
+from collections.abc import Iterator
+
+import glmfast as gf
+from benchmarks import data
+from benchmarks.harness import FASTEST, Measurement
+from benchmarks.peers import overall, race
+
+CASES = [
+    (gf.Gamma(), 30, 2),
+    (gf.Poisson(), 37, 3),
+    (gf.Binomial(), 100, 4),
+    (gf.Gaussian(), 200, 5),
+    (gf.Gamma("log"), 500, 6),
+    (gf.Binomial("probit"), 1000, 5),
+    (gf.NegativeBinomial(2.0), 1500, 8),
+    (gf.Poisson(), 3000, 10),
+]
+
+
+def measure(family: gf.Family, n_rows: int, n_columns: int) -> Measurement:
+    ours, peers, note = race(*data.dense(n_rows, n_columns, family), family, budget=0.1)
+    return Measurement(
+        f"{family.name}, {family.link.name}, {n_rows:,} x {n_columns}", ours, peers, {FASTEST: 2}, note=note
+    )
+
+
+def run() -> Iterator[Measurement]:
+    yield from overall((measure(*case) for case in CASES), {"statsmodels": 15, FASTEST: 2})
