@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -10,13 +11,14 @@ from numpy.typing import ArrayLike
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
 from glmfast.errors import listing
-from glmfast.families.base import Family
+from glmfast.families.base import Family, as_family
 from glmfast.fitting import fit_training
 from glmfast.formula.recipe import Recipe, make_recipe
 from glmfast.formula.scope import caller_context
 from glmfast.formula.tables import Table
 from glmfast.formula.training import TrainingTable, learn
 from glmfast.result import Fit
+from glmfast.streams import is_lazy
 
 PerRow = ArrayLike | str | None
 
@@ -49,6 +51,7 @@ def glm(
         Such as ``"claims ~ region * log(age) + offset(log(years))"``. The response may be a number, a boolean, a
         factor of two levels, of which the second is modelled, or ``successes + failures``.
     data : pandas or polars DataFrame, Arrow table, or dict of columns
+        An Arrow dataset, a polars LazyFrame or a Dask DataFrame is read in parts; see docs/scale.md.
     family : Family
         Such as ``Gamma(link="log")``.
     weights, freq_weights, offset, exposure : str or array_like, optional
@@ -71,20 +74,25 @@ def glm(
     >>> glm("count ~ site", table, Poisson()).params.round(4).to_dict()
     {'Intercept': 0.6931, 'site[T.south]': 1.3863}
     """
-    training = prepare(
-        formula,
-        data,
-        weights=weights,
-        freq_weights=freq_weights,
-        offset=offset,
-        exposure=exposure,
-        threads=threads,
-        context=context,
-        all_levels=getattr(penalty, "keeps_all_levels", False),
+    fit = partial(
+        fit_training,
+        family=family,
+        start=start,
+        tol=tol,
+        max_iter=max_iter,
+        progress=progress,
+        penalty=penalty,
+        bounds=bounds,
     )
-    return fit_training(
-        training, family, start=start, tol=tol, max_iter=max_iter, progress=progress, penalty=penalty, bounds=bounds
-    )
+    arguments = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
+    context = caller_context() if context is None else context
+    all_levels = getattr(penalty, "keeps_all_levels", False)
+    if is_lazy(data):
+        from glmfast.streams.api import fit_table
+
+        as_family(family)  # refuse a bad one before any row is read
+        return fit_table(fit, formula, data, arguments, context, all_levels, threads, progress)
+    return fit(prepare(formula, data, **arguments, threads=threads, context=context, all_levels=all_levels))
 
 
 def prepare(
@@ -102,6 +110,10 @@ def prepare(
     """The training data of `glm`. With `all_levels`, a factor has no base level unless the formula picks one."""
     arguments = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
     context = caller_context() if context is None else context
+    if is_lazy(data):
+        from glmfast.streams.api import fit_table
+
+        return fit_table(lambda training: training, formula, data, arguments, context, all_levels, threads, None, False)
     table = Table(data)
     recipe = make_recipe(formula, table, arguments, context, all_levels)
     rows = recipe.read(table, arguments)

@@ -154,7 +154,7 @@ class FormulaEncoder(Encoder):
         """The interpreter's rows as a chunk. `values` has the atoms that are already evaluated."""
         rows = interpreter.rows
         origin = rows.origin or Origin(0, rows.kept)
-        chunk = make_chunk(
+        return make_chunk(
             self.design(interpreter, values),
             self._y(interpreter, values),
             weights=argument(rows, "weights"),
@@ -163,8 +163,8 @@ class FormulaEncoder(Encoder):
             exposure=argument(rows, "exposure"),
             positions=origin.kept,
             label=origin.label,
+            skipped=origin.skipped,
         )
-        return chunk._replace(origin=origin._replace(counted=chunk.origin.counted)) if origin.first else chunk
 
     def design(self, interpreter: Interpreter, values: Mapping[str, Value], unseen: str = "raise") -> Design:
         """The design of the interpreter's rows."""
