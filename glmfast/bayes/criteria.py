@@ -1,0 +1,108 @@
+"""DIC and WAIC, from each row's log-likelihood over the joint posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from glmfast.bayes.cubature import unit_deviances
+from glmfast.bayes.expansion import blocks
+from glmfast.bayes.joint import Cloud, Joint, dense_rows
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import Source
+from glmfast.families.base import Family
+
+_NORMAL_ENOUGH = 0.1  # departure of a row's eta from normal
+_MOST_WORK, _LEAST_POINTS = 2e7, 512  # the first is rows times points
+_BLOCK_VALUES = 16_384
+
+Batch = tuple[np.ndarray, np.ndarray]  # the weights of some points, and the rows' log-likelihoods at each
+
+
+class Criteria(NamedTuple):
+    dic: float
+    p_dic: float
+    waic: float
+    p_waic: float
+
+
+class _Rows(NamedTuple):
+    y: np.ndarray
+    weights: np.ndarray
+
+    def saturated(self, family: Family, precisions: np.ndarray) -> np.ndarray:
+        # A single weight spares a gamma function for each row.
+        weights = self.weights[0] if self.weights.min() == self.weights.max() else self.weights
+        values = (family.saturated_loglike(self.y, weights, 1 / precision) for precision in precisions.tolist())
+        return np.array([np.broadcast_to(each, self.y.shape) for each in values])
+
+    def losses(self, family: Family, eta: np.ndarray) -> np.ndarray:
+        """Half the deviances. A predictor past the edge, which has next to no weight, counts as the batch's mean."""
+        if family.predictor_domain.restricted:
+            eta = np.where(family.predictor_domain.contains(eta), eta, eta.mean(0))
+        return unit_deviances(family, self.y, self.weights, eta) * (self.weights / 2)
+
+
+def _at_points(clouds: list[Cloud], rows: _Rows, X: np.ndarray, offset: np.ndarray | float) -> Iterator[Batch]:
+    size = max(_BLOCK_VALUES // len(rows.y), 1)
+    for cloud in clouds:
+        used, levels = np.unique(cloud.levels, return_inverse=True)
+        saturated = rows.saturated(cloud.family, cloud.precisions[used])
+        for start in range(0, len(levels), size):
+            part = slice(start, start + size)
+            losses = rows.losses(cloud.family, cloud.params[part] @ X + offset)
+            yield cloud.weights[part], saturated[levels[part]] - cloud.precisions[cloud.levels[part], None] * losses
+
+
+def _at_normal_nodes(clouds: list[Cloud], rows: _Rows, eta: np.ndarray, sd: np.ndarray) -> Iterator[Batch]:
+    nodes, masses = hermegauss(5)
+    for cloud in clouds:
+        losses, (precisions, shares) = rows.losses(cloud.family, eta + np.outer(nodes, sd)), cloud.precision_rule()
+        for precision, share, saturated in zip(
+            precisions, shares, rows.saturated(cloud.family, precisions), strict=True
+        ):
+            yield share * masses / masses.sum(), saturated - precision * losses
+
+
+def _moments(batches: Iterator[Batch], origin: np.ndarray) -> np.ndarray:
+    """Each row's mean and variance of the log-likelihood, and the log of its mean likelihood."""
+    first, second, likelihood = np.zeros((3, len(origin)))
+    for weights, values in batches:
+        values -= origin
+        first += weights @ values
+        second += weights @ (values * values)
+        likelihood += weights @ np.exp(values)
+    return np.array([origin + first, second - first * first, origin + np.log(likelihood)])
+
+
+def _sums(joint: Joint, few: list[Cloud], family: Family, precision: float, chunk: Chunk) -> np.ndarray:
+    """The three sums of `_moments`, and the log-likelihood at the posterior mean."""
+    sums = np.zeros(4)
+    for _, block in blocks(chunk, 16):
+        eta, sd, skewed = joint.predictor(block, _NORMAL_ENOUGH)
+        for by_points in (False, True):
+            if not len(chosen := np.flatnonzero((skewed == by_points) & (block.total_weights > 0))):
+                continue
+            rows = _Rows(block.y[chosen], np.ones(len(chosen)) if block.weights is None else block.weights[chosen])
+            at_mean = (
+                rows.saturated(family, np.array([precision])) - precision * rows.losses(family, eta[None, chosen])
+            )[0]
+            if by_points:
+                batches = _at_points(few, rows, *dense_rows(block, chosen))
+            else:
+                batches = _at_normal_nodes(joint.clouds, rows, eta[chosen], sd[chosen])
+            values = np.vstack([_moments(batches, at_mean), at_mean])
+            sums += values.sum(1) if block.freq_weights is None else values @ block.freq_weights[chosen]
+    return sums
+
+
+def criteria(source: Source, joint: Joint, family: Family, precision: float) -> Criteria:
+    """`family` and `precision` are at the posterior means of the hyperparameters."""
+    few = [cloud.leading(max(int(_MOST_WORK / source.n_rows), _LEAST_POINTS)) for cloud in joint.clouds]
+    mean, p_waic, predictive, at_mean = source.reduce(partial(_sums, joint, few, family, precision)).tolist()
+    p_dic = 2 * (at_mean - mean)
+    return Criteria(p_dic - 2 * mean, p_dic, 2 * (p_waic - predictive), p_waic)

@@ -1,0 +1,114 @@
+"""What a user must be told about a posterior: once as warnings, and again in its summary."""
+
+from __future__ import annotations
+
+from math import exp
+
+import numpy as np
+
+from glmfast.bayes.conditional import AUTO
+from glmfast.bayes.nested import Nest
+from glmfast.bayes.priors import NormalPriors
+from glmfast.data.source import Source
+from glmfast.engine.driver import estimate
+from glmfast.engine.options import Options
+from glmfast.errors import AliasedWarning, ConvergenceWarning, SeparationWarning, listing
+from glmfast.results.estimates import Estimates
+
+_VISIBLE = 0.25  # posterior standard deviations by which a default prior moves its coefficient
+_NEGLIGIBLE = -14.0  # the log of a plateau's height over the peak's
+
+Finding = tuple[type[Warning] | None, str]  # None for a note that is no cause for a warning
+
+
+class PriorWarning(UserWarning):
+    """A default prior visibly shrinks an estimate."""
+
+
+class ImproperPosteriorWarning(UserWarning):
+    """The posterior has no finite integral, and the results describe only the mass around its peak."""
+
+
+def _named(pilot: Estimates, mask: np.ndarray) -> str:
+    return listing(pilot.names[j] for j in np.flatnonzero(mask))
+
+
+def refuse_improper(source: Source, pilot: Estimates, priors: NormalPriors) -> None:
+    """Raise if the posterior has no peak: if the data leave open some direction in which the prior is flat."""
+    found, flat = pilot._estimate, priors.precision == 0
+    if not (found.separation or found.failure or pilot.aliased) or not flat.any():
+        return
+    columns = np.flatnonzero(flat).astype(np.int32)
+    if not flat.all():
+        try:
+            found = estimate(source, pilot.family, Options(columns=columns))
+        except ValueError:  # those columns alone give no valid mean, so they cannot run off alone either
+            return
+    if len(found.coef) < len(columns):
+        flat[found.basis.columns], reason = False, "the columns are linear combinations of others with flat priors"
+    elif found.separation:
+        flat &= found.separation.unbounded
+        reason = "the likelihood keeps rising as they run off to infinity, as when every response is zero"
+    elif found.failure:
+        reason = "the likelihood has no maximum"
+    else:
+        return
+    name = pilot.names[flat.argmax()]
+    raise ValueError(
+        f"The posterior is improper: the prior is flat for {_named(pilot, flat)}, and {reason}. "
+        f"Give a proper prior, such as prior_precision={{{name!r}: 0.01}}."
+    )
+
+
+def _of_the_priors(pilot: Estimates, priors: NormalPriors, sd: np.ndarray) -> list[Finding]:
+    found: list[Finding] = []
+    separation, aliased = pilot._estimate.separation, pilot._dropped & priors.default
+    unbounded = separation.unbounded if separation else np.zeros(len(sd), bool)
+    if (unbounded & priors.default & (priors.precision > 0)).any():
+        text = (
+            f"The data are separated, so only the prior keeps {_named(pilot, unbounded)} finite, and the default is "
+            "very wide. Choose one with prior_precision, such as 0.16 for a standard deviation of 2.5."
+        )
+        found.append((SeparationWarning, text))
+    if aliased.any():
+        text = (
+            f"These are linear combinations of earlier columns, so only the prior tells them apart: "
+            f"{_named(pilot, aliased)}. Drop them, or choose a prior with prior_precision."
+        )
+        found.append((AliasedWarning, text))
+    pulls = priors.precision * np.abs(pilot._params - priors.mean) * sd
+    if not pilot.aliased and (shrunk := (pulls > _VISIBLE) & priors.default & ~unbounded).any():
+        j = int(np.where(shrunk, pulls, 0).argmax())
+        text = (
+            f"The default prior, with a standard deviation of {priors.precision[j] ** -0.5:.3g}, visibly shrinks "
+            f"{_named(pilot, shrunk)}: without it, the estimate of {pilot.names[j]} is {pilot._params[j]:.5g}. "
+            "Rescale the data so that coefficients are of modest size, or widen the prior with prior_precision "
+            "(0 is flat)."
+        )
+        found.append((PriorWarning, text))
+    return found
+
+
+def findings(pilot: Estimates, priors: NormalPriors, nest: Nest, strategy: str) -> list[Finding]:
+    """Each thing that is amiss."""
+    found, part = _of_the_priors(pilot, priors, np.array([marginal.sd for marginal in nest.fixed])), nest.central
+    if (plateau := part.plateau).log_height > _NEGLIGIBLE:
+        name = pilot.names[plateau.column]
+        level = "above" if plateau.log_height > 0 else f"at {exp(plateau.log_height):.1g} of"
+        text = (
+            f"The posterior is improper: the prior of {name} is flat, and as it runs off its density levels out "
+            f"{level} the peak's. These results describe only the mass around the peak. Give a proper prior, such as "
+            f"prior_precision={{{name!r}: 0.1}}, or use another link."
+        )
+        found.append((ImproperPosteriorWarning, text))
+    if not part.mode.converged:
+        text = "The search for the posterior's peak did not converge. Rescale the data, or try another link or prior."
+        found.append((ConvergenceWarning, text))
+    elif part.doubtful.any():
+        advice = "Tighter priors or fewer coefficients would help." if strategy == AUTO else "See strategy='auto'."
+        text = (
+            f"The posterior of {_named(pilot, part.doubtful)} is far from normal, and may be off by more than 0.02 of "
+            f"its standard deviation. {advice}"
+        )
+        found.append((ConvergenceWarning if part.expansion.near_edge else None, text))
+    return found

@@ -1,0 +1,155 @@
+"""The joint posterior as weighted points, for draws, predictions and information criteria. It holds no rows."""
+
+from __future__ import annotations
+
+from math import ceil, log2
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.bayes.conditional import MOST_COEFFICIENTS, SIMPLIFIED, SIMPLIFIED_LIMIT, USABLE, Conditional
+from glmfast.bayes.cubature import EXACT_ROWS, integrate, sobol_points
+from glmfast.bayes.marginal import Marginal
+from glmfast.bayes.nested import PRECISION, Nest
+from glmfast.data.basis import plain_basis
+from glmfast.data.chunk import Chunk
+from glmfast.engine import tasks
+from glmfast.engine.estimate import Covariance
+from glmfast.families.base import Family
+from glmfast.results.bands import predictor_variance
+
+_WORTH = 12_000
+_LEAST_POINTS = 32  # of a cloud, when only some are used
+
+
+class Cloud(NamedTuple):
+    """The points of one part of the mixture. Any leading run of them stands for the whole, less exactly."""
+
+    family: Family
+    share: float
+    params: np.ndarray  # the user's coefficients, in rows
+    weights: np.ndarray  # with a sum of `share`
+    levels: np.ndarray  # each point's position in `precisions`
+    precisions: np.ndarray
+    masses: np.ndarray  # the probability of each precision
+
+    def leading(self, n_points: int) -> Cloud:
+        """Its share of `n_points`."""
+        count = max(ceil(n_points * self.share), _LEAST_POINTS)
+        weights = self.weights[:count] * (self.share / self.weights[:count].sum())
+        return self._replace(params=self.params[:count], weights=weights, levels=self.levels[:count])
+
+    def precision_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """Three precisions and their weights: the Gauss-Hermite rule for a narrow posterior."""
+        if len(self.precisions) == 1:
+            return self.precisions, np.array([self.share])
+        t = np.log(self.precisions)
+        mean = self.masses @ t
+        reach = np.sqrt(3 * self.masses @ (t - mean) ** 2)
+        return np.exp(mean + reach * np.array([-1, 0, 1])), self.share * np.array([1, 4, 1]) / 6
+
+
+def _transported(part: Conditional, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points from Laplace's normal, slid along each coefficient's regression line until its marginal is right."""
+    mode, expansion = part.mode, part.expansion
+    normal, uniform = sobol_points(len(mode.coef), n_points, seed)
+    levels = np.searchsorted(part.grid.weights.cumsum()[:-1], uniform)
+    curvature, _, move = mode.local.response(np.exp(part.grid.t))
+    points = mode.coef + (move[levels] + normal / np.sqrt(curvature[levels])) @ mode.local.axes.T
+    ranks, to_user = (np.arange(n_points) + 0.5) / n_points, mode.target.to_user
+    if expansion.roughness.max() < 1:
+        points -= expansion.tilt @ mode.axes @ mode.axes.T / 2
+    for j in 2 * [j for j in np.argsort(-expansion.roughness) if part.methods[j] != SIMPLIFIED]:
+        values = points @ to_user[j]
+        order = values.argsort()
+        values[order] = part.marginals[j].quantile(ranks) - values[order]
+        points += np.outer(values / expansion.sd[j], expansion.directions[j])
+    return points, np.full(n_points, 1 / n_points), levels
+
+
+def _cloud(part: Conditional, share: float, seed: int) -> Cloud:
+    mode, expansion, found = part.mode, part.expansion, part.cubature
+    problem, worth = mode.target.problem, _WORTH * max(share, 0.01)
+    skewed = expansion.roughness.max() > (0 if problem.tally.n_present <= EXACT_ROWS else SIMPLIFIED_LIMIT)
+    if found is None and (expansion.near_edge or (skewed and len(mode.coef) <= MOST_COEFFICIENTS)):
+        found = integrate(mode, expansion.near_edge, part.plateau.ceiling, worth, seed)
+        if found is not None and found.worth < USABLE * share and not expansion.near_edge:
+            found = None
+    points, weights, levels = found[:3] if found else _transported(part, 2 ** ceil(log2(worth)), seed)
+    params = points @ mode.target.to_user.T
+    cloud = Cloud(problem.family, share, params, weights * share, levels, np.exp(part.grid.t), part.grid.weights)
+    return cloud.leading(ceil(1.3 * _WORTH * len(points) * (weights @ weights)))
+
+
+class Joint(NamedTuple):
+    clouds: list[Cloud]
+    mean: np.ndarray  # of the user's coefficients
+    covariance: Covariance
+    # About the skewness of any linear predictor, and how much each of a few coefficients adds to that of a predictor
+    # which moves with it. `loadings` gives the covariance with each of those few, standardised.
+    least_departure: float
+    departures: np.ndarray
+    loadings: np.ndarray
+
+    def predictor(self, chunk: Chunk, limit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean and sd of each row's eta, and a mask of the rows where it departs from normal by over `limit`."""
+        basis = plain_basis(len(self.mean))
+        eta, sd = tasks.predictor(basis, self.mean, chunk), np.sqrt(predictor_variance(self.covariance, chunk))
+        departure = np.full(len(eta), self.least_departure)
+        if self.least_departure <= limit:
+            kernel = rows.Rows(chunk.design, basis)
+            for own, loading in zip(self.departures, self.loadings, strict=True):
+                departure = np.maximum(departure, own * np.abs(kernel.predict(loading) / (sd + 1e-300)) ** 3)
+        return eta, sd, departure > limit
+
+
+def dense_rows(chunk: Chunk, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+    """X transposed, and the offset, of these rows."""
+    X = rows.Rows(chunk.design, plain_basis(chunk.design.n_columns)).take(positions.astype(np.int64))
+    return X.T, 0.0 if chunk.offset is None else chunk.offset[positions]
+
+
+def joint(nest: Nest) -> Joint:
+    """Exact weights where that is affordable; otherwise a normal bent to fit the marginals."""
+    clouds = [_cloud(part, share, k) for k, (part, share) in enumerate(zip(nest.parts, nest.weights, strict=True))]
+    part = nest.central
+    problem = part.mode.target.problem
+    params, weights = np.concatenate([c.params for c in clouds]), np.concatenate([c.weights for c in clouds])
+    mean = weights @ params
+    away = problem.basis.from_user(params - mean)
+    covariance = away.T * weights @ away
+    departures = np.sqrt(np.minimum(part.expansion.roughness, 1e4))
+    least = np.inf if part.expansion.near_edge else departures.min()
+    if PRECISION in nest.hyper:  # the tails of Student's t
+        least += 2 * (nest.hyper[PRECISION].sd / nest.hyper[PRECISION].mean) ** 2
+    few = np.flatnonzero(departures > max(2 * least, 0.03))
+    loadings = problem.basis.covariance_to_user(covariance)[few]
+    loadings /= np.sqrt(loadings[np.arange(len(few)), few, None])
+    return Joint(clouds, mean, Covariance(problem.basis, covariance), float(least), departures[few], loadings)
+
+
+def _within(masses: np.ndarray, chosen: np.ndarray, marginal: Marginal, generator: np.random.Generator) -> np.ndarray:
+    """Spread draws of a grid's nodes over the slices of the marginal that they stand for."""
+    return marginal.quantile(np.clip(masses.cumsum()[chosen] - masses[chosen] * generator.random(len(chosen)), 0, 1))
+
+
+def draw(joint: Joint, outer: str | None, hyper: dict[str, Marginal], size: int, seed: object) -> np.ndarray:
+    """Rows of the coefficients, then the hyperparameters."""
+    generator, n_coef = np.random.default_rng(seed), len(joint.mean)  # type: ignore[arg-type]
+    shares = np.array([cloud.share for cloud in joint.clouds])
+    parts = generator.choice(len(shares), size, p=shares)
+    draws, precisions = np.empty((size, n_coef + len(hyper))), np.empty(size)
+    for k, cloud in enumerate(joint.clouds):
+        mine = parts == k
+        chosen = generator.choice(len(cloud.weights), mine.sum(), p=cloud.weights / cloud.weights.sum())
+        draws[mine, :n_coef], precisions[mine] = cloud.params[chosen], cloud.precisions[cloud.levels[chosen]]
+    for column, (name, marginal) in enumerate(hyper.items(), n_coef):
+        if name == outer:
+            draws[:, column] = _within(shares, parts, marginal, generator)
+        else:
+            nodes = np.concatenate([cloud.precisions for cloud in joint.clouds])
+            masses = np.concatenate([cloud.masses * cloud.share for cloud in joint.clouds])
+            order = nodes.argsort()
+            draws[:, column] = _within(masses[order], np.searchsorted(nodes[order], precisions), marginal, generator)
+    return draws

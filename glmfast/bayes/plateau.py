@@ -1,0 +1,64 @@
+"""A flat prior gives an improper posterior if the likelihood does not vanish as its coefficient runs off."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import inf, isinf, log
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.bayes.mode import Mode
+from glmfast.bayes.priors import GammaPrior
+from glmfast.engine import tasks
+from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
+from glmfast.engine.problem import Problem
+
+
+class Plateau(NamedTuple):
+    """The highest level at which the likelihood flattens out."""
+
+    column: int = 0
+    log_height: float = -inf  # of that coefficient's marginal density, over its peak
+    ceiling: float = inf  # the deviance below which the posterior is the mass around the peak
+
+
+def _levels_off(first: float, second: float) -> bool:
+    return abs(second - first) <= 1e-3 * abs(first) < inf
+
+
+def _flat_moves(problem: Problem) -> list[float]:
+    """Long moves of eta after which a typical row's deviance has stopped growing."""
+    family, eta = problem.family, problem.typical_eta
+    far = 40.0 if family.valid.unit else 1e12 * (abs(eta) or 1)
+    moves = [side * far for side, end in zip((-1, 1), family.predictor_domain, strict=True) if isinf(end)]
+    if not moves:
+        return []
+    reached = np.array([eta + times * move for move in moves for times in (1, 2)])
+    with np.errstate(all="ignore"):
+        deviances = family.row_terms(np.full(len(reached), problem.typical_mean), None, reached)[0].tolist()
+    return [move for k, move in enumerate(moves) if _levels_off(*deviances[2 * k : 2 * k + 2])]
+
+
+def find_plateau(mode: Mode, sd: np.ndarray) -> Plateau:
+    """Look far along each coefficient that has a flat prior. `sd` is of the user's coefficients."""
+    target, problem, best = mode.target, mode.target.problem, Plateau()
+    precision, peak, prior = target.priors.precision, mode.local.deviance, target.precision
+    if precision.all() or not (moves := _flat_moves(problem)):
+        return best
+    reach = problem.source.reduce(partial(tasks.reach, problem.basis), np.maximum)
+    for j, move in ((j, move) for j in np.flatnonzero(precision == 0).tolist() for move in moves):
+        step = problem.basis.from_user(np.eye(1, len(sd), j)[0]) * move / (reach[j] or 1)
+        first, second = (problem.sums(mode.coef + times * step, SCORE_ONLY) for times in (1, 2))
+        if not (first[VALID] and second[VALID] and _levels_off(first[DEVIANCE], level := second[DEVIANCE])):
+            continue
+        height = -mode.precision * (level - peak) / 2
+        if isinstance(prior, GammaPrior):
+            height = -(problem.tally.nobs / 2 + prior.shape) * log((level + 2 * prior.rate) / (peak + 2 * prior.rate))
+        if j == 0 and problem.intercept:  # out there the other coefficients have the whole width of their priors
+            height += (mode.local.penalty - np.log((precision * sd**2)[precision > 0]).sum()) / 2
+        if height > best.log_height:
+            best = Plateau(
+                j, float(height), max(level - 2 / mode.precision, (level + peak) / 2, peak + 1 / mode.precision)
+            )
+    return best

@@ -1,0 +1,185 @@
+"""Posterior means, credible intervals and predictive intervals for rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from glmfast.bayes.joint import Joint, dense_rows
+from glmfast.data.chunk import Chunk
+from glmfast.families.base import Family
+from glmfast.inference.residuals import _counts
+from glmfast.results.bands import limit_means
+from glmfast.results.model import checked_means, means, predictions
+
+# The departure of eta from normal that moves a limit by about 0.01 sd: of the mean, and of a new observation.
+_NORMAL_FOR_MEAN, _NORMAL_FOR_OBSERVATION = 0.03, 0.15
+_PREDICTIVE_POINTS = 1024
+_BLOCK_VALUES = 262_144
+_NEGLIGIBLE = 1e-3  # posterior probability that a row is past a pole, where its mean is infinite
+
+
+class _Nodes(NamedTuple):
+    """Points at which to evaluate some rows, for one family."""
+
+    family: Family
+    eta: np.ndarray  # rows x points
+    weights: np.ndarray
+    precisions: np.ndarray
+
+
+def _batches(mask: np.ndarray, n_points: int) -> Iterator[np.ndarray]:
+    positions, size = np.flatnonzero(mask), max(_BLOCK_VALUES // n_points, 1)
+    return (positions[start : start + size] for start in range(0, len(positions), size))
+
+
+def _normal_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes, masses = hermegauss(count)
+    return nodes, masses / masses.sum()
+
+
+def _average(family: Family, eta: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of the mean, over the points at which it is valid; infinite where more than a trace lies past a pole."""
+    with np.errstate(over="ignore"):
+        mu = means(family, eta)
+    if not (lost := np.isnan(mu)).any():
+        return mu @ weights
+    ends = np.where(lost, limit_means(family, eta), 0)
+    average = np.where(lost, 0, mu) @ weights / (~lost @ weights)
+    return np.where(np.isinf(ends) @ weights > _NEGLIGIBLE, np.copysign(np.inf, average), average)
+
+
+def _quantiles(eta: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    orders = eta.argsort(axis=1)
+    found = [
+        np.interp(levels, (mass := weights[order]).cumsum() - mass / 2, row[order])
+        for row, order in zip(eta, orders, strict=True)
+    ]
+    return np.array(found).T
+
+
+def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, chunk: Chunk) -> np.ndarray:
+    """Rows for the posterior mean of mu, its quantiles at `levels`, and the mean and sd of eta."""
+    from scipy.special import ndtri
+
+    eta, sd, skewed = joint.predictor(chunk, _NORMAL_FOR_MEAN)
+    known = ~np.isnan(checked_means(family, eta, chunk, invalid))
+    if family.predictor_domain.restricted:
+        skewed |= family.valid.distance(eta) < 5 * sd
+    levels = levels if family.valid.increasing else 1 - levels
+    mean, limits = np.full(len(eta), np.nan), np.where(known, eta + np.outer(ndtri(levels), sd), np.nan)
+    nodes, masses = _normal_rule(7)
+    for chosen in _batches(known & ~skewed, len(nodes)):
+        mean[chosen] = _average(family, eta[chosen, None] + sd[chosen, None] * nodes, masses)
+    if (known & skewed).any():
+        params, weights = (np.concatenate([cloud[k] for cloud in joint.clouds]) for k in (2, 3))
+        for chosen in _batches(known & skewed, len(weights)):
+            values = _predictors(params, chunk, chosen)
+            mean[chosen] = _average(family, values, weights)
+            if len(levels):
+                limits[:, chosen] = _quantiles(values, weights, levels)
+    return np.vstack([mean, limit_means(family, limits), eta, sd])
+
+
+def posterior_means(joint: Joint, family: Family, scale: str, invalid: str, chunk: Chunk) -> np.ndarray:
+    """Of mu, or on the link scale."""
+    if scale == "link":
+        return predictions(family, joint.mean, scale, invalid, chunk)
+    return mean_band(joint, family, np.empty(0), invalid, chunk)[0]
+
+
+def _predictors(params: np.ndarray, chunk: Chunk, chosen: np.ndarray) -> np.ndarray:
+    X, offset = dense_rows(chunk, chosen)
+    return X.T @ params.T + np.reshape(offset, (-1, 1))
+
+
+def _normal_nodes(joint: Joint, eta: np.ndarray, sd: np.ndarray) -> Iterator[_Nodes]:
+    nodes, masses = _normal_rule(9)
+    for cloud in joint.clouds:
+        precisions, shares = cloud.precision_rule()
+        values = eta[:, None] + sd[:, None] * np.tile(nodes, len(shares))
+        yield _Nodes(cloud.family, values, np.outer(shares, masses).ravel(), precisions.repeat(len(nodes)))
+
+
+def _point_nodes(joint: Joint, chunk: Chunk, chosen: np.ndarray) -> Iterator[_Nodes]:
+    for cloud in (cloud.leading(_PREDICTIVE_POINTS) for cloud in joint.clouds if cloud.share > 1e-4):
+        eta = _predictors(cloud.params, chunk, chosen)
+        yield _Nodes(cloud.family, eta, cloud.weights, cloud.precisions[cloud.levels])
+
+
+class _Predictive:
+    """The distribution of a new response in each of some rows, given that the row has a valid mean."""
+
+    def __init__(self, nodes: Iterator[_Nodes], weights: np.ndarray) -> None:
+        self.nodes, self.weights = list(nodes), weights[:, None]
+        with np.errstate(over="ignore"):
+            found = [means(each.family, each.eta) for each in self.nodes]
+        # A mean that has underflowed or overflowed is no use to the family either.
+        self.means = [np.where(self.nodes[0].family.valid.means.contains(mu), mu, np.nan) for mu in found]
+        self.total = sum(~np.isnan(mu) @ each.weights for mu, each in zip(self.means, self.nodes, strict=True))
+
+    def _each(self, method: str, values: Any) -> Iterator[np.ndarray]:
+        for each, mu in zip(self.nodes, self.means, strict=True):
+            yield getattr(each.family, method)(values, mu, dispersion=1 / each.precisions, weights=self.weights)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        parts = zip(self._each("cdf", y[:, None]), self.nodes, strict=True)
+        return sum(np.nan_to_num(values) @ each.weights for values, each in parts) / self.total
+
+    def bracket(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """A mixture's quantile lies among those of its parts."""
+        quantiles = np.hstack(list(self._each("quantile", level)))
+        return np.fmin.reduce(quantiles, axis=1), np.fmax.reduce(quantiles, axis=1)
+
+
+def _invert(cdf: Callable[[np.ndarray], np.ndarray], level: float, low: Any, high: Any, unit: Any) -> np.ndarray:
+    """The least y with ``cdf(y) >= level``, by bisection. A count is a whole multiple of `unit`; else that is None."""
+    below, above, lowest = cdf(low) - level, cdf(high) - level, low
+    at_once = below >= 0
+    for _ in range(200):
+        # Ends that are orders of magnitude apart close in faster on the log scale.
+        floor = np.maximum(low, 1e-12 * high if unit is None else unit)
+        middle = np.where(
+            (low >= 0) & (high > 8 * floor), np.sqrt(np.abs(floor)) * np.sqrt(np.abs(high)), (low + high) / 2
+        )
+        if unit is not None:
+            middle = np.rint(middle / unit) * unit
+        done = above - below < 0.02 * min(level, 1 - level) if unit is None else high - low < 1.5 * unit
+        if (done := done | at_once | ~((low < middle) & (middle < high))).all():
+            break
+        excess = cdf(middle) - level
+        falls, rises = ~done & (excess >= 0), ~done & (excess < 0)
+        high, above = np.where(falls, middle, high), np.where(falls, excess, above)
+        low, below = np.where(rises, middle, low), np.where(rises, excess, below)
+    if unit is None:
+        high = high - (high - low) * np.clip(above / np.maximum(above - below, 1e-300), 0, 1)
+    return np.where(at_once, lowest, high)
+
+
+def observation_band(
+    joint: Joint, family: Family, levels: np.ndarray, invalid: str, weights: np.ndarray, chunk: Chunk
+) -> np.ndarray:
+    """As `mean_band`, with the quantiles of a new response. `weights` is for all the chunk's source."""
+    band = mean_band(joint, family, levels[:0], invalid, chunk)
+    eta, sd, skewed = joint.predictor(chunk, _NORMAL_FOR_OBSERVATION)
+    weights = weights[chunk.origin.first : chunk.origin.first + len(eta)]
+    known, limits = ~np.isnan(band[0] + weights), np.full((len(levels), len(eta)), np.nan)
+    if family.predictor_domain.restricted:
+        skewed |= family.valid.distance(eta) < 5 * sd
+    groups: list[tuple[np.ndarray, int, Callable[[np.ndarray], Iterator[_Nodes]]]] = [
+        (~skewed, 27 * len(joint.clouds), lambda chosen: _normal_nodes(joint, eta[chosen], sd[chosen])),
+        (skewed, _PREDICTIVE_POINTS, partial(_point_nodes, joint, chunk)),
+    ]
+    for mask, n_points, nodes in groups:
+        for chosen in _batches(known & mask, n_points):
+            predictive, unit = (
+                _Predictive(nodes(chosen), weights[chosen]),
+                1 / weights[chosen] if _counts(family) else None,
+            )
+            for row, level in zip(limits, levels.tolist(), strict=True):
+                row[chosen] = _invert(predictive.cdf, level, *predictive.bracket(level), unit)
+    return np.vstack([band[0], limits, eta, sd])

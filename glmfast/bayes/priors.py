@@ -1,0 +1,150 @@
+"""The priors, from the user's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import inf, lgamma, log, pi
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast.data.encoder import Encoder
+from glmfast.data.inputs import as_numbers
+from glmfast.errors import listing
+
+DEFAULT_PRECISION = 0.001
+
+
+class NormalPriors(NamedTuple):
+    """Independent normal priors on the user's coefficients. A precision of zero is flat, with density 1."""
+
+    mean: np.ndarray
+    precision: np.ndarray
+    default: np.ndarray  # a mask of those whose precision the user left alone
+
+    @property
+    def log_constant(self) -> float:
+        return 0.5 * float(np.log(self.precision[self.precision > 0] / (2 * pi)).sum())
+
+
+class GammaPrior(NamedTuple):
+    """For a positive parameter, which is integrated over t = log(value)."""
+
+    shape: float
+    rate: float
+
+    def log_density(self, t: Any) -> Any:
+        return self.shape * (t + log(self.rate)) - self.rate * np.exp(t) - lgamma(self.shape)
+
+    def value(self, t: Any) -> Any:
+        return np.exp(t)
+
+    def slope(self, t: Any) -> Any:
+        return np.exp(t)
+
+    def position(self, value: float) -> float:
+        """A t to start from, given an estimate that may be at the end of its range."""
+        return log(value if 0 < value < inf else self.shape / self.rate)
+
+    def __str__(self) -> str:
+        return f"Gamma(shape {self.shape:g}, rate {self.rate:g})"
+
+
+class PowerPrior(NamedTuple):
+    """A beta prior for Tweedie's power less 1, which is integrated over its logit, t."""
+
+    a: float
+    b: float
+
+    def log_density(self, t: Any) -> Any:
+        constant = lgamma(self.a + self.b) - lgamma(self.a) - lgamma(self.b)
+        return constant - self.a * np.logaddexp(0, -t) - self.b * np.logaddexp(0, t)
+
+    def value(self, t: Any) -> Any:
+        return 1 + 1 / (1 + np.exp(-t))
+
+    def slope(self, t: Any) -> Any:
+        return 0.25 / np.cosh(t / 2) ** 2
+
+    def position(self, value: float) -> float:
+        return log((value - 1) / (2 - value)) if 1.02 < value < 1.98 else 0.0
+
+    def __str__(self) -> str:
+        return f"1 + Beta({self.a:g}, {self.b:g})"
+
+
+Hyperprior = GammaPrior | PowerPrior
+
+
+def _by_name(encoder: Encoder, given: Mapping[str, Any], argument: str) -> dict[int, Any]:
+    """A term's name stands for all its columns, unless one of them is named too."""
+    columns = {name: k for k, name in enumerate(encoder.names)}
+    terms = encoder.terms
+    if unknown := [name for name in given if name not in columns and name not in terms]:
+        raise ValueError(
+            f"{argument} names {unknown[0]!r}, which is not a coefficient or a term. The model has {listing(columns)}."
+        )
+    by_term = {k: value for name, value in given.items() if name not in columns for k in terms[name]}
+    return by_term | {columns[name]: value for name, value in given.items() if name in columns}
+
+
+def _per_coefficient(encoder: Encoder, given: Any, argument: str) -> np.ndarray:
+    """One value per coefficient, with NaN where the user gave none."""
+    values = np.full(len(encoder.names), np.nan)
+    if given is None:
+        return values
+    where: Any = slice(None)
+    if hasattr(given, "keys"):
+        named = _by_name(encoder, dict(given), argument)
+        where, given = list(named), list(named.values())
+    numbers = np.asarray(as_numbers(given, argument), float)
+    if numbers.ndim == 0:
+        where = slice(int(encoder.intercept), None)
+    elif numbers.shape != values[where].shape:
+        raise ValueError(
+            f"{argument} must be one number, a dict of numbers by name, or a list for all {len(values)} coefficients "
+            f"with any intercept first; not {given!r}."
+        )
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{argument} must be finite, not {given!r}. To fix a coefficient, put its term in the offset.")
+    values[where] = numbers
+    return values
+
+
+def normal_priors(encoder: Encoder, mean: Any, precision: Any) -> NormalPriors:
+    """The priors that `prior_mean` and `prior_precision` describe."""
+    means = _per_coefficient(encoder, mean, "prior_mean")
+    precisions = _per_coefficient(encoder, precision, "prior_precision")
+    default = np.isnan(precisions)
+    precisions[default] = DEFAULT_PRECISION
+    if encoder.intercept and default[0]:
+        precisions[0] = 0
+    means[np.isnan(means)] = 0
+    if precision is not None and precisions.min() < 0:
+        name = encoder.names[precisions.argmin()]
+        raise ValueError(
+            f"prior_precision is 1 / variance, or 0 for a flat prior, but {name} has {precisions.min():g}."
+        )
+    if encoder.intercept and default[0] and means[0]:
+        raise ValueError(
+            "prior_mean is given for the intercept, whose prior is flat and has no mean. Give it a prior_precision too."
+        )
+    return NormalPriors(means, precisions, default)
+
+
+def hyperpriors(defaults: Mapping[str, Hyperprior], given: Any, family_name: str) -> dict[str, Hyperprior]:
+    """The priors that `hyperprior` describes: a pair for the first parameter, or pairs by name."""
+    priors = dict(defaults)
+    if given is None:
+        return priors
+    if not defaults:
+        raise ValueError(f"This {family_name} family has no parameter besides the coefficients. Leave hyperprior out.")
+    for name, pair in (given if isinstance(given, Mapping) else {next(iter(defaults)): given}).items():
+        if name not in defaults:
+            raise ValueError(f"hyperprior names {name!r}, but this {family_name} family has only {listing(defaults)}.")
+        numbers = np.asarray(as_numbers(pair, "hyperprior"), float)
+        if numbers.shape != (2,) or not ((numbers > 0) & (numbers < inf)).all():
+            fields = ", ".join(defaults[name]._fields)
+            raise ValueError(f"hyperprior for {name} must be two positive numbers, ({fields}); not {pair!r}.")
+        priors[name] = type(defaults[name])(*numbers.tolist())
+    return priors

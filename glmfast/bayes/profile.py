@@ -1,0 +1,69 @@
+"""Tierney and Kadane's marginal for one coefficient: hold it at each of several values, and integrate out the rest."""
+
+from __future__ import annotations
+
+from math import log, log1p
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.bayes.expansion import Expansion
+from glmfast.bayes.grid import Grid
+from glmfast.bayes.marginal import Marginal, from_density, stretched
+from glmfast.bayes.mode import Mode, quadratic
+from glmfast.engine.options import INVALID_START, Constraints
+
+_FALL = 10.0  # of the log density at the last node; more where a long tail would carry variance
+_STEEPEST = 2.0  # fall between neighbours
+_MOST_NODES = 60  # on each side
+
+
+class _Node(NamedTuple):
+    z: float  # the coefficient, in standard deviations from the mode
+    coef: np.ndarray
+    deviance: float
+    information: np.ndarray
+
+
+def _trace(mode: Mode, row: np.ndarray, direction: np.ndarray, side: float, ceiling: float) -> list[_Node]:
+    """Walk out from the mode on one side, each solve starting on the line through the last two."""
+    target, tally = mode.target, mode.target.problem.tally
+    held = Constraints(row[None], np.zeros(1), np.zeros(1), 1)
+    freedom = max(tally.nobs - len(row), 0) + 3 if len(mode.grid.t) > 1 else 1e12
+    z, coef, fall, step, nodes = 0.0, mode.coef, 0.0, 0.6 * side, []
+    least = mode.precision * mode.local.deviance + mode.local.penalty
+    while fall < _FALL + 3 * log(max(abs(z) / 5, 1)) and abs(step) > 1e-3 and len(nodes) < _MOST_NODES:
+        outcome = target.solve(coef + step * direction, mode.precision, constraints=held, tol=1e-4 / tally.nobs**0.5)
+        rise = mode.precision * outcome.figures.objective - least
+        # With the precision integrated out, the tails are about those of Student's t.
+        further = freedom / 2 * log1p(max(rise, 0) / freedom)
+        if outcome.status == INVALID_START or not further - fall <= _STEEPEST * (1 + fall / _FALL):
+            step /= 2
+            continue
+        if outcome.figures.deviance > ceiling:
+            break
+        z, direction, coef = z + step, (outcome.coef - coef) / step, outcome.coef
+        nodes.append(_Node(z, coef, outcome.figures.deviance, outcome.solver.information))
+        step, fall = step * (1.5 if further - fall < 0.1 + fall / 4 else 1), further
+    return nodes
+
+
+def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceiling: float) -> Marginal | None:
+    """One profile at the modal precision serves all the others. None if the edge leaves it no room."""
+    from scipy.interpolate import Akima1DInterpolator
+
+    target, row, direction = mode.target, mode.target.to_user[j], expansion.directions[j]
+    below, above = (_trace(mode, row, direction, side, ceiling) for side in (-1.0, 1.0))
+    nodes = [*below[::-1], _Node(0.0, mode.coef, mode.local.deviance, mode.information), *above]
+    if len(nodes) < 5:
+        return None
+    z, coef, deviance, information = map(np.array, zip(*nodes, strict=True))
+    others = mode.axes @ np.linalg.qr((row @ mode.axes)[:, None], "complete").Q[:, 1:]
+    penalty, pull = target.prior_terms(coef)
+    ridge = others.T @ target.ridge @ others
+    local = quadratic(mode.precision, deviance, penalty, others.T @ information @ others, ridge, pull @ others)
+    base = mode.log_base + grid.log_density - mode.grid.log_density
+    log_density = np.logaddexp.reduce(base + local.log_integral(np.exp(grid.t)), axis=1)
+    fine = stretched(z[0], z[-1])
+    curve = Akima1DInterpolator(z, log_density - log_density.max())(fine, extrapolate=True)
+    return from_density(fine, np.exp(curve), float(row @ mode.coef), float(expansion.sd[j]))
