@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from glmfast.bayes.conditional import AUTO, STRATEGIES
 from glmfast.bayes.findings import findings, refuse_improper
-from glmfast.bayes.nested import default_hyperpriors, nest
+from glmfast.bayes.nested import default_hyperpriors, nest, pilot_fit
 from glmfast.bayes.posterior import Posterior
 from glmfast.bayes.priors import hyperpriors, normal_priors
 from glmfast.data.training import Training
 from glmfast.errors import choose, warn
 from glmfast.families.base import Family, as_family
-from glmfast.fitting import fit_training, prepare_arrays
+from glmfast.fitting import prepare_arrays
 
 
 def bayes_fit(
@@ -137,7 +137,7 @@ def _posterior(
         family = family.reopened()
     priors = normal_priors(training.encoder, mean, precision)
     hyper = hyperpriors(default_hyperpriors(family), hyperprior, family.name)
-    pilot = fit_training(training, family, progress=False, quiet=True)
+    pilot = pilot_fit(training, family)
     refuse_improper(training.source, pilot, priors)
     found = nest(training.source, family, pilot, priors, hyper, strategy)
     notes = findings(pilot, priors, found, strategy)

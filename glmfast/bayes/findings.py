@@ -7,6 +7,7 @@ from math import exp
 import numpy as np
 
 from glmfast.bayes.conditional import AUTO
+from glmfast.bayes.grid import COSTLY
 from glmfast.bayes.nested import Nest
 from glmfast.bayes.priors import NormalPriors
 from glmfast.data.source import Source
@@ -99,6 +100,13 @@ def findings(pilot: Estimates, priors: NormalPriors, nest: Nest, strategy: str) 
             f"The posterior is improper: the prior of {name} is flat, and as it runs off its density levels out "
             f"{level} the peak's. These results describe only the mass around the peak. Give a proper prior, such as "
             f"prior_precision={{{name!r}: 0.1}}, or use another link."
+        )
+        found.append((ImproperPosteriorWarning, text))
+    if nest.valley > 1 - COSTLY.fall:
+        text = (
+            f"The posterior may be improper: as the {nest.outer} falls, its density sinks to {exp(nest.valley):.1g} of "
+            "the peak's and rises again. These results describe only the mass around the peak. Give the intercept a "
+            "proper prior with prior_precision, tighten hyperprior, or use the log link."
         )
         found.append((ImproperPosteriorWarning, text))
     if not part.mode.converged:

@@ -69,6 +69,7 @@ class Plan(NamedTuple):
     spacing: float  # in standard deviations
     batch: int  # nodes on each side of a trial centre, and in each extension
     fall: float  # of the log density, from the peak to each end
+    may_rise_again: bool = False  # without end, below the peak: the nodes then stop in the valley
 
 
 CHEAP, COSTLY = Plan(0.7, 12, 14.0), Plan(0.9, 1, 9.0)
@@ -99,7 +100,8 @@ def explore(
     further = step * offsets[plan.batch + 1 :]
     while len(t) < _MOST_NODES:
         floor = values.max() - plan.fall
-        if values[0] + centre - t[0] > floor or t[0] > cover[0] or len(t) < _ORDER:
+        valley = plan.may_rise_again and values[1] < values[0] < values.max()
+        if (values[0] + max(centre - t[0], 0) > floor and not valley) or t[0] > cover[0] or len(t) < _ORDER:
             more = t[0] - further[::-1]
             t, values = np.concatenate([more, t]), np.concatenate([log_density(more), values])
         elif values[-1] > floor or t[-1] < cover[1]:

@@ -48,7 +48,7 @@ class Marginal(NamedTuple):
         """The value below which the parameter lies with each probability."""
         levels = np.asarray(q, float)
         if not ((levels >= 0) & (levels <= 1)).all():
-            raise ValueError(f"q must be between 0 and 1, such as 0.975; not {q}.")
+            raise ValueError(f"q must be between 0 and 1, such as 0.975; not {levels}.")
         return np.interp(levels, self.probability, self.x)
 
     @property

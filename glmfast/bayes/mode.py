@@ -43,10 +43,11 @@ class Quadratic(NamedTuple):
     def log_integral(self, precisions: np.ndarray) -> np.ndarray:
         """Of ``exp(-(precision * deviance + penalty) / 2)`` over the coefficients, at each precision."""
         curvature, slope, move = self.response(precisions)
-        constant = np.asarray(self.shares.shape[-1] * log(2 * pi) - self.penalty - self.log_determinant)[..., None]
-        return (
-            (slope * move - np.log(curvature)).sum(-1) + constant - np.multiply.outer(self.deviance, precisions)
-        ) / 2
+        deviance, penalty, log_determinant = (np.asarray(value)[..., None] for value in self[1:4])
+        # Moving the peak cannot take the deviance or the penalty below zero, though a parabola might.
+        most = np.maximum((precisions - self.precision) * deviance, (1 - precisions / self.precision) * penalty)
+        least = precisions * deviance + penalty - np.minimum((slope * move).sum(-1), most)
+        return (self.shares.shape[-1] * log(2 * pi) - log_determinant - np.log(curvature).sum(-1) - least) / 2
 
 
 def quadratic(
@@ -137,7 +138,7 @@ def _scan(prior: Hyperprior, local: Quadratic, nobs: float) -> tuple[float, tupl
     """
     t = log(local.precision) + np.arange(-80, 2, 0.125)
     values = nobs / 2 * t + prior.log_density(t) + local.log_integral(np.exp(t))
-    high = t[values > values.max() - CHEAP.fall / 2]
+    high = t[values > values.max() - CHEAP.fall]
     return float(t[values.argmax()]), (high[0], high[-1]) if high[-1] - high[0] > 0.5 else (inf, -inf)
 
 

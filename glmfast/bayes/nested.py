@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from math import inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmfast.bayes.conditional import Conditional, conditional
-from glmfast.bayes.grid import COSTLY, Grid, explore
+from glmfast.bayes.grid import COSTLY, Grid, Plan, explore
 from glmfast.bayes.marginal import Marginal, mixture
 from glmfast.bayes.mode import Mode, Target, find_mode
 from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors, PowerPrior
 from glmfast.data.source import Source
+from glmfast.data.training import Training
 from glmfast.engine.driver import estimate
 from glmfast.engine.options import Options, Ridge
 from glmfast.engine.problem import Problem
 from glmfast.engine.tally import tally
 from glmfast.families import Gaussian
 from glmfast.families.base import Family
+from glmfast.fitting import fit_training
 from glmfast.results.estimates import Estimates
 
 PRECISION = "precision"
 _MOST_DRIFT = 0.5  # beyond this, one profile cannot serve every precision
+_NO_PEAK = (
+    "The posterior is improper: it has no peak in the family's own parameter. Give the intercept a proper prior with "
+    "prior_precision, tighten hyperprior, or use the log link."
+)
+_RUNAWAY = 1e30  # times the estimates
 _NEGLIGIBLE = 1e-6  # share of the posterior
 
 
@@ -58,10 +67,22 @@ class Nest(NamedTuple):
     fixed: list[Marginal]
     hyper: dict[str, Marginal]
     log_marginal_likelihood: float
+    valley: float = -inf  # the outer grid's log density at its lower end, less that at its peak
 
     @property
     def central(self) -> Conditional:
         return self.parts[self.weights.argmax()]
+
+
+def pilot_fit(training: Training, family: Family) -> Estimates:
+    """The maximum-likelihood fit. Where an open shape has no estimate, as in an exact fit, it is held at a guess."""
+    fit = partial(fit_training, training, progress=False, quiet=True)
+    if not family.free:
+        return fit(family)
+    with suppress(ValueError):  # any fault in the data is raised again below
+        if 0 < (pilot := fit(family)).family.parameter < inf:
+            return pilot
+    return fit(family_at(family, 1.5 if family.free == "power" else 100.0))
 
 
 def _first_problem(source: Source, pilot: Estimates, priors: NormalPriors, precision: float) -> tuple[Problem, Any]:
@@ -74,7 +95,7 @@ def _first_problem(source: Source, pilot: Estimates, priors: NormalPriors, preci
 
 
 def _outer(
-    mode_at: Callable[[float, Mode | None], Mode], prior: Hyperprior, strategy: str, guess: tuple[Any, ...]
+    mode_at: Callable[[float, Mode | None], Mode], prior: Hyperprior, strategy: str, plan: Plan, guess: tuple[Any, ...]
 ) -> tuple[list[Conditional], np.ndarray, Grid]:
     """Lay out the grid by Laplace's approximation, then refine each node that matters."""
     modes: dict[float, Mode] = {}
@@ -85,7 +106,8 @@ def _outer(
             modes[t] = mode_at(float(prior.value(t)), None if nearest is None else modes[nearest])
         return prior.log_density(nodes) + [modes[t].grid.log_integral for t in nodes.tolist()]
 
-    grid = explore(log_density, guess[0], guess[1], COSTLY, *guess[2:])
+    with np.errstate(all="ignore"):  # where there is no peak, the search overflows and then says so
+        grid = explore(log_density, guess[0], guess[1], plan, guess[2])
     shares = grid.weights
     kept = np.flatnonzero(shares > _NEGLIGIBLE)
     parts = [conditional(modes[grid.t[k]], strategy, shares[k], k) for k in kept.tolist()]
@@ -98,7 +120,7 @@ def nest(
     source: Source, family: Family, pilot: Estimates, priors: NormalPriors, hyper: dict[str, Hyperprior], strategy: str
 ) -> Nest:
     """Integrate over the coefficients and the family's open parameters, starting from the `pilot` fit."""
-    inner: Any = hyper.get(PRECISION, 1 / pilot.family.parameter if family.dispersion_in_deviance else 1.0)
+    inner: Any = hyper.get(PRECISION) or (1 / family.parameter if family.dispersion_in_deviance else 1.0)
     precision = inner
     if PRECISION in hyper:
         precision = (max(pilot.df_resid, 0) + 2 * inner.shape) / (
@@ -121,12 +143,18 @@ def nest(
     def mode_at(value: float, near: Mode | None) -> Mode:
         own = Problem(source, family_at(family, value), problem.basis, problem.tally)
         target = Target(own, priors, value if outer == PRECISION else inner)
-        return find_mode(target, *((start, precision) if near is None else (near.coef, near.precision)))
+        mode = find_mode(target, *((start, precision) if near is None else (near.coef, near.precision)))
+        if not np.abs(mode.coef).max() < _RUNAWAY * (1 + np.abs(start).max()):
+            raise ValueError(_NO_PEAK)
+        return mode
 
-    parts, weights, grid = _outer(mode_at, hyper[outer], strategy, guess)
+    # Where the mean grows with the dispersion, as the log-normal's does, a flat prior on it outweighs any data.
+    plan = COSTLY._replace(may_rise_again=family.dispersion_in_deviance and not family.valid.unit)
+    parts, weights, grid = _outer(mode_at, hyper[outer], strategy, plan, guess)
     marginals = {
         name: grid.marginal(prior) if name == outer else mixture([part.grid.marginal(prior) for part in parts], weights)
         for name, prior in hyper.items()
     }
     fixed = [mixture(column, weights) for column in zip(*(part.marginals for part in parts), strict=True)]
-    return Nest(parts, weights, outer, fixed, marginals, grid.log_integral)
+    valley = float(grid.log_density[0] - grid.log_density.max()) if plan.may_rise_again else -inf
+    return Nest(parts, weights, outer, fixed, marginals, grid.log_integral, valley)

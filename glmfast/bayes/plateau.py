@@ -46,7 +46,7 @@ def find_plateau(mode: Mode, sd: np.ndarray) -> Plateau:
     precision, peak, prior = target.priors.precision, mode.local.deviance, target.precision
     if precision.all() or not (moves := _flat_moves(problem)):
         return best
-    reach = problem.source.reduce(partial(tasks.reach, problem.basis), np.maximum)
+    reach: np.ndarray = problem.source.reduce(partial(tasks.reach, problem.basis), np.maximum)
     for j, move in ((j, move) for j in np.flatnonzero(precision == 0).tolist() for move in moves):
         step = problem.basis.from_user(np.eye(1, len(sd), j)[0]) * move / (reach[j] or 1)
         first, second = (problem.sums(mode.coef + times * step, SCORE_ONLY) for times in (1, 2))

@@ -48,8 +48,12 @@ def _prior_density(posterior: Posterior, position: int, x: np.ndarray) -> np.nda
     return np.exp(prior.log_density(t)) / prior.slope(t)
 
 
+def _between(marginal: Marginal, tail: float) -> np.ndarray:
+    return np.linspace(marginal.quantile(tail), marginal.quantile(1 - tail), 400)
+
+
 def _draw_marginal(ax: Any, marginal: Marginal, x: np.ndarray, prior: np.ndarray | None) -> None:
-    density, inside = marginal.pdf(x), np.linspace(*marginal.quantile([0.025, 0.975]), 200)
+    density, inside = marginal.pdf(x), _between(marginal, 0.025)
     ax.plot(x, density, color=marks.INK, label="posterior")
     ax.fill_between(inside, marginal.pdf(inside), color=marks.INK, alpha=0.2, linewidth=0, label="95% interval")
     if prior is not None and prior.max() > 0.02 * density.max():  # else it would lie along the axis
@@ -67,7 +71,7 @@ def marginals_figure(posterior: Posterior, names: Sequence[str], ax: Any) -> Any
         )
     axes = _axes(ax, len(marginals), (3.4, 2.7))
     for each, name, marginal in zip(axes, names, marginals, strict=True):
-        x = np.linspace(*marginal.quantile([2e-4, 1 - 2e-4]), 400)
+        x = _between(marginal, 2e-4)
         _draw_marginal(each, marginal, x, _prior_density(posterior, posterior._labels.index(name), x))
         marks.label(each, name, "Posterior density")
     return axes[0].figure

@@ -353,7 +353,7 @@ def _levels(alpha: float) -> np.ndarray:
 def _new_weights(given: Any, encoded: Encoded) -> np.ndarray:
     """For the rows of the design, which leaves out those with missing values."""
     n_rows = encoded.design.n_rows if encoded.present is None else len(encoded.present)
-    weights = per_row(1.0 if given is None else given, n_rows, "weights")
+    weights: Any = per_row(1.0 if given is None else given, n_rows, "weights")
     if (bad := (weights <= 0) | (weights == np.inf)).any():
         raise ValueError(f"weights must be positive and finite, but in row {bad.argmax()} it is {weights[bad][0]:g}.")
     return weights if encoded.present is None else weights[encoded.present]

@@ -12,6 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from glmfast.bayes.joint import Joint, dense_rows
 from glmfast.data.chunk import Chunk
 from glmfast.families.base import Family
+from glmfast.families.calculus import rounded_inwards
 from glmfast.inference.residuals import _counts
 from glmfast.results.bands import limit_means
 from glmfast.results.model import checked_means, means, predictions
@@ -20,6 +21,7 @@ from glmfast.results.model import checked_means, means, predictions
 _NORMAL_FOR_MEAN, _NORMAL_FOR_OBSERVATION = 0.03, 0.15
 _PREDICTIVE_POINTS = 1024
 _BLOCK_VALUES = 262_144
+_LARGEST = 1e150
 _NEGLIGIBLE = 1e-3  # posterior probability that a row is past a pole, where its mean is infinite
 
 
@@ -117,23 +119,27 @@ class _Predictive:
     def __init__(self, nodes: Iterator[_Nodes], weights: np.ndarray) -> None:
         self.nodes, self.weights = list(nodes), weights[:, None]
         with np.errstate(over="ignore"):
-            found = [means(each.family, each.eta) for each in self.nodes]
-        # A mean that has underflowed or overflowed is no use to the family either.
-        self.means = [np.where(self.nodes[0].family.valid.means.contains(mu), mu, np.nan) for mu in found]
-        self.total = sum(~np.isnan(mu) @ each.weights for mu, each in zip(self.means, self.nodes, strict=True))
-
-    def _each(self, method: str, values: Any) -> Iterator[np.ndarray]:
-        for each, mu in zip(self.nodes, self.means, strict=True):
-            yield getattr(each.family, method)(values, mu, dispersion=1 / each.precisions, weights=self.weights)
+            found = [np.minimum(means(each.family, each.eta), _LARGEST) for each in self.nodes]
+        # Far out in a wide posterior a mean can round to the end of its range, which the family would refuse.
+        self.means = [rounded_inwards(self.nodes[0].family.mean_domain, mu) for mu in found]
+        self.total: Any = sum(~np.isnan(mu) @ each.weights for mu, each in zip(self.means, self.nodes, strict=True))
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        parts = zip(self._each("cdf", y[:, None]), self.nodes, strict=True)
-        return sum(np.nan_to_num(values) @ each.weights for values, each in parts) / self.total
+        total = np.zeros(len(y))
+        for each, mu in zip(self.nodes, self.means, strict=True):
+            values = each.family.cdf(y[:, None], mu, dispersion=1 / each.precisions, weights=self.weights)
+            total += np.nan_to_num(values) @ each.weights
+        return total / self.total
 
     def bracket(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """A mixture's quantile lies among those of its parts."""
-        quantiles = np.hstack(list(self._each("quantile", level)))
-        return np.fmin.reduce(quantiles, axis=1), np.fmax.reduce(quantiles, axis=1)
+        """A mixture's quantile lies among those of its parts, of which the extreme ones are enough."""
+        mu = np.hstack(self.means)
+        ends = np.column_stack([np.fmin.reduce(mu, axis=1), np.fmax.reduce(mu, axis=1)] * 3)
+        found = []
+        for each in (self.nodes[k] for k in {0, len(self.nodes) // 2, len(self.nodes) - 1}):
+            dispersion = 1 / np.quantile(each.precisions, [0, 0, 0.5, 0.5, 1, 1])
+            found.append(each.family.quantile(level, ends, dispersion=dispersion, weights=self.weights))
+        return np.hstack(found).min(axis=1), np.minimum(np.hstack(found).max(axis=1), _LARGEST)
 
 
 def _invert(cdf: Callable[[np.ndarray], np.ndarray], level: float, low: Any, high: Any, unit: Any) -> np.ndarray:

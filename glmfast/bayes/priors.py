@@ -43,8 +43,8 @@ class GammaPrior(NamedTuple):
         return np.exp(t)
 
     def position(self, value: float) -> float:
-        """A t to start from, given an estimate that may be at the end of its range."""
-        return log(value if 0 < value < inf else self.shape / self.rate)
+        """A t to start from, given an estimate."""
+        return log(value)
 
     def __str__(self) -> str:
         return f"Gamma(shape {self.shape:g}, rate {self.rate:g})"

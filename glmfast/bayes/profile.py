@@ -30,7 +30,8 @@ def _trace(mode: Mode, row: np.ndarray, direction: np.ndarray, side: float, ceil
     target, tally = mode.target, mode.target.problem.tally
     held = Constraints(row[None], np.zeros(1), np.zeros(1), 1)
     freedom = max(tally.nobs - len(row), 0) + 3 if len(mode.grid.t) > 1 else 1e12
-    z, coef, fall, step, nodes = 0.0, mode.coef, 0.0, 0.6 * side, []
+    z, coef, fall, step = 0.0, mode.coef, 0.0, 0.6 * side
+    nodes: list[_Node] = []
     least = mode.precision * mode.local.deviance + mode.local.penalty
     while fall < _FALL + 3 * log(max(abs(z) / 5, 1)) and abs(step) > 1e-3 and len(nodes) < _MOST_NODES:
         outcome = target.solve(coef + step * direction, mode.precision, constraints=held, tol=1e-4 / tally.nobs**0.5)
@@ -66,4 +67,4 @@ def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceili
     log_density = np.logaddexp.reduce(base + local.log_integral(np.exp(grid.t)), axis=1)
     fine = stretched(z[0], z[-1])
     curve = Akima1DInterpolator(z, log_density - log_density.max())(fine, extrapolate=True)
-    return from_density(fine, np.exp(curve), float(row @ mode.coef), float(expansion.sd[j]))
+    return from_density(fine, np.exp(np.minimum(curve, 1)), float(row @ mode.coef), float(expansion.sd[j]))
