@@ -19,6 +19,7 @@ STRATEGIES = AUTO, SIMPLIFIED, LAPLACE, CUBATURE = "auto", "simplified", "laplac
 
 # Up to these values of Expansion.roughness, each method stayed within 0.01 posterior sd in simulated models.
 SIMPLIFIED_LIMIT, LAPLACE_LIMIT = 0.02, 0.3
+_SECOND_ORDER_LIMIT = 5.0
 MOST_COEFFICIENTS = 64  # for cubature to be worth trying, away from an edge
 # Equally weighted points: to aim for per coefficient, as Sobol's advantage fades with each; to be within about 0.02 sd;
 # and to beat Laplace's approximation where the roughness is over 1.
@@ -38,7 +39,7 @@ class Conditional(NamedTuple):
 
 def _corrected_grid(mode: Mode, expansion: Expansion) -> Grid:
     """The second-order term falls as the precision rises. Where it is large, it is no better than nothing."""
-    if not expansion.total or expansion.near_edge or expansion.roughness.max() > 10 * LAPLACE_LIMIT:
+    if not expansion.total or expansion.roughness.max() > _SECOND_ORDER_LIMIT:
         return mode.grid
     growth = 1 + np.tanh(log(mode.precision) - mode.grid.t)
     return mode.grid._replace(log_density=mode.grid.log_density + second_order(mode, expansion) * growth)

@@ -7,16 +7,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
 from glmfast.bayes.cubature import unit_deviances
 from glmfast.bayes.expansion import blocks
-from glmfast.bayes.joint import Cloud, Joint, dense_rows
+from glmfast.bayes.joint import Cloud, Joint, dense_rows, normal_rule
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.families.base import Family
 
 _NORMAL_ENOUGH = 0.1  # departure of a row's eta from normal
+_FEW_ROWS = 500  # cheap enough to take by points in any case
 _MOST_WORK, _LEAST_POINTS = 2e7, 512  # the first is rows times points
 _BLOCK_VALUES = 16_384
 
@@ -58,14 +58,14 @@ def _at_points(clouds: list[Cloud], rows: _Rows, X: np.ndarray, offset: np.ndarr
             yield cloud.weights[part], saturated[levels[part]] - cloud.precisions[cloud.levels[part], None] * losses
 
 
-def _at_normal_nodes(clouds: list[Cloud], rows: _Rows, eta: np.ndarray, sd: np.ndarray) -> Iterator[Batch]:
-    nodes, masses = hermegauss(5)
-    for cloud in clouds:
+def _at_normal_nodes(clouds: list[Cloud], rows: _Rows, etas: np.ndarray, sd: np.ndarray) -> Iterator[Batch]:
+    nodes, masses = normal_rule(5)
+    for cloud, eta in zip(clouds, etas, strict=True):
         losses, (precisions, shares) = rows.losses(cloud.family, eta + np.outer(nodes, sd)), cloud.precision_rule()
         for precision, share, saturated in zip(
             precisions, shares, rows.saturated(cloud.family, precisions), strict=True
         ):
-            yield share * masses / masses.sum(), saturated - precision * losses
+            yield share * masses, saturated - precision * losses
 
 
 def _moments(batches: Iterator[Batch], origin: np.ndarray) -> np.ndarray:
@@ -79,11 +79,11 @@ def _moments(batches: Iterator[Batch], origin: np.ndarray) -> np.ndarray:
     return np.array([origin + first, second - first * first, origin + np.log(likelihood)])
 
 
-def _sums(joint: Joint, few: list[Cloud], family: Family, precision: float, chunk: Chunk) -> np.ndarray:
+def _sums(joint: Joint, few: list[Cloud], limit: float, family: Family, precision: float, chunk: Chunk) -> np.ndarray:
     """The three sums of `_moments`, and the log-likelihood at the posterior mean."""
     sums = np.zeros(4)
     for _, block in blocks(chunk, 16):
-        eta, sd, skewed = joint.predictor(block, _NORMAL_ENOUGH)
+        eta, sd, skewed = joint.predictor(block, limit)
         for by_points in (False, True):
             if not len(chosen := np.flatnonzero((skewed == by_points) & (block.total_weights > 0))):
                 continue
@@ -94,7 +94,8 @@ def _sums(joint: Joint, few: list[Cloud], family: Family, precision: float, chun
             if by_points:
                 batches = _at_points(few, rows, *dense_rows(block, chosen))
             else:
-                batches = _at_normal_nodes(joint.clouds, rows, eta[chosen], sd[chosen])
+                etas, within = joint.within_clouds(block, eta, sd)
+                batches = _at_normal_nodes(joint.clouds, rows, etas[:, chosen], within[chosen])
             values = np.vstack([_moments(batches, at_mean), at_mean])
             sums += values.sum(1) if block.freq_weights is None else values @ block.freq_weights[chosen]
     return sums
@@ -103,6 +104,7 @@ def _sums(joint: Joint, few: list[Cloud], family: Family, precision: float, chun
 def criteria(source: Source, joint: Joint, family: Family, precision: float) -> Criteria:
     """`family` and `precision` are at the posterior means of the hyperparameters."""
     few = [cloud.leading(max(int(_MOST_WORK / source.n_rows), _LEAST_POINTS)) for cloud in joint.clouds]
-    mean, p_waic, predictive, at_mean = source.reduce(partial(_sums, joint, few, family, precision)).tolist()
+    limit = _NORMAL_ENOUGH if source.n_rows > _FEW_ROWS else -1.0
+    mean, p_waic, predictive, at_mean = source.reduce(partial(_sums, joint, few, limit, family, precision)).tolist()
     p_dic = 2 * (at_mean - mean)
     return Criteria(p_dic - 2 * mean, p_dic, 2 * (p_waic - predictive), p_waic)

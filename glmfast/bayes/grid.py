@@ -69,6 +69,7 @@ class Plan(NamedTuple):
     spacing: float  # in standard deviations
     batch: int  # nodes on each side of a trial centre, and in each extension
     fall: float  # of the log density, from the peak to each end
+    upper_moment: int = 0  # the moment of exp(t) that the upper end must hold too
     may_rise_again: bool = False  # without end, below the peak: the nodes then stop in the valley
 
 
@@ -104,7 +105,7 @@ def explore(
         if (values[0] + max(centre - t[0], 0) > floor and not valley) or t[0] > cover[0] or len(t) < _ORDER:
             more = t[0] - further[::-1]
             t, values = np.concatenate([more, t]), np.concatenate([log_density(more), values])
-        elif values[-1] > floor or t[-1] < cover[1]:
+        elif values[-1] + plan.upper_moment * max(t[-1] - centre, 0) > floor or t[-1] < cover[1]:
             more = t[-1] + further
             t, values = np.concatenate([t, more]), np.concatenate([values, log_density(more)])
         else:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
 from math import ceil, log2
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
 
 from glmfast._native import rows
 from glmfast.bayes.conditional import MOST_COEFFICIENTS, SIMPLIFIED, SIMPLIFIED_LIMIT, USABLE, Conditional
@@ -21,6 +23,13 @@ from glmfast.results.bands import predictor_variance
 
 _WORTH = 12_000
 _LEAST_POINTS = 32  # of a cloud, when only some are used
+
+
+@cache
+def normal_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite nodes and weights for a standard normal."""
+    nodes, masses = hermegauss(count)
+    return nodes, masses / masses.sum()
 
 
 class Cloud(NamedTuple):
@@ -46,8 +55,8 @@ class Cloud(NamedTuple):
             return self.precisions, np.array([self.share])
         t = np.log(self.precisions)
         mean = self.masses @ t
-        reach = np.sqrt(3 * self.masses @ (t - mean) ** 2)
-        return np.exp(mean + reach * np.array([-1, 0, 1])), self.share * np.array([1, 4, 1]) / 6
+        nodes, masses = normal_rule(3)
+        return np.exp(mean + np.sqrt(self.masses @ (t - mean) ** 2) * nodes), self.share * masses
 
 
 def _transported(part: Conditional, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,6 +85,11 @@ def _cloud(part: Conditional, share: float, seed: int) -> Cloud:
         found = integrate(mode, expansion.near_edge, part.plateau.ceiling, worth, seed)
         if found is not None and found.worth < USABLE * share and not expansion.near_edge:
             found = None
+    if found is None and expansion.near_edge:
+        raise ValueError(
+            "The joint posterior could not be traced inside the valid range. Tighten the priors with prior_precision, "
+            "or use a link with no edge."
+        )
     points, weights, levels = found[:3] if found else _transported(part, 2 ** ceil(log2(worth)), seed)
     params = points @ mode.target.to_user.T
     cloud = Cloud(problem.family, share, params, weights * share, levels, np.exp(part.grid.t), part.grid.weights)
@@ -86,6 +100,7 @@ class Joint(NamedTuple):
     clouds: list[Cloud]
     mean: np.ndarray  # of the user's coefficients
     covariance: Covariance
+    drifts: np.ndarray  # each cloud's own mean, less `mean`
     # About the skewness of any linear predictor, and how much each of a few coefficients adds to that of a predictor
     # which moves with it. `loadings` gives the covariance with each of those few, standardised.
     least_departure: float
@@ -102,6 +117,14 @@ class Joint(NamedTuple):
             for own, loading in zip(self.departures, self.loadings, strict=True):
                 departure = np.maximum(departure, own * np.abs(kernel.predict(loading) / (sd + 1e-300)) ** 3)
         return eta, sd, departure > limit
+
+    def within_clouds(self, chunk: Chunk, eta: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split those into a row of means for each cloud, and the sd about them."""
+        if len(self.clouds) == 1:
+            return eta[None], sd
+        moves = rows.Rows(chunk.design, plain_basis(len(self.mean))).predict(self.drifts)
+        between = np.array([cloud.share for cloud in self.clouds]) @ moves**2
+        return eta + moves, np.sqrt(np.maximum(sd**2 - between, 0))
 
 
 def dense_rows(chunk: Chunk, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
@@ -126,7 +149,8 @@ def joint(nest: Nest) -> Joint:
     few = np.flatnonzero(departures > max(2 * least, 0.03))
     loadings = problem.basis.covariance_to_user(covariance)[few]
     loadings /= np.sqrt(loadings[np.arange(len(few)), few, None])
-    return Joint(clouds, mean, Covariance(problem.basis, covariance), float(least), departures[few], loadings)
+    drifts = np.array([cloud.weights @ cloud.params / cloud.share for cloud in clouds]) - mean
+    return Joint(clouds, mean, Covariance(problem.basis, covariance), drifts, float(least), departures[few], loadings)
 
 
 def _within(masses: np.ndarray, chosen: np.ndarray, marginal: Marginal, generator: np.random.Generator) -> np.ndarray:

@@ -150,6 +150,8 @@ def nest(
 
     # Where the mean grows with the dispersion, as the log-normal's does, a flat prior on it outweighs any data.
     plan = COSTLY._replace(may_rise_again=family.dispersion_in_deviance and not family.valid.unit)
+    if isinstance(hyper[outer], GammaPrior):  # theta's density levels off towards the Poisson, far above its peak
+        plan = plan._replace(upper_moment=2)
     parts, weights, grid = _outer(mode_at, hyper[outer], strategy, plan, guess)
     marginals = {
         name: grid.marginal(prior) if name == outer else mixture([part.grid.marginal(prior) for part in parts], weights)

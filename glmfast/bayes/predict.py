@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
-from glmfast.bayes.joint import Joint, dense_rows
+from glmfast.bayes.joint import Joint, dense_rows, normal_rule
 from glmfast.data.chunk import Chunk
 from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
@@ -37,11 +36,6 @@ class _Nodes(NamedTuple):
 def _batches(mask: np.ndarray, n_points: int) -> Iterator[np.ndarray]:
     positions, size = np.flatnonzero(mask), max(_BLOCK_VALUES // n_points, 1)
     return (positions[start : start + size] for start in range(0, len(positions), size))
-
-
-def _normal_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
-    nodes, masses = hermegauss(count)
-    return nodes, masses / masses.sum()
 
 
 def _average(family: Family, eta: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -74,7 +68,7 @@ def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, ch
         skewed |= family.valid.distance(eta) < 5 * sd
     levels = levels if family.valid.increasing else 1 - levels
     mean, limits = np.full(len(eta), np.nan), np.where(known, eta + np.outer(ndtri(levels), sd), np.nan)
-    nodes, masses = _normal_rule(7)
+    nodes, masses = normal_rule(7)
     for chosen in _batches(known & ~skewed, len(nodes)):
         mean[chosen] = _average(family, eta[chosen, None] + sd[chosen, None] * nodes, masses)
     if (known & skewed).any():
@@ -99,16 +93,21 @@ def _predictors(params: np.ndarray, chunk: Chunk, chosen: np.ndarray) -> np.ndar
     return X.T @ params.T + np.reshape(offset, (-1, 1))
 
 
-def _normal_nodes(joint: Joint, eta: np.ndarray, sd: np.ndarray) -> Iterator[_Nodes]:
-    nodes, masses = _normal_rule(9)
-    for cloud in joint.clouds:
+def _normal_nodes(joint: Joint, etas: np.ndarray, sd: np.ndarray, chosen: np.ndarray) -> Iterator[_Nodes]:
+    nodes, masses = normal_rule(9)
+    for cloud, eta in zip(joint.clouds, etas, strict=True):
         precisions, shares = cloud.precision_rule()
-        values = eta[:, None] + sd[:, None] * np.tile(nodes, len(shares))
+        values = eta[chosen, None] + sd[chosen, None] * np.tile(nodes, len(shares))
         yield _Nodes(cloud.family, values, np.outer(shares, masses).ravel(), precisions.repeat(len(nodes)))
 
 
+def _n_predictive_points(joint: Joint) -> int:
+    """Short runs from many clouds are less even than one long run."""
+    return _PREDICTIVE_POINTS * min(len(joint.clouds), 4)
+
+
 def _point_nodes(joint: Joint, chunk: Chunk, chosen: np.ndarray) -> Iterator[_Nodes]:
-    for cloud in (cloud.leading(_PREDICTIVE_POINTS) for cloud in joint.clouds if cloud.share > 1e-4):
+    for cloud in (cloud.leading(_n_predictive_points(joint)) for cloud in joint.clouds if cloud.share > 1e-4):
         eta = _predictors(cloud.params, chunk, chosen)
         yield _Nodes(cloud.family, eta, cloud.weights, cloud.precisions[cloud.levels])
 
@@ -177,8 +176,8 @@ def observation_band(
     if family.predictor_domain.restricted:
         skewed |= family.valid.distance(eta) < 5 * sd
     groups: list[tuple[np.ndarray, int, Callable[[np.ndarray], Iterator[_Nodes]]]] = [
-        (~skewed, 27 * len(joint.clouds), lambda chosen: _normal_nodes(joint, eta[chosen], sd[chosen])),
-        (skewed, _PREDICTIVE_POINTS, partial(_point_nodes, joint, chunk)),
+        (~skewed, 27 * len(joint.clouds), partial(_normal_nodes, joint, *joint.within_clouds(chunk, eta, sd))),
+        (skewed, _n_predictive_points(joint), partial(_point_nodes, joint, chunk)),
     ]
     for mask, n_points, nodes in groups:
         for chosen in _batches(known & mask, n_points):

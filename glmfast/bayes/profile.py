@@ -51,7 +51,7 @@ def _trace(mode: Mode, row: np.ndarray, direction: np.ndarray, side: float, ceil
 
 def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceiling: float) -> Marginal | None:
     """One profile at the modal precision serves all the others. None if the edge leaves it no room."""
-    from scipy.interpolate import Akima1DInterpolator
+    from scipy.interpolate import Akima1DInterpolator, CubicSpline
 
     target, row, direction = mode.target, mode.target.to_user[j], expansion.directions[j]
     below, above = (_trace(mode, row, direction, side, ceiling) for side in (-1.0, 1.0))
@@ -66,5 +66,8 @@ def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceili
     base = mode.log_base + grid.log_density - mode.grid.log_density
     log_density = np.logaddexp.reduce(base + local.log_integral(np.exp(grid.t)), axis=1)
     fine = stretched(z[0], z[-1])
-    curve = Akima1DInterpolator(z, log_density - log_density.max())(fine, extrapolate=True)
+    # The spline finds the mode far better, but rings beside a cliff.
+    curves = (kind(z, log_density - log_density.max()) for kind in (CubicSpline, Akima1DInterpolator))
+    smooth, safe = (curve(fine, extrapolate=True) for curve in curves)
+    curve = smooth if np.abs(smooth - safe).max() < 0.1 else safe
     return from_density(fine, np.exp(np.minimum(curve, 1)), float(row @ mode.coef), float(expansion.sd[j]))

@@ -27,7 +27,9 @@ def compare(family, X, y, count=None, ends=(), density=None, hyperprior=None, **
     hyper = None
     for name in post.hyperparameters:
         default = (1, 5e-5 if family.name == "Gaussian" else 0.01)
-        hyper = exact.axis(post.marginal(name), 20, log=True), *(hyperprior or default)
+        # Theta's density levels off towards the Poisson, so go on until the prior ends it.
+        edges = exact.axis(post.marginal(name), *((36, None, 8.0) if name == "theta" else (20,)), log=True)
+        hyper = edges, *(hyperprior or default)
     names = {"freq_weights": "repeats", "prior_mean": "mean", "prior_precision": "precision"}
     options = {names.get(key, key): value for key, value in given.items() if key != "strategy"}
     design = np.c_[np.ones(len(y)), X]
@@ -35,12 +37,6 @@ def compare(family, X, y, count=None, ends=(), density=None, hyperprior=None, **
         density or exact.DENSITIES[family.name], family.link.name, design, y, axes, hyper=hyper, **options
     )
     errors = exact.errors(exact.table_of(post), want.table)
-    print(
-        family,
-        post.methods,
-        errors.max(1).round(4),
-        round(post.log_marginal_likelihood - want.log_marginal_likelihood, 4),
-    )
     assert errors.max() < 0.02
     assert post.log_marginal_likelihood == pytest.approx(want.log_marginal_likelihood, abs=0.05)
     return post, want
@@ -195,7 +191,6 @@ def test_two_peaks_in_the_precision():
     log_mass = 6.5 * np.log(tau) - 5e-5 * tau
     log_mass += (slope**2 * curvature - tau * (centred @ centred) - np.log(curvature)) / 2
     mass = np.exp(log_mass - log_mass.max()) / np.exp(log_mass - log_mass.max()).sum()
-    print(mass[slope > 250].sum())
     assert 0.02 < mass[slope > 250].sum() < 0.98
     marginal, places = post.marginal("x1"), np.array([0, 50, 150, 300, 310, 315])
     assert marginal.mean == pytest.approx(mass @ slope, abs=0.02 * marginal.sd)
