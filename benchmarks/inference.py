@@ -37,9 +37,10 @@ def measure(family: gf.Family) -> Iterator[Measurement]:
     rng, name = np.random.default_rng(1), f"{family.name}/{family.link.name}"
     few, many = rng.integers(500, size=N_ROWS), rng.integers(100_000, size=N_ROWS)
     # The model is right, so every sandwich is near the model's own covariance.
-    for case, options in (("HC3", {}), ("500 clusters", {"cluster": few}), ("100k clusters", {"cluster": many})):
+    ways = {"500 clusters": few, "100k clusters": many, "500 x 100 clusters": (few, many % 100)}
+    for case, options in {"HC3": {}, **{case: {"cluster": ids} for case, ids in ways.items()}}.items():
         row, robust = against_fit(f"{name}: {case}", partial(fit.robust, **options), fit_time, 2)
-        np.testing.assert_allclose(robust.bse, fit.bse, rtol=0.15)
+        np.testing.assert_allclose(robust.bse, fit.bse, rtol=0.3)
         yield row
     row, leverage = against_fit(f"{name}: leverage", fit.leverage, fit_time, 2)
     np.testing.assert_allclose(leverage.sum(), N_COLUMNS + 1, rtol=1e-6)

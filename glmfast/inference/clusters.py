@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from glmfast._native import rows
-from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.threads import reduce_in_order
 from glmfast.families.base import Terms
-from glmfast.inference.point import Point, deviance_of, weighted
+from glmfast.inference.point import Point, deviance_of, rows_of, weighted
 from glmfast.results.estimates import Estimates
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
+_Scatter = tuple[np.ndarray, int]  # with the number of clusters
 
 
 def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
@@ -80,68 +80,81 @@ def _scores(chunk: Chunk, terms: Terms) -> np.ndarray:
     return weighted(weighted(terms.score, chunk.weights), chunk.freq_weights)
 
 
-def _fill_scores(point: Point, scores: np.ndarray, chunk: Chunk) -> float:
-    """For rows in memory. It returns their deviance."""
-    terms = point.terms(chunk)[1]
-    scores[chunk.origin.first : chunk.origin.first + chunk.design.n_rows] = _scores(chunk, terms)
-    return deviance_of(chunk, terms)
-
-
 def _group_sums(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
     scores = _scores(chunk, point.terms(chunk)[1])
     return rows.Rows(chunk.design, point.covariance.basis).group_sums(scores, codes, n_groups)
 
 
-def _lone_scatter(basis: Basis, squares: np.ndarray, chunk: Chunk) -> np.ndarray:
-    start = chunk.origin.first
-    return rows.Rows(chunk.design, basis).accumulate(None, squares[start : start + chunk.design.n_rows])[1]
+class _HeldScores:
+    """The scores of rows in memory."""
 
+    def __init__(self, fit: Estimates) -> None:
+        self.source: Any = fit._training.source
+        self.point, self.values = Point.of(fit), np.empty(self.source.n_rows)
+        self.basis = self.point.covariance.basis
+        self.n_coef = len(self.basis.columns)
+        fit._check_deviance(self.source.reduce(self._fill))
 
-def _scatter_in_memory(source: Any, basis: Basis, scores: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, int]:
-    """Sums are held for a bounded range of clusters at a time, and not for clusters of one row if those are many."""
-    n_coef = len(basis.columns)
-    sizes = np.bincount(codes + 1)  # the first is of absent rows
-    sizes[0] = 0
-    n_clusters, scatter = int(np.count_nonzero(sizes)), np.zeros((n_coef, n_coef))
-    count = len(sizes) - 1
-    shared = sizes > 1
-    if count * n_coef > _IN_CACHE and np.count_nonzero(shared) < 0.6 * count:
-        if (lone := sizes == 1).any():
-            scatter += source.reduce(partial(_lone_scatter, basis, np.where(lone[codes + 1], scores**2, 0.0)))
-        codes, count = np.where(shared, np.cumsum(shared) - 1, -1)[codes + 1], int(np.count_nonzero(shared))
-    n_passes = min(2 * ceil(count * n_coef / (2 * _SUMS_AT_ONCE)), _MOST_PASSES) if count * n_coef > _IN_CACHE else 1
-    step = ceil(count / n_passes)
+    def _fill(self, chunk: Chunk) -> float:
+        terms = self.point.terms(chunk)[1]
+        self.values[rows_of(chunk)] = _scores(chunk, terms)
+        return deviance_of(chunk, terms)
 
-    def part(first: int) -> np.ndarray:
-        start, stop = 0, len(codes)
-        if n_passes > 1:  # rows are often sorted by cluster
-            inside = (first <= codes) & (codes < first + step)
-            start, stop = int(inside.argmax()), stop - int(inside[::-1].argmax())
-        kernel = rows.Rows(source.sample.design.cut(start, stop), basis)
-        sums = kernel.group_sums(scores[start:stop], codes[start:stop] - first, step)
+    def _sums(self, codes: np.ndarray, count: int) -> np.ndarray:
+        """For the clusters 0 to `count`. Each chunk has sums of its own only if they are few."""
+
+        def part(chunk: Chunk) -> np.ndarray:
+            at = rows_of(chunk)
+            return rows.Rows(chunk.design, self.basis).group_sums(self.values[at], codes[at], count)
+
+        return self.source.reduce(part) if count * self.n_coef <= _IN_CACHE else part(self.source.sample)
+
+    def _lone_scatter(self, lone: np.ndarray, chunk: Chunk) -> np.ndarray:
+        at = rows_of(chunk)
+        return rows.Rows(chunk.design, self.basis).accumulate(None, lone[at] * self.values[at] ** 2)[1]
+
+    def _range_scatter(self, codes: np.ndarray, count: int, first: int) -> np.ndarray:
+        sums = self._sums(codes - first if first else codes, count)
         return sums.T @ sums
 
-    if count:
-        scatter += reduce_in_order(part, range(0, count, step), operator.add, source.threads)
-    return scatter, n_clusters
+    def one_way(self, codes: np.ndarray) -> _Scatter:
+        """Sums are held for a bounded range of clusters at a time, and not for clusters of one row if those are many."""
+        sizes = np.bincount(codes + 1)
+        sizes[0] = 0  # the absent rows
+        scatter, count, shared = np.zeros((self.n_coef, self.n_coef)), len(sizes) - 1, sizes > 1
+        if count * self.n_coef > _IN_CACHE and np.count_nonzero(shared) < 0.6 * count:
+            if (lone := sizes == 1).any():
+                scatter += self.source.reduce(partial(self._lone_scatter, lone[codes + 1]))
+            codes, count = np.where(shared, np.cumsum(shared) - 1, -1)[codes + 1], int(np.count_nonzero(shared))
+        if count:
+            pairs = ceil(count * self.n_coef / (2 * _SUMS_AT_ONCE))  # of passes, so that two threads have work
+            step = count if count * self.n_coef <= 2 * _IN_CACHE else ceil(count / min(2 * pairs, _MOST_PASSES))
+            task = partial(self._range_scatter, codes, step)
+            scatter += reduce_in_order(task, range(0, count, step), operator.add, self.source.threads)
+        return scatter, int(np.count_nonzero(sizes))
+
+    def two_way(self, first: np.ndarray, second: np.ndarray) -> list[_Scatter]:
+        """For each way, and then for their intersection."""
+        shape = int(first.max()) + 1, int(second.max()) + 1
+        cells, n_cells = np.where(first < 0, -1, first * shape[1] + second), shape[0] * shape[1]
+        if n_cells * self.n_coef > _SUMS_AT_ONCE:
+            return [self.one_way(codes) for codes in (first, second, np.where(first < 0, -1, _numbered(cells)))]
+        sums = self._sums(cells, n_cells)  # one pass serves all three
+        used = np.bincount(cells + 1, minlength=n_cells + 1)[1:].reshape(shape) > 0
+        grid = sums.reshape(*shape, self.n_coef)
+        ways = (grid.sum(axis=1), used.any(axis=1)), (grid.sum(axis=0), used.any(axis=0)), (sums, used)
+        return [(totals.T @ totals, int(filled.sum())) for totals, filled in ways]
 
 
-def _scatters(fit: Estimates, ways: list[Any]) -> list[tuple[np.ndarray, int]]:
-    """The scatter and the number of clusters for each way, and for two ways also of their intersection."""
-    source: Any = fit._training.source
-    point = Point.of(fit)
-    if getattr(source, "lazy", False):
-        fit._own_rows()
+def _scatters(fit: Estimates, ways: list[Any]) -> list[_Scatter]:
+    """For each way, and for two ways also for their intersection."""
+    if getattr(fit._training.source, "lazy", False):
+        source: Any = fit._own_rows()
         groupings = [(way,) for way in ways] + [tuple(ways)] * (len(ways) == 2)
-        totals = (source.sum_by_group(by, partial(_group_sums, point)) for by in groupings)
+        totals = (source.sum_by_group(by, partial(_group_sums, Point.of(fit))) for by in groupings)
         return [(sums.T @ sums, len(sums)) for sums in totals]
-    codes = [_codes(fit, way) for way in ways]
-    if len(codes) == 2:
-        first, second = codes
-        codes.append(np.where(first < 0, -1, _numbered(first * (second.max() + 1) + second)))
-    scores = np.empty(source.n_rows)
-    fit._check_deviance(source.reduce(partial(_fill_scores, point, scores)))
-    return [_scatter_in_memory(source, point.covariance.basis, scores, each) for each in codes]
+    codes, scores = [_codes(fit, way) for way in ways], _HeldScores(fit)
+    return scores.two_way(*codes) if len(codes) == 2 else [scores.one_way(codes[0])]
 
 
 def cluster_scatter(fit: Estimates, cluster: Any) -> tuple[np.ndarray, str]:

@@ -52,6 +52,11 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return values if weights is None else values * weights
 
 
+def rows_of(chunk: Chunk) -> slice:
+    """Where a chunk of rows in memory stands among them all."""
+    return slice(chunk.origin.first, chunk.origin.first + chunk.design.n_rows)
+
+
 def deviance_of(chunk: Chunk, terms: Terms) -> float:
     """A chunk's part of the deviance, by which a pass shows that the data are unchanged."""
     return float(weighted(weighted(terms.deviance, chunk.weights), chunk.freq_weights).sum())

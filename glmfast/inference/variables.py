@@ -15,6 +15,7 @@ from glmfast.errors import listing
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.tables import Rows
+from glmfast.inference.point import rows_of
 from glmfast.results.estimates import Estimates
 
 Columns = Mapping[str, Column]
@@ -34,8 +35,7 @@ def offset_variables(encoder: Any) -> set[str]:
 
 
 def _with_columns(columns: Columns, task: Callable[[Chunk, Columns], Any], chunk: Chunk) -> Any:
-    rows = slice(chunk.origin.first, chunk.origin.first + chunk.design.n_rows)
-    return task(chunk, {name: column.take(rows) for name, column in columns.items()})
+    return task(chunk, {name: column.take(rows_of(chunk)) for name, column in columns.items()})
 
 
 def reduce_with_columns(

@@ -52,6 +52,14 @@ def test_many_clusters_need_no_matrix_of_scores(n_clusters, ordered):
     assert peak < X.nbytes / 2
 
 
+def test_two_ways_with_a_sparse_intersection():
+    rng = np.random.default_rng(0)
+    x, y, (first, second) = rng.normal(size=9000), rng.normal(size=9000), rng.integers(2000, size=(2, 9000))
+    fit = gf.fit(x, y, gf.Gaussian(), intercept=False)
+    one, two, both = (clustered(x * fit.residuals(), ids).item() for ids in (first, second, first * 2000 + second))
+    assert_allclose(fit.robust(cluster=np.c_[first, second]).bse, np.sqrt(one + two - both) / (x @ x))
+
+
 IDS = np.arange(120) % 9
 
 
