@@ -31,7 +31,7 @@ def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
     else:
         several = isinstance(cluster, list | tuple) and all(hasattr(ids, "__len__") for ids in cluster[:4])
         given = cluster if several and len(cluster) < 4 else [cluster]
-        ways = [(ids if isinstance(ids, str) else getattr(ids, "name", None), ids) for ids in given]
+        ways = [(ids if isinstance(ids, str) else ids.name if hasattr(ids, "to_frame") else None, ids) for ids in given]
     if len(ways) not in (1, 2):
         raise ValueError("cluster must be one column of ids, or a pair of them for two-way clustering.")
     return ways
@@ -118,7 +118,7 @@ class _HeldScores:
         return sums.T @ sums
 
     def one_way(self, codes: np.ndarray) -> _Scatter:
-        """Sums are held for a bounded range of clusters at a time, and not for clusters of one row if those are many."""
+        """Sums are held for a bounded range of clusters at a time, and for lone rows only if those are few."""
         sizes = np.bincount(codes + 1)
         sizes[0] = 0  # the absent rows
         scatter, count, shared = np.zeros((self.n_coef, self.n_coef)), len(sizes) - 1, sizes > 1
