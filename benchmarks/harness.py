@@ -60,7 +60,7 @@ def timed_peer(call: Callable[[], Any], budget: float = 0.5) -> tuple[float, Any
         with threadpool_limits(1):
             single = timed(call, budget)
         best = min(single, timed(call, budget), key=lambda pair: pair[0])
-    time.sleep(0.15)  # BLAS threads spin for a while, which would slow whatever is timed next
+    time.sleep(0.1)  # BLAS threads spin for a while, which would slow whatever is timed next
     return best
 
 

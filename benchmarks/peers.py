@@ -16,11 +16,19 @@ TOLERANCES = (1e-4, 1e-6, 1e-8, 1e-10, 1e-12)
 Fitter = Callable[[float], np.ndarray]  # from a tolerance to the coefficients, the intercept first
 
 
+def statsmodels_link(link: gf.Link):
+    from statsmodels.genmod.families import links
+
+    if isinstance(link, gf.links.Power):
+        return links.Power(link.p)
+    names = {"inverse": "InversePower", "cauchit": "Cauchy"}
+    return getattr(links, names.get(link.name, type(link).__name__))()
+
+
 def statsmodels_family(family: gf.Family):
     from statsmodels.genmod import families
 
-    names = {"inverse": "InversePower", "inverse_squared": "InverseSquared", "cloglog": "CLogLog"}
-    link = getattr(families.links, names.get(family.link.name, family.link.name.title()))()
+    link = statsmodels_link(family.link)
     shape = {"NegativeBinomial": {"alpha": 1 / (family.parameter or 1)}, "Tweedie": {"var_power": family.parameter}}
     name = {"Exponential": "Gamma"}.get(family.name, family.name.removeprefix("Quasi"))
     with warnings.catch_warnings():
@@ -58,7 +66,7 @@ def _glum(X: np.ndarray, y: np.ndarray, family: gf.Family) -> Fitter | None:
     link = {"inverse": glum.TweedieLink(2), "inverse_squared": glum.TweedieLink(3)}.get(
         family.link.name, family.link.name
     )
-    if link == "probit":
+    if isinstance(link, str) and link not in ("identity", "log", "logit", "cloglog"):
         return None
     if (power := _power(family)) is not None:
         named = {0: "normal", 1: "poisson", 2: "gamma", 3: "inverse.gaussian"}
