@@ -1,7 +1,7 @@
 """Inference and plots on a million rows, against the fit that they start from.
 
 Each goal is a multiple of one fit of the same data: two for a covariance or the leverage, one per term for drop1 and
-anova, and three per limit for profile intervals. Plots are timed up to and including rendering.
+anova, and three per limit for profile intervals. Plots are timed up to and including rendering, but not imports.
 """
 
 from collections.abc import Iterator
@@ -66,5 +66,6 @@ def run() -> Iterator[Measurement]:
     import matplotlib
 
     matplotlib.use("agg")
+    rendered(gf.fit(*dense(200, 2, gf.Poisson()), gf.Poisson()).plot)  # imports matplotlib and SciPy
     for family in (gf.Binomial(), gf.Poisson(), gf.Gamma(link="log")):
         yield from measure(family)
