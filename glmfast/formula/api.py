@@ -126,7 +126,7 @@ def prepare(
         encoder.response,
         table.index_of(rows.kept),
         table.n_rows - rows.n_rows,
-        TrainingTable(table, rows, encoder),
+        TrainingTable(table, rows),
     )
 
 

@@ -60,6 +60,8 @@ class Column(NamedTuple):
                 return Column("categories", codes, self.missing, range(low, high + 1))
         codes, distinct = pd.factorize(values)
         labels = pd.Index(distinct).tolist() if self.kind == "time" else distinct.tolist()
+        if values.dtype == np.float32:  # 0.1, not 0.10000000149
+            labels = distinct.astype(str).astype(float).tolist()
         return _labelled("categories", codes, labels, self.missing)
 
     def used(self) -> list[int]:

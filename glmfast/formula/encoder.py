@@ -213,7 +213,7 @@ class FormulaEncoder(Encoder):
         for name, variable in self.variables.items():
             column = columns[name]
             if variable.kind == "factor":
-                if column.labels is None and variable.levels and isinstance(variable.levels[0], str):
+                if column.kind in ("number", "boolean") and variable.levels and isinstance(variable.levels[0], str):
                     columns[name] = relabelled(column.coded(), variable.levels, name)
             elif column.labels is not None:
                 if any(isinstance(label, str) for label in column.labels):

@@ -67,8 +67,8 @@ class Interpreter:
     def __init__(self, rows: Rows, scope: Scope, *, learning: bool = False, lenient: bool = False) -> None:
         self.rows, self.scope, self.learning, self.lenient = rows, scope, learning, lenient
 
-    def value(self, atom: Atom, variables: tuple[str, ...], node: Any = None) -> Value:
-        """The value of an atom, or of one node in it, checked to be finite."""
+    def value(self, atom: Atom, variables: tuple[str, ...], node: Any = None, exempting: bool = False) -> Value:
+        """The value of an atom, or of one node in it, checked to be finite. `exempting` spares rows of weight zero."""
         node = node or atom.tree
         self._atom, self._variables = atom, variables
         if node.path in variables:
@@ -76,11 +76,11 @@ class Interpreter:
         else:
             with np.errstate(all="ignore"):
                 value = self._shaped(self._explained(node))
-        if isinstance(value, Column) and value.missing is not None and not self.lenient:
-            raise self._undefined(value.missing)
+        if isinstance(value, Column) and value.missing is not None:
+            self._refuse(value.missing, exempting and value.labels is None)
         span = value.span if isinstance(value, Column) else None
         if value.values.dtype.kind == "f" and not (span and -np.inf < span[0] <= span[1] < np.inf):
-            self._check_finite(value.values)
+            self._check_finite(value.values, exempting)
         return value
 
     def as_factor(self, value: Value) -> Column:
@@ -236,9 +236,16 @@ class Interpreter:
         suffixes = tuple(f"[{label}]" for label in labels or range(values.shape[1]))
         return Matrix(values, suffixes, bool(notes and notes.spans_intercept))
 
-    def _check_finite(self, values: np.ndarray) -> None:
-        if not self.lenient and np.count_nonzero(finite := np.isfinite(values)) < finite.size:
-            raise self._undefined(~finite.reshape(len(finite), -1).all(axis=1))
+    def _check_finite(self, values: np.ndarray, exempting: bool = False) -> None:
+        if np.count_nonzero(finite := np.isfinite(values)) < finite.size:
+            self._refuse(~finite.reshape(len(finite), -1).all(axis=1), exempting)
+
+    def _refuse(self, bad: np.ndarray, exempting: bool) -> None:
+        for key in ("weights=", "freq_weights="):
+            if exempting and (weights := self.rows.columns.get(key)) is not None and weights.labels is None:
+                bad = bad & (weights.values != 0)
+        if bad.any() and not self.lenient:
+            raise self._undefined(bad)
 
     def _undefined(self, bad: np.ndarray) -> DomainError:
         row = int(bad.argmax())

@@ -13,9 +13,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from formulaic import Formula
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
+
+from glmfast.formula.algebra import expand
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _MASK = re.compile(r"_quoted(\d+)_")
@@ -95,16 +96,19 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
         atoms.setdefault(numbers.setdefault(word.text, f"a{len(numbers)}"), word)
         return numbers[word.text]
 
-    words = split_formula(formula).words
+    response, words = split_formula(formula)
     if "." in words and not others:
         raise ValueError(f"The dot in {formula!r} stands for the table's other columns, and there are none.")
     try:
-        expanded: Any = Formula(" ".join(map(spell, words)))
+        terms = expand(" ".join(map(spell, words)))
     except (FormulaicError, TypeError) as error:
         raise _unreadable(formula, error) from None
-    terms = [[factor.expr for factor in term.factors] for term in expanded]
     if any(name not in atoms and name != "1" for term in terms for name in term):
         raise ValueError(f"A number cannot multiply a term in {formula!r}. Put arithmetic inside I(), as in I(2 * x).")
+    if len(response) == 1 and [numbers.get(response[0].text)] in terms:
+        raise ValueError(
+            f"The response {response[0]} is also a term of {formula!r}. Remove it from the right-hand side."
+        )
     products = [[atoms[name] for name in term if name != "1"] for term in terms]
     return _collect([term for term in products if term], intercept=["1"] in terms)
 
@@ -215,4 +219,7 @@ def _unreadable(text: str, cause: object) -> ValueError:
     reason = str(cause).partition("\n")[0].rstrip(".")
     if reason.startswith("Missing operator"):
         reason = "an operator is missing between two terms"
-    return ValueError(f"Cannot read {text!r}: {reason}. A name with spaces or symbols goes between backticks: `a b`.")
+    return ValueError(
+        f"Cannot read {text!r}: {reason}. Arithmetic and comparisons go inside I(), and a name with spaces or symbols "
+        "between backticks: `a b`."
+    )

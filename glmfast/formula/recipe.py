@@ -46,7 +46,9 @@ class Recipe:
 
     def evaluate(self, interpreter: Interpreter, atom: Atom) -> Value:
         """The value of an atom, as codes if it is marked as a factor."""
-        value = interpreter.value(atom, self.inputs[atom.text])
+        # An absent row needs no response or offset: think of loss / claims, weighted by claims.
+        exempting = atom.wrapper == "offset" or (atom.wrapper is None and atom in self.response)
+        value = interpreter.value(atom, self.inputs[atom.text], exempting=exempting)
         return interpreter.as_factor(value) if atom.wrapper == "C" else value
 
     def numbers(self, interpreter: Interpreter, atom: Atom, known: Mapping[str, Value]) -> np.ndarray:

@@ -49,5 +49,6 @@ def _same(part: Value, whole: Value) -> bool:
         return False
     if part.labels is None:
         ours, theirs = part.values.astype(float), whole.values.astype(float)
-        return bool(np.allclose(ours, theirs, rtol=1e-9, atol=1e-12 * np.abs(theirs).max()))
+        size = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
+        return bool(np.allclose(ours, theirs, rtol=1e-9, atol=1e-12 * size, equal_nan=True))
     return part.missing is None and part.decoded().tolist() == whole.decoded().tolist()  # type: ignore[union-attr]

@@ -21,7 +21,7 @@ from glmfast.formula.tables import Table, no_such_column
 from glmfast.formula.transforms import CONTRASTS, FUNCTIONS, MISSING_VALUE_FUNCTIONS, STATEFUL, stands_for_built_in
 
 _PACKAGE_FOLDER = os.path.dirname(glmfast.__file__) + os.sep
-_ALWAYS_THERE = {**vars(builtins), "np": np, "numpy": np, "pi": np.pi, "TRUE": True, "FALSE": False}
+_ALWAYS_THERE = {**vars(builtins), "np": np, "numpy": np, "pi": np.pi, "mean": np.mean, "median": np.median}
 _ABSENT = object()
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Dict)
 _PYTHON = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Slice)
@@ -184,7 +184,7 @@ def _function(path: str, found: Any, table: Table) -> Any:
         raise no_such_column(path.rpartition(".")[0], table.names, "There is no module or column")
     if path in ("factor", "as.factor"):
         raise ValueError(f"The formula calls {path}(); write C() to make a factor.")
-    names = ["C", "I", "offset", "log", "exp", "sqrt", *STATEFUL, *CONTRASTS]
+    names = ["C", "I", "offset", "log", "exp", "sqrt", *STATEFUL, "Treatment", "Sum", "Helmert", "Diff"]
     raise no_such_column(path, names, "The formula calls a function that is not defined:")
 
 

@@ -28,6 +28,8 @@ class Table:
             data = {name: data[name] for name in data.dtype.names}
         elif isinstance(data, pd.Series) and data.index.inferred_type == "string":
             data = data.to_dict()  # one row of a data frame
+        elif isinstance(data, list) and data and isinstance(data[0], Mapping):
+            data = pd.DataFrame(data)
         # The copies are shallow: they keep the rows in place if the caller sorts or extends the table later.
         if isinstance(data, pd.DataFrame):
             self._data: Any = data.copy(deep=False)

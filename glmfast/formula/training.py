@@ -30,8 +30,8 @@ def learn(
 class TrainingTable:
     """The rows that a fit kept, in the table's own variables. It refers to the caller's data, and is never saved."""
 
-    def __init__(self, table: Table, rows: Rows, encoder: FormulaEncoder | None = None) -> None:
-        self._table, self.rows, self._rows = table, rows, rows
+    def __init__(self, table: Table, rows: Rows) -> None:
+        self._table, self.rows = table, rows
 
     def column(self, name: str) -> np.ndarray:
         """Any column of the table over the kept rows. Labels come as objects, and missing values as None or NaN."""

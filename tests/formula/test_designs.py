@@ -34,6 +34,7 @@ def assert_as_formulaic(terms):
         "b %in% a",
         "(a + b + x) ** 2",
         "(a + b + c) ^ 3 - a:b",
+        "(x + a:z + b + flag) ** 5",
         "I(x ** 2) + {x * z} + exp(z) + np.sqrt(x)",
         "center(x) * scale(z) + standardize(w)",
         "poly(x, 3) + poly(z, 2, raw=True):a",

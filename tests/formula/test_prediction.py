@@ -83,6 +83,7 @@ def test_single_values_and_a_single_row():
     fit = fitted("x + a")
     assert_allclose(fit.predict({"x": TABLE["x"][3], "a": TABLE["a"][3]}), fit.fittedvalues[3])
     assert_allclose(fit.predict(TABLE.iloc[3]), fit.fittedvalues[3])
+    assert_allclose(fit.predict(TABLE[:2].to_dict("records")), fit.fittedvalues[:2])
     assert len(fit.predict({"a": "east", "x": [1, 2, 3]})) == 3
 
 
@@ -156,3 +157,10 @@ def test_rows_outside_a_transform_are_errors_that_name_the_term():
         fitted("log(x)").predict({"x": [1, None, 0]})
     with pytest.raises(ValueError, match=r"bs\(x, df=4\).*extrapolation"):
         fitted("bs(x, df=4)").predict({"x": [50.0]})
+
+
+def test_dates_and_single_precision_numbers_as_levels():
+    table = TABLE.assign(day=pd.Timestamp("2020") + pd.to_timedelta(TABLE["k"], "D"), k=TABLE["k"] / 10)
+    means = table.groupby("k")["y"].transform("mean")
+    assert_allclose(fitted("C(day)", table).predict(pl.from_pandas(table).cast({"day": pl.Date})), means)
+    assert_allclose(fitted("C(k)", table.astype({"k": "float32"})).predict(table), means)

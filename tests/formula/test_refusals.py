@@ -23,6 +23,9 @@ TABLE = sample()
         ("y ~ 'x'", "backticks"),
         ("y ~ x + (1 | a)", "random effects"),
         ("y ~ 2:x", r"I\(2 \* x\)"),
+        ("y ~ x^0.5", r"inside I\(\)"),
+        ("y ~ (x > 3)", r"inside I\(\)"),
+        ("y ~ x + y", "also a term"),
         ("y ~ 0", "no coefficients"),
         ("y ~ flg", "no column 'flg'. Did you mean 'flag'"),
         ("y ~ log(X)", "Did you mean 'x'"),
@@ -149,3 +152,9 @@ def test_arguments_of_the_wrong_type():
         gf.glm(None, TABLE, gf.Poisson())
     with pytest.raises(ValueError, match="'weights' has 3 values"):
         gf.glm("y ~ x", TABLE, gf.Poisson(), weights=[1, 2, 3])
+
+
+@pytest.mark.parametrize("terms", [".**40", "*".join(f"v{k}" for k in range(40))])
+def test_a_product_that_expands_without_end_is_refused(terms):
+    with pytest.raises(ValueError, match="too many terms"):
+        gf.glm(f"y ~ {terms}", {"y": [1, 2], **{f"v{k}": [0, 1] for k in range(40)}}, gf.Poisson())

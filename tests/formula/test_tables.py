@@ -199,3 +199,14 @@ def test_a_number_and_its_text_in_one_column_are_one_level():
     fit = gf.glm("y ~ C(k) * x", TABLE.assign(k=mixed), gf.Poisson())
     expected = gf.glm("y ~ C(k) * x", TABLE, gf.Poisson())
     pd.testing.assert_frame_equal(fit.conf_int(), expected.conf_int())
+
+
+@pytest.mark.parametrize("formula", ["w / y ~ x", "w ~ x + offset(log(y))"])
+@pytest.mark.parametrize("argument", ["weights", "freq_weights"])
+def test_the_response_and_offset_need_no_value_in_a_row_of_weight_zero(formula, argument):
+    tables = TABLE, TABLE[TABLE["y"] > 0]
+    fit, expected = (gf.glm(formula, table, gf.Gamma(link="log"), **{argument: "y"}) for table in tables)
+    assert_allclose(fit.conf_int(), expected.conf_int(), rtol=1e-6)
+    assert_allclose([fit.aic, fit.null_deviance], [expected.aic, expected.null_deviance])
+    assert_allclose(fit.robust("HC3").bse, expected.robust("HC3").bse, rtol=1e-6)
+    assert_allclose(fit.drop1()["deviance"], expected.drop1()["deviance"])

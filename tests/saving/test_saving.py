@@ -106,6 +106,17 @@ def test_flags_and_notes_come_back(formula, family, flag, path):
         assert getattr(assert_round_trip(gf.glm(formula, TABLE, family), path), flag)
 
 
+@pytest.mark.parametrize(
+    "options", [{"penalty": gf.ElasticNet(0.01, 0.5)}, {"penalty": gf.Firth()}, {"bounds": {"x": (0, 0.1)}}], ids=str
+)
+def test_penalised_and_bounded_fits_come_back(options, path):
+    with warnings.catch_warnings(action="ignore"):
+        fit = poisson("x + a", **options)
+    fit.save(path)
+    assert str(gf.load(path).summary()) == str(fit.summary())
+    assert_array_equal(gf.load(path).predict(TABLE), fit.predict(TABLE))
+
+
 def test_a_robust_covariance_comes_back(path):
     assert_round_trip(poisson("x + a").robust(cluster="c"), path)
 
