@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import pandas as pd
 from glmfast.data.chunk import Origin
 from glmfast.errors import listing
 from glmfast.formula.columns import Column, read_column, read_series
+from glmfast.streams import is_lazy
 
 
 class Table:
@@ -131,7 +132,10 @@ def complete_rows(columns: dict[str, Column], n_rows: int) -> Rows:
 
 def no_such_column(name: str, names: Iterable[str], noun: str = "The table has no column") -> ValueError:
     """The error for a name that is not there, with the nearest that is."""
-    fold: Callable[[str], str] = lambda text: text.strip("\ufeff \t\xa0").casefold()  # noqa: E731
+
+    def fold(text: str) -> str:
+        return text.strip("\ufeff \t\xa0").casefold()
+
     known = {fold(other): other for other in names}
     nearest = get_close_matches(fold(name), known, n=1)
     if nearest:
@@ -146,6 +150,8 @@ def no_such_column(name: str, names: Iterable[str], noun: str = "The table has n
 
 
 def _eager_frame(data: Any) -> nw.DataFrame[Any]:
+    if is_lazy(data):
+        raise TypeError("This needs rows in memory: only glm and predict read a lazy table. Collect the rows first.")
     pa = nw.dependencies.get_pyarrow()
     if pa is not None and isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
