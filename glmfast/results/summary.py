@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
+from collections.abc import Sequence
 from math import isfinite, isnan
 from typing import Any
 
@@ -15,6 +16,7 @@ from glmfast.results.estimates import Estimates
 from glmfast.results.findings import findings
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_LEGEND = "Significance: " + "  ".join(f"{stars} {level}" for level, stars in _STARS)
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -132,7 +134,7 @@ class Summary:
         sides = ["<" if not title else ">" for title in table[0]]
         body = ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in table]
         if any(self._cells.get("", ())):
-            body += ["---", "Significance: *** 0.001  ** 0.01  * 0.05  . 0.1"]
+            body += ["---", _LEGEND]
         heading, figures = (
             [f"{label + ':':<{width}}{text}" for label, text in part] for part in (self._heading, self._figures)
         )
@@ -142,17 +144,25 @@ class Summary:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        def row(cells: Any, tag: str = "td", side: str = "right") -> str:
-            first, *rest = map(html.escape, cells)
-            others = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for cell in rest)
-            return f'<tr><th style="text-align:left">{first}</th>{others}</tr>'
+        def row(cells: Sequence[str], sides: Sequence[str], tag: str = "td") -> str:
+            tags = ["th"] + [tag] * (len(cells) - 1)
+            template = '<{0} style="text-align:{1};padding:0.1em 0.6em">{2}</{0}>'
+            return f"<tr>{''.join(map(template.format, tags, sides, map(html.escape, cells)))}</tr>"
 
         titles, *body = self._table()
-        heading, figures = ("".join(row(line, side="left") for line in part) for part in (self._heading, self._figures))
-        tables = heading, f"<thead>{row(titles, 'th')}</thead><tbody>{''.join(map(row, body))}</tbody>", figures
+        sides = ["right" if title else "left" for title in titles]
+        heading, figures = (
+            "".join(row(line, ["left"] * 2) for line in part) for part in (self._heading, self._figures)
+        )
+        coefficients = (
+            f"<thead>{row(titles, sides, 'th')}</thead><tbody>{''.join(row(line, sides) for line in body)}</tbody>"
+        )
+        if any(self._cells.get("", ())):
+            coefficients += f'<tfoot><tr><td colspan="{len(titles)}"><small>{_LEGEND}</small></td></tr></tfoot>'
+        tables = heading, coefficients, figures
         notes = "".join(f"<p><strong>Note:</strong> {html.escape(note)}</p>" for note in self._notes)
         # These classes stop notebooks from reading a dollar sign in a name as mathematics.
-        content = "".join(f"<table>{table}</table>" for table in tables)
+        content = "".join(f'<table style="margin-bottom:0.8em">{table}</table>' for table in tables)
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}{notes}</div>'
 
     def to_frame(self) -> Any:
