@@ -33,7 +33,7 @@ def statsmodels_family(family: gf.Family):
     name = {"Exponential": "Gamma"}.get(family.name, family.name.removeprefix("Quasi"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return getattr(families, name)(link=link, **shape.get(name, {}))
+        return getattr(families, name)(link=link, check_link=False, **shape.get(name, {}))
 
 
 def _power(family: gf.Family) -> float | None:

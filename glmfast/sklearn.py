@@ -57,8 +57,8 @@ class _GLM(BaseEstimator):
             if not hasattr(X, "columns"):
                 raise TypeError("This model was fitted to a data frame with factors, so X must be a data frame too.")
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        # A fit finds NaN and infinity in its own first pass.
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=not reset)
+        # NaN and infinity show in the results, with no pass of their own.
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
     def _target(self, y: Any) -> np.ndarray:
         if y is None:
@@ -93,7 +93,13 @@ class _GLM(BaseEstimator):
 
     def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
         check_is_fitted(self)
-        return np.asarray(self.result_.predict(self._checked(X, reset=False), offset=offset, scale=scale))
+        X = self._checked(X, reset=False)
+        values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan"))
+        if np.isfinite(values).all():
+            return values
+        if not self.result_._encoder.labelled:
+            assert_all_finite(X, input_name="X")
+        return np.asarray(self.result_.predict(X, offset=offset, scale=scale))  # raises if a mean is not valid
 
 
 class GLMRegressor(RegressorMixin, _GLM):

@@ -1,12 +1,12 @@
 # The middle stage of the sweep: from a block's eta to its totals, scores and working weights.
 
 cimport numpy as cnp
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
 from families cimport Family, Terms, detail_needed, family_of, terms_of
-from links cimport Detail, Link, LinkKind, Mean, mean_of
+from links cimport LEVEL, Detail, Link, LinkKind, Mean, mean_of
 from simd cimport (
     LANES, Mask, Vec, all_lanes, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
 )
@@ -115,6 +115,19 @@ cdef inline bint check_domain(const Model* model, RowValues* rows, Py_ssize_t pa
     if not all_lanes(valid):
         totals[<int>VALID] = 0
     return all_lanes(valid)
+
+
+cdef inline void invert_link(const Model* model, double* values, Py_ssize_t padded) noexcept nogil:
+    """Replace each eta by its mean, or by NaN if it has none."""
+    cdef Mean mean
+    cdef Vec eta
+    cdef Mask valid
+    cdef Py_ssize_t i
+    for i in range(padded // LANES):
+        eta = load(values + i * LANES)
+        valid = (eta > model.eta_lower) & (eta < model.eta_upper)
+        mean_of(model.link, select(valid, eta, Vec(model.eta_inside)), LEVEL, &mean)
+        store(values + i * LANES, select(valid, mean.mu.value, Vec(NAN)))
 
 
 cdef struct Running:

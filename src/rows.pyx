@@ -6,12 +6,12 @@ from libc.math cimport NAN
 from libc.string cimport memcpy, memset
 
 from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
-from block cimport BLOCK, TILE_STRIDE, Block, fetch
+from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
 from families cimport Terms
 from layout cimport lay_out, spread
 from observations cimport (
-    Running, RowValues, check_domain, finish_running, parse_model, parse_observations, read_observations,
-    start_running, start_totals, weigh_terms,
+    Running, RowValues, check_domain, finish_running, invert_link, parse_model, parse_observations,
+    read_observations, start_running, start_totals, weigh_terms,
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_reach
 from simd cimport LANES, TILE_ROWS, load
@@ -132,8 +132,11 @@ cdef class Rows:
             collect_sums(&self.sweep, want != SCORE_ONLY, out)
         return sums
 
-    def predict(self, cnp.ndarray coef not None):
-        """X coef, plus the chunk's offset if there is a chunk. A matrix gives one result per row of it."""
+    def predict(self, cnp.ndarray coef not None, bint means=False):
+        """X coef, plus the chunk's offset if there is a chunk. A matrix gives one result per row of it.
+
+        With `means`, the model's link is inverted too, and a row with no valid mean gets NaN.
+        """
         cdef Py_ssize_t b, k, p = self.sweep.layout.n_coef, n_rows = self.block.n_rows
         cdef Py_ssize_t count = coef.shape[0] if coef.ndim == 2 else 1
         cdef const double* at = doubles(coef, count * p)
@@ -146,7 +149,9 @@ cdef class Rows:
                     if b == 0 or count > 1:
                         spread(&self.sweep.layout, at + k * p, self.sweep.coef)
                     predict_rows(&self.sweep, b * BLOCK, self.length(b * BLOCK), part)
-                    memcpy(out + k * n_rows + b * BLOCK, part, self.block.n * sizeof(double))
+                    if means:
+                        invert_link(&self.sweep.model, part, self.block.padded)
+                    convert(<const double*>part, sizeof(double), self.block.n, 0.0, out + k * n_rows + b * BLOCK)
         return eta.reshape(count, n_rows) if coef.ndim == 2 else eta
 
     def accumulate(self, values=None, weights=None):

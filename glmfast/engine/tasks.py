@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from glmfast.families.base import Family, Terms
 
 def sums(basis: Basis, family: Family, coef: np.ndarray, want: int, chunk: Chunk, near: float = 0) -> np.ndarray:
     """One sweep. For a family or link written in Python, its three stages run apart."""
+    if chunk.every > 1 and not family.compiled:  # thin it in pieces long enough to be worth a call to Python
+        length, whole = rows.BLOCK_ROWS * max(1, 128 // chunk.every), chunk._replace(every=1)
+        length = min(length, 1 + chunk.design.n_rows // chunk.every)
+        pieces = (whole.cut(start, start + length) for start in range(0, chunk.design.n_rows, length * chunk.every))
+        return reduce(rows.merge_sums, (sums(basis, family, coef, want, piece, near) for piece in pieces))
     kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model, near)
     if family.compiled:
         return kernel.sums(coef, want)

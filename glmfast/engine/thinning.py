@@ -20,7 +20,7 @@ _LAST_STAGE = 8  # from one row in this many, Newton's method needs three sweeps
 def _stages(problem: Problem) -> list[int]:
     """How thinly to sample at each stage."""
     tally, family = problem.tally, problem.family
-    if tally.n_present < 4 * _LEAST_ROWS or not family.compiled or family.link.name in family.constant_links:
+    if tally.n_present < 4 * _LEAST_ROWS or family.link.name in family.constant_links:
         return []
     informative = 1.0
     if family.valid.separable and family.support.closed and family.support.lower == 0:  # rare events carry it all
@@ -49,6 +49,10 @@ def starts(
     near, curvature = _close_in(problem, base, plan, ridge, constraints, lasso)
     if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
         curvature = None  # the true one comes almost free with the first pass
+        if ridge is None and constraints is None and lasso is None:
+            from glmfast.engine.leap import leap
+
+            near = leap(problem, near, plan[-1])
     return [(start, curvature if start is near else None) for start in _blends(near, base)]
 
 
@@ -87,8 +91,9 @@ def _close_in(
 def _one_row_of_information(problem: Problem, reach: np.ndarray) -> np.ndarray:
     """What the most extreme row says about each coefficient: enough to hold a level that the sample separates."""
     tally = problem.tally
-    terms = problem.family.row_terms(np.array([problem.typical_mean]), None, np.array([problem.typical_eta]))
-    with np.errstate(over="ignore", invalid="ignore"):
+    y = tally.y_max if problem.family.kind is None else problem.typical_mean  # a user's likelihood needs a real one
+    with np.errstate(all="ignore"):
+        terms = problem.family.row_terms(np.array([y]), None, np.array([problem.typical_eta]))
         return terms[3, 0] * tally.weight / tally.n_present * np.where(reach > 0, reach, 1.0) ** 2
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast._native import rows
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk, Origin
@@ -78,7 +79,12 @@ def checked_means(family: Family, eta: np.ndarray, chunk: Chunk, invalid: str) -
 
 
 def predictions(family: Family, params: np.ndarray, scale: str, invalid: str, chunk: Chunk) -> np.ndarray:
-    eta = tasks.predictor(plain_basis(len(params)), params, chunk)
+    basis = plain_basis(len(params))
+    if scale == "response" and family.link.code is not None:
+        mu = rows.Rows(chunk.design, basis, chunk, family.kernel_model).predict(params, True)
+        if invalid == "nan" or not np.count_nonzero(mu != mu):
+            return mu
+    eta = tasks.predictor(basis, params, chunk)
     return eta if scale == "link" else checked_means(family, eta, chunk, invalid)
 
 
@@ -103,9 +109,10 @@ def _extremes(params: np.ndarray, chunk: Chunk) -> Extremes:
     eta = tasks.predictor(plain_basis(len(params)), params, chunk)
     if (present := chunk.present) is not None:
         eta[~present] = np.nan
-    if np.isnan(eta).all():
+    lowest, highest = np.fmin.reduce(eta, initial=np.nan), np.fmax.reduce(eta, initial=np.nan)
+    if np.isnan(lowest):
         return (np.inf, None), (-np.inf, None)
-    ends = [int(np.nanargmin(eta)), int(np.nanargmax(eta))]
+    ends = [int((eta == lowest).argmax()), int((eta == highest).argmax())]
     low, high = chunk.origin.describe(ends)
     return (float(eta[ends[0]]), low), (float(eta[ends[1]]), high)
 
