@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast.families.base import Support
 from glmfast.families.compiled import GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, CompiledFamily
+from glmfast.families.distribution import Law
 from glmfast.families.special import gamma_peak, gamma_peak_slope
 from glmfast.families.totals import RowSum
 from glmfast.interval import POSITIVE
@@ -37,9 +38,7 @@ class Gaussian(_ExactSaddlepoint):
     variance_power = 0
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from scipy import stats
-
-        return stats.norm(mu, np.sqrt(dispersion))
+        return Law("norm", lambda rng: rng.normal(mu, np.sqrt(dispersion)), loc=mu, scale=np.sqrt(dispersion))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights)
@@ -64,9 +63,8 @@ class Gamma(CompiledFamily):
     variance_power = 2
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from scipy import stats
-
-        return stats.gamma(1 / dispersion, scale=mu * dispersion)
+        shape, scale = 1 / dispersion, mu * dispersion
+        return Law("gamma", lambda rng: rng.gamma(shape, scale), shape, scale=scale)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return gamma_peak(weights / dispersion) - np.log(y)
@@ -111,9 +109,7 @@ class InverseGaussian(_ExactSaddlepoint):
     variance_power = 3
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from scipy import stats
-
-        return stats.invgauss(mu * dispersion, scale=1 / dispersion)
+        return Law("invgauss", lambda rng: rng.wald(mu, 1 / dispersion), mu * dispersion, scale=1 / dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights) - 1.5 * np.log(y)

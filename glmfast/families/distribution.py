@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ def _inside(name: str, given: ArrayLike, domain: Interval, closed: bool = False)
         wanted = domain.describe(name).replace("<", "<=") if closed else domain.describe(name)
         raise DomainError(f"The distribution needs {wanted}, but {place} = {values[first]:.10g}.")
     return values
+
+
+def _is_discrete(frozen: Any) -> bool:
+    return hasattr(getattr(frozen, "dist", None), "pmf")
 
 
 class Distribution:
@@ -66,11 +71,11 @@ class Distribution:
         frozen = self.distribution(mu, dispersion)
         if hasattr(frozen, "cdf_below"):
             return frozen.cdf_below(y)
-        return frozen.cdf(np.ceil(y) - 1 if hasattr(getattr(frozen, "dist", None), "pmf") else y)
+        return frozen.cdf(np.ceil(y) - 1 if _is_discrete(frozen) else y)
 
     def _quantile(self, q: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         frozen = self.distribution(mu, dispersion)
-        return np.maximum(frozen.ppf(q), frozen.support()[0])  # SciPy puts a count's 0 quantile at -1
+        return frozen.ppf(q) + (q == 0) * _is_discrete(frozen)  # SciPy puts the 0 quantile one below the least count
 
     def _row_by_row(self, method: Any, values: ArrayLike, mu: ArrayLike, dispersion: Any, weights: Any) -> Any:
         """Check the arguments, and give `method` flat arrays of the complete rows."""
@@ -127,6 +132,23 @@ class Distribution:
         return self._row_by_row(draw, 0.0, mu, dispersion, weights)
 
 
+class Law:
+    """A distribution of `scipy.stats`, by name, with its arguments. Freezing one takes longer than most calls do."""
+
+    def __init__(self, name: str, draw: Callable[[np.random.Generator], Any], *shapes: Any, **placing: Any) -> None:
+        self.name, self.draw, self.shapes, self.placing = name, draw, shapes, placing
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        from scipy import stats
+
+        if method not in ("cdf", "sf", "ppf"):
+            raise AttributeError(method)
+        return lambda values: getattr(getattr(stats, self.name), method)(values, *self.shapes, **self.placing)
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:
+        return self.draw(random_state)
+
+
 class Averaged:
     """A frozen distribution of counts, divided by `weights`: a rate or a proportion."""
 
@@ -148,10 +170,7 @@ class Averaged:
         return self.counts.cdf(np.ceil(self._count(y)) - 1)
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
-        return self.counts.ppf(q) / self.weights
+        return np.maximum(self.counts.ppf(q), 0) / self.weights
 
     def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:
         return self.counts.rvs(size=size, random_state=random_state) / self.weights
-
-    def support(self) -> tuple[Any, Any]:
-        return 0.0, self.counts.support()[1] / self.weights

@@ -138,9 +138,6 @@ class TweedieLaw:
         self.power, self.mu, self.xi = power, mu, dispersion * mu ** (power - 2)
         self.shape = (2 - power) / (power - 1)  # of one claim, below power 2
 
-    def support(self) -> tuple[float, float]:
-        return 0.0, inf
-
     def _rate(self, xi: np.ndarray) -> np.ndarray:
         """Of claims. From power 2 up there are infinitely many."""
         return 1 / (xi * (2 - self.power)) if self.power < 2 else np.full(len(xi), inf)

@@ -28,9 +28,12 @@ def simulate(fit: Estimates, n: int | None, seed: Any) -> Any:
     dispersion = family.parameter if family.dispersion_in_deviance else fit.dispersion
     if not dispersion > 0:
         raise ValueError("The fit is exact, so there is no dispersion to simulate with. Fit fewer coefficients.")
-    mu, weights = np.asarray(fit.fittedvalues), np.asarray(fit._training.source.map_rows(_weights))
+    fitted = fit.fittedvalues
+    fitted = fitted.compute() if hasattr(fitted, "compute") else fitted
+    mu, index = np.asarray(fitted), getattr(fitted, "index", None)
+    weights = np.asarray(fit._training.source.map_rows(_weights))
     mu = np.broadcast_to(np.where(np.isnan(weights), np.nan, mu), (n or 1, len(mu)))
-    draws, index = family.sample(mu, dispersion=dispersion, weights=weights, seed=seed), fit._training.index
+    draws = family.sample(mu, dispersion=dispersion, weights=weights, seed=seed)
     if n is None:
         return by_row(fit._encoder, draws[0], index)
     return require("pandas", "formula").DataFrame(draws.T, index) if fit._encoder.labelled else draws.T

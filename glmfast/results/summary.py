@@ -158,7 +158,8 @@ class Summary:
             f"<thead>{row(titles, sides, 'th')}</thead><tbody>{''.join(row(line, sides) for line in body)}</tbody>"
         )
         if any(self._cells.get("", ())):
-            coefficients += f'<tfoot><tr><td colspan="{len(titles)}"><small>{_LEGEND}</small></td></tr></tfoot>'
+            legend = f'<small style="white-space:pre">{_LEGEND}</small>'
+            coefficients += f'<tfoot><tr><td colspan="{len(titles)}">{legend}</td></tr></tfoot>'
         tables = heading, coefficients, figures
         notes = "".join(f"<p><strong>Note:</strong> {html.escape(note)}</p>" for note in self._notes)
         # These classes stop notebooks from reading a dollar sign in a name as mathematics.
