@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def leap(problem: Problem, coef: np.ndarray, every: int) -> np.ndarray:
         return coef
     factor = solver.Factorisation(information, 1e-9)
     move = factor.solve(score)
-    reach = sample.reduce(partial(tasks.reach, problem.basis), np.maximum)
+    reach: Any = sample.reduce(partial(tasks.reach, problem.basis), np.maximum)
     # There is no line search here, so a step that a rare level makes long is cut short.
     length = np.abs(move) @ np.where(reach > 0, reach, 1.0)
     if not length <= (limit := problem.family.valid.unit or abs(problem.typical_eta)):

@@ -14,7 +14,7 @@ from glmfast.engine.tally import NonFiniteDesign, checked_tally
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
 from glmfast.families.continuous import Gaussian
-from glmfast.fitting import checked_options, prepare_arrays
+from glmfast.fitting import _check_aligned, checked_options, prepare_arrays
 from glmfast.many.batch import Batch, Models
 from glmfast.many.fits import Fits, findings
 from glmfast.progress import counting
@@ -82,8 +82,7 @@ def fit_many(
     source, encoder = training.source, training.encoder
     if source.sample.design.n_columns == 0:
         raise ValueError("The model has no coefficients. Give it a column or an intercept.")
-    if (kept := source.sample.origin.kept) is not None:
-        values = {name: each[kept] for name, each in values.items()}
+    _check_aligned(training.index, given)
     options = checked_options(encoder, start, tol, max_iter)
     checked_tally(source, Gaussian())  # refuses bad weights that all the models share
     try:

@@ -60,6 +60,8 @@ def test_refusals():
     x, y = np.arange(6.0), np.array([1.0, 3, 2, 5, 4, 9])
     with pytest.raises(ValueError, match="whole numbers"):
         bootstrap(gf.fit(x, y, gf.Poisson(), freq_weights=np.full(6, 1.5)))
+    with pytest.raises(ValueError, match="penalty or bounds"):
+        gf.fit(x, y, gf.Poisson(), penalty=gf.Firth()).bootstrap()
     fit = gf.fit(x, y, gf.Poisson())
     with pytest.raises(ValueError, match="at least 2"):
         bootstrap(fit, 1)

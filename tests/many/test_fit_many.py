@@ -2,6 +2,7 @@ import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +26,8 @@ FAMILIES = [
     gf.InverseGaussian(),
     gf.NegativeBinomial(2.0),
     gf.Tweedie(1.5),
+    gf.LogNormal(),
+    gf.Weibull(2),
 ]
 
 
@@ -119,6 +122,22 @@ def test_a_model_can_leave_out_its_own_missing_rows():
     exposure = np.where(np.isnan(Y), 0.0, 2.0)
     fits = assert_like_single_fits(rng.normal(size=50), Y, gf.Poisson(), weights=~np.isnan(Y), exposure=exposure)
     assert_array_equal(fits.nobs, (~np.isnan(Y)).sum(axis=0))
+
+
+def test_each_model_estimates_its_own_shape():
+    rng = np.random.default_rng(6)
+    assert_like_single_fits(rng.normal(size=90), rng.poisson(rng.gamma(2, 2, (90, 3))), gf.NegativeBinomial())
+
+
+def test_data_frames():
+    rng = np.random.default_rng(7)
+    X = pd.DataFrame({"dose": rng.normal(size=30), "site": rng.choice(["a", "b"], 30)})
+    Y = pd.DataFrame(rng.poisson(3, (30, 2)))
+    fits, single = gf.fit_many(X, Y, gf.Poisson()), gf.fit(X, Y[1], gf.Poisson())
+    assert fits.names == single.names
+    assert_allclose(fits.params[1], single.params)
+    with pytest.raises(ValueError, match="another order"):
+        gf.fit_many(X, Y[::-1], gf.Poisson())
 
 
 def test_threads_change_no_bit_and_results_pickle():
