@@ -12,7 +12,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import polars as pl
+import statsmodels.api as sm
+from glum import GeneralizedLinearRegressor
+from rustystats import glm_dict
 from scipy import sparse, special
+from sklearn.linear_model import PoissonRegressor
+from sklearn.preprocessing import OneHotEncoder
 
 import glmfast as gf
 from benchmarks.claims import FORMULA, LEVELS, claims_table
@@ -50,7 +55,6 @@ def ours(formula: str, table: object, family: gf.Family, **options: str) -> gf.F
 
 
 def glum_model(table: pd.DataFrame):
-    from glum import GeneralizedLinearRegressor
 
     model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True)
     return model.fit(table[list(LEVELS)].astype("category"), table["claims"], offset=np.log(table["years"]))
@@ -65,8 +69,6 @@ def with_glum(table: pd.DataFrame) -> Means:
 
 
 def with_sklearn(table: pd.DataFrame, solver: str) -> Means:
-    from sklearn.linear_model import PoissonRegressor
-    from sklearn.preprocessing import OneHotEncoder
 
     X, years = OneHotEncoder(drop="first").fit_transform(table[list(LEVELS)]), table["years"].to_numpy()
     model = PoissonRegressor(alpha=0, solver=solver, tol=1e-6, max_iter=1000).fit(X, table["claims"] / years, years)
@@ -74,7 +76,6 @@ def with_sklearn(table: pd.DataFrame, solver: str) -> Means:
 
 
 def with_rustystats(table: pl.DataFrame) -> Means:
-    from rustystats import glm_dict
 
     terms = {name: {"type": "categorical"} for name in LEVELS}
     model = glm_dict("claims", terms, table, family="poisson", exposure="years").fit()
@@ -82,7 +83,6 @@ def with_rustystats(table: pl.DataFrame) -> Means:
 
 
 def with_statsmodels(table: pd.DataFrame) -> Means:
-    import statsmodels.api as sm
 
     result = sm.GLM.from_formula(FORMULA, table, family=sm.families.Poisson(), exposure=table["years"]).fit()
     result.bse  # noqa: B018
@@ -124,7 +124,6 @@ def prediction(table: pd.DataFrame) -> Measurement:
 
 
 def small_fit() -> Measurement:
-    import statsmodels.api as sm
 
     formula, table = "time ~ lot * log(conc)", pd.DataFrame(clotting.TABLE)
     seconds, fit = timed(lambda: ours(formula, table, gf.Gamma()))
@@ -135,7 +134,6 @@ def small_fit() -> Measurement:
 
 
 def sparse_fit(n_rows: int = 1_000_000, n_columns: int = 1000) -> Measurement:
-    from glum import GeneralizedLinearRegressor
 
     rng = np.random.default_rng(0)
     X = sparse.random_array((n_rows, n_columns), density=0.01, format="csr", rng=rng)
