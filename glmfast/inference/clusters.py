@@ -24,7 +24,7 @@ _Scatter = tuple[np.ndarray, int]  # with the number of clusters
 def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
     """Each way of clustering, as its name if it has one, and its ids or the name of their column."""
     ways: list[tuple[str | None, Any]]
-    if hasattr(cluster, "columns"):
+    if hasattr(cluster, "columns") and getattr(cluster, "ndim", 2) == 2:  # a Dask Series has columns too
         ways = [(str(name), cluster[name]) for name in getattr(cluster, "column_names", cluster.columns)]
     elif getattr(cluster, "ndim", 1) == 2:
         ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], 3))]

@@ -93,4 +93,4 @@ def margins(fit: Estimates, names: Any, alpha: float, method: str) -> Any:
         "upper": size + critical * error,
         "pvalue": 2 * (stdtr(fit.df_resid, tail) if fit._uses_t else ndtr(tail)),
     }
-    return pd.DataFrame(table, pd.Index([effect.variable for effect in effects], name="variable"))
+    return pd.DataFrame(table, pd.Index([effect.variable for effect in effects], name="variable"), copy=False)

@@ -85,9 +85,11 @@ class _Rating:
 
 
 def relativities(fit: Estimates, limits: Any, alpha: float, method: str) -> Any:
-    ratios, lines = ["relativity", "lower", "upper"], _Rating(fit, np.asarray(limits), alpha, method).lines()
-    table = require("pandas", "formula").DataFrame(lines, columns=["term", "level", *ratios, "base", "exposure"])
+    pandas = require("pandas", "formula")
+    terms, levels, *logs, base, exposure = zip(*_Rating(fit, np.asarray(limits), alpha, method).lines(), strict=True)
     with np.errstate(over="ignore"):
-        table[ratios] = np.exp(table[ratios])
-    table = table.set_index(["term", "level"])
-    return table if fit._rows is not None else table.drop(columns="exposure")
+        table = dict(zip(("relativity", "lower", "upper"), np.exp(logs), strict=True), base=np.array(base))
+    if fit._rows is not None:
+        table["exposure"] = np.array(exposure)
+    index = pandas.MultiIndex.from_arrays([np.array(terms, object), np.array(levels, object)], names=["term", "level"])
+    return pandas.DataFrame(table, index, copy=False)

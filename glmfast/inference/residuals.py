@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
@@ -13,7 +14,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.errors import choose
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
-from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
+from glmfast.inference.point import Point, deviance_of, require_dispersion, require_unpenalised, weighted
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_row
 from glmfast.results.model import means
@@ -68,7 +69,8 @@ class Diagnostics:
 
     def _signed_root(self, squares: np.ndarray) -> np.ndarray:
         sign = self.terms.score if self.family.valid.increasing else -self.terms.score
-        return np.copysign(np.sqrt(np.maximum(weighted(squares, self.chunk.weights), 0)), sign) + 0.0  # no -0
+        roots = np.maximum(weighted(squares, self.chunk.weights), 0)
+        return np.copysign(np.sqrt(roots, out=roots), sign, out=roots)
 
     @cached_property
     def _room(self) -> np.ndarray:
@@ -91,6 +93,9 @@ class Diagnostics:
     def cooks_distance(self) -> np.ndarray:
         scale = self.point.dispersion * len(self.point.covariance.matrix)
         return weighted(self.terms.pearson, self.chunk.weights) * self.leverage / (self._room**2 * scale)
+
+
+_Figure = Callable[[Diagnostics], np.ndarray]
 
 
 def entropy_of(seed: Any) -> int:
@@ -121,19 +126,26 @@ def normal_scores(
             f"Quantile residuals of the {family.name} family need y * weights to be whole numbers, but one is "
             f"{(y * weights)[off.argmax()]:.8g}. Use kind='standardised'."
         )
-    upto = family.cdf(y, mu, dispersion=dispersion, weights=weights)
-    jump = upto - family.cdf_below(y, mu, dispersion=dispersion, weights=weights) if family.support.closed else 0 * y
+    given: dict[str, Any] = {"mu": mu, "dispersion": dispersion, "weights": weights}
+    before = (np.rint(y * weights) - 1) / weights if counts else y
+    if counts:
+        upto, below = family.cdf(np.array([y, before]), **given)
+    else:
+        upto = family.cdf(y, **given)
+        below = family.cdf_below(y, **given) if family.support.closed else upto
+    jump = upto - below
     scores = ndtri(upto - uniform * jump)
     if len(high := np.flatnonzero(upto > 1 - 1e-6)):  # 1 - cdf has lost its digits
         beyond = partial(family.sf, mu=mu[high], dispersion=dispersion, weights=weights[high])
         above = beyond(y[high])
-        jump = beyond(y[high] - 1 / weights[high]) - above if counts else jump[high]
+        jump = beyond(before[high]) - above if counts else jump[high]
         scores[high] = -ndtri(above + uniform[high] * jump)
     return scores
 
 
-def _quantile(entropy: int, point: Point, chunk: Chunk) -> np.ndarray:
-    rows, present = Diagnostics(point, chunk), slice(None) if chunk.present is None else chunk.present
+def _quantile(entropy: int, rows: Diagnostics) -> np.ndarray:
+    point, chunk = rows.point, rows.chunk
+    present = slice(None) if chunk.present is None else chunk.present
     weights = None if chunk.weights is None else chunk.weights[present]
     scores = np.full(chunk.design.n_rows, np.nan)
     scores[present] = normal_scores(
@@ -142,13 +154,22 @@ def _quantile(entropy: int, point: Point, chunk: Chunk) -> np.ndarray:
     return scores
 
 
-def _figure(name: str, point: Point, chunk: Chunk) -> np.ndarray:
+def _figure(figure: _Figure, point: Point, deviances: list[float], chunk: Chunk) -> np.ndarray:
+    rows = Diagnostics(point, chunk)
+    deviances.append(deviance_of(chunk, rows.terms))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return getattr(Diagnostics(point, chunk), name)
+        return figure(rows)
 
 
-def _per_row(fit: Estimates, task: Callable[[Point, Chunk], np.ndarray]) -> Any:
-    return by_row(fit._encoder, fit._own_rows().map_rows(partial(task, Point.of(fit))), fit._training.index)
+def _per_row(fit: Estimates, figure: _Figure) -> Any:
+    """Rows in memory show in the same pass that they are unchanged. Others may be worked on elsewhere, and later."""
+    deviances: list[float] = []
+    lazy = getattr(fit._training.source, "lazy", False)
+    source = fit._own_rows() if lazy else fit._training.source
+    values = source.map_rows(partial(_figure, figure, Point.of(fit), deviances))
+    if not lazy:
+        fit._check_deviance(sum(deviances))
+    return by_row(fit._encoder, values, fit._training.index)
 
 
 def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
@@ -157,7 +178,7 @@ def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
     if kind.startswith("standardised"):
         require_unpenalised(fit, "standardised residuals")
     if kind != "quantile":
-        return _per_row(fit, partial(_figure, kind))
+        return _per_row(fit, attrgetter(kind))
     if reason := fit.family.no_distribution:
         raise ValueError(f"{fit.family.name} has no quantile residuals. {reason} Use kind='standardised'.")
     require_dispersion(fit, "quantile residuals")
@@ -167,4 +188,4 @@ def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
 def influence(fit: Estimates, name: str) -> Any:
     """`leverage` or `cooks_distance`."""
     require_unpenalised(fit, "leverage or Cook's distance")
-    return _per_row(fit, partial(_figure, name))
+    return _per_row(fit, attrgetter(name))

@@ -119,6 +119,9 @@ def _constraints(fit: Estimates, hypothesis: Any, value: Any) -> tuple[np.ndarra
 
 def _independent(matrix: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Leave out the constraints that others imply."""
+    used = matrix != 0
+    if used.any(axis=1).all() and used.sum(axis=0).max() == 1:  # no two share a coefficient, as for a term
+        return matrix, values
     from scipy.linalg import qr
 
     sizes = np.abs(matrix).max(axis=0)
@@ -142,10 +145,14 @@ def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> flo
     from scipy.linalg import solve_triangular
 
     basis, covariance = fit._covariance
+    working, gap = matrix @ basis.matrix(), matrix @ fit._params - values
+    if len(matrix) == 1:
+        variance = float(working[0] @ covariance @ working[0])
+        return float(gap[0]) ** 2 / variance if variance > 0 else nan
     scale = np.sqrt(fit._estimate.covariance.matrix.diagonal())
     # Orthonormal in the working basis: R V R' itself is as ill conditioned as the user's columns.
-    axes, triangle = np.linalg.qr((matrix @ basis.matrix() * scale).T)
-    gap = solve_triangular(triangle, matrix @ fit._params - values, trans="T")
+    axes, triangle = np.linalg.qr((working * scale).T)
+    gap = solve_triangular(triangle, gap, trans="T", check_finite=False)
     if not np.isfinite(covariance).all():
         return nan
     variances, vectors = np.linalg.eigh(axes.T @ (covariance / scale / scale[:, None]) @ axes)

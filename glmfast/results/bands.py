@@ -13,12 +13,14 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.design import Numeric, Sparse
 from glmfast.data.encoder import Encoded
 from glmfast.data.inputs import per_row
+from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates, breaks
 from glmfast.results.model import checked_means, for_each_row, means
 
+_ROWS_AT_ONCE = 16_384
 _SLIGHT = 0.02  # a ratio of standard errors below which the first guess at the worst mix is as good as any
 
 
@@ -118,13 +120,15 @@ def _observation_limits(
     """
     information = family.row_terms(means(family, eta), weights, eta)[3]
     ratio = eta_se * np.sqrt(information * weights / dispersion)  # of the two errors, on the link scale
-    limits = np.array([np.full(len(eta), np.inf), np.full(len(eta), -np.inf)])
-    for stretch in (1.0, 0.5, 2.0):
-        at = np.flatnonzero((ratio > _SLIGHT) | (stretch == 1))
-        angle = np.arctan(stretch * ratio[at])
-        for limit, radius, further in zip(limits, (-critical, critical), (np.minimum, np.maximum), strict=True):
-            shift, score = radius * np.sin(angle) * eta_se[at], radius * np.cos(angle)
-            limit[at] = further(limit[at], _extreme_response(family, eta[at], shift, score, dispersion, weights[at]))
+    # The angle at which errors that add would be extreme, and one to each side in case they do not.
+    wide = np.flatnonzero(ratio > _SLIGHT)
+    at, angle = np.r_[: len(eta), wide, wide], np.arctan(np.r_[ratio, ratio[wide] / 2, 2 * ratio[wide]])
+    radius = np.array([[-critical], [critical]])
+    shift, score = radius * np.sin(angle) * eta_se[at], radius * np.cos(angle)
+    found = _extreme_response(family, eta[at], shift, score, dispersion, np.broadcast_to(weights[at], shift.shape))
+    limits = found[:, : len(eta)]
+    np.minimum.at(limits[0], at[len(eta) :], found[0, len(eta) :].copy())
+    np.maximum.at(limits[1], at[len(eta) :], found[1, len(eta) :].copy())
     return limits
 
 
@@ -141,7 +145,13 @@ def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid:
         raise ValueError(f"weights must be positive and finite, but in row {bad.argmax()} it is {weights[bad][0]:g}.")
     known = ~np.isnan(band[0] + band[4] + weights)
     band[1:3] = np.nan
+
+    def fill(start: int) -> int:
+        at = start + np.flatnonzero(known[start : start + _ROWS_AT_ONCE])
+        if len(at):
+            band[1:3, at] = _observation_limits(family, band[3, at], band[4, at], fit.dispersion, weights[at], critical)
+        return 0
+
     if known.any():
-        eta, eta_se = band[3, known], band[4, known]
-        band[1:3, known] = _observation_limits(family, eta, eta_se, fit.dispersion, weights[known], critical)
+        reduce_in_order(fill, range(0, len(known), _ROWS_AT_ONCE), max, None)
     return band

@@ -74,6 +74,12 @@ def test_a_far_outlier_keeps_a_finite_quantile_residual():
     assert stats.norm.isf(tails[0]) < fit.residuals("quantile")[-1] < stats.norm.isf(tails[1])
 
 
+def test_quantile_residuals_of_single_precision_proportions():
+    y, trials = np.array([1, 1, 2, 0, 1]) / 3, np.full(5, 3)
+    single, double = (gf.fit(np.arange(5), each, gf.Binomial(), weights=trials) for each in (y.astype("f4"), y))
+    assert_allclose(single.residuals("quantile"), double.residuals("quantile"), atol=1e-6)
+
+
 def test_quantile_residuals_need_a_distribution():
     with pytest.raises(ValueError, match="no quantile residuals"):
         gf.fit([0, 1, 2, 3], [1, 3, 2, 6], gf.QuasiPoisson()).residuals("quantile")

@@ -49,3 +49,9 @@ def test_figures_of_rows_and_plots_agree(data):
     assert_allclose(*(fit.plot().axes[0].collections[0].get_offsets() for fit in (lazy, eager)), rtol=1e-6)
     assert_allclose(*(fit.plot_effect("age", by="area").lines[-1].get_xydata() for fit in (lazy, eager)), rtol=1e-6)
     plt.close("all")
+
+
+def test_ids_may_be_a_dask_series():
+    data = dd.from_pandas(TABLE, npartitions=3)
+    lazy, eager = (glm(FORMULA, each).robust(cluster=each["age"] // 10) for each in (data, TABLE))
+    assert_allclose(lazy.bse, eager.bse, rtol=1e-6)
