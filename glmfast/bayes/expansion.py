@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from glmfast._native import rows
+from glmfast._native import LEVEL, rows
 from glmfast.bayes.marginal import Marginal, from_density, stretched
 from glmfast.bayes.mode import Mode
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
 from glmfast.families.base import Family
+
+if TYPE_CHECKING:
+    from glmfast._native import moments
+else:
+    moments = import_module(f"glmfast._native.moments_{LEVEL}")
 
 EDGE_REACH = 4.0  # standard deviations of a row's eta, within which the edge cuts off enough of the posterior to matter
 _BLOCK_VALUES = 65_536  # of a rows x coefficients temporary, which then stays in cache
@@ -78,22 +84,14 @@ def blocks(chunk: Chunk, width: int) -> Iterator[tuple[slice, Chunk]]:
         yield slice(start, start + size), chunk if size >= n_rows else chunk.cut(start, start + size)
 
 
-def _sums(peak: Peak, directions: np.ndarray, chunk: Chunk) -> tuple[np.ndarray | float, ...]:
+def _sums(peak: Peak, directions: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
     variance, third, fourth, bend, room = row_shape(peak, chunk)
-    tilt, skewness, roughness = np.zeros((3, len(directions)))
     with np.errstate(all="ignore"):
-        bend, pushes = bend * variance, third * variance
-        for part, block in blocks(chunk, min(len(directions), 256)):
-            kernel = rows.Rows(block.design, peak.basis)
-            along = kernel.predict(directions)
-            squares = along * along
-            roughness += squares @ bend[part]
-            squares *= along
-            skewness -= squares @ third[part]
-            tilt += kernel.accumulate(pushes[part])[0]
+        bend *= variance
+        tilt, roughness, cubes = moments.power_sums(chunk.design, peak.basis, directions, third * variance, bend, third)
         n_near = 0 if room is None else int(np.count_nonzero(room < EDGE_REACH))
         quartic, total = (fourth * variance * variance).sum(), (bend * variance).sum()
-        return tilt, skewness, roughness, quartic, total, n_near
+        return tilt, -cubes, roughness, quartic, total, n_near
 
 
 class Expansion(NamedTuple):
