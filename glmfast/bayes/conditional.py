@@ -13,7 +13,7 @@ from glmfast.bayes.grid import Grid
 from glmfast.bayes.marginal import Marginal, from_points
 from glmfast.bayes.mode import Mode
 from glmfast.bayes.plateau import Plateau, find_plateau
-from glmfast.bayes.profile import laplace_marginal
+from glmfast.bayes.profile import laplace_marginal, refuse_long_profiles
 
 STRATEGIES = AUTO, SIMPLIFIED, LAPLACE, CUBATURE = "auto", "simplified", "laplace", "cubature"
 
@@ -71,6 +71,8 @@ def conditional(mode: Mode, strategy: str, share: float = 1.0, seed: int = 0) ->
         trusted = cubature.worth > effort * _TRUSTED
         methods[doubtful | ((methods == LAPLACE) & (trusted and cubature.complete))] = CUBATURE
         doubtful = (methods == CUBATURE) & (not trusted)
+    if strategy == AUTO and LAPLACE in methods:
+        refuse_long_profiles(mode, int((methods == LAPLACE).sum()))
     grid = _corrected_grid(mode, expansion) if cubature is None else cubature.grid
     found: dict[int, Marginal] = {}
     for j, method in enumerate(methods):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.bayes.cubature import unit_deviances
 from glmfast.bayes.expansion import blocks
+from glmfast.bayes.integrand import unit_deviances
 from glmfast.bayes.joint import Cloud, Joint, dense_rows, normal_rule
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source

@@ -125,6 +125,8 @@ def expand(mode: Mode) -> Expansion:
         roughness = roughness * (mode.grid.weights @ (mode.precision * np.exp(-mode.grid.t)) ** 2)
         shift = -0.5 * sd * (directions @ tilt)
     roughness[~np.isfinite(roughness + shift + skewness)] = np.inf
+    if roughness.max() > 1:  # the expansion means nothing there, but it is all that strategy="simplified" has
+        shift, skewness = np.clip(np.nan_to_num(shift), -sd, sd), np.nan_to_num(skewness)
     return Expansion(tilt, quartic, total, n_near > 0, directions, sd, shift, skewness, roughness)
 
 

@@ -6,7 +6,7 @@ from math import exp
 
 import numpy as np
 
-from glmfast.bayes.conditional import AUTO
+from glmfast.bayes.conditional import AUTO, SIMPLIFIED
 from glmfast.bayes.grid import COSTLY
 from glmfast.bayes.nested import Nest
 from glmfast.bayes.priors import NormalPriors
@@ -78,7 +78,7 @@ def _of_the_priors(pilot: Estimates, priors: NormalPriors, sd: np.ndarray) -> li
         )
         found.append((AliasedWarning, text))
     pulls = priors.precision * np.abs(pilot._params - priors.mean) * sd
-    if not pilot.aliased and (shrunk := (pulls > _VISIBLE) & priors.default & ~unbounded).any():
+    if (shrunk := (pulls > _VISIBLE) & priors.default & ~unbounded).any():
         j = int(np.where(shrunk, pulls, 0).argmax())
         text = (
             f"The default prior, with a standard deviation of {priors.precision[j] ** -0.5:.3g}, visibly shrinks "
@@ -118,5 +118,5 @@ def findings(pilot: Estimates, priors: NormalPriors, nest: Nest, strategy: str) 
             f"The posterior of {_named(pilot, part.doubtful)} is far from normal, and may be off by more than 0.02 of "
             f"its standard deviation. {advice}"
         )
-        found.append((ConvergenceWarning if part.expansion.near_edge else None, text))
+        found.append((ConvergenceWarning if part.expansion.near_edge or strategy == SIMPLIFIED else None, text))
     return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from math import ceil, log2
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,11 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from glmfast._native import rows
 from glmfast.bayes.conditional import MOST_COEFFICIENTS, SIMPLIFIED, SIMPLIFIED_LIMIT, USABLE, Conditional
-from glmfast.bayes.cubature import EXACT_ROWS, integrate, sobol_points
+from glmfast.bayes.cubature import integrate
+from glmfast.bayes.integrand import EXACT_ROWS, Integrand
 from glmfast.bayes.marginal import Marginal
 from glmfast.bayes.nested import PRECISION, Nest
+from glmfast.bayes.proposal import power_of_two, sobol_points
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
@@ -74,7 +76,10 @@ def _transported(part: Conditional, n_points: int, seed: int) -> tuple[np.ndarra
         order = values.argsort()
         values[order] = part.marginals[j].quantile(ranks) - values[order]
         points += np.outer(values / expansion.sd[j], expansion.directions[j])
-    return points, np.full(n_points, 1 / n_points), levels
+    if mode.target.problem.family.predictor_domain.restricted:
+        valid = np.isfinite(Integrand(mode, np.inf).deviances(points))
+        points, levels = points[valid], levels[valid]
+    return points, np.full(len(points), 1 / max(len(points), 1)), levels
 
 
 def _cloud(part: Conditional, share: float, seed: int) -> Cloud:
@@ -85,12 +90,12 @@ def _cloud(part: Conditional, share: float, seed: int) -> Cloud:
         found = integrate(mode, expansion.near_edge, part.plateau.ceiling, worth, seed)
         if found is not None and found.worth < USABLE * share and not expansion.near_edge:
             found = None
-    if found is None and expansion.near_edge:
+    points, weights, levels = found[:3] if found else _transported(part, power_of_two(worth), seed)
+    if not len(points):
         raise ValueError(
             "The joint posterior could not be traced inside the valid range. Tighten the priors with prior_precision, "
             "or use a link with no edge."
         )
-    points, weights, levels = found[:3] if found else _transported(part, 2 ** ceil(log2(worth)), seed)
     params = points @ mode.target.to_user.T
     cloud = Cloud(problem.family, share, params, weights * share, levels, np.exp(part.grid.t), part.grid.weights)
     return cloud.leading(ceil(1.3 * _WORTH * len(points) * (weights @ weights)))

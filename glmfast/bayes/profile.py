@@ -11,10 +11,12 @@ from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.grid import Grid
 from glmfast.bayes.marginal import Marginal, from_density, stretched
 from glmfast.bayes.mode import Mode, quadratic
+from glmfast.data.cost import sweep_cost
 from glmfast.engine.options import INVALID_START, Constraints
 
 _FALL = 10.0  # of the log density at the last node; more where a long tail would carry variance
 _STEEPEST = 2.0  # fall between neighbours
+_MOST_SECONDS = 300  # on one core, as estimated from the design's shape
 _MOST_NODES = 60  # on each side
 
 
@@ -49,22 +51,43 @@ def _trace(mode: Mode, row: np.ndarray, direction: np.ndarray, side: float, ceil
     return nodes
 
 
+def _integrate_others(
+    mode: Mode, grid: Grid, row: np.ndarray, coef: np.ndarray, deviance: np.ndarray, information: np.ndarray
+) -> np.ndarray:
+    """The log density at each node, but for a constant."""
+    others = mode.axes @ np.linalg.qr((row @ mode.axes)[:, None], "complete").Q[:, 1:]
+    penalty, pull = mode.target.prior_terms(coef)
+    information, ridge = others.T @ information @ others, others.T @ mode.target.ridge @ others
+    if len(grid.t) == 1:
+        return -(mode.precision * deviance + penalty + np.linalg.slogdet(mode.precision * information + ridge)[1]) / 2
+    local = quadratic(mode.precision, deviance, penalty, information, ridge, pull @ others)
+    base = mode.log_base + grid.log_density - mode.grid.log_density
+    return np.logaddexp.reduce(base + local.log_integral(np.exp(grid.t)), axis=1)
+
+
+def refuse_long_profiles(mode: Mode, n_profiles: int) -> None:
+    """Their cost grows as the fourth power of the number of coefficients."""
+    source, n_coef = mode.target.problem.source, len(mode.coef)
+    sweep = source.n_rows * sweep_cost(source.sample.design).information
+    if (seconds := 25e-9 * n_profiles * (2 * sweep + 0.4 * n_coef**3)) > _MOST_SECONDS:
+        raise ValueError(
+            f"{n_profiles:,} of the {n_coef:,} coefficients are too far from normal for the quick approximation, and "
+            f"profiling them would take about {seconds / 60:,.0f} minutes. Merge rare levels or tighten "
+            "prior_precision; or pass strategy='laplace' to wait, or strategy='simplified' to accept the error."
+        )
+
+
 def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceiling: float) -> Marginal | None:
     """One profile at the modal precision serves all the others. None if the edge leaves it no room."""
     from scipy.interpolate import Akima1DInterpolator, CubicSpline
 
-    target, row, direction = mode.target, mode.target.to_user[j], expansion.directions[j]
+    row, direction = mode.target.to_user[j], expansion.directions[j]
     below, above = (_trace(mode, row, direction, side, ceiling) for side in (-1.0, 1.0))
     nodes = [*below[::-1], _Node(0.0, mode.coef, mode.local.deviance, mode.information), *above]
     if len(nodes) < 5:
         return None
     z, coef, deviance, information = map(np.array, zip(*nodes, strict=True))
-    others = mode.axes @ np.linalg.qr((row @ mode.axes)[:, None], "complete").Q[:, 1:]
-    penalty, pull = target.prior_terms(coef)
-    ridge = others.T @ target.ridge @ others
-    local = quadratic(mode.precision, deviance, penalty, others.T @ information @ others, ridge, pull @ others)
-    base = mode.log_base + grid.log_density - mode.grid.log_density
-    log_density = np.logaddexp.reduce(base + local.log_integral(np.exp(grid.t)), axis=1)
+    log_density = _integrate_others(mode, grid, row, coef, deviance, information)
     fine = stretched(z[0], z[-1])
     # The spline finds the mode far better, but rings beside a cliff.
     curves = (kind(z, log_density - log_density.max()) for kind in (CubicSpline, Akima1DInterpolator))

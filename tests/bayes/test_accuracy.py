@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import glmfast as gf
 from tests.bayes import exact
@@ -136,6 +136,24 @@ def test_peak_on_the_edge_of_the_identity_link():
 def test_peak_on_the_edge_of_the_log_link():
     x, y = -np.repeat([0.0, 1, 2, 3], 5), np.array([1.0] * 5 + [1, 1, 0, 1, 0] + [0, 1, 0, 0, 1] + [0, 0, 0, 1, 0])
     compare(gf.Binomial("log"), x, y, 160, {0: (None, 0.0)})
+
+
+def test_peak_in_a_corner_of_many_edges():
+    """With flat priors and the identity link, each level's rate is gamma: exponential, for the eight with no events."""
+    levels = np.arange(12).repeat(5)
+    y = np.where(levels < 8, 0, levels - 7)
+    # Cumulative coding, so that the edges lie along no axis: the last coefficient alone is a level's rate.
+    post = gf.bayes_fit(
+        np.triu(np.ones((12, 12)))[levels], y, gf.Poisson("identity"), intercept=False, prior_precision=0
+    )
+    rates = stats.gamma(np.bincount(levels, y) + 1, scale=0.2)
+    sd = np.sqrt(rates.var() + np.r_[rates.var()[1:], 0])
+    assert (np.abs(post.mean - (rates.mean() - np.r_[rates.mean()[1:], 0])) < 0.02 * sd).all()
+    np.testing.assert_allclose(post.sd, sd, rtol=0.02)
+    assert np.abs(post.credible_interval(0.2)[:7] - stats.laplace(scale=0.2).interval(0.8)).max() < 0.03 * sd[0]
+    counts = np.bincount(levels, y)
+    evidence = (special.gammaln(counts + 1) - (counts + 1) * np.log(5)).sum() - special.gammaln(y + 1).sum()
+    assert post.log_marginal_likelihood == pytest.approx(evidence, abs=0.02)
 
 
 def test_inverse_gaussian_near_the_pole():

@@ -183,6 +183,15 @@ def test_it_is_immutable_and_pickles_without_its_rows():
     assert (post.dic, post.p_dic, post.waic) == pytest.approx((aic, 3, aic), abs=0.15)
 
 
+def test_profiles_that_would_take_hours_are_refused():
+    levels = np.arange(600).repeat(2)
+    X = sparse.csr_array(np.eye(600)[levels, 1:])
+    with pytest.raises(ValueError, match=r"600 of the 600 coefficients.*strategy='laplace'"):
+        gf.bayes_fit(X, np.full(1200, 3.0), gf.Poisson())
+    with pytest.warns(gf.ConvergenceWarning, match="far from normal"):
+        gf.bayes_fit(X[:40, :19], np.full(40, 3.0), gf.Poisson(), strategy="simplified")
+
+
 def test_changed_data_are_noticed():
     X, y = simulate(GAMMA, 50, [1.0, 0.5], 35)
     post = gf.bayes_fit(X, y, GAMMA)

@@ -1,0 +1,185 @@
+"""Where cubature puts its points: Sobol's, with long tails and the posterior's own shape. They never vary."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import ceil, log, log2, pi, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.bayes.integrand import Integrand
+from glmfast.data.basis import plain_basis
+from glmfast.engine.edge import as_constraints
+from glmfast.engine.start import valid_start
+
+_MOST_KEPT = 2**19  # coefficients, in a set of points that is kept for the next fit
+_CLOSE = 2.5  # a row's mean distance from the edge over its sd, under which the edge shapes the posterior
+
+
+def sobol_points(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each point, a standard normal vector and a uniform number."""
+    from scipy.special import ndtri
+    from scipy.stats import qmc
+
+    unit = qmc.Sobol(n_coef + 1, seed=seed).random(n_points) + 2.0**-31
+    return ndtri(unit[:, :-1]), unit[:, -1].copy()
+
+
+def _long_tailed(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points, their log density, and the uniform numbers.
+
+    Stretching normal points along their radius gives tails that fall as a power. Unlike Student's t it takes no
+    further coordinate, which would cost Sobol's sequence much of its evenness.
+    """
+    normal, uniform = sobol_points(n_coef, n_points, seed)
+    squares, rate = np.einsum("ij,ij->i", normal, normal), 0.25 / sqrt(2 * n_coef)
+    log_stretch = rate * (squares - n_coef)
+    log_density = -(squares + n_coef * log(2 * pi)) / 2 - n_coef * log_stretch - np.log1p(2 * rate * squares)
+    return normal * np.exp(log_stretch)[:, None], log_density, uniform
+
+
+_kept_points = lru_cache(maxsize=6)(_long_tailed)
+
+
+class _Fold(NamedTuple):
+    """A smooth map of all space onto the valid side of some rows' edges.
+
+    A distance from the edge, ``normals @ coef - limits``, goes from v to log(1 + e^v). Where the posterior piles up
+    against that edge the distance is exponential, and v is then logistic: a shape that an ellipsoid covers well.
+    """
+
+    normals: np.ndarray
+    limits: np.ndarray
+    moves: np.ndarray  # in rows: each changes one distance by 1, and the others not at all
+
+    def apply(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """And the log of the Jacobian."""
+        lifts = np.logaddexp(0, self.limits - points @ self.normals.T)
+        return points + lifts @ self.moves, -lifts.sum(1)
+
+    def undo(self, points: np.ndarray) -> np.ndarray:
+        distances = np.maximum(points @ self.normals.T - self.limits, 1e-9)
+        return points + np.log(-np.expm1(-distances)) @ self.moves
+
+
+class Proposal(NamedTuple):
+    mean: np.ndarray
+    root: np.ndarray  # the covariance to cover is root @ root.T
+    fold: _Fold | None = None  # applied afterwards
+
+    def weigh(self, integrand: Integrand, n_points: int, seed: int) -> tuple[np.ndarray, ...]:
+        """The standardised points, the points, their log weights, their deviances and their uniform numbers."""
+        make = _kept_points if n_points * len(self.mean) <= _MOST_KEPT else _long_tailed
+        standard, own, uniform = make(len(self.mean), n_points, seed)
+        points = self.mean + standard @ self.root.T
+        if self.fold is not None:
+            points, log_jacobian = self.fold.apply(points)
+            own = own - log_jacobian
+        log_density, deviances = integrand.log_density(points)
+        return standard, points, log_density - own + np.linalg.slogdet(self.root)[1], deviances, uniform
+
+
+def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights, and how many equally weighted points they are worth."""
+    if (top := log_weights.max()) == -np.inf:
+        return np.zeros(len(log_weights)), 0.0
+    weights = np.exp(log_weights - top)
+    weights /= weights.sum()
+    return weights, float(1 / (weights @ weights))
+
+
+def _first_proposal(integrand: Integrand, near_edge: bool) -> Proposal:
+    """Laplace's normal. Near an edge it moves inside, and narrows to an ellipsoid that the nearest rows allow."""
+    mode, n_coef = integrand.mode, len(integrand.mode.coef)
+    if not near_edge:
+        return Proposal(mode.coef, mode.axes)
+    inward = mode.coef + np.outer(np.append(0.5 ** np.arange(1, 40), 0), valid_start(mode.target.problem) - mode.coef)
+    log_density = integrand.log_density(inward)[0]
+    mean = inward[np.argmax(log_density >= log_density[-1] - n_coef / 2)]
+    normals = integrand.X @ mode.axes / integrand.family.valid.distance(integrand.X @ mean + integrand.offset)[:, None]
+    nearest = normals[np.argsort(-(normals**2).sum(1))[: 2 * n_coef]]
+    triangle = np.linalg.qr(np.vstack([np.eye(n_coef), nearest]), "r")
+    return Proposal(mean, mode.axes @ np.linalg.inv(triangle))
+
+
+def _flattened(log_weights: np.ndarray, enough: float) -> tuple[np.ndarray, float]:
+    """Weights evened out until they are worth `enough`, so that a poor proposal moves only part of the way."""
+    weights, worth = normalised(log_weights)
+    while worth < enough:
+        weights, worth = normalised(log_weights := log_weights / 1.5)
+    return weights, worth
+
+
+def _pilot_size(n_coef: int) -> int:
+    return power_of_two(min(max(2048, 8 * n_coef**2), 16_384))
+
+
+def _adapted(integrand: Integrand, proposal: Proposal) -> tuple[Proposal, float]:
+    """Match the posterior's mean and covariance in a few rounds."""
+    n_coef = len(proposal.mean)
+    n_points = _pilot_size(n_coef)
+    best, enough = (proposal, 0.0), max(n_points / 16, 2 * n_coef)
+    for _ in range(24):
+        standard, _, log_weights, *_ = proposal.weigh(integrand, n_points, 0)
+        worth = normalised(log_weights)[1]
+        settled = worth > n_points / 2 or enough < worth < 1.1 * best[1] * n_points
+        best = max(best, (proposal, worth / n_points), key=lambda pair: pair[1])
+        if settled:
+            break
+        if np.isfinite(log_weights).sum() < 1.5 * enough:
+            proposal = proposal._replace(root=proposal.root / 2)
+            continue
+        weights, worth = _flattened(log_weights, enough)
+        mean = weights @ standard
+        change = (standard - mean).T * weights @ (standard - mean) - np.eye(n_coef)
+        signal = max(1 - n_coef**2 / worth / (change**2).sum(), 0)  # James and Stein's shrinkage
+        root = np.linalg.cholesky((1 + 1e-9) * np.eye(n_coef) + signal * change)
+        proposal = proposal._replace(mean=proposal.mean + proposal.root @ mean, root=proposal.root @ root)
+    return best
+
+
+def _matched(points: np.ndarray, weights: np.ndarray) -> Proposal:
+    mean = weights @ points
+    return Proposal(mean, np.linalg.qr((points - mean) * np.sqrt(weights)[:, None], "r").T)
+
+
+def _fold_for(integrand: Integrand, shape: Proposal) -> _Fold | None:
+    """Over the closest rows that are not near copies of one another."""
+    valid, X = integrand.family.valid, integrand.X
+    kernel, everything = rows.Rows(integrand.chunk.design, plain_basis(X.shape[1])), np.arange(len(X), dtype=np.int64)
+    normals, limits = as_constraints(valid, kernel, integrand.chunk, everything, X @ shape.mean + integrand.offset)
+    whitened = normals @ shape.root
+    sd = np.sqrt((whitened**2).sum(1)) + 1e-300
+    closeness, residuals, chosen = (normals @ shape.mean - limits) / sd, whitened / sd[:, None], []
+    while (open_rows := (closeness < _CLOSE) & ((residuals**2).sum(1) > 0.1)).any():
+        chosen.append(k := int(np.where(open_rows, closeness, np.inf).argmin()))
+        residuals = residuals - np.outer(residuals @ residuals[k], residuals[k] / (residuals[k] @ residuals[k]))
+    if not chosen:
+        return None
+    unit = sd[chosen, None]
+    moves = np.linalg.pinv(whitened[chosen] / unit).T @ shape.root.T
+    return _Fold(normals[chosen] / unit, limits[chosen] / unit[:, 0], moves)
+
+
+def best_proposal(integrand: Integrand, near_edge: bool) -> tuple[Proposal, float]:
+    """And the worth of one of its points."""
+    best = latest = _adapted(integrand, _first_proposal(integrand, near_edge))
+    n_points = _pilot_size(n_coef := len(best[0].mean))
+    for _ in range(3 if near_edge else 0):
+        _, points, log_weights, *_ = latest[0].weigh(integrand, n_points, 0)
+        if best[1] > 0.5 or (n_valid := np.isfinite(log_weights).sum()) < 4 * n_coef:
+            break
+        weights = _flattened(log_weights, min(n_valid / 2, n_points / 8))[0]
+        if (fold := _fold_for(integrand, _matched(points, weights))) is None:
+            break
+        latest = _adapted(integrand, _matched(fold.undo(points), weights)._replace(fold=fold))
+        gained, best = latest[1] > 1.3 * best[1], max(best, latest, key=lambda pair: pair[1])
+        if not gained and best[1] > 0.1:
+            break
+    return best
+
+
+def power_of_two(count: float) -> int:
+    return 2 ** ceil(log2(count))
