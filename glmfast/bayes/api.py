@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from glmfast.bayes.conditional import AUTO, STRATEGIES
 from glmfast.bayes.findings import findings, refuse_improper
-from glmfast.bayes.nested import default_hyperpriors, nest, pilot_fit
+from glmfast.bayes.nested import PRECISION, default_hyperpriors, nest, pilot_fit
 from glmfast.bayes.posterior import Posterior
 from glmfast.bayes.priors import hyperpriors, normal_priors
 from glmfast.data.training import Training
@@ -52,8 +52,8 @@ def bayes_fit(
         prior. The defaults are a flat intercept, and a mean of 0 and a precision of 0.001 for the rest.
     hyperprior : (float, float) or dict, optional
         The shape and rate of a gamma prior on the precision or on theta. The default is (1, 0.01), but (1, 5e-5) for
-        the Gaussian family. A dict names "precision", "theta" or "power"; the pair for Tweedie's power is that of a
-        beta prior on ``power - 1``, by default (1, 1).
+        the Gaussian family and (0.1, 0.01) for theta. A dict names "precision", "theta" or "power"; the pair for
+        Tweedie's power is that of a beta prior on ``power - 1``, by default (1, 1).
     strategy : {"auto", "simplified", "laplace", "cubature"}
         How to find each coefficient's marginal. The default measures how far it is from normal, and takes the
         cheapest of the other three that is accurate there.
@@ -136,11 +136,13 @@ def _posterior(
     if family.dispersion_in_deviance:  # as in `fit`, the family of an earlier fit does not fix its dispersion
         family = family.reopened()
     priors = normal_priors(training.encoder, mean, precision)
-    hyper = hyperpriors(default_hyperpriors(family), hyperprior, family.name)
+    defaults = default_hyperpriors(family)
+    hyper = hyperpriors(defaults, hyperprior, family.name)
     pilot = pilot_fit(training, family)
     refuse_improper(training.source, pilot, priors)
     found = nest(training.source, family, pilot, priors, hyper, strategy)
-    notes = findings(pilot, priors, found, strategy)
+    left_alone = hyper.get(PRECISION) is defaults.get(PRECISION)
+    notes = findings(pilot, priors, defaults.get(PRECISION) if left_alone else None, found, strategy)
     for category, text in notes:
         if category is not None:
             warn(text, category)

@@ -68,15 +68,24 @@ def _at_normal_nodes(clouds: list[Cloud], rows: _Rows, etas: np.ndarray, sd: np.
             yield share * masses, saturated - precision * losses
 
 
-def _moments(batches: Iterator[Batch], origin: np.ndarray) -> np.ndarray:
+def _moments(batches: Iterator[Batch], n_rows: int) -> np.ndarray:
     """Each row's mean and variance of the log-likelihood, and the log of its mean likelihood."""
-    first, second, likelihood = np.zeros((3, len(origin)))
+    first, second, likelihood = np.zeros((3, n_rows))
+    top = np.full(n_rows, -np.inf)  # all three are measured from the highest value so far
+    total = 0.0
     for weights, values in batches:
-        values -= origin
+        top, before = np.maximum(top, values.max(0)), top
+        if total:
+            fall = before - top
+            second += fall * (2 * first + total * fall)
+            first += total * fall
+            likelihood *= np.exp(fall)
+        values -= top
         first += weights @ values
         second += weights @ (values * values)
         likelihood += weights @ np.exp(values)
-    return np.array([origin + first, second - first * first, origin + np.log(likelihood)])
+        total += weights.sum()
+    return np.array([top + first, second - first * first, top + np.log(likelihood)])
 
 
 def _sums(joint: Joint, few: list[Cloud], limit: float, family: Family, precision: float, chunk: Chunk) -> np.ndarray:
@@ -96,7 +105,8 @@ def _sums(joint: Joint, few: list[Cloud], limit: float, family: Family, precisio
             else:
                 etas, within = joint.within_clouds(block, eta, sd)
                 batches = _at_normal_nodes(joint.clouds, rows, etas[:, chosen], within[chosen])
-            values = np.vstack([_moments(batches, at_mean), at_mean])
+            with np.errstate(over="ignore", invalid="ignore"):  # an improper posterior has no finite criteria
+                values = np.vstack([_moments(batches, len(chosen)), at_mean])
             sums += values.sum(1) if block.freq_weights is None else values @ block.freq_weights[chosen]
     return sums
 

@@ -9,7 +9,7 @@ import numpy as np
 from glmfast.bayes.conditional import AUTO, SIMPLIFIED
 from glmfast.bayes.grid import COSTLY
 from glmfast.bayes.nested import Nest
-from glmfast.bayes.priors import NormalPriors
+from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
 from glmfast.engine.options import Options
@@ -17,6 +17,7 @@ from glmfast.errors import AliasedWarning, ConvergenceWarning, SeparationWarning
 from glmfast.results.estimates import Estimates
 
 _VISIBLE = 0.25  # posterior standard deviations by which a default prior moves its coefficient
+_SWAMPED = 3.0  # times the deviance, which doubles every standard deviation
 _NEGLIGIBLE = -14.0  # the log of a plateau's height over the peak's
 
 Finding = tuple[type[Warning] | None, str]  # None for a note that is no cause for a warning
@@ -90,9 +91,25 @@ def _of_the_priors(pilot: Estimates, priors: NormalPriors, sd: np.ndarray) -> li
     return found
 
 
-def findings(pilot: Estimates, priors: NormalPriors, nest: Nest, strategy: str) -> list[Finding]:
-    """Each thing that is amiss."""
+def _of_the_precision(pilot: Estimates, prior: Hyperprior | None) -> list[Finding]:
+    """A gamma prior adds twice its rate to the deviance, which swamps that of a response in small units."""
+    deviance = pilot._estimate.figures.deviance
+    if not isinstance(prior, GammaPrior) or pilot.df_resid < 1 or 2 * prior.rate < _SWAMPED * deviance:
+        return []
+    estimate = f"{pilot.df_resid / deviance:.3g}" if deviance > 0 else "infinite"
+    text = (
+        f"The default prior of the precision, {prior}, visibly shrinks it, and so widens every interval: without it, "
+        f"the estimate is {estimate}. Rescale y, or lower the rate with hyperprior=(1, rate)."
+    )
+    return [(PriorWarning, text)]
+
+
+def findings(
+    pilot: Estimates, priors: NormalPriors, default_precision: Hyperprior | None, nest: Nest, strategy: str
+) -> list[Finding]:
+    """Each thing that is amiss. `default_precision` is the precision's prior, if the user left it alone."""
     found, part = _of_the_priors(pilot, priors, np.array([marginal.sd for marginal in nest.fixed])), nest.central
+    found += _of_the_precision(pilot, default_precision)
     if (plateau := part.plateau).log_height > _NEGLIGIBLE:
         name = pilot.names[plateau.column]
         level = "above" if plateau.log_height > 0 else f"at {exp(plateau.log_height):.1g} of"

@@ -58,7 +58,8 @@ def quadratic(
     try:
         lower = np.linalg.cholesky(curvature)
     except np.linalg.LinAlgError:  # on an edge or a plateau, where only its size matters
-        scale = np.sqrt(np.abs(np.diagonal(curvature, 0, -2, -1)) + 1e-300)[..., None]
+        diagonal = np.abs(np.diagonal(curvature, 0, -2, -1))
+        scale = np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max() or 1.0))[..., None]
         values, vectors = np.linalg.eigh(curvature / scale / scale.mT)
         root = scale * vectors * np.sqrt(np.abs(values) + 1e-12)[..., None, :]
         lower = np.linalg.cholesky(root @ root.mT)
@@ -128,6 +129,11 @@ def _peak(target: Target, start: np.ndarray, precision: float) -> tuple[Outcome,
         outcome = target.solve(valid_start(target.problem), precision, tol=1e-6)
     penalty, pull = target.prior_terms(outcome.coef)
     deviance, information = outcome.figures.deviance, outcome.solver.information
+    if (edge := outcome.solver.constraints) is not None and (active := outcome.solver.active):
+        # Against an edge the density falls exponentially, and its rate sets the width that no curvature shows.
+        normals = edge.rows[active]
+        pushes = np.linalg.lstsq(normals.T, pull - precision * outcome.solver.score)[0][:, None] * normals
+        information = information + pushes.T @ pushes / precision
     return outcome, quadratic(precision, deviance, penalty, information, target.ridge, pull)
 
 

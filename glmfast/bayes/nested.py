@@ -47,7 +47,7 @@ def default_hyperpriors(family: Family) -> dict[str, Hyperprior]:
     if not family.fixed_dispersion and (family.free or not family.dispersion_in_deviance):
         priors[PRECISION] = GammaPrior(1.0, 5e-5 if isinstance(family, Gaussian) else 0.01)
     if (name := shape_name(family)) and name != PRECISION:
-        priors[name] = PowerPrior(1.0, 1.0) if name == "power" else GammaPrior(1.0, 0.01)
+        priors[name] = PowerPrior(1.0, 1.0) if name == "power" else GammaPrior(0.1, 0.01)
     return priors
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.bayes.integrand import Integrand
 from glmfast.data.basis import plain_basis
+from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints
 from glmfast.engine.start import valid_start
 
@@ -99,7 +100,7 @@ def _first_proposal(integrand: Integrand, near_edge: bool) -> Proposal:
     log_density = integrand.log_density(inward)[0]
     mean = inward[np.argmax(log_density >= log_density[-1] - n_coef / 2)]
     normals = integrand.X @ mode.axes / integrand.family.valid.distance(integrand.X @ mean + integrand.offset)[:, None]
-    nearest = normals[np.argsort(-(normals**2).sum(1))[: 2 * n_coef]]
+    nearest = normals[tasks.lowest_distinct(-(normals**2).sum(1), 2 * n_coef)]
     triangle = np.linalg.qr(np.vstack([np.eye(n_coef), nearest]), "r")
     return Proposal(mean, mode.axes @ np.linalg.inv(triangle))
 
@@ -142,7 +143,7 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> tuple[Proposal, float]
 
 def _matched(points: np.ndarray, weights: np.ndarray) -> Proposal:
     mean = weights @ points
-    return Proposal(mean, np.linalg.qr((points - mean) * np.sqrt(weights)[:, None], "r").T)
+    return Proposal(mean, np.transpose(np.linalg.qr((points - mean) * np.sqrt(weights)[:, None], "r")))
 
 
 def _fold_for(integrand: Integrand, shape: Proposal) -> _Fold | None:

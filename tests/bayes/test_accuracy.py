@@ -26,7 +26,7 @@ def compare(family, X, y, count=None, ends=(), density=None, hyperprior=None, **
     axes = [exact.axis(post.marginal(name), count, *dict(ends).get(j, ())) for j, name in enumerate(post.names)]
     hyper = None
     for name in post.hyperparameters:
-        default = (1, 5e-5 if family.name == "Gaussian" else 0.01)
+        default = (0.1 if name == "theta" else 1, 5e-5 if family.name == "Gaussian" else 0.01)
         # Theta's density levels off towards the Poisson, so go on until the prior ends it.
         edges = exact.axis(post.marginal(name), *((36, None, 8.0) if name == "theta" else (20,)), log=True)
         hyper = edges, *(hyperprior or default)

@@ -15,7 +15,10 @@ from scipy import sparse, stats
 
 import glmfast as gf
 from glmfast.bayes import ImproperPosteriorWarning, PriorWarning
+from glmfast.bayes.expansion import moments
 from glmfast.bayes.saturated import Saturated
+from glmfast.data.arrays import matrix_design
+from glmfast.data.basis import plain_basis
 from glmfast.fitting import prepare_arrays
 from tests.bayes import exact
 from tests.bayes.test_accuracy import simulate
@@ -120,6 +123,12 @@ def test_a_default_prior_that_shrinks_is_named(table):
     assert not gf.bayes_glm("y ~ x + big", table, gf.Gaussian(), prior_precision=0.001).notes
 
 
+def test_a_default_prior_that_swamps_the_precision_is_reported(table):
+    with pytest.warns(PriorWarning, match="default prior of the precision"):
+        gf.bayes_fit(table.x, table.y * 1e-6, gf.Gaussian())
+    assert not gf.bayes_fit(table.x, table.y * 1e-6, gf.Gaussian(), hyperprior=(1, 5e-5)).notes
+
+
 def test_a_plateau_that_matters_is_reported():
     family = gf.InverseGaussian("log")
     X, y = simulate(family, 10, [0.0, 0.5], 32, 1.0)
@@ -198,6 +207,18 @@ def test_changed_data_are_noticed():
     y[3] *= 2
     with pytest.raises(ValueError, match="changed"):
         post.summary()
+
+
+@given(st.integers(1, 600), st.integers(1, 19), st.booleans())
+def test_power_sums_match_numpy(n_rows, n_columns, dense):
+    rng = np.random.default_rng(n_rows)
+    X = rng.normal(size=(n_rows, n_columns)) * (rng.random((n_rows, n_columns)) < 0.5)
+    design, directions = matrix_design(X if dense else sparse.csr_array(X), True), rng.normal(size=(11, n_columns + 1))
+    first, second, third = rng.normal(size=(3, n_rows))
+    X = np.c_[np.ones(n_rows), X]
+    want = first @ X, second @ (X @ directions.T) ** 2, third @ (X @ directions.T) ** 3
+    got = moments.power_sums(design, plain_basis(n_columns + 1), directions, first, second, third)
+    assert_allclose(np.concatenate(got), np.concatenate(want), atol=1e-8)
 
 
 def test_threads_never_change_the_result():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import glmfast as gf
 from tests.bayes import exact
@@ -114,7 +114,7 @@ def test_many_coefficients_with_a_rare_base_level():
     rng = np.random.default_rng(23)
     levels = np.r_[0, 0, np.arange(1, 70).repeat(60)]
     y = np.r_[1, 2, rng.poisson(8, len(levels) - 2)]
-    X = np.eye(70)[levels, 1:]
+    X = sparse.csr_array(np.eye(70)[levels, 1:])
     post = gf.bayes_fit(X, y, gf.Poisson(), prior_precision=0)
     for level in (0, 5):
         want = stats.gamma(y[levels == level].sum(), scale=1 / (levels == level).sum())
