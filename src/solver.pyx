@@ -168,6 +168,7 @@ cdef class Factorisation:
         cdef const double* least = doubles(floors, p)
         self.owners = []
         allocate_factor(&self.factor, p, self.owners)
+        self.factor.in_order = True
         set_matrix(&self.factor, doubles(matrix, p * p))
         with nogil:
             decompose(&self.factor, least_ratio, least)

@@ -3,7 +3,9 @@
 import copy
 import pickle
 
+import formulaic
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -205,3 +207,24 @@ def test_changed_data_are_noticed(counts, figure, which):
     counts[which][5] += 1
     with pytest.raises(ValueError, match="changed since the fit"):
         getattr(fit, figure)
+
+
+@pytest.mark.parametrize("formula", ["y ~ big + x", "y ~ x + small + big", "y ~ 0 + big + small:x"])
+@pytest.mark.parametrize("bounded", [False, True])
+def test_a_factor_of_many_levels_matches_its_dummies(formula, bounded):
+    rng = np.random.default_rng(9)
+    table = {
+        "big": np.array([f"n{k % 170}" for k in range(2000)]),
+        "small": rng.choice(list("abc"), 2000),
+        "x": rng.normal(size=2000),
+    }
+    table["y"] = rng.gamma(3, np.exp(0.3 * table["x"]))
+    fit = gf.glm(formula, table, gf.Gamma("log"))
+    design = formulaic.model_matrix(formula, pd.DataFrame(table)).rhs[list(fit.names)].to_numpy(float)
+    offset, free = 0.0, np.ones(len(fit.names), bool)
+    if bounded:
+        fit = gf.glm(formula, table, fit.family, bounds={fit.names[50]: (1.5, None)})
+        offset, free[50] = 1.5 * design[:, 50], False
+    params, bse = reference.fisher_scoring(design[:, free], table["y"], fit.family, fit.params[free], offset=offset)
+    assert_allclose(fit.params[free], params, atol=1e-8)
+    assert bounded or np.allclose(fit.bse, bse, rtol=1e-9, atol=0)

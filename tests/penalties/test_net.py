@@ -53,7 +53,13 @@ def test_kkt_conditions_hold(name, link, seed, alpha, l1_ratio):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gf.BoundaryWarning)
         fit = gf.fit(
-            X, y, family, weights=weights, offset=offset, penalty=gf.ElasticNet(alpha, l1_ratio, factors=factors)
+            X,
+            y,
+            family,
+            weights=weights,
+            offset=offset,
+            tol=1e-9,
+            penalty=gf.ElasticNet(alpha, l1_ratio, factors=factors),
         )
     assert_optimal(fit, X, y, alpha * l1_ratio * factors, alpha * (1 - l1_ratio) * factors, weights, offset)
 
