@@ -8,7 +8,7 @@ from state cimport (
     CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, edge_distance, evaluate,
     information_at, misfit, objective_noise, score_at, threshold,
 )
-from step cimport factorise, factorise_damped, find_step, has_edge, penalty_value
+from step cimport factorise, factorise_damped, factorise_on_face, find_step, has_edge, penalty_value
 from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
 from vectors cimport add_multiple, dot
 
@@ -44,6 +44,12 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
     cdef const double* information = information_at(loop, &loop.here)
     cdef bint at_edge = not testing and has_edge(&loop.stepper)
     cdef bint sound = try_factor(loop, testing, at_edge)
+    if not sound and loop.stepper.factor.indefinite and loop.stepper.constraints.shape.n_active and (
+            loop.has_reference and not loop.step.approaching):
+        loop.fresh, loop.exact = True, False
+        if factorise_on_face(&loop.stepper, information, loop.reference):
+            return MOVED
+        loop.stepper.factor.indefinite = True
     if not sound and loop.here.want == OBSERVED and not loop.settings.canonical:
         # Fisher scoring sticks to an edge, where its weights are infinite.
         if not at_edge:
@@ -88,7 +94,12 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
     if loop.settings.resumable and not loop.fresh and last.size > 0 and shrink > 1e-4 * loop.settings.information_cost:
         return OBSERVED
     if size * shrink <= goal:
-        return loop.settings.final if is_settled(loop, size * shrink, size if loop.fresh else 0) else SCORE_ONLY
+        if is_settled(loop, size * shrink, size if loop.fresh else 0):
+            return loop.settings.final
+        # A last step on an old matrix leaves the coefficients wrong in the ninth digit.
+        if loop.settings.tol < 5e-7 and loop.settings.final != SCORE_ONLY or loop.settings.information_cost == 0:
+            return OBSERVED
+        return SCORE_ONLY
     if not shrink < 0.05:
         return OBSERVED
     steps_left = ceil(log(goal / (size * shrink)) / log(4 * shrink if loop.fresh else shrink))

@@ -119,6 +119,24 @@ cdef inline int factorise_damped(Stepper* stepper, const double* information, co
     return 0
 
 
+cdef inline int factorise_on_face(Stepper* stepper, const double* information, const double* reference) except -1 nogil:
+    """Stiffen the directions that the last step's constraints held, which leaves Newton's step along them exact."""
+    cdef const Polyhedron* shape = &stepper.constraints.shape
+    cdef Py_ssize_t i, j, k, p = stepper.p, n = stepper.constraints.n
+    cdef double* normal = stepper.gradient
+    cdef double length
+    set_curvature(stepper, information)
+    for k in range(shape.n_active):
+        i, length = shape.active[k], 0
+        for j in range(p):
+            normal[j] = stepper.constraints.rows[i * p + j] if i < n else j == i - n  # past n, a lasso's zero
+            length += normal[j] * normal[j] / reference[j * (p + 1)] if reference[j * (p + 1)] > 0 else 0
+        for j in range(p if length > 0 else 0):
+            add_multiple(stepper.factor.lower + j * stepper.factor.stride, 1e3 / length * normal[j], normal, j + 1)
+    decompose(&stepper.factor, 1e-11, NULL)
+    return stepper.factor.n_skipped == 0
+
+
 cdef inline double slack_of(const Stepper* stepper, const double* coef, Py_ssize_t i) noexcept nogil:
     return dot(stepper.constraints.rows + i * stepper.p, coef, stepper.p) - stepper.constraints.limits[i]
 

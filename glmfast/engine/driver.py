@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from glmfast.engine.rank import Rank
 
 _SOUND_RATIO = 1e-7  # standard errors keep nine digits down to here
-_SETTLED, RUNNING_OFF = 1e-5, 5e-3  # relative changes of eta in the step after the last
+_SETTLED, _RUNNING_OFF = 1e-5, 5e-3  # relative changes of eta in the step after the last
 
 
 def estimate(source: Source, family: Family, options: Options = Options()) -> Estimate:  # noqa: B008
@@ -150,7 +150,7 @@ class Fitting:
             else:
                 # So far out, rounding hides the score of the rows that are running off.
                 lost = self.problem.family.valid.unit * max(-outcome.figures.eta_min, outcome.figures.eta_max) > 1e12
-                return self.conclude(outcome, lost or (drift > RUNNING_OFF and not self._edge_width(outcome)))
+                return self.conclude(outcome, lost or (drift > _RUNNING_OFF and not self._edge_width(outcome)))
 
     def _drift(self, outcome: Outcome) -> float:
         if not self.problem.family.valid.separable:

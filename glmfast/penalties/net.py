@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -12,14 +13,14 @@ from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
 from glmfast.engine import thinning
-from glmfast.engine.driver import RUNNING_OFF, failure_of
+from glmfast.engine.driver import estimate, failure_of
 from glmfast.engine.edge import edge_width, rows_on_edge
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import CONVERGED, INVALID_START, SCORE_ONLY, Constraints, Options, Ridge
 from glmfast.engine.problem import Outcome, Problem, centred_basis
-from glmfast.engine.separation import drift
 from glmfast.engine.start import refuse_start, valid_start
 from glmfast.engine.tally import check_design, checked_tally
+from glmfast.errors import DomainError
 from glmfast.families.base import Family
 from glmfast.penalties.columns import Narrowed, standard_deviations
 from glmfast.penalties.kinds import ElasticNet, Strengths
@@ -152,14 +153,28 @@ class Net:
         self.alpha = alpha
         return self._estimate(outcome, n_iter)
 
+    @cached_property
+    def _separated(self) -> bool:
+        """Only free coefficients can run off to infinity, and they do so whatever the others are."""
+        free, bounds = ~self.strengths.penalised, self.options.constraints
+        if bounds is not None:
+            free &= ~bounds.rows.any(axis=0)
+        if not (self.whole.family.valid.separable and free.any()):
+            return False
+        try:
+            alone = estimate(
+                self.whole.source, self.whole.family, Options(columns=np.flatnonzero(free).astype(np.int32))
+            )
+        except DomainError:
+            return False
+        return alone.separation is not None
+
     def _estimate(self, outcome: Outcome, n_iter: int) -> Estimate:
         assert self.part is not None and self.params is not None
         problem, valid, edge = self.part.problem, self.whole.family.valid, None
         if width := edge_width(outcome.coef, self.constraints):
             edge = rows_on_edge(problem.source, problem.basis, valid, outcome.coef, width)
-        # Only a free coefficient can run off to infinity, and it takes many steps to seem converged.
-        suspect = valid.separable and outcome.figures.n_sweeps > 8 and not edge
-        running_off = suspect and drift(problem, outcome.coef, outcome.solver.move) > RUNNING_OFF
+        running_off = outcome.figures.n_sweeps > 8 and self._separated  # running off takes many steps to seem converged
         basis = plain_basis(self.whole.n_coef)
         return Estimate(
             self.whole.basis,

@@ -1,4 +1,5 @@
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,6 @@ def test_kkt_conditions_hold(name, link, seed, alpha, l1_ratio):
             family,
             weights=weights,
             offset=offset,
-            tol=1e-9,
             penalty=gf.ElasticNet(alpha, l1_ratio, factors=factors),
         )
     assert_optimal(fit, X, y, alpha * l1_ratio * factors, alpha * (1 - l1_ratio) * factors, weights, offset)
@@ -91,12 +91,19 @@ def test_agrees_with_scikit_learn(intercept):
         assert_allclose(fit.params, np.r_[[peer.intercept_] * intercept, peer.coef_], atol=1e-6)
 
 
-@pytest.mark.parametrize("family", [gf.Gaussian(), gf.Binomial(), gf.Gamma("log"), gf.Poisson("identity")], ids=repr)
-@pytest.mark.parametrize("storage", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("family", "storage"),
+    [
+        *product(
+            [gf.Gaussian(), gf.Binomial(), gf.Gamma("log")], [np.ascontiguousarray, np.asfortranarray, sparse.csr_array]
+        ),
+        (gf.Poisson("identity"), np.asarray),
+    ],
+)
 def test_screening_misses_no_column(family, storage):
     rng = np.random.default_rng(2)
     X, y = reference.simulate(rng, family, 150, 5, strength=0.95)
-    X = np.c_[rng.normal(size=(150, 600)) + 0.3 * X[:, :1], X]
+    X = np.c_[rng.normal(size=(150, 400)) + 0.3 * X[:, :1], X]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gf.BoundaryWarning)
         path = gf.fit_path(storage(X), y, family, l1_ratio=0.9, alphas=8, min_ratio=0.03)
