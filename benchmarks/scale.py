@@ -6,6 +6,7 @@ Memory is the peak of a fresh process, imports included. The cluster has two wor
 and holds the arrays before either library is timed. dask-glm uses Newton's method, to a tolerance of 1e-6.
 """
 
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,6 +70,7 @@ def one_pass(fit: gf.Fit) -> float:
 def parquet() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder:
         paths = [write(Path(folder), part) for part in range(N_FILES)]
+        os.sync()  # or the writing would go on during the timings
         small, small_fit = timed(lambda: gf.glm(FORMULA, ds.dataset(paths[:1]), gf.Binomial()), 2)
         large, fit = timed(lambda: gf.glm(FORMULA, ds.dataset(paths), gf.Binomial()), 6)
         reading = reading_once(ds.dataset(paths))

@@ -14,7 +14,7 @@ import numpy as np
 Merge = Callable[[Any, Any], Any]
 BATCH_ROWS = 1 << 17  # fewer cost more in Python, and more fall out of the cache
 _BATCH_VALUES = 1 << 22
-SAMPLE_VALUES, SAMPLE_EVERY = 1 << 23, 16  # the most to hold in memory for a start, and the densest spread
+SAMPLE_VALUES, SAMPLE_EVERY = 1 << 23, 8  # the most to hold in memory for a start, and the densest spread
 
 
 class StreamError(ValueError):
