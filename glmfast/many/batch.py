@@ -33,7 +33,7 @@ else:
     kernel = import_module(f"glmfast._native.many_{LEVEL}")
 
 # Nanoseconds for one sweep. Past the first, thinning saves the engine more than its Python costs.
-_LONG_SWEEP, _BATCH_SWEEP = 2e6, 5e5
+_LONG_SWEEP, _BATCH_SWEEP, _SHORT_SWEEP = 2e6, 5e5, 5e4
 _PATIENCE = 10  # slow steps before a model is handed back as possibly separated
 
 
@@ -81,12 +81,17 @@ class Models:
         self.to_user = np.ascontiguousarray(problem.basis.matrix())
         self.dropped = ~np.isin(np.arange(shared.design.n_columns), problem.basis.columns)
         moments, gram = source.reduce(partial(tasks.gram, problem.basis), add_fields)
-        self.constant = solver.Factorisation(gram).solve(moments)  # the coefficients that bring eta nearest to 1
+        factor = solver.Factorisation(gram)
+        self.constant = factor.solve(moments)  # the coefficients that bring eta nearest to 1
         cost = sweep_cost(shared.design)
         sweep = source.n_rows * cost.information + cost.matrix + 200
         self.batch_size = int(_BATCH_SWEEP / sweep) + 1
         plain = family.compiled and not (family.free or family.estimated or family.observed_information or family.poles)
         self.compiled = plain and sweep < _LONG_SWEEP and problem.n_coef > 0
+        self.regression = None  # takes a response to its least-squares coefficients
+        if self.compiled and problem.intercept and sweep < _SHORT_SWEEP and not family.predictor_domain.restricted:
+            X = rows.Rows(shared.design, problem.basis).take(np.arange(source.n_rows, dtype=np.int64))
+            self.regression, self.reach = X * shared.total_weights[:, None] @ factor.inverse(), np.abs(X).max(axis=0)
 
     def fit(
         self, n_models: int, load: Callable[[int, int], Batch], report: Callable[[int], None]
@@ -111,7 +116,7 @@ class Models:
         reduce_in_order(fit_span, spans, max, self.threads)
         return table, dict(sorted(errors.items()))
 
-    def _starts(self, totals: Tally) -> tuple[np.ndarray, np.ndarray]:
+    def _starts(self, batch: Batch, totals: Tally) -> tuple[np.ndarray, np.ndarray]:
         """From a tally of arrays: each model's start, and a mask of the models with nothing plainly amiss."""
         family = self.family
         with np.errstate(all="ignore"):
@@ -123,7 +128,21 @@ class Models:
         sound &= family.valid.means.contains(mean)
         eta = np.zeros(len(sound))
         eta[sound] = family.link(np.compress(sound, mean)) - np.compress(sound, offset)
-        return eta[:, None] * self.constant, sound
+        starts = eta[:, None] * self.constant
+        common = all(weights is None or weights.ndim == 1 for weights in (batch.weights, batch.freq_weights))
+        if self.regression is not None and common and batch.offset is None:
+            starts += self._first_steps(batch.y, mean, eta)
+        return starts, sound
+
+    def _first_steps(self, y: np.ndarray, mean: Any, eta: np.ndarray) -> np.ndarray:
+        """From a constant mean, every first step is the same regression, so one product saves a sweep of each."""
+        with np.errstate(all="ignore"):
+            steps = (y @ self.regression - mean[:, None] * self.constant) / self.family.link.inverse_derivative(eta)[
+                :, None
+            ]
+            length = np.abs(steps) @ self.reach * self.family.valid.unit
+            # There is no line search here, so move no eta by more than 5.
+            return np.where(np.isfinite(length)[:, None], steps / np.maximum(length / 5, 1)[:, None], 0.0)
 
     def _fit_together(self, batch: Batch, table: np.ndarray) -> None:
         shared, family, problem, width = self.shared, self.family, self.problem, len(self.dropped)
@@ -131,7 +150,7 @@ class Models:
         patience = _PATIENCE if family.valid.separable else 0
         settings = problem.settings(self.options.tol, self.options.max_iter, patience, True, EXPECTED)
         sweep, shift = rows.Rows(shared.design, problem.basis, shared, family.kernel_model), problem.basis.shift
-        starts, sound = self._starts(totals)
+        starts, sound = self._starts(batch, totals)
         found = kernel.fit_models(
             sweep.sweeper_capsule(), batch, starts, sound, settings, shift, self.to_user, SOUND_RATIO
         )
