@@ -6,9 +6,10 @@ from math import exp
 
 import numpy as np
 
-from glmfast.bayes.conditional import AUTO, SIMPLIFIED
+from glmfast.bayes.conditional import AUTO, LAPLACE_LIMIT, SIMPLIFIED
 from glmfast.bayes.grid import COSTLY
 from glmfast.bayes.nested import Nest
+from glmfast.bayes.plateau import has_long_tail
 from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
@@ -18,7 +19,7 @@ from glmfast.results.estimates import Estimates
 
 _VISIBLE = 0.25  # posterior standard deviations by which a default prior moves its coefficient
 _SWAMPED = 3.0  # times the deviance, which doubles every standard deviation
-_NEGLIGIBLE = -14.0  # the log of a plateau's height over the peak's
+_NEGLIGIBLE = -18.0  # the log of a plateau's height over the peak's
 
 Finding = tuple[type[Warning] | None, str]  # None for a note that is no cause for a warning
 
@@ -117,6 +118,13 @@ def findings(
             f"The posterior is improper: the prior of {name} is flat, and as it runs off its density levels out "
             f"{level} the peak's. These results describe only the mass around the peak. Give a proper prior, such as "
             f"prior_precision={{{name!r}: 0.1}}, or use another link."
+        )
+        found.append((ImproperPosteriorWarning, text))
+    elif part.expansion.roughness.max() > LAPLACE_LIMIT and has_long_tail(part.mode):
+        text = (
+            f"The posterior is improper, or has no variance: the prior of {pilot.names[0]} is flat, and its density "
+            "falls too slowly as it runs off. These results describe only the mass around the peak. Give a proper "
+            f"prior, such as prior_precision={{{pilot.names[0]!r}: 0.01}}, or use another link."
         )
         found.append((ImproperPosteriorWarning, text))
     if nest.valley > 1 - COSTLY.fall:

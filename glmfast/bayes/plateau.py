@@ -11,8 +11,11 @@ import numpy as np
 from glmfast.bayes.mode import Mode
 from glmfast.bayes.priors import GammaPrior
 from glmfast.engine import tasks
-from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
+from glmfast.engine.options import DEVIANCE, EXPECTED, N_TOTALS, SCORE_ONLY, VALID
 from glmfast.engine.problem import Problem
+
+_FEW_ROWS = 200  # with more, an uncertain precision cannot lengthen a tail enough to matter
+_NO_VARIANCE = -7.0  # the log of the least share of the variance that each e-fold of distance adds
 
 
 class Plateau(NamedTuple):
@@ -62,3 +65,28 @@ def find_plateau(mode: Mode, sd: np.ndarray) -> Plateau:
                 j, float(height), max(level - 2 / mode.precision, (level + peak) / 2, peak + 1 / mode.precision)
             )
     return best
+
+
+def has_long_tail(mode: Mode) -> bool:
+    """Whether a flat intercept's density falls too slowly to have a variance, even around the peak.
+
+    That happens where the deviance grows only as a logarithm, as the gamma's does under the identity link.
+    """
+    target, problem, n_coef = mode.target, mode.target.problem, len(mode.coef)
+    fixed = len(mode.grid.t) == 1
+    if not problem.intercept or target.priors.precision[0] or not (fixed or problem.tally.nobs <= _FEW_ROWS):
+        return False
+    t = mode.grid.t if fixed else log(mode.precision) + np.arange(-8, 3, 0.125)
+    base, precisions, sd = target.log_base(t), np.exp(t), np.linalg.norm(mode.axes[0])
+
+    def log_density(distance: float) -> float:
+        sums = problem.sums(mode.coef + np.eye(1, n_coef)[0] * distance * sd, EXPECTED)
+        if not (sums[VALID] and np.isfinite(sums[[DEVIANCE, *range(N_TOTALS, len(sums))]]).all()):
+            return -inf
+        joint = base - precisions * sums[DEVIANCE] / 2
+        curvature = precisions[joint.argmax()] * sums[N_TOTALS + n_coef :].reshape(n_coef, n_coef) + target.ridge
+        return float(np.logaddexp.reduce(joint) - np.linalg.slogdet(curvature[1:, 1:])[1] / 2)
+
+    floor = log_density(0) + _NO_VARIANCE
+    distances = 8.0 ** np.arange(1, 7)
+    return any(all(log_density(side * far) + 3 * log(far) > floor for far in distances) for side in (-1, 1))

@@ -138,6 +138,16 @@ def test_a_plateau_that_matters_is_reported():
     assert not gf.bayes_fit(X, y, family, prior_precision=[1, 1]).notes
 
 
+def test_a_tail_with_no_variance_is_reported():
+    """Under a flat prior, an exponential mean is inverse gamma with shape n - 1, which has a variance from n = 4."""
+    family, y = gf.Exponential("identity"), np.arange(1.0, 13)
+    with pytest.warns(ImproperPosteriorWarning, match="falls too slowly"):
+        gf.bayes_fit(np.empty((3, 0)), y[:3], family)
+    assert gf.bayes_fit(np.empty((12, 0)), y, family).sd[0] == pytest.approx(
+        stats.invgamma(11, scale=78).std(), rel=0.01
+    )
+
+
 def test_a_flat_prior_on_a_log_normal_mean_is_reported():
     y = np.exp(np.random.default_rng(33).normal(size=9))
     with pytest.warns(ImproperPosteriorWarning, match="rises again"):
