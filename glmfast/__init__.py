@@ -15,23 +15,28 @@ from glmfast.results.model import Model
 
 # Imported on first use, so that fitting arrays loads only NumPy.
 _LATER = {
-    "ElasticNet": "penalties",
-    "Firth": "penalties",
-    "Inequality": "penalties",
-    "fit_path": "penalties.path",
-    "ImproperPosteriorWarning": "bayes",
-    "Posterior": "bayes",
-    "PriorWarning": "bayes",
-    "bayes_fit": "bayes",
-    "bayes_glm": "bayes",
-    "compare": "comparison",
-    "fit_many": "many",
     "glm": "formula.api",
     "load": "saving",
+    "compare": "comparison",
+    "fit_many": "many",
+    "fit_path": "penalties.path",
+    **dict.fromkeys(("ElasticNet", "Firth", "Inequality"), "penalties"),
+    **dict.fromkeys(("bayes_fit", "bayes_glm", "Posterior", "ImproperPosteriorWarning", "PriorWarning"), "bayes"),
 }
 
 if TYPE_CHECKING:
+    from glmfast.bayes import ImproperPosteriorWarning as ImproperPosteriorWarning
+    from glmfast.bayes import Posterior as Posterior
+    from glmfast.bayes import PriorWarning as PriorWarning
+    from glmfast.bayes import bayes_fit as bayes_fit
+    from glmfast.bayes import bayes_glm as bayes_glm
+    from glmfast.comparison import compare as compare
     from glmfast.formula.api import glm as glm
+    from glmfast.many import fit_many as fit_many
+    from glmfast.penalties import ElasticNet as ElasticNet
+    from glmfast.penalties import Firth as Firth
+    from glmfast.penalties import Inequality as Inequality
+    from glmfast.penalties.path import fit_path as fit_path
     from glmfast.saving import load as load
 
 __all__ = [

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
+from glmfast.data.threads import reduce_in_order
 from glmfast.errors import DomainError
 from glmfast.interval import NEGATIVE, POSITIVE, REAL, UNIT, Interval
 
@@ -18,6 +19,7 @@ __all__ = [
 ]  # fmt: skip
 
 _LINK, _DERIVATIVE, _INVERSE, _INVERSE_DERIVATIVE, _INVERSE_SECOND_DERIVATIVE = range(5)
+_SHARED_FROM = 400_000  # values, to be worth several threads
 
 
 class Link:
@@ -125,12 +127,16 @@ class CompiledLink(Link):
         return self._apply(_INVERSE_SECOND_DERIVATIVE, eta, "eta", self.predictor_domain)
 
     def _apply(self, function: int, given: ArrayLike, symbol: str, domain: Interval) -> Any:
-        values = np.asarray(given, float, order="C")
-        if not values.flags.aligned:
-            values = values.copy()
-        result = elementwise.apply_link(self.kind, self._exponent, function, values, *domain)
-        if result is not None:
-            return result if result.ndim else float(result)
+        (values, result), code = elementwise.as_doubles(given), (self.kind, self._exponent)
+        if values.size < _SHARED_FROM:
+            valid = elementwise.apply_link(code, function, values, domain, result)
+        else:
+            parts = list(zip(*(np.array_split(array.reshape(-1), 8) for array in (values, result)), strict=True))
+            valid = reduce_in_order(
+                lambda part: elementwise.apply_link(code, function, part[0], domain, part[1]), parts, min, None
+            )
+        if valid:
+            return result if result.ndim else result.item()
         first = np.unravel_index(np.argmin(domain.contains(values)), values.shape)
         place = f"{symbol}[{', '.join(map(str, first))}]" if first else symbol
         raise DomainError(f"The {self.name} link needs {domain.describe(symbol)}, but {place} = {values[first]:.10g}.")

@@ -26,13 +26,13 @@ cdef inline Vec evaluate(Link link, Function function, Vec x) noexcept nogil:
     return mean.mu.value if function == INVERSE else mean.dmu if function == INVERSE_DERIVATIVE else mean.d2mu
 
 
-def apply_link(int kind, double exponent, int function, cnp.ndarray values not None, double lower, double upper):
-    """One of a link's functions at each value, or None if any is not strictly between `lower` and `upper`."""
-    cdef Link link = Link(<LinkKind>kind, exponent)
+def apply_link(tuple code, int function, cnp.ndarray values not None, domain, cnp.ndarray result not None):
+    """Put one of a link's functions at each value in `result`. False if any value is outside the open `domain`."""
+    cdef Link link = Link(<LinkKind><int>code[0], code[1])
     cdef Py_ssize_t i = 0, n = cnp.PyArray_SIZE(values)
     cdef const double* given = doubles(values, n)
-    cdef cnp.ndarray result = cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.NPY_FLOAT64, 0)
-    cdef double* out = data(result)
+    cdef double* out = doubles(result, n)
+    cdef double lower = domain[0], upper = domain[1]
     cdef Vec x
     with nogil:
         while i < n:
@@ -41,7 +41,14 @@ def apply_link(int kind, double exponent, int function, cnp.ndarray values not N
                 break
             store_part(out + i, evaluate(link, <Function>function, x), n - i)
             i += LANES
-    return result if i >= n else None
+    return i >= n
+
+
+def as_doubles(given):
+    """A contiguous, aligned float64 array, and an empty one of its shape."""
+    cdef int layout = cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+    cdef cnp.ndarray values = cnp.PyArray_FROM_OTF(given, cnp.NPY_FLOAT64, layout)
+    return values, cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.NPY_FLOAT64, 0)
 
 
 def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.ndarray at not None):

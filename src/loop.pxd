@@ -81,7 +81,7 @@ cdef inline bint is_settled(const Loop* loop, double size, double newton_size) n
 
 cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogil:
     """Forecast the next decrement, to form X'WX only where it is needed or pays."""
-    cdef double size = loop.step.size, goal = threshold(loop), shrink, steps_left
+    cdef double size = loop.step.size, goal = threshold(loop), shrink, ahead, on_old
     if loop.settings.cheap or loop.stepper.constraints.n:
         return OBSERVED
     if not loop.fresh:
@@ -89,12 +89,12 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
     elif last.fresh:
         shrink = (size / last.size) * (size / last.size)
     else:
-        shrink = 2 * size / misfit(&loop.here)
+        shrink = 6 * size / misfit(&loop.here)  # 4 to 20 times, on the benchmarks
     # Along a path a new matrix serves many fits, so it pays as soon as the old one costs a sweep in each.
     if loop.settings.resumable and not loop.fresh and last.size > 0 and shrink > 1e-4 * loop.settings.information_cost:
         return OBSERVED
     if size * shrink <= goal:
-        if is_settled(loop, size * shrink, size if loop.fresh else 0):
+        if is_settled(loop, size * shrink / (10 if loop.fresh else 1), size if loop.fresh else 0):  # a fair chance
             return loop.settings.final
         # A last step on an old matrix leaves the coefficients wrong in the ninth digit.
         if loop.settings.tol < 5e-7 and loop.settings.final != SCORE_ONLY or loop.settings.information_cost == 0:
@@ -102,8 +102,10 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
         return SCORE_ONLY
     if not shrink < 0.05:
         return OBSERVED
-    steps_left = ceil(log(goal / (size * shrink)) / log(4 * shrink if loop.fresh else shrink))
-    return SCORE_ONLY if steps_left <= loop.settings.information_cost + (steps_left > 2) else OBSERVED
+    # Count the sweeps before the last either way. Steps on a matrix that was just fresh shrink less than its own did.
+    ahead = size * shrink / misfit(&loop.here)
+    on_old = ceil(log(1e-14 / ahead) / log(min(0.5, 8 * shrink) if loop.fresh or last.fresh else shrink))
+    return SCORE_ONLY if on_old <= loop.settings.information_cost + (ahead > 1e-7) + (ahead > 1e-4) else OBSERVED
 
 
 cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:

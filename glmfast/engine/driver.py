@@ -149,7 +149,8 @@ class Fitting:
                 outcome, reconditioned = self._recondition(outcome), True
             else:
                 # So far out, rounding hides the score of the rows that are running off.
-                lost = self.problem.family.valid.unit * max(-outcome.figures.eta_min, outcome.figures.eta_max) > 1e12
+                valid, furthest = self.problem.family.valid, max(-outcome.figures.eta_min, outcome.figures.eta_max)
+                lost = valid.separable and furthest > (1e12 if valid.unit else 1e7 * abs(self.problem.typical_eta))
                 return self.conclude(outcome, lost or (drift > _RUNNING_OFF and not self._edge_width(outcome)))
 
     def _drift(self, outcome: Outcome) -> float:

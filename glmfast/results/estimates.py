@@ -15,7 +15,6 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.source import Source
 from glmfast.data.training import Training
-from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.null import null_deviance
 from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
@@ -46,8 +45,9 @@ class Record(NamedTuple):
 
 
 def _fitted(family: Family, estimate: Estimate, scale: str, chunk: Chunk) -> np.ndarray:
-    eta = tasks.predictor(estimate.basis, estimate.coef, chunk)
-    return eta if scale == "link" else means(family, eta)
+    kernel, compiled = rows.Rows(chunk.design, estimate.basis, chunk, family.kernel_model), family.link.code is not None
+    values = kernel.predict(estimate.coef, scale != "link" and compiled)
+    return values if scale == "link" or compiled else means(family, values)
 
 
 def breaks(probe: np.ndarray, chunk: Chunk) -> np.ndarray:

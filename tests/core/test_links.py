@@ -129,6 +129,14 @@ def test_shapes_and_layouts_are_kept(link):
     assert pickle.loads(pickle.dumps(link)) == link
 
 
+def test_a_long_array_is_shared_among_threads():
+    mu = np.linspace(0.1, 0.9, 500_001)
+    assert_allclose(links.Logit()(mu), np.log(mu / (1 - mu)), atol=1e-15)
+    mu[400_000] = 1
+    with pytest.raises(gf.DomainError, match=r"mu\[400000\]"):
+        links.Logit()(mu)
+
+
 @pytest.mark.parametrize(
     ("call", "value", "message"),
     [
