@@ -4,6 +4,7 @@ import doctest
 import importlib
 import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,8 @@ def test_docstring_examples_hold():
     results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
+
+
+def test_the_api_page_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert script["render"]() == script["PAGE"].read_text("utf-8"), "run python docs/make_api.py"

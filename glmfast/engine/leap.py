@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from glmfast._native import solver
-from glmfast.engine import tasks
 from glmfast.engine.options import N_TOTALS, OBSERVED, SCORE_ONLY, VALID
 from glmfast.engine.problem import Problem, sweep
 
@@ -32,7 +31,7 @@ def leap(problem: Problem, coef: np.ndarray, every: int) -> np.ndarray:
         return coef
     factor = solver.Factorisation(information, 1e-9)
     move = factor.solve(score)
-    reach: Any = sample.reduce(partial(tasks.reach, problem.basis), np.maximum)
+    reach: Any = problem.reach(sample)
     # There is no line search here, so a step that a rare level makes long is cut short.
     length = np.abs(move) @ np.where(reach > 0, reach, 1.0)
     if not length <= (limit := problem.family.valid.unit or abs(problem.typical_eta)):

@@ -101,6 +101,11 @@ class Problem:
     def sums(self, coef: np.ndarray, want: int) -> np.ndarray:
         return sweep(self.source, self.basis, self.family, self.report, coef, want)
 
+    def reach(self, source: Source) -> np.ndarray:
+        """The largest |x| of each working column, over the rows of `source`."""
+        larger: Any = np.maximum
+        return source.reduce(partial(tasks.reach, self.basis), larger)
+
     def settings(
         self, tol: float, max_iter: int, patience: int, check_rank: bool, final: int, cheap: bool = False
     ) -> tuple[Any, ...]:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from glmfast._native import solver
 from glmfast.data.cost import sweep_cost
-from glmfast.engine import tasks
 from glmfast.engine.options import BLOCKED, INVALID_START, SCORE_ONLY, Constraints, Ridge
 from glmfast.engine.problem import Problem
 
@@ -70,7 +67,7 @@ def _close_in(
         if source is None:
             break
         if stiffness is None:
-            stiffness = _one_row_of_information(problem, source.reduce(partial(tasks.reach, problem.basis), np.maximum))
+            stiffness = _one_row_of_information(problem, problem.reach(source))
         stage = Problem(source, problem.family, problem.basis, tally)
         # Stop when one more step, taken blind, will land within the sampling error.
         tol = (0.25 * problem.n_coef * every / tally.n_present) ** 0.25

@@ -183,6 +183,7 @@ class Family(Distribution):
 
     @property
     def predictor_domain(self) -> Interval:
+        """The valid range of the linear predictor."""
         return self.valid.predictors
 
     @property

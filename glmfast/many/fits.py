@@ -65,15 +65,18 @@ class Fits:
 
     @property
     def failed(self) -> np.ndarray:
+        """Which models could not be fitted."""
         return np.isnan(self.deviance)
 
     @cached_property
     def tvalues(self) -> np.ndarray:
+        """Each coefficient over its standard error."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return frozen(self.params / self.bse)
 
     @cached_property
     def pvalues(self) -> np.ndarray:
+        """Two-sided Wald tests, as models x coefficients."""
         from scipy.special import ndtr, stdtr
 
         tail = -np.abs(self.tvalues)
