@@ -15,7 +15,7 @@ test: lint
 lint: build .venv/group-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src/*
+	PATH="$(BIN):$$PATH" cython-lint src/*
 	$(BIN)/mypy
 
 # Rewrites docs/speed.md and its chart. ONLY="dense wide" reruns just those.
