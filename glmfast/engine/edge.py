@@ -88,8 +88,9 @@ def find_edge(
     params = np.abs(basis.to_user(coef)[basis.columns])
     size = np.abs(found) @ np.maximum(params, np.abs(coef)) + np.abs(limits)
     margins = MARGIN * scale + _ROUNDING * (size if basis.shift is None else size + np.abs(basis.shift) @ params)
-    joined = (np.concatenate(pair) for pair in zip(known[:3], (found, limits, margins), strict=True))
-    return Constraints(*joined, known.n_equal)  # type: ignore[call-arg,misc]
+    return Constraints(
+        np.r_[known.rows, found], np.r_[known.limits, limits], np.r_[known.margins, margins], known.n_equal
+    )
 
 
 def _on_edge(basis: Basis, valid: ValidRange, coef: np.ndarray, within: float, chunk: Chunk) -> EdgeRows:
