@@ -61,6 +61,10 @@ class Link:
         """The linear predictor that gives the mean `mu`."""
         raise NotImplementedError(f"{self.name} must define __call__(self, mu), the link function.")
 
+    def _at(self, mu: float) -> float:
+        """The link at one valid mean."""
+        return float(self(np.array([mu]))[0])
+
     def inverse(self, eta: ArrayLike) -> Any:
         """The mean at the linear predictor `eta`."""
         raise NotImplementedError(f"{self.name} must define inverse(self, eta).")
@@ -113,6 +117,9 @@ class CompiledLink(Link):
 
     def __call__(self, mu: ArrayLike) -> Any:
         return self._apply(_LINK, mu, "mu", self.mean_domain)
+
+    def _at(self, mu: float) -> float:
+        return elementwise.link_at(self.kind, self._exponent, mu)
 
     def derivative(self, mu: ArrayLike) -> Any:
         return self._apply(_DERIVATIVE, mu, "mu", self.mean_domain)

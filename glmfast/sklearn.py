@@ -260,7 +260,8 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}, and a classifier needs two.")
         success = y == self.classes_[1] if len(y) else y
-        if np.shape(sample_weight) == y.shape and len(np.unique(success[np.asarray(sample_weight) != 0])) == 1:
+        present = np.asarray(1 if sample_weight is None else sample_weight) != 0
+        if present.shape == y.shape and len(np.unique(success[present])) == 1:
             raise ValueError("sample_weight leaves only one class, and a classifier needs two.")
         self._fit(X, success, families.Binomial(self.link), sample_weight, offset, Firth() if self.firth else None)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])

@@ -46,6 +46,8 @@ cdef struct DenseColumn:
 cdef struct Factor:
     Codes codes
     const int* slots  # per level, and one more for bad codes
+    bint regular  # the first level has slot `base`, and level k after it has `step` + k
+    int base, step
 
 cdef struct Compressed:
     const cnp.int64_t* row_starts
@@ -222,13 +224,19 @@ cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
 cdef inline void read_levels(Block* block, Py_ssize_t start) noexcept nogil:
     cdef unsigned codes[BLOCK]
     cdef Py_ssize_t r, f, n = block.n
-    cdef const int* slots
+    cdef Factor factor
     cdef int* out
+    cdef int slot, bad = block.n_slots - 1
     for f in range(block.n_factors):
-        read_codes(&block.factors[f].codes, start, n, codes)
-        slots, out = block.factors[f].slots, block.levels + f * BLOCK
-        for r in range(n):
-            out[r] = slots[codes[r]]
+        factor, out = block.factors[f], block.levels + f * BLOCK
+        read_codes(&factor.codes, start, n, codes)
+        if factor.regular:  # arithmetic is done on whole vectors, and a look-up is not
+            for r in range(n):
+                slot = factor.step + <int>codes[r] if codes[r] else factor.base
+                out[r] = slot if codes[r] < factor.codes.n_levels else bad
+        else:
+            for r in range(n):
+                out[r] = factor.slots[codes[r]]
 
 
 cdef inline void fill_entries(Block* block) noexcept nogil:
@@ -282,10 +290,13 @@ cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_
     cdef double total
     memset(out, 0, round_up(block.n, 4 * LANES) * sizeof(double))
     if block.plain_factors:
-        for e in range(block.n_factors):
-            levels = block.levels + e * BLOCK
+        for e in range(block.n_factors // 3):
+            levels = block.levels + 3 * e * BLOCK
             for r in range(block.n):
-                out[r] += coef[levels[r]]
+                out[r] += coef[levels[r]] + coef[levels[BLOCK + r]] + coef[levels[2 * BLOCK + r]]
+        for e in range(block.n_factors // 3 * 3, block.n_factors):
+            for r in range(block.n):
+                out[r] += coef[block.levels[e * BLOCK + r]]
     elif block.has_entries:
         for r in range(block.n):
             total = 0

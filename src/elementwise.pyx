@@ -44,6 +44,12 @@ def apply_link(tuple code, int function, cnp.ndarray values not None, domain, cn
     return i >= n
 
 
+def link_at(int kind, double exponent, double mu):
+    cdef double eta
+    store_part(&eta, predictor_of(Link(<LinkKind>kind, exponent), Vec(mu)), 1)
+    return eta
+
+
 def as_doubles(given):
     """A contiguous, aligned float64 array, and an empty one of its shape."""
     cdef int layout = cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST

@@ -98,6 +98,15 @@ cdef inline Py_ssize_t add_sparse_piece(Layout* layout, const Choice* choice, ob
     return most
 
 
+cdef inline void note_regularity(Factor* factor) noexcept:
+    cdef unsigned k
+    factor.regular = factor.codes.n_levels > 1
+    if factor.regular:
+        factor.base, factor.step = factor.slots[0], factor.slots[1] - 1
+    for k in range(2, factor.codes.n_levels):
+        factor.regular &= factor.slots[k] == factor.step + <int>k
+
+
 cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
     cdef Block* block = &layout.block
     cdef Py_ssize_t capacity = 0
@@ -108,6 +117,7 @@ cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pie
         else:
             block.factors[block.n_factors].codes = parse_codes(piece, block.n_rows, len(piece.columns))
             block.factors[block.n_factors].slots = entry_slots(layout, choice, piece.columns, owners)
+            note_regularity(&block.factors[block.n_factors])
             block.n_factors += 1
             capacity += BLOCK
     block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))

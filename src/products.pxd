@@ -5,10 +5,10 @@ from libc.string cimport memset
 
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product, fill_entries
 from simd cimport TILE_COLUMNS, TILE_ROWS
-from vectors cimport dot, dot_tile, multiply
+from vectors cimport add_multiple, dot, dot_tile, multiply, sum_of
 
 
-cdef inline void add_three(
+cdef inline void add_several(
     const int* rows, const int* levels, Py_ssize_t count, const double* values, Py_ssize_t n, double* out
 ) noexcept nogil:
     cdef Py_ssize_t r, k
@@ -23,14 +23,19 @@ cdef inline void add_three(
 cdef inline void add_by_levels(
     const int* rows, const int* levels, Py_ssize_t n_factors, const double* values, Py_ssize_t n, double* out
 ) noexcept nogil:
-    """out[rows[r] + level] += values[r], for each factor; three at a time, since runs of one level form a chain."""
-    cdef Py_ssize_t f
-    for f in range(n_factors // 3):
-        add_three(rows, levels + 3 * f * BLOCK, 3, values, n, out)
-    if n_factors % 3 == 2:
-        add_three(rows, levels + (n_factors - 2) * BLOCK, 2, values, n, out)
-    elif n_factors % 3 == 1:
-        add_three(rows, levels + (n_factors - 1) * BLOCK, 1, values, n, out)
+    """out[rows[r] + level] += values[r], for each factor; several at a time, since runs of one level form a chain."""
+    cdef Py_ssize_t count
+    while n_factors:
+        count = 3 if n_factors % 3 == 0 else min(n_factors, 4)
+        if count == 4:  # spelt out, so that the compiler unrolls each
+            add_several(rows, levels, 4, values, n, out)
+        elif count == 3:
+            add_several(rows, levels, 3, values, n, out)
+        elif count == 2:
+            add_several(rows, levels, 2, values, n, out)
+        else:
+            add_several(rows, levels, 1, values, n, out)
+        n_factors, levels = n_factors - count, levels + count * BLOCK
 
 
 cdef inline void add_score(const Block* block, const double* values, double* score) noexcept nogil:
@@ -70,16 +75,39 @@ cdef inline void add_dense_gram(const Block* block, const double* weights, doubl
 
 
 cdef inline void add_factor_gram(const Block* block, const double* weights, double* panel, double* gram) noexcept nogil:
-    """The diagonal of a plain factor is its product with the intercept, so collect_gram takes it from there."""
+    """Leaves out the levels' own weights where finish_gram can work them out."""
     cdef int rows[BLOCK]
     cdef Py_ssize_t f, j, r
-    for j in range(block.n_dense):
+    cdef bint alone = block.n_factors == 1
+    for j in range(block.intercept, block.n_dense):
         multiply(panel, weights, block.tile + j * TILE_STRIDE, block.padded)
         add_by_levels(NULL, block.levels, block.n_factors, panel, block.n, gram + j * block.n_slots)
-    for f in range(block.intercept, block.n_factors):
+    for f in range(not alone, block.n_factors):
         for r in range(block.n):
             rows[r] = block.levels[f * BLOCK + r] * block.n_slots
-        add_by_levels(rows, block.levels, f + (not block.intercept), weights, block.n, gram)
+        add_by_levels(rows, block.levels, f + alone, weights, block.n, gram)
+
+
+cdef inline void finish_gram(const Block* block, double* spare, double* gram) noexcept nogil:
+    """A level meets each other factor once in every row, so its own weight follows from those cross terms.
+
+    That weight is both its diagonal entry and its product with the intercept. `spare` has room for every slot.
+    """
+    cdef Py_ssize_t i, first = block.n_dense, n_slots = block.n_slots
+    cdef double* row
+    if not block.plain_factors:
+        return
+    if block.n_factors > 1:
+        memset(spare, 0, n_slots * sizeof(double))
+        for i in range(first, n_slots):
+            row = gram + i * n_slots
+            add_multiple(spare + first, 1.0, row + first, n_slots - first)
+            spare[i] += sum_of(row + first, n_slots - first)
+    for i in range(first, n_slots):
+        if block.n_factors > 1:
+            gram[i * (n_slots + 1)] = spare[i] / (block.n_factors - 1)
+        if block.intercept:
+            gram[i] = gram[i * (n_slots + 1)]
 
 
 cdef inline void add_entry_gram(const Block* block, const double* weights, double* gram) noexcept nogil:

@@ -2,10 +2,10 @@
 
 from libc.string cimport memset
 
-from block cimport BLOCK, Block, load_block, predict_block
+from block cimport BLOCK, load_block, predict_block
 from layout cimport Layout, spread
 from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
-from products cimport add_gram, add_score
+from products cimport add_gram, add_score, finish_gram
 from sums cimport N_TOTALS, SCORE_ONLY, Want
 
 cdef struct Sweep:
@@ -47,8 +47,7 @@ cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
     """From slots to coefficients, in squares that keep both triangles in cache."""
     cdef Py_ssize_t p = sweep.layout.n_coef, n_slots = sweep.layout.block.n_slots, top, left, i, j
     cdef const int* slots = sweep.layout.slots
-    cdef const Block* block = &sweep.layout.block
-    cdef bint borrowed
+    finish_gram(&sweep.layout.block, sweep.score, sweep.gram)  # the score has been collected
     for top in range((p + 15) // 16):
         for left in range(top + 1):
             for i in range(16 * top, min(16 * top + 16, p)):
@@ -56,8 +55,7 @@ cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
                     out[i * p + j] = out[j * p + i] = (sweep.gram[slots[i] * n_slots + slots[j]]
                                                        + sweep.gram[slots[j] * n_slots + slots[i]])
     for i in range(p):
-        borrowed = block.plain_factors and block.intercept and slots[i] >= block.n_dense
-        out[i * p + i] = sweep.gram[slots[i] * (1 if borrowed else n_slots + 1)]
+        out[i * p + i] = sweep.gram[slots[i] * (n_slots + 1)]
 
 
 cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) noexcept nogil:

@@ -27,6 +27,17 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     return total
 
 
+cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:
+    cdef Vec sums = Vec(0.0)
+    cdef Py_ssize_t i
+    for i in range(n // LANES):
+        sums = sums + load(x + i * LANES)
+    cdef double total = reduce_add(sums)
+    for i in range(n - n % LANES, n):
+        total += x[i]
+    return total
+
+
 cdef inline void add_multiple(double* out, double factor, const double* x, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):

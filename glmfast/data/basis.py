@@ -10,7 +10,7 @@ import numpy as np
 
 def _dot(values: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """On a large product BLAS wakes its own threads, which then spin and take the cores from ours."""
-    return values @ vector if values.size < 5000 else np.einsum("...j,j", values, vector)
+    return values.dot(vector) if values.size < 5000 else np.einsum("...j,j", values, vector)
 
 
 class Basis(NamedTuple):
@@ -37,8 +37,10 @@ class Basis(NamedTuple):
 
     def to_user(self, coef: np.ndarray) -> np.ndarray:
         """User coefficients (along the last axis), with zeros for columns left out."""
-        own = self.to_centred(coef)
-        if self.shift is not None:
+        own = coef.copy() if self.replaced is None else self.to_centred(coef)
+        if self.shift is not None and own.ndim == 1:  # several times as quick, which a small fit notices
+            own[0] -= _dot(own, self.shift)
+        elif self.shift is not None:
             own[..., 0] -= _dot(own, self.shift)
         if len(self.columns) == self.n_columns:
             return own

@@ -89,7 +89,7 @@ class Problem:
     @property
     def typical_eta(self) -> float:
         if self._typical_eta is None:
-            self._typical_eta = float(self.family.link(np.array([self.typical_mean]))[0])
+            self._typical_eta = self.family.link._at(self.typical_mean)
         return self._typical_eta
 
     @property

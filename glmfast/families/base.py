@@ -204,9 +204,8 @@ class Family(Distribution):
     @property
     def kernel_model(self) -> tuple[Any, ...]:
         """The struct Model of observations.pxd."""
-        valid = self.valid
-        codes = (*(self.link.code or (0, 0.0)), self.kind or 0, self.parameter)
-        return (*codes, *valid.predictors, valid.inside, valid.y_lower, valid.y_upper, valid.unit)
+        codes = (self.link.code or (0, 0.0)) + (self.kind or 0, self.parameter)
+        return codes + self.valid.predictors + self.valid[3:]  # inside, y_lower, y_upper and unit
 
     def row_terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
         """The five rows of `Terms`, for contiguous float64 arrays and a valid eta."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,18 @@ def frozen(values: np.ndarray) -> np.ndarray:
     return values
 
 
+@lru_cache(maxsize=16)
+def _name_index(names: tuple[str, ...]) -> Any:
+    """Building it costs more than a small fit."""
+    return require("pandas", "formula").Index(names)
+
+
 def by_coefficient(encoder: Encoder, values: np.ndarray, columns: Sequence[str] | None = None) -> Any:
     """One entry, or one row with these `columns`, per coefficient."""
     if not encoder.labelled:
         return values
     pandas = require("pandas", "formula")
-    if (index := encoder.__dict__.get("_name_index")) is None:  # building it costs more than a small fit
-        index = encoder.__dict__["_name_index"] = pandas.Index(encoder.names)
+    index = _name_index(encoder.names)
     if values.ndim == 1:
         return pandas.Series(values, index.view(), copy=True)
     return pandas.DataFrame(values, index.view(), index.view() if columns is None else list(columns), copy=True)
