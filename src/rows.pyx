@@ -1,7 +1,8 @@
 """The passes over a chunk of rows. None holds the GIL while it works."""
 
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_New
+from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.math cimport NAN
 from libc.string cimport memcpy, memset
 
@@ -27,6 +28,10 @@ BLOCK_ROWS = BLOCK
 cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
     memcpy(out, values, n * sizeof(double))
     memset(out + n, 0, (round_up(n, LANES) - n) * sizeof(double))
+
+
+cdef void release_owner(object capsule) noexcept:
+    Py_XDECREF(<PyObject*>PyCapsule_GetContext(capsule))
 
 
 cdef class Rows:
@@ -79,10 +84,13 @@ cdef class Rows:
         return (self.block.n_rows + BLOCK - 1) // BLOCK
 
     def sweeper_capsule(self):
-        """The sweep as the compiled loop calls it; valid while this object lives."""
+        """The sweep as the compiled loop calls it, in a capsule that keeps this object alive."""
         self.prepare(OBSERVED)
         self.sweeper.sweep, self.sweeper.rows, self.sweeper.n_coef = run_sweep, &self.sweep, self.sweep.layout.n_coef
-        return PyCapsule_New(&self.sweeper, "glmfast.Sweeper", NULL)
+        capsule = PyCapsule_New(&self.sweeper, "glmfast.Sweeper", release_owner)
+        Py_INCREF(self)
+        PyCapsule_SetContext(capsule, <void*>self)
+        return capsule
 
     def sums(self, cnp.ndarray coef not None, Want want):
         """The fused sweep: totals, score and information, laid out as in sums.pxd."""

@@ -134,8 +134,7 @@ class Problem:
         near = _NEAR * self.room if family.predictor_domain.restricted else 0.0
         if whole is None or not family.compiled or self.report is not None:
             return partial(sweep, self.source, self.basis, family, self.report, near=near)
-        self._rows = rows.Rows(whole.design, self.basis, whole, family.kernel_model, near)
-        return self._rows.sweeper_capsule()
+        return rows.Rows(whole.design, self.basis, whole, family.kernel_model, near).sweeper_capsule()
 
     @property
     def loop(self) -> solver.Solver:
