@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers, make_chunk
+from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
 from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, default_tol
@@ -24,7 +25,6 @@ from glmfast.result import Fit
 from glmfast.results.estimates import Record
 from glmfast.results.findings import findings
 from glmfast.results.model import check_exposure_link
-from glmfast.streams import is_lazy
 
 
 def fit(
@@ -130,7 +130,7 @@ def prepare_arrays(
         from glmfast.formula.frames import prepare_frame
 
         training = prepare_frame(X, y, bool(intercept), names, per_row, threads, all_levels)
-        _check_aligned(training.index, {"y": y, **per_row})
+        check_aligned(training.index, {"y": y, **per_row})
         return training
     design = matrix_design(X, bool(intercept))
     required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
@@ -138,7 +138,7 @@ def prepare_arrays(
     return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder)
 
 
-def _check_aligned(index: Any, columns: dict[str, Any]) -> None:
+def check_aligned(index: Any, columns: dict[str, Any]) -> None:
     """Rows pair up by position, which is surely a mistake if the same labels come in another order."""
     for argument, values in columns.items():
         own = getattr(values, "index", None)
@@ -169,7 +169,7 @@ def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: i
     return Options(start, tol or DEFAULT_TOL, DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 2**30))
 
 
-class session:
+class FitScope:
     """Gives a fit's checked options, closes their progress bar, and names the column of a non-finite value."""
 
     def __init__(
@@ -219,7 +219,7 @@ def fit_training(
     quiet: bool = False,
 ) -> Fit:
     """Fit encoded rows and, unless `quiet`, warn of anything amiss. The other arguments are those of `fit`."""
-    with session(training, as_family(family), start, tol, max_iter, progress) as options:
+    with FitScope(training, as_family(family), start, tol, max_iter, progress) as options:
         if penalty is None and bounds is None:
             family, estimate = estimate_with_family(training.source, family, options)
             result = Fit(family, training.encoder, estimate, Record(training.response, training.n_dropped), training)

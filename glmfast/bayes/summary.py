@@ -10,7 +10,7 @@ import numpy as np
 
 from glmfast.bayes.marginal import COLUMNS, summarise
 from glmfast.errors import listing
-from glmfast.results.summary import Summary, _figure
+from glmfast.results.summary import Summary, figure_text
 
 if TYPE_CHECKING:
     from glmfast.bayes.posterior import Posterior
@@ -46,9 +46,9 @@ class PosteriorSummary(Summary):
             ("Marginals", f"{methods} of {len(posterior.names)} coefficients"),
         ]
         self._figures = [
-            ("Log marginal likelihood", _figure(posterior.log_marginal_likelihood)),
-            ("DIC", f"{_figure(posterior.dic)}, with {posterior.p_dic:.2f} effective parameters"),
-            ("WAIC", f"{_figure(posterior.waic)}, with {posterior.p_waic:.2f} effective parameters"),
+            ("Log marginal likelihood", figure_text(posterior.log_marginal_likelihood)),
+            ("DIC", f"{figure_text(posterior.dic)}, with {posterior.p_dic:.2f} effective parameters"),
+            ("WAIC", f"{figure_text(posterior.waic)}, with {posterior.p_waic:.2f} effective parameters"),
         ]
         table = summarise([*posterior._fixed, *posterior._hyper.values()])
         self._values = dict(zip(COLUMNS, table.T, strict=True))

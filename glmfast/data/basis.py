@@ -42,9 +42,12 @@ class Basis(NamedTuple):
             own[0] -= _dot(own, self.shift)
         elif self.shift is not None:
             own[..., 0] -= _dot(own, self.shift)
+        return self._spread(own)
+
+    def _spread(self, own: np.ndarray) -> np.ndarray:
         if len(self.columns) == self.n_columns:
             return own
-        user = np.zeros((*coef.shape[:-1], self.n_columns))
+        user = np.zeros((*own.shape[:-1], self.n_columns))
         user[..., self.columns] = own
         return user
 
@@ -68,14 +71,14 @@ class Basis(NamedTuple):
 
     def variances_to_user(self, covariance: np.ndarray) -> np.ndarray:
         """The diagonal of `covariance_to_user`."""
-        if self.replaced is not None or len(self.columns) < self.n_columns:
+        if self.replaced is not None:
             return self.covariance_to_user(covariance).diagonal().copy()
         variances = covariance.diagonal().copy()
         if self.shift is not None:
             intercept = -self.shift
             intercept[0] = 1
-            variances[0] = intercept.dot(covariance).dot(intercept)
-        return variances
+            variances[0] = _dot(covariance, intercept).dot(intercept)
+        return self._spread(variances)
 
 
 @lru_cache(maxsize=64)

@@ -79,14 +79,14 @@ def reduce_in_order(
     if len(items) == 1:
         return task(items[0])
     reduction = _Reduction(task, items, merge)
-    helpers = [_pool().submit(reduction.work) for _ in range(min(threads or default_threads(), len(items)) - 1)]
+    workers = [_pool().submit(reduction.work) for _ in range(min(threads or default_threads(), len(items)) - 1)]
     try:
         reduction.work()  # the caller works too, and so sees Ctrl-C between items
     finally:
         reduction.stopped = True
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for worker in workers:
+            if not worker.cancel():
+                worker.result()
     if reduction.errors:
         raise reduction.errors[min(reduction.errors)]
     return reduction.total  # type: ignore[return-value]

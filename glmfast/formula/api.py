@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
 from glmfast.errors import listing
@@ -18,7 +19,6 @@ from glmfast.formula.scope import caller_context
 from glmfast.formula.tables import Table
 from glmfast.formula.training import TrainingTable, learn
 from glmfast.result import Fit
-from glmfast.streams import is_lazy
 
 PerRow = ArrayLike | str | None
 

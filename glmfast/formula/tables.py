@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from glmfast.data.chunk import Origin
+from glmfast.data.lazy import is_lazy
 from glmfast.errors import listing
 from glmfast.formula.columns import Column, read_column, read_series
-from glmfast.streams import is_lazy
 
 
 class Table:

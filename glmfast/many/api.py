@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glmfast.data.inputs import as_numbers
+from glmfast.data.lazy import is_lazy
 from glmfast.engine.tally import NonFiniteDesign, checked_tally
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
 from glmfast.families.continuous import Gaussian
-from glmfast.fitting import _check_aligned, checked_options, prepare_arrays
+from glmfast.fitting import check_aligned, checked_options, prepare_arrays
 from glmfast.many.batch import Batch, Models
 from glmfast.many.fits import Fits, findings
 from glmfast.progress import counting
 from glmfast.results.model import check_exposure_link
-from glmfast.streams import is_lazy
 
 
 def fit_many(
@@ -82,7 +82,7 @@ def fit_many(
     source, encoder = training.source, training.encoder
     if source.sample.design.n_columns == 0:
         raise ValueError("The model has no coefficients. Give it a column or an intercept.")
-    _check_aligned(training.index, given)
+    check_aligned(training.index, given)
     options = checked_options(encoder, start, tol, max_iter)
     checked_tally(source, Gaussian())  # refuses bad weights that all the models share
     try:

@@ -14,7 +14,7 @@ from glmfast.data.training import Training
 from glmfast.engine.options import Options, default_tol
 from glmfast.errors import ConvergenceWarning, listing, require, warn
 from glmfast.families.base import Family, as_family
-from glmfast.fitting import prepare_arrays, session
+from glmfast.fitting import FitScope, prepare_arrays
 from glmfast.penalties.fits import known_family, net_fit, with_bounds
 from glmfast.penalties.folds import make_folds, tested_deviances, training_rows
 from glmfast.penalties.kinds import ElasticNet
@@ -232,7 +232,7 @@ def fit_path(
     folds = None if cv is None else make_folds(cv, seed, training)
     if tol is None:  # with no standard errors to keep fresh, the step after this one is all that matters
         tol = 10 * default_tol(training.source.n_rows)
-    with session(training, as_family(family), None, tol, max_iter, progress) as options:
+    with FitScope(training, as_family(family), None, tol, max_iter, progress) as options:
         family, options = known_family(family, training), with_bounds(options, bounds, training)
         net = Net(training.source, family, penalty, training.encoder, options)
         strengths = frozen(_alphas(net, l1_ratio, alphas, min_ratio))

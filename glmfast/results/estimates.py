@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from math import inf, log, nan
 from typing import Any, NamedTuple, Self
@@ -32,6 +33,10 @@ _CHANGED = (
     "that you mean to change."
 )
 _NO_ROWS = "This fit was saved or pickled, which leaves out its training rows. Fit again, or use predict(new)."
+
+
+class DataChanged(ValueError):
+    """The rows that a fit refers to are no longer those that it was fitted to."""
 
 
 class Record(NamedTuple):
@@ -88,7 +93,7 @@ class Estimates(Model):
         """Raise unless a later pass over the rows gave the fit's deviance."""
         figures = self._estimate.figures
         if not abs(deviance - figures.deviance) <= 10 * figures.noise + 1e-12 * abs(figures.deviance):
-            raise ValueError(_CHANGED)
+            raise DataChanged(_CHANGED)
 
     def _own_rows(self) -> Source:
         """The training rows, once a pass has shown that they are unchanged."""
@@ -374,7 +379,8 @@ class Estimates(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         if self._rows is not None:
-            self._finished()
+            with suppress(DataChanged):  # the model is still worth keeping; the figures that it lacks will say so
+                self._finished()
         return {**self.__dict__, "_rows": None}
 
     def __copy__(self) -> Self:

@@ -16,6 +16,7 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.inputs import as_numbers
+from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
 from glmfast.engine import tasks
@@ -24,7 +25,6 @@ from glmfast.errors import DomainError, choose
 from glmfast.families.base import Family, as_family
 from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
-from glmfast.streams import is_lazy
 
 
 class PredictorRange(NamedTuple):

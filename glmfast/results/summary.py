@@ -42,7 +42,7 @@ def _p_value(value: float) -> str:
     return "NaN" if isnan(value) else "<2e-16" if value < 2e-16 else f"{value:.4f}" if value >= 1e-3 else f"{value:.1e}"
 
 
-def _figure(value: float) -> str:
+def figure_text(value: float) -> str:
     return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else "NaN" if isnan(value) else f"{value:.4g}"
 
 
@@ -77,7 +77,7 @@ def _parameters(fit: Estimates) -> list[tuple[str, str]]:
 
 def _deviances(fit: Estimates) -> list[tuple[str, str]]:
     def described(deviance: float, df: float) -> str:
-        return _figure(deviance) + (
+        return figure_text(deviance) + (
             "" if fit._record.no_inference else f" on {df:,.13g} degree{'s' * (df != 1)} of freedom"
         )
 
@@ -94,7 +94,11 @@ def _figures(fit: Estimates) -> list[tuple[str, str]]:
     family, figures = fit.family, fit._estimate.figures
     lines = _parameters(fit) + _deviances(fit)
     if not family.no_likelihood and not fit._record.no_inference:
-        lines += [("Log-likelihood", _figure(fit.llf)), ("AIC", _figure(fit.aic)), ("BIC", _figure(fit.bic))]
+        lines += [
+            ("Log-likelihood", figure_text(fit.llf)),
+            ("AIC", figure_text(fit.aic)),
+            ("BIC", figure_text(fit.bic)),
+        ]
     domain = family.predictor_domain
     if domain.restricted:
         gap = min(figures.eta_min - domain.lower, domain.upper - figures.eta_max)

@@ -1,11 +1,1 @@
 """Rows that are not in this process's memory: Arrow datasets, polars queries, and Dask collections."""
-
-import sys
-from typing import Any
-
-_LAZY = {"pyarrow.dataset": "Dataset", "polars": "LazyFrame", "dask.dataframe": "DataFrame", "dask.array": "Array"}
-
-
-def is_lazy(data: Any) -> bool:
-    """Whether `data` is for this package to read. It imports nothing."""
-    return any(isinstance(data, getattr(sys.modules.get(module), name, ())) for module, name in _LAZY.items())

@@ -228,3 +228,12 @@ def test_a_factor_of_many_levels_matches_its_dummies(formula, bounded):
     params, bse = reference.fisher_scoring(design[:, free], table["y"], fit.family, fit.params[free], offset=offset)
     assert_allclose(fit.params[free], params, atol=1e-8)
     assert bounded or np.allclose(fit.bse, bse, rtol=1e-9, atol=0)
+
+
+def test_a_fit_still_pickles_after_its_data_change(counts):
+    fit = gf.fit(*counts, gf.Poisson())
+    counts[0][:] = 0
+    again = pickle.loads(pickle.dumps(fit))
+    assert_array_equal([again.params, again.bse], [fit.params, fit.bse])
+    with pytest.raises(ValueError, match="training rows"):
+        again.llf  # noqa: B018
