@@ -12,7 +12,7 @@ from glmfast.bayes.joint import Joint, dense_rows, normal_rule
 from glmfast.data.chunk import Chunk
 from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
-from glmfast.inference.residuals import counts_of
+from glmfast.inference.residuals import is_counted
 from glmfast.results.bands import limit_means
 from glmfast.results.model import checked_means, means, predictions
 
@@ -183,7 +183,7 @@ def observation_band(
         for chosen in _batches(known & mask, n_points):
             predictive, unit = (
                 _Predictive(nodes(chosen), weights[chosen]),
-                1 / weights[chosen] if counts_of(family) else None,
+                1 / weights[chosen] if is_counted(family) else None,
             )
             for row, level in zip(limits, levels.tolist(), strict=True):
                 row[chosen] = _invert(predictive.cdf, level, *predictive.bracket(level), unit)

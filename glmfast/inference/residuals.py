@@ -109,7 +109,7 @@ def uniforms(entropy: int, chunk: Chunk) -> np.ndarray:
     return np.random.Generator(bits.advance(int(chunk.origin.first))).random(chunk.design.n_rows)
 
 
-def counts_of(family: Family) -> bool:
+def is_counted(family: Family) -> bool:
     """Whether the response times its weight is a count."""
     return isinstance(family.distribution(means(family, np.array([family.valid.inside])), np.ones(1)), Averaged)
 
@@ -120,7 +120,7 @@ def normal_scores(
     """Dunn and Smyth's (1996) quantile residuals; `uniform` places each within any jump of the distribution at y."""
     from scipy.special import ndtri
 
-    weights, counts = np.broadcast_to(1.0 if weights is None else weights, y.shape), counts_of(family)
+    weights, counts = np.broadcast_to(1.0 if weights is None else weights, y.shape), is_counted(family)
     if counts and (off := np.abs(y * weights - np.rint(y * weights)) > 2e-7 * y * weights).any():
         raise NotCounts(
             f"Quantile residuals of the {family.name} family need y * weights to be whole numbers, but one is "
