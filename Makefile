@@ -42,6 +42,7 @@ $(BIN)/python:
 
 .venv/built: $(SOURCES) pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m compileall -q glmfast
 	@touch $@
 
 .venv/group-%: pyproject.toml | $(BIN)/python

@@ -49,7 +49,11 @@ def fit_calls(n_rows: int, folder: Path) -> Iterator[Call]:
         return lambda: (fit._later.clear(), call())
 
     def theirs(call: Callable) -> dict[str, Callable]:
-        return {"statsmodels": lambda: (result._cache.clear(), result._cache.update(cached), call())}
+        def afresh() -> object:
+            vars(result._results).update(_cache=dict(cached), _summary_statistics_cache={})
+            return call()
+
+        return {"statsmodels": afresh}
 
     for case, rows in (("predict", slice(None)), ("predict, one row", slice(1))):
         peers = {"glum": lambda r=rows: glum.predict(X[r]), "scikit-learn": lambda r=rows: learn.predict(X[r])}

@@ -3,6 +3,7 @@
 Memory is the rise in a fresh process's peak resident size, on Linux. Start-up is timed inside a fresh process.
 """
 
+import compileall
 from collections.abc import Iterator
 
 import glmfast as gf
@@ -35,6 +36,7 @@ def run() -> Iterator[Measurement]:
     for n_rows in (5_000_000, 20_000_000):
         used = in_fresh_process(MEMORY.format(n_rows=n_rows))
         yield Measurement(f"Memory beyond the input, {n_rows:,} x 20", used, limit=32, unit="MB")
+    compileall.compile_dir(gf.__path__[0], quiet=1)  # as pip does on installing, and has done for NumPy
     pairs = [[in_fresh_process(START.format(code)) for code in (FIRST_FIT, "import numpy")] for _ in range(15)]
     ours, numpy = map(min, zip(*pairs, strict=True))
     name = "`import numpy`"

@@ -166,7 +166,7 @@ def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: i
         if start.shape != (len(names),) or np.isinf(start).any():
             raise ValueError(f"start must hold {len(names)} finite coefficients, any intercept first; not {start}.")
         start = np.nan_to_num(start)  # as another fit reports its aliased columns
-    return Options(start, tol or DEFAULT_TOL, DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 2**30))
+    return Options(start, tol or DEFAULT_TOL, DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 10**8))
 
 
 class FitScope:

@@ -222,6 +222,7 @@ cdef inline int invert(const Cholesky* factor, double* work, double* out) except
     """The inverse of the factored matrix, with zeros for skipped columns. `work` comes from new_rows(p)."""
     cdef double products[32]
     cdef Py_ssize_t p = factor.p, stride = factor.stride, top = 0, left, skip, i, j, a, b
+    memset(work, 0, p * stride * sizeof(double))
     for i in range(p):
         work[i * (stride + 1)] = 1
     whiten_rows(factor, work, p, True)

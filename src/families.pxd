@@ -3,7 +3,7 @@
 from libc.math cimport expm1 as scalar_expm1, lgamma
 
 from links cimport BOTH_TAILS, LEVEL, LOG_MEAN, SLOPES, Detail, Mean, Tail, log_tail
-from simd cimport Mask, Vec, any_lane, expm1, select
+from simd cimport Mask, Vec, any_lane, expm1, fabs, select
 from special cimport exp, log, times
 
 cdef enum FamilyKind:
@@ -42,7 +42,10 @@ cdef inline Detail detail_needed(Family family) noexcept nogil:
 cdef inline void through_link(const Tail* mu, Terms* out) noexcept nogil:
     """The chain rule, from derivatives in the tail's logarithm to derivatives in eta."""
     cdef Vec square = mu.slope * mu.slope
-    out.observed = out.observed * square + out.score * mu.bend
+    cdef Vec direct = out.observed * square
+    out.observed = direct + out.score * mu.bend
+    # The two cancel exactly for a zero count under the identity link; rounding must not pass for curvature.
+    out.observed = select(fabs(out.observed) < fabs(direct) * 1e-14, Vec(0.0), out.observed)
     out.expected = out.expected * square
     out.score = out.score * mu.slope
 

@@ -5,8 +5,8 @@ from libc.string cimport memcpy
 
 from search cimport accept, ask_for_edge, least_fall, search, try_step
 from state cimport (
-    CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, edge_distance, evaluate,
-    information_at, misfit, objective_noise, score_at, threshold,
+    CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, Settings, edge_distance,
+    evaluate, information_at, misfit, objective_noise, score_at, threshold,
 )
 from step cimport factorise, factorise_damped, factorise_on_face, find_step, has_edge, penalty_value
 from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
@@ -18,8 +18,13 @@ cdef struct History:
 
 
 cdef inline void keep_reference(Loop* loop, const double* information) noexcept nogil:
-    memcpy(loop.reference, information, loop.stepper.p * loop.stepper.p * sizeof(double))
-    loop.has_reference = True
+    """On a very wide design the copy takes gigabytes, so it is made only where it is likely to be used."""
+    cdef const Settings* settings = &loop.settings
+    loop.sound_once = True
+    loop.has_reference = (loop.stepper.p < 4000 or settings.constant_information or settings.resumable
+                          or settings.eta_lower > -INFINITY or settings.eta_upper < INFINITY)
+    if loop.has_reference:
+        memcpy(loop.reference, information, loop.stepper.p * loop.stepper.p * sizeof(double))
 
 
 cdef inline int try_factor(Loop* loop, bint testing, bint at_edge) except -1 nogil:
@@ -40,7 +45,7 @@ cdef inline int try_factor(Loop* loop, bint testing, bint at_edge) except -1 nog
 
 cdef inline int refresh(Loop* loop) except -1 nogil:
     """Factor the information at the current point. Returns MOVED, or why the fit cannot go on."""
-    cdef bint testing = loop.settings.check_rank and not loop.has_reference
+    cdef bint testing = loop.settings.check_rank and not loop.sound_once
     cdef const double* information = information_at(loop, &loop.here)
     cdef bint at_edge = not testing and has_edge(&loop.stepper)
     cdef bint sound = try_factor(loop, testing, at_edge)
@@ -51,8 +56,8 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
             return MOVED
         loop.stepper.factor.indefinite = True
     if not sound and loop.here.want == OBSERVED and not loop.settings.canonical:
-        # Fisher scoring sticks to an edge, where its weights are infinite.
-        if not at_edge:
+        # Fisher scoring sticks to an edge, where its weights are infinite, and crawls along a slope that has no bend.
+        if not (at_edge or loop.n_slow > 8 and loop.has_reference and not loop.stepper.factor.indefinite):
             evaluate(loop, &loop.here, EXPECTED)
         elif loop.stepper.factor.indefinite:
             evaluate(loop, &loop.here, CONVEX)
@@ -163,7 +168,7 @@ cdef inline int conclude(Loop* loop) except -1 nogil:
 
 cdef inline int iterate(Loop* loop) except -1 nogil:
     cdef History last = History(0, False)
-    cdef int status, n_noisy = 0
+    cdef int status, n_noisy = 0, n_damped = 0
     cdef bint small, slow, fresh
     cdef double size
     while True:
@@ -171,10 +176,13 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
             status = refresh(loop)
             if status != MOVED:
                 return status
+            n_damped += not loop.exact and loop.stepper.constraints.shape.n_active == 0
+            if n_damped > 3 and loop.settings.patience:  # damping crawls, and a better basis would not
+                return STALLED
         find_step(&loop.stepper, loop.here.coef, score_at(&loop.here), loop.approach, &loop.step)
         size, fresh = loop.step.size, loop.fresh
         slow = size > 0.05 * last.size > 0 and not loop.step.approaching
-        n_noisy += slow and size < 1e-2 * objective_noise(loop)
+        n_noisy += slow and size < min(1e-2 * objective_noise(loop), 1e-12 * misfit(&loop.here) + threshold(loop) * 1e4)
         small = size <= threshold(loop) or n_noisy > 3
         if small and not loop.step.approaching and not (loop.closing and loop.settings.final != SCORE_ONLY):
             take_last_step(loop, &last)
@@ -218,14 +226,14 @@ cdef inline int finish(Loop* loop) except -1 nogil:
 
 cdef inline int run_loop(Loop* loop, const double* curvature) except -1 nogil:
     """Fit from `here.coef`. `curvature` is an estimate of the information, to save forming it at the start."""
-    loop.has_reference = loop.fresh = loop.exact = False
+    loop.sound_once = loop.has_reference = loop.fresh = loop.exact = False
     reset_counts(loop)
     if curvature != NULL and not loop.settings.constant_information:
         memcpy(information_at(loop, &loop.here), curvature, loop.stepper.p * loop.stepper.p * sizeof(double))
         loop.here.want = OBSERVED
         if try_factor(loop, True, False):
             keep_reference(loop, curvature)
-    evaluate(loop, &loop.here, SCORE_ONLY if loop.has_reference else OBSERVED)
+    evaluate(loop, &loop.here, SCORE_ONLY if loop.sound_once else OBSERVED)
     if loop.here.objective == INFINITY:
         return INVALID_START
     return finish(loop)

@@ -23,9 +23,7 @@ cdef cnp.ndarray copy_of(const double* values, Py_ssize_t n):
     return out
 
 
-cdef cnp.ndarray inverse_of(const Cholesky* factor):
-    cdef list owners = []
-    cdef double* work = new_rows(factor, factor.p, owners)
+cdef cnp.ndarray inverse_of(const Cholesky* factor, double* work):
     cdef cnp.ndarray inverse = new_matrix(factor.p, factor.p)
     cdef double* out = data(inverse)
     with nogil:
@@ -135,7 +133,12 @@ cdef class Solver:
 
     def covariance(self):
         """The inverse of the final information, penalty included."""
-        return inverse_of(&self.loop.stepper.factor)
+        cdef const Cholesky* factor = &self.loop.stepper.factor
+        cdef double deviance = self.loop.trial.sums[<int>DEVIANCE]  # all that resuming needs of the trial's sums
+        try:
+            return inverse_of(factor, self.loop.trial.sums)
+        finally:
+            self.loop.trial.sums[<int>DEVIANCE] = deviance
 
 
 cdef int call_sweep(void* owner, const double* coef, Want want, double* sums) except -1 with gil:
@@ -201,7 +204,7 @@ cdef class Factorisation:
         return -combination
 
     def inverse(self):
-        return inverse_of(&self.factor)
+        return inverse_of(&self.factor, new_rows(&self.factor, self.factor.p, self.owners))
 
 
 def nearest_point(cnp.ndarray point not None, cnp.ndarray normals not None, cnp.ndarray limits not None,

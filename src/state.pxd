@@ -25,7 +25,7 @@ cdef struct Settings:  # mirrors engine.options.Settings
     int max_iter
     double information_cost  # a sweep with X'WX over one without
     bint cheap  # sweeps cost so little that it is not worth saving one
-    int patience  # slow steps before giving up with SLOW; 0 for no limit
+    int patience  # slow steps before handing back SLOW; at 0 the loop perseveres, through damped steps too
     bint check_rank
     Want final  # the information to end with
     bint rough  # the result is only a start, so its last step need not be valid
@@ -50,6 +50,7 @@ cdef struct Loop:
     Step step
     double* reference  # the first sound information matrix, for damping
     bint has_reference
+    bint sound_once  # the columns have passed the test of rank
     bint fresh  # the factor is of the information at `here`
     bint exact  # and was not damped
     double approach  # the least share of its distance from the edge that a row keeps in one step

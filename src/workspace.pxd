@@ -1,7 +1,7 @@
 # Set the loop up from Python's values.
 
 from arrays cimport scratch
-from cholesky cimport allocate_factor
+from cholesky cimport SPARE_ROWS, allocate_factor
 from state cimport Loop, Settings
 from sums cimport OBSERVED, Want, sums_length
 
@@ -17,9 +17,10 @@ cdef inline Settings parse_settings(tuple given) except *:
 
 cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
     """Give a zeroed loop its working memory."""
-    cdef Py_ssize_t length = sums_length(p, OBSERVED)
     loop.stepper.p = p
     allocate_factor(&loop.stepper.factor, p, owners)
+    # Either set of sums has room for invert() to work in.
+    cdef Py_ssize_t length = max(sums_length(p, OBSERVED), (p + SPARE_ROWS) * loop.stepper.factor.stride)
     loop.here.coef = <double*>scratch(owners, (4 * p + 2 * length + p * p) * sizeof(double))
     loop.trial.coef = loop.here.coef + p
     loop.step.move = loop.trial.coef + p

@@ -18,6 +18,7 @@ from glmfast.engine.options import (
     OUT_OF_STEPS,
     SINGULAR,
     SLOW,
+    STALLED,
     Constraints,
     Options,
     Ridge,
@@ -66,7 +67,7 @@ class Fitting:
         self.free = options.ridge is None and options.constraints is None  # else the optimum is taken to be finite
         # A search for separation costs a few sweeps of many rows, but hundreds of a few.
         slow_steps = 3 if problem.source.whole is None else 10
-        self.patience = slow_steps if self.free and problem.family.valid.separable else 0
+        self.patience = slow_steps if self.free and problem.separable else options.max_iter + 1
 
     def run(self) -> Estimate:
         return self.settle(self.begin())
@@ -134,7 +135,7 @@ class Fitting:
         figures = outcome.figures
         if outcome.status == CONVERGED and figures.least_ratio > _SOUND_RATIO and not figures.doubtful:
             return self.conclude(outcome)
-        reconditioned = False
+        n_reconditioned = 0
         while True:
             drift = self._drift(outcome)
             if self.free and drift > _SETTLED:
@@ -142,19 +143,28 @@ class Fitting:
 
                 if limit := fit_in_the_limit(self, outcome):
                     return limit
+            if outcome.status != SLOW and self._far_out(outcome):
+                return self.conclude(outcome._replace(status=CONVERGED), running_off=True)
             if outcome.status == SLOW:
-                self.patience *= 3
+                self.patience = min(3 * self.patience, self.options.max_iter + 1)
                 outcome = self.solve(outcome.coef, outcome.solver.constraints)
-            elif outcome.figures.least_ratio <= _SOUND_RATIO and not reconditioned and not self._edge_width(outcome):
-                outcome, reconditioned = self._recondition(outcome), True
+            elif outcome.figures.least_ratio <= _SOUND_RATIO and n_reconditioned < 3 and not self._edge_width(outcome):
+                n_reconditioned += 1
+                self.patience *= n_reconditioned < 3
+                outcome = self._recondition(outcome)
+            elif outcome.status == STALLED and self.patience:
+                self.patience = 0
+                outcome = self.solve(outcome.coef, outcome.solver.constraints)
             else:
-                # So far out, rounding hides the score of the rows that are running off.
-                valid, furthest = self.problem.family.valid, max(-outcome.figures.eta_min, outcome.figures.eta_max)
-                lost = valid.separable and furthest > (1e12 if valid.unit else 1e7 * abs(self.problem.typical_eta))
-                return self.conclude(outcome, lost or (drift > _RUNNING_OFF and not self._edge_width(outcome)))
+                return self.conclude(outcome, drift > _RUNNING_OFF and not self._edge_width(outcome))
+
+    def _far_out(self, outcome: Outcome) -> bool:
+        """Whether eta is so large that rounding hides the score of the rows that are running off."""
+        problem, furthest = self.problem, max(-outcome.figures.eta_min, outcome.figures.eta_max)
+        return problem.separable and furthest > (1e12 if problem.family.valid.unit else 1e7 * abs(problem.typical_eta))
 
     def _drift(self, outcome: Outcome) -> float:
-        if not self.problem.family.valid.separable:
+        if not self.problem.separable:
             return 0.0
         if outcome.status != CONVERGED or (outcome.figures.least_ratio < 1e-12 and not self._edge_width(outcome)):
             return np.inf

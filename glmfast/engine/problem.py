@@ -82,6 +82,12 @@ class Problem:
         return self.source.sample.design.intercept and self.n_coef > 0 and self.basis.columns[0] == 0
 
     @property
+    def separable(self) -> bool:
+        """Whether any response is at or past a limit that the mean reaches only as eta goes to infinity."""
+        valid = self.family.valid
+        return self.tally.y_min <= valid.y_lower or self.tally.y_max >= valid.y_upper
+
+    @property
     def typical_mean(self) -> float:
         tally = self.tally
         return typical_mean(self.family.valid.means, tally.y_sum / tally.weight, tally.y_size / tally.weight)

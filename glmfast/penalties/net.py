@@ -159,7 +159,7 @@ class Net:
         free, bounds = ~self.strengths.penalised, self.options.constraints
         if bounds is not None:
             free &= ~bounds.rows.any(axis=0)
-        if not (self.whole.family.valid.separable and free.any()):
+        if not (self.whole.separable and free.any()):
             return False
         try:
             alone = estimate(

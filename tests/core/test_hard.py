@@ -163,3 +163,22 @@ def test_intervals_survive_ill_conditioning():
     raw, centred = (np.vander(values, 4)[:, :3] for values in (year, year - 2005))
     bands = [gf.fit(X, y, gf.Poisson()).predict_interval(X) for X in (raw, centred)]
     assert_allclose(bands[0].eta_se, bands[1].eta_se, rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_means_that_span_nine_decades_are_no_cause_for_alarm(seed):
+    rng = np.random.default_rng(seed)
+    x = 10 ** rng.uniform(-9, 0, 500)
+    y = rng.gamma(5, 0.2 / x)
+    fit = gf.fit(x, y, gf.Gamma())
+    assert_allclose(
+        [fit.params, fit.bse], reference.fisher_scoring(np.c_[np.ones(500), x], y, fit.family, fit.params), rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_many_levels_on_the_edge(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.eye(60)[np.arange(900) % 60, 1:], np.eye(4)[rng.integers(4, size=900), 1:]]
+    y = rng.poisson(0.11 + 0.002 * seed, 900).astype(float)
+    assert check_fit(gf.Poisson("identity"), X, y, np.ones(900), np.zeros(900), True) == "boundary"
