@@ -46,8 +46,9 @@ cdef struct DenseColumn:
 cdef struct Factor:
     Codes codes
     const int* slots  # per level, and one more for bad codes
-    bint regular  # the first level has slot `base`, and level k after it has `step` + k
-    int base, step
+    bint regular  # the levels have the slots from `first` on, but for a base level at `gap`
+    int first
+    unsigned gap
 
 cdef struct Compressed:
     const cnp.int64_t* row_starts
@@ -232,7 +233,7 @@ cdef inline void read_levels(Block* block, Py_ssize_t start) noexcept nogil:
         read_codes(&factor.codes, start, n, codes)
         if factor.regular:  # arithmetic is done on whole vectors, and a look-up is not
             for r in range(n):
-                slot = factor.step + <int>codes[r] if codes[r] else factor.base
+                slot = bad - 1 if codes[r] == factor.gap else factor.first + <int>codes[r] - (codes[r] > factor.gap)
                 out[r] = slot if codes[r] < factor.codes.n_levels else bad
         else:
             for r in range(n):

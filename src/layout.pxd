@@ -98,13 +98,26 @@ cdef inline Py_ssize_t add_sparse_piece(Layout* layout, const Choice* choice, ob
     return most
 
 
-cdef inline void note_regularity(Factor* factor) noexcept:
-    cdef unsigned k
-    factor.regular = factor.codes.n_levels > 1
-    if factor.regular:
-        factor.base, factor.step = factor.slots[0], factor.slots[1] - 1
-    for k in range(2, factor.codes.n_levels):
-        factor.regular &= factor.slots[k] == factor.step + <int>k
+cdef inline void note_regularity(Factor* factor, int unused) noexcept:
+    cdef unsigned k, n_levels = factor.codes.n_levels
+    factor.gap = 0
+    while factor.gap < n_levels and factor.slots[factor.gap] != unused:
+        factor.gap += 1
+    factor.first, factor.regular = factor.slots[factor.gap == 0], n_levels > 1
+    for k in range(n_levels):
+        factor.regular &= k == factor.gap or factor.slots[k] == factor.first + <int>k - (k > factor.gap)
+
+
+cdef inline void claim_slots(Layout* layout, const Choice* choice, object columns) except *:
+    """Give a piece's columns slots in the order of its levels."""
+    cdef Py_ssize_t j, count = len(columns)
+    cdef const int* wanted = integers(columns, count)
+    cdef int coef
+    for j in range(count):
+        coef = coefficient_of(choice, wanted[j])
+        if coef >= 0 and layout.slots[coef] < 0:
+            layout.slots[coef] = layout.block.n_slots
+            layout.block.n_slots += 1
 
 
 cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
@@ -117,7 +130,7 @@ cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pie
         else:
             block.factors[block.n_factors].codes = parse_codes(piece, block.n_rows, len(piece.columns))
             block.factors[block.n_factors].slots = entry_slots(layout, choice, piece.columns, owners)
-            note_regularity(&block.factors[block.n_factors])
+            note_regularity(&block.factors[block.n_factors], block.n_slots - 2)
             block.n_factors += 1
             capacity += BLOCK
     block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))
@@ -186,10 +199,9 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
         else:
             entry_pieces.append(piece)
     block.n_slots = block.n_dense = block.n_read + (0 if basis.replaced is None else len(basis.replaced))
-    for j in range(n_coef):
-        if layout.slots[j] < 0:
-            layout.slots[j] = block.n_slots
-            block.n_slots += 1
+    for piece in entry_pieces:
+        claim_slots(layout, &choice, piece.columns)
+    claim_slots(layout, &choice, basis.columns)  # any that no piece fills
     block.n_slots += 2
     if block.n_slots > 46_000:  # positions in X'WX must fit an int
         raise ValueError(f"The kernel cannot hold {block.n_slots} columns.")

@@ -44,16 +44,18 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
         return None
     # Go on in the user's own coordinates, where so long a step leaves the finite coefficients exactly as they are.
     path = np.where(unbounded, basis.to_user(direction.coef), 0.0)
-    length = push_length(problem, basis.from_user(finite.params), direction)
-    if finite.edge is not None and (size := np.abs(path) @ rank.lengths):  # its rounding must stay inside the margin
-        length = min(length, MARGIN * rest.room / (16 * np.finfo(float).eps * size))
+    wanted = push_length(problem, basis.from_user(finite.params), direction)
+    lengths = [wanted / 4**k for k in range(12)]
+    if finite.edge is not None and (size := np.abs(path) @ rank.lengths):
+        # Prefer a step whose rounding stays inside the margin; a longer one may yet be needed to make all rows valid.
+        safe = MARGIN * rest.room / (16 * np.finfo(float).eps * size)
+        lengths = [min(wanted, safe), *reversed([length for length in lengths if length > safe]), *lengths]
     basis = Basis(basis.n_columns, basis.columns)
-    for _ in range(12):
+    for length in lengths:
         coef = basis.from_user(finite.params + length * path)
         sums = problem.with_basis(basis).sums(coef, SCORE_ONLY)
         if sums[VALID]:
             break
-        length /= 4
     else:
         return None
 

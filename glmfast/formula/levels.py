@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -88,8 +89,9 @@ def doubt_levels(levels: Sequence[Label], name: str, wrapped: bool) -> None:
             spellings.setdefault(_folded(level), []).append(level)
     if twins := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
         warn(
-            f"{name} has levels that differ only in case or surrounding spaces: {listing(twins, 3)}. They are fitted "
-            "apart. Clean the column if they are the same, or list them in C(..., levels=[...]) if they are not."
+            f"{name} has levels that differ only in case, surrounding spaces or Unicode form: {listing(twins, 3)}. "
+            "They are fitted apart. Clean the column if they are the same, or list them in C(..., levels=[...]) if "
+            "they are not."
         )
     if not wrapped and (marks := sorted(_MISSING_MARKS.intersection(spellings))):
         warn(
@@ -155,7 +157,7 @@ def relabelled(column: Column, levels: Sequence[Label], name: str) -> Column:
 
 
 def _folded(text: str) -> str:
-    return text.strip().casefold()
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def _as_number(label: Any) -> float | None:

@@ -89,3 +89,15 @@ def check_fit(family, X, y, weights, offset, intercept):
 def test_fit_is_optimal_or_flagged(name, link, seed):
     family = reference.make_family(name, link)
     check_fit(family, *awkward_problem(family, seed))
+
+
+@pytest.mark.parametrize(
+    ("family", "seed", "outcome"),
+    [
+        (gf.Binomial("log"), 340, "separated"),  # in two layers, with the other rows on the edge
+        (gf.Poisson("identity"), 291, "boundary"),  # at the end of a slope with no bend
+        (gf.Tweedie(1.5, "identity"), 43, "boundary"),  # with concave rows
+    ],
+)
+def test_rare_shapes_of_likelihood(family, seed, outcome):
+    assert check_fit(family, *awkward_problem(family, seed)) == outcome

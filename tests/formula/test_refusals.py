@@ -104,7 +104,13 @@ def test_numbers_as_text_are_levels_under_c():
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [("North", "only in case"), (" north", "surrounding spaces"), ("", "missing value"), ("NA", "missing value")],
+    [
+        ("North", "only in case"),
+        ("\uff4eorth", "Unicode form"),
+        (" north", "surrounding spaces"),
+        ("", "missing value"),
+        ("NA", "missing value"),
+    ],
 )
 def test_doubtful_levels_get_a_warning_that_listing_them_lifts(label, message):
     table = TABLE.assign(a=TABLE["a"].mask(TABLE.index < 20, label))
