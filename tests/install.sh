@@ -14,7 +14,7 @@ for route in "${@:-wheel}"; do
   case $route in
     wheel) url="file://$(ls "$work"/dist/*.whl)" ;;
     sdist) url="file://$(ls "$work"/dist/*.tar.gz)" ;;
-    git) url="git+file://$root" ;;
+    git) url="git+file://localhost$root" ;;
     *) echo "Unknown route $route; choose from wheel, sdist and git." >&2; exit 2 ;;
   esac
   "${PYTHON:-python3}" -m venv "$route"

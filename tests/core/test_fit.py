@@ -126,7 +126,7 @@ def test_sparse_entries_may_repeat_and_are_left_alone():
 
 def test_a_large_sparse_fit_matches_its_dense_form():
     rng = np.random.default_rng(3)
-    X = sparse.random_array((40_000, 60), density=0.05, rng=rng, format="csr")
+    X = sparse.csr_array(rng.random((40_000, 60)) * (rng.random((40_000, 60)) < 0.05))
     y = rng.poisson(np.exp(X @ rng.normal(0, 0.5, 60)))
     assert_matches_reference(gf.fit(X, y, gf.Poisson()), X.toarray(), y, rtol=1e-6)
 

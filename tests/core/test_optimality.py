@@ -4,8 +4,6 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import optimize
 
 import glmfast as gf
@@ -76,7 +74,9 @@ def check_fit(family, X, y, weights, offset, intercept):
     whitened = design @ np.linalg.inv(np.linalg.qr(design * np.sqrt(metric)[:, None])[1])
     gradient = whitened.T @ np.where(moved, 0, score)  # in the limit, separated rows have none
     outward = np.where(eta - domain.lower < domain.upper - eta, -1, 1)[on_edge, None] * whitened[on_edge]
-    left = optimize.nnls(outward.T, gradient)[1] if on_edge.any() else np.linalg.norm(gradient)
+    if on_edge.any():
+        gradient = optimize.lsq_linear(outward.T, gradient, (0, np.inf), "bvls", tol=1e-15).fun
+    left = np.linalg.norm(gradient)
     rounding = np.finfo(float).eps * np.abs(design) @ np.abs(fit.params[kept])  # of eta, with huge coefficients
     assert left**2 <= 1e-10 * (1 + pearson.sum()) + 100 * np.where(on_edge, 0, working) @ rounding**2
     return "separated" if fit.separated else "boundary" if fit.on_boundary else "interior"
@@ -84,11 +84,10 @@ def check_fit(family, X, y, weights, offset, intercept):
 
 @pytest.mark.parametrize("link", reference.LINKS, ids=lambda link: link.name)
 @pytest.mark.parametrize("name", reference.VARIANCES)
-@settings(max_examples=12)
-@given(seed=st.integers(0, 2**32))
-def test_fit_is_optimal_or_flagged(name, link, seed):
+def test_fit_is_optimal_or_flagged(name, link):
     family = reference.make_family(name, link)
-    check_fit(family, *awkward_problem(family, seed))
+    for seed in range(30):
+        check_fit(family, *awkward_problem(family, seed))
 
 
 @pytest.mark.parametrize(
