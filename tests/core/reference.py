@@ -116,7 +116,7 @@ def separated_rows(design, sign):
         np.zeros(count),
         np.c_[design[~free], np.zeros((n_rows - count, count))],
         np.zeros(n_rows - count),
-        [(-1e6, 1e6)] * n_coef + [(0, 1)] * count,
+        [(None, None)] * n_coef + [(0, 1)] * count,
     )
     free[free] = result.x[n_coef:] > 0.5
     return free
