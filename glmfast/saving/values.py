@@ -58,7 +58,7 @@ def from_json(value: Any, records: Mapping[str, type]) -> Any:
 
 
 def _array_to_json(array: np.ndarray) -> dict[str, Any]:
-    order: Any = "F" if np.isfortran(array) else "C"  # kept, since the order of a sum decides its last bit
+    order: Any = "F" if array.flags.fnc else "C"  # kept, since the order of a sum decides its last bit
     flat = array.ravel(order)
     values = flat.tolist()
     if array.dtype.kind == "f":

@@ -47,6 +47,7 @@ def test_the_score_is_the_share_of_deviance_explained():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.C. was deprecated:FutureWarning")  # in favour of a name that older releases lack
 def test_the_classifier_matches_logistic_regression():
     labels = np.where(COUNTS > 0, "some", "none")
     ours, theirs = (
