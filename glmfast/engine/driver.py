@@ -23,9 +23,9 @@ from glmfast.engine.options import (
     Options,
     Ridge,
 )
-from glmfast.engine.problem import Outcome, Problem, centred_basis
+from glmfast.engine.problem import Outcome, Problem, checked_problem
 from glmfast.engine.start import refuse_start, valid_start
-from glmfast.engine.tally import check_design, checked_tally
+from glmfast.engine.tally import check_design
 from glmfast.families.base import Family
 
 if TYPE_CHECKING:
@@ -37,10 +37,7 @@ _SETTLED, _RUNNING_OFF = 1e-5, 5e-3  # relative changes of eta in the step after
 
 def estimate(source: Source, family: Family, options: Options = Options()) -> Estimate:  # noqa: B008
     """The maximum-likelihood estimate, or what stands in its way. It gives no warnings."""
-    tally = checked_tally(source, family)
-    return Fitting(
-        Problem(source, family, centred_basis(source, options.columns), tally, options.report), options
-    ).run()
+    return Fitting(checked_problem(source, family, options), options).run()
 
 
 def failure_of(status: int, max_iter: int, running_off: bool) -> str | None:

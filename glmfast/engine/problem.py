@@ -14,8 +14,17 @@ from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
 from glmfast.engine import tasks
-from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, EXPECTED, STALLED, Constraints, Figures, Ridge
-from glmfast.engine.tally import Tally
+from glmfast.engine.options import (
+    DEFAULT_MAX_ITER,
+    DEFAULT_TOL,
+    EXPECTED,
+    STALLED,
+    Constraints,
+    Figures,
+    Options,
+    Ridge,
+)
+from glmfast.engine.tally import Tally, checked_tally
 from glmfast.families.base import Family
 from glmfast.families.ranges import typical_mean
 
@@ -186,3 +195,9 @@ class Problem:
         from glmfast.engine.edge import find_edge
 
         return find_edge(self.source, self.basis, self.family.valid, self.room, coef, trial, known)
+
+
+def checked_problem(source: Source, family: Family, options: Options) -> Problem:
+    """The problem on the columns that `options` asks for, once the rows have passed their checks."""
+    tally = checked_tally(source, family)
+    return Problem(source, family, centred_basis(source, options.columns), tally, options.report)

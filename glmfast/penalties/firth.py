@@ -15,10 +15,9 @@ from glmfast.engine import tasks, thinning
 from glmfast.engine.driver import failure_of
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import DEVIANCE, EXPECTED, INVALID_START, N_TOTALS, SCORE_ONLY, VALID, Options
-from glmfast.engine.problem import Problem, centred_basis, sweep
+from glmfast.engine.problem import Problem, checked_problem, sweep
 from glmfast.engine.rank import find_rank, refuse_constrained
 from glmfast.engine.start import refuse_start, valid_start
-from glmfast.engine.tally import checked_tally
 from glmfast.families.base import Family
 
 _STEP = 1e-4  # in eta, for the derivatives of the log of the working weight
@@ -89,7 +88,7 @@ def estimate_firth(source: Source, family: Family, options: Options) -> Estimate
             f"Firth's penalty is for binomial and count models whose link has no edge, such as Binomial() or "
             f"Poisson(); not {family!r}. ElasticNet with l1_ratio=0 works for any."
         )
-    plain = Problem(source, family, centred_basis(source), checked_tally(source, family), options.report)
+    plain = checked_problem(source, family, options)
     rank = find_rank(plain)
     refuse_constrained(rank, options.constraints)
     plain = plain.with_basis(rank.basis)

@@ -17,9 +17,9 @@ from glmfast.engine.driver import estimate, failure_of
 from glmfast.engine.edge import edge_width, rows_on_edge
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import CONVERGED, INVALID_START, SCORE_ONLY, Constraints, Options, Ridge
-from glmfast.engine.problem import Outcome, Problem, centred_basis
+from glmfast.engine.problem import Outcome, checked_problem
 from glmfast.engine.start import refuse_start, valid_start
-from glmfast.engine.tally import check_design, checked_tally
+from glmfast.engine.tally import check_design
 from glmfast.errors import DomainError
 from glmfast.families.base import Family
 from glmfast.penalties.columns import Narrowed, standard_deviations
@@ -34,9 +34,7 @@ class Net:
     """Holds the last solution, and on a wide design a working set of columns that is checked against the rest."""
 
     def __init__(self, source: Source, family: Family, penalty: ElasticNet, encoder: Encoder, options: Options) -> None:
-        self.whole = whole = Problem(
-            source, family, centred_basis(source), checked_tally(source, family), options.report
-        )
+        self.whole = whole = checked_problem(source, family, options)
         self.options = options
         unit = penalty.strengths(encoder, standard_deviations(whole) if penalty.standardize else 1.0)
         self.strengths = Strengths(unit.lasso * whole.tally.weight, unit.ridge * whole.tally.weight)
