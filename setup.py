@@ -24,6 +24,7 @@ GNU_FLAGS = [
     "-std=c++17",
     "-fno-math-errno",
     "-fno-wrapv",
+    "--param=max-inline-insns-single=400",  # a call in the row loop spills every vector register
     "-Wno-uninitialized",
     "-Wno-maybe-uninitialized",
 ]

@@ -42,6 +42,7 @@ cdef struct DenseColumn:
     const double* table  # a contrast's value at each level
     Py_ssize_t table_stride
     double shift
+    Py_ssize_t n_adjacent  # how many columns, from this one on, lie side by side in each row
 
 cdef struct Factor:
     Codes codes
@@ -151,6 +152,39 @@ cdef inline void read_strip(const Number* first, Py_ssize_t stride, double shift
     store(out, load(lanes) - shift)
 
 
+cdef inline void read_band(
+    const Number* first, const DenseColumn* columns, Py_ssize_t width, Py_ssize_t n, double* out
+) noexcept nogil:
+    """Adjacent columns. Once they are packed, the compiler parts them with a few shuffles for each vector."""
+    cdef double packed[8 * BLOCK]
+    cdef double shifts[8]
+    cdef Py_ssize_t r, j, stride = columns.numbers.stride
+    for j in range(width):
+        shifts[j] = columns[j].shift
+    for r in range(n):
+        for j in range(width):
+            packed[r * width + j] = (<const Number*>(<const char*>first + r * stride))[j]
+    for r in range(n):
+        for j in range(width):
+            out[j * TILE_STRIDE + r] = packed[r * width + j] - shifts[j]
+
+
+cdef inline Py_ssize_t read_columns(
+    const Number* first, const DenseColumn* columns, Py_ssize_t n, double* out
+) noexcept nogil:
+    """Read the widest band that starts at this column, and return its width. `n` is a multiple of LANES."""
+    cdef Py_ssize_t k, stride = columns.numbers.stride
+    if columns.n_adjacent >= 8:  # spelt out, so that the compiler knows each width
+        read_band(first, columns, 8, n, out)
+        return 8
+    if columns.n_adjacent >= 4:
+        read_band(first, columns, 4, n, out)
+        return 4
+    for k in range(n // LANES):
+        read_strip(<const Number*>(<const char*>first + k * LANES * stride), stride, columns.shift, out + k * LANES)
+    return 1
+
+
 cdef inline unsigned fetch(const char* first, Py_ssize_t n_bytes) noexcept nogil:
     """Read one byte of each cache line. The hardware streams this at full speed, and strided reads at a third."""
     cdef Py_ssize_t line
@@ -177,11 +211,11 @@ cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_s
         elif fetching:
             for j in range(start + row, start + stop):
                 block.fetched += fetch(low + j * stride, width)
-        while row < stop:
-            for j in range(first, n_read):
-                read_strip(<const Number*>(dense[j].numbers.data + (start + row) * stride), stride, dense[j].shift,
-                           tile + j * TILE_STRIDE + row)
-            row += LANES
+        j = first
+        while j < n_read:
+            j += read_columns(<const Number*>(dense[j].numbers.data + (start + row) * stride), dense + j, stop - row,
+                              tile + j * TILE_STRIDE + row)
+        row = stop
 
 
 cdef inline void fetch_columns(Block* block, Py_ssize_t start) noexcept nogil:

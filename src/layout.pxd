@@ -172,6 +172,14 @@ cdef inline bint interleaved(const Block* block) noexcept:
                                      or lead.numbers.kind == cnp.NPY_FLOAT32 and lead.numbers.stride > 4)
 
 
+cdef inline void note_adjacency(Block* block) noexcept:
+    cdef Py_ssize_t j, size = 8 if block.dense[block.n_read - 1].numbers.kind == cnp.NPY_FLOAT64 else 4
+    cdef DenseColumn* column
+    for j in range(block.n_read - 1, block.intercept - 1, -1):
+        column = &block.dense[j]
+        column.n_adjacent = 1 + (column[1].n_adjacent if column[1].numbers.data == column.numbers.data + size else 0)
+
+
 cdef inline void lay_out(Layout* layout, object design, object basis, list owners) except *:
     cdef Block* block = &layout.block
     cdef Py_ssize_t j, n_coef = len(basis.columns)
@@ -210,6 +218,8 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     if block.n_dense > block.n_read:
         add_derived(layout, basis, owners)
     block.by_rows = interleaved(block)
+    if block.by_rows:
+        note_adjacency(block)
     block.uncached = block.n_rows * block.n_read > 100_000
     block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
     for j in range(BLOCK * block.intercept):
