@@ -19,7 +19,7 @@ __all__ = [
 ]  # fmt: skip
 
 _LINK, _DERIVATIVE, _INVERSE, _INVERSE_DERIVATIVE, _INVERSE_SECOND_DERIVATIVE = range(5)
-_SHARED_FROM = 400_000  # values, to be worth several threads
+_MOST_ALONE = 262_144  # values; more are worth several threads
 
 
 class Link:
@@ -134,16 +134,19 @@ class CompiledLink(Link):
         return self._apply(_INVERSE_SECOND_DERIVATIVE, eta, "eta", self.predictor_domain)
 
     def _apply(self, function: int, given: ArrayLike, symbol: str, domain: Interval) -> Any:
-        (values, result), code = elementwise.as_doubles(given), (self.kind, self._exponent)
-        if values.size < _SHARED_FROM:
-            valid = elementwise.apply_link(code, function, values, domain, result)
-        else:
-            parts = list(zip(*(np.array_split(array.reshape(-1), 8) for array in (values, result)), strict=True))
-            valid = reduce_in_order(
-                lambda part: elementwise.apply_link(code, function, part[0], domain, part[1]), parts, min, None
-            )
-        if valid:
-            return result if result.ndim else result.item()
+        result = elementwise.apply_link(self.kind, self._exponent, function, domain, given, _MOST_ALONE)
+        return self._share_or_refuse(function, given, symbol, domain) if result is None else result
+
+    def _share_or_refuse(self, function: int, given: ArrayLike, symbol: str, domain: Interval) -> np.ndarray:
+        values = np.asarray(given, float)
+        flat, result, step = values.reshape(-1), np.empty(values.size), _MOST_ALONE // 2
+
+        def fill(start: int) -> bool:
+            part, out = flat[start : start + step], result[start : start + step]
+            return elementwise.apply_link(self.kind, self._exponent, function, domain, part, step, out) is not None
+
+        if reduce_in_order(fill, range(0, values.size, step), min, None):
+            return result.reshape(values.shape)
         first = np.unravel_index(np.argmin(domain.contains(values)), values.shape)
         place = f"{symbol}[{', '.join(map(str, first))}]" if first else symbol
         raise DomainError(f"The {self.name} link needs {domain.describe(symbol)}, but {place} = {values[first]:.10g}.")

@@ -1,6 +1,8 @@
 # The boundary with NumPy: every pointer that a kernel gets has had its type, layout and length checked here.
 
 cimport numpy as cnp
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from libc.string cimport memset
 
 
 cdef inline void* checked(object array, int kind, Py_ssize_t size) except? NULL:
@@ -15,6 +17,13 @@ cdef inline void* checked(object array, int kind, Py_ssize_t size) except? NULL:
 
 cdef inline double* doubles(object array, Py_ssize_t size) except? NULL:
     return <double*>checked(array, cnp.NPY_FLOAT64, size)
+
+
+cdef inline cnp.ndarray as_doubles(object given):
+    """A contiguous, aligned float64 array."""
+    if cnp.PyArray_CheckExact(given) and cnp.PyArray_TYPE(given) == cnp.NPY_FLOAT64 and cnp.PyArray_ISCARRAY_RO(given):
+        return given
+    return cnp.PyArray_FROM_OTF(given, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
 
 
 cdef inline int* integers(object array, Py_ssize_t size) except? NULL:
@@ -37,6 +46,12 @@ cdef inline double* data(cnp.ndarray array) noexcept:
 cdef inline void* scratch(list owners, Py_ssize_t n_bytes) except NULL:
     """Zeroed memory on a cache line, which lives as long as `owners`."""
     cdef cnp.npy_intp size = n_bytes + 64
-    cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &size, cnp.NPY_UINT8, 0)
+    cdef void* start
+    if size < 65536:  # several times as quick as an array, whose pages are only worth leaving untouched if many
+        memory = PyByteArray_FromStringAndSize(NULL, size)
+        start = memset(PyByteArray_AS_STRING(memory), 0, size)
+    else:
+        memory = cnp.PyArray_ZEROS(1, &size, cnp.NPY_UINT8, 0)
+        start = cnp.PyArray_DATA(memory)
     owners.append(memory)
-    return <void*>((<size_t>cnp.PyArray_DATA(memory) + 63) & ~(<size_t>63))
+    return <void*>((<size_t>start + 63) & ~(<size_t>63))

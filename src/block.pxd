@@ -71,8 +71,11 @@ cdef struct Block:
     Compressed sparse
     bint intercept  # slot 0 is the constant
     bint by_rows  # the dense columns interleave in memory
+    bint plain_rows  # and are all of the design: side by side, float64 and not centred
     bint has_entries
     bint plain_factors  # every entry is the 1 of a factor's level
+    Py_ssize_t n_scores  # rows take turns among copies of the score, lest each wait for the last one's sum
+    int* score_starts  # of each row's copy
     bint uncached  # the design is too large to stay in cache
     bint skipping  # most blocks will not be read
     unsigned fetched  # keeps the compiler from dropping the reads of fetch()

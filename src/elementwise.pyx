@@ -2,9 +2,9 @@
 
 cimport numpy as cnp
 
-from arrays cimport data, doubles, new_vector
+from arrays cimport as_doubles, data, doubles, new_vector
 from families cimport Family, Terms, detail_needed, family_of, terms_of
-from links cimport LEVEL, Detail, Link, LinkKind, Mean, derivative_of, fill_tails, mean_of, predictor_of
+from links cimport LEVEL, MEAN_ONLY, Detail, Link, LinkKind, Mean, derivative_of, fill_tails, mean_of, predictor_of
 from observations cimport Observations, parse_observations
 from ragged cimport load_part, store_part
 from simd cimport LANES, Vec, all_lanes
@@ -22,39 +22,46 @@ cdef inline Vec evaluate(Link link, Function function, Vec x) noexcept nogil:
         return predictor_of(link, x)
     if function == DERIVATIVE:
         return derivative_of(link, x)
-    mean_of(link, x, LEVEL, &mean)
+    mean_of(link, x, MEAN_ONLY if function == INVERSE else LEVEL, &mean)
     return mean.mu.value if function == INVERSE else mean.dmu if function == INVERSE_DERIVATIVE else mean.d2mu
 
 
-def apply_link(tuple code, int function, cnp.ndarray values not None, domain, cnp.ndarray result not None):
-    """Put one of a link's functions at each value in `result`. False if any value is outside the open `domain`."""
-    cdef Link link = Link(<LinkKind><int>code[0], code[1])
-    cdef Py_ssize_t i = 0, n = cnp.PyArray_SIZE(values)
-    cdef const double* given = doubles(values, n)
-    cdef double* out = doubles(result, n)
-    cdef double lower = domain[0], upper = domain[1]
+cdef inline bint evaluate_all(
+    Link link, Function function, double lower, double upper, const double* given, Py_ssize_t n, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i = 0
     cdef Vec x
+    while i < n:
+        x = load_part(given + i, n - i)
+        if not all_lanes((x > lower) & (x < upper)):
+            return False
+        store_part(out + i, evaluate(link, function, x), n - i)
+        i += LANES
+    return True
+
+
+def apply_link(int kind, double exponent, Function function, domain, given, Py_ssize_t most, cnp.ndarray result=None):
+    """One of a link's functions at each value, or None if any is outside the open `domain` or there are over `most`."""
+    cdef Link link = Link(<LinkKind>kind, exponent)
+    cdef cnp.ndarray values = as_doubles(given)
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(values)
+    cdef double lower = domain[0], upper = domain[1]
+    cdef bint valid
+    if n > most:
+        return None
+    if result is None:
+        result = cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.NPY_FLOAT64, 0)
+    cdef const double* first = data(values)
+    cdef double* out = doubles(result, n)
     with nogil:
-        while i < n:
-            x = load_part(given + i, n - i)
-            if not all_lanes((x > lower) & (x < upper)):
-                break
-            store_part(out + i, evaluate(link, <Function>function, x), n - i)
-            i += LANES
-    return i >= n
+        valid = evaluate_all(link, function, lower, upper, first, n, out)
+    return None if not valid else result if values.ndim else out[0]
 
 
 def link_at(int kind, double exponent, double mu):
     cdef double eta
     store_part(&eta, predictor_of(Link(<LinkKind>kind, exponent), Vec(mu)), 1)
     return eta
-
-
-def as_doubles(given):
-    """A contiguous, aligned float64 array, and an empty one of its shape."""
-    cdef int layout = cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
-    cdef cnp.ndarray values = cnp.PyArray_FROM_OTF(given, cnp.NPY_FLOAT64, layout)
-    return values, cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.NPY_FLOAT64, 0)
 
 
 def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.ndarray at not None):

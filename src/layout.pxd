@@ -122,7 +122,7 @@ cdef inline void claim_slots(Layout* layout, const Choice* choice, object column
 
 cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
     cdef Block* block = &layout.block
-    cdef Py_ssize_t capacity = 0
+    cdef Py_ssize_t r, capacity = 0
     block.factors = <Factor*>scratch(owners, len(pieces) * sizeof(Factor))
     for piece in pieces:
         if hasattr(piece, "row_starts"):
@@ -136,6 +136,10 @@ cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pie
     block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))
     block.levels = <int*>scratch(owners, block.n_factors * BLOCK * sizeof(int))
     block.has_entries, block.plain_factors = True, all([piece.values is None for piece in pieces])
+    if block.plain_factors and block.n_rows > 8 * BLOCK and block.n_slots <= 512:
+        block.n_scores, block.score_starts = 8, <int*>scratch(owners, BLOCK * sizeof(int))
+        for r in range(BLOCK):
+            block.score_starts[r] = r % 8 * block.n_slots
 
 
 cdef inline void spread(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
@@ -187,7 +191,7 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     cdef Choice choice
     cdef list entry_pieces = []
     memset(layout, 0, sizeof(Layout))
-    layout.n_coef, block.n_rows = n_coef, design.n_rows
+    layout.n_coef, block.n_rows, block.n_scores = n_coef, design.n_rows, 1
     choice.n_columns, choice.shift = design.n_columns, doubles(basis.shift, n_coef)
     layout.slots = <int*>scratch(owners, (n_coef + choice.n_columns) * sizeof(int))
     memset(layout.slots, -1, (n_coef + choice.n_columns) * sizeof(int))
@@ -220,6 +224,8 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     block.by_rows = interleaved(block)
     if block.by_rows:
         note_adjacency(block)
+        block.plain_rows = (choice.shift == NULL and block.dense[block.intercept].numbers.kind == cnp.NPY_FLOAT64
+                            and block.dense[block.intercept].n_adjacent == block.n_slots - 2 - block.intercept)
     block.uncached = block.n_rows * block.n_read > 100_000
     block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
     for j in range(BLOCK * block.intercept):

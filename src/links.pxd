@@ -13,6 +13,7 @@ cdef struct Link:
     double exponent  # of the power link
 
 cdef enum Detail:  # how much of a Mean is wanted
+    MEAN_ONLY
     LEVEL  # mu and its two derivatives
     SLOPES  # and those of log(mu)
     LOG_MEAN  # and log(mu) itself
@@ -112,10 +113,12 @@ cdef inline void probit_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
 cdef inline void cloglog_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
     cdef Vec rate = exp(eta)
     cdef Mask rare = eta < -40.0  # mu = rate, to the last bit
+    out.mu.value = -expm1(-rate)
+    if detail == MEAN_ONLY:
+        return
     out.rest.value = exp(-rate)
     out.rest.log = out.rest.slope = -rate
     out.rest.bend = rate
-    out.mu.value = -expm1(-rate)
     out.dmu = times(out.rest.value, rate)
     out.d2mu = times(out.dmu, Vec(1.0) - rate)
     out.mu.slope = select(rare, Vec(1.0), out.dmu / out.mu.value)
@@ -137,8 +140,10 @@ cdef inline void cauchit_mean(Vec eta, Detail detail, Mean* out) noexcept nogil:
 
 cdef inline void power_mean(Vec eta, Vec mu, double degree, Detail detail, Mean* out) noexcept nogil:
     """For mu = |eta|^degree."""
-    cdef Vec reciprocal = Vec(1.0) / eta
     out.mu.value = mu
+    if detail == MEAN_ONLY:
+        return
+    cdef Vec reciprocal = Vec(1.0) / eta
     out.mu.slope = reciprocal * degree
     out.mu.bend = out.mu.slope * reciprocal
     out.dmu = mu * out.mu.slope
@@ -172,7 +177,7 @@ cdef inline void mean_of(Link link, Vec eta, Detail detail, Mean* out) noexcept 
     elif link.kind == CLOGLOG:
         cloglog_mean(eta, detail, out)
     elif link.kind == LOGLOG:
-        cloglog_mean(-eta, detail, out)
+        cloglog_mean(-eta, max(detail, LEVEL), out)
         reflect(Vec(1.0) == 0.0, out)
     elif link.kind == CAUCHIT:
         cauchit_mean(eta, detail, out)

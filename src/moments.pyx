@@ -5,7 +5,7 @@ cimport numpy as cnp
 from arrays cimport data, doubles, new_matrix, new_vector, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, fill_entries, load_block
 from layout cimport Layout, lay_out
-from products cimport add_score
+from products cimport add_score, finish_score
 from simd cimport LANES, Vec, fma, load, store
 from vectors cimport round_up
 
@@ -65,7 +65,7 @@ def power_sums(design, basis, cnp.ndarray directions not None, cnp.ndarray of_ro
     cdef const double* second = doubles(of_squares, block.n_rows)
     cdef const double* third = doubles(of_cubes, block.n_rows)
     cdef double* table = <double*>scratch(owners, block.n_slots * width * sizeof(double))
-    cdef double* by_slot = <double*>scratch(owners, block.n_slots * sizeof(double))
+    cdef double* by_slot = <double*>scratch(owners, block.n_scores * block.n_slots * sizeof(double))
     cdef double padded[BLOCK]
     cdef cnp.ndarray sums = new_matrix(2, width)
     cdef double* out = data(sums)
@@ -83,6 +83,7 @@ def power_sums(design, basis, cnp.ndarray directions not None, cnp.ndarray of_ro
                 add_powers(block, table + k * stride, second + start, third + start, out + k * LANES,
                            out + width + k * LANES)
             start += BLOCK
+        finish_score(block, by_slot)
     cdef cnp.ndarray total = new_vector(layout.n_coef)
     for j in range(layout.n_coef):
         data(total)[j] = by_slot[layout.slots[j]]

@@ -6,7 +6,8 @@ from libc.math cimport INFINITY, NAN
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
 from families cimport Family, Terms, detail_needed, family_of, terms_of
-from links cimport LEVEL, Detail, Link, LinkKind, Mean, mean_of
+from links cimport MEAN_ONLY, Detail, Link, LinkKind, Mean, mean_of
+from ragged cimport load_part, store_part
 from simd cimport (
     LANES, Mask, Vec, all_lanes, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
 )
@@ -117,17 +118,17 @@ cdef inline bint check_domain(const Model* model, RowValues* rows, Py_ssize_t pa
     return all_lanes(valid)
 
 
-cdef inline void invert_link(const Model* model, double* values, Py_ssize_t padded) noexcept nogil:
+cdef inline void invert_link(const Model* model, double* values, Py_ssize_t n) noexcept nogil:
     """Replace each eta by its mean, or by NaN if it has none."""
     cdef Mean mean
     cdef Vec eta
     cdef Mask valid
     cdef Py_ssize_t i
-    for i in range(padded // LANES):
-        eta = load(values + i * LANES)
+    for i in range(round_up(n, LANES) // LANES):
+        eta = load_part(values + i * LANES, n - i * LANES)
         valid = (eta > model.eta_lower) & (eta < model.eta_upper)
-        mean_of(model.link, select(valid, eta, Vec(model.eta_inside)), LEVEL, &mean)
-        store(values + i * LANES, select(valid, mean.mu.value, Vec(NAN)))
+        mean_of(model.link, select(valid, eta, Vec(model.eta_inside)), MEAN_ONLY, &mean)
+        store_part(values + i * LANES, select(valid, mean.mu.value, Vec(NAN)), n - i * LANES)
 
 
 cdef struct Running:
@@ -171,10 +172,20 @@ cdef inline void finish_running(const Running* running, double* totals) noexcept
     totals[<int>LEAST_PEARSON] = min(totals[<int>LEAST_PEARSON], reduce_min(running.least))
 
 
+cdef inline void keep_terms(const Terms* terms, Mask present, double* out) noexcept nogil:
+    """Five rows of BLOCK values, in the order of Terms."""
+    cdef Vec zero = Vec(0.0)
+    store(out, select(present, terms.deviance, zero))
+    store(out + BLOCK, select(present, terms.pearson, zero))
+    store(out + 2 * BLOCK, select(present, terms.score, zero))
+    store(out + 3 * BLOCK, select(present, terms.expected, zero))
+    store(out + 4 * BLOCK, select(present, terms.observed, zero))
+
+
 cdef inline void add_row_terms(
-    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, double* totals
+    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, double* totals, double* kept
 ) noexcept nogil:
-    """Fill the scores and working weights of a block whose eta is valid."""
+    """Fill the scores and working weights of a block whose eta is valid, and any `kept` with the terms themselves."""
     cdef Mean means[8]  # taking the link for several vectors first lets their long chains overlap
     cdef Terms terms
     cdef Running running
@@ -189,5 +200,7 @@ cdef inline void add_row_terms(
             at = first + k * LANES
             terms_of(model.family, load(rows.y + at), load(rows.prior + at), &means[k], &terms)
             weigh_terms(model, &terms, want, rows, at, &running)
+            if kept:
+                keep_terms(&terms, load(rows.weights + at) > 0.0, kept + at)
         first += 8 * LANES
     finish_running(&running, totals)

@@ -39,7 +39,7 @@ cdef inline void add_by_levels(
 
 
 cdef inline void add_score(const Block* block, const double* values, double* score) noexcept nogil:
-    """score += X' values, per slot."""
+    """score += X' values, per slot, shared out among block.n_scores copies."""
     cdef double products[32]
     cdef Py_ssize_t left = 0, j, r, e
     cdef double value
@@ -49,12 +49,19 @@ cdef inline void add_score(const Block* block, const double* values, double* sco
             score[left + j] += products[j]
         left += TILE_COLUMNS
     if block.plain_factors:
-        add_by_levels(NULL, block.levels, block.n_factors, values, block.n, score)
+        add_by_levels(block.score_starts, block.levels, block.n_factors, values, block.n, score)
     elif block.has_entries:
         for r in range(block.n):
             value = values[r]
             for e in range(block.row_ends[r], block.row_ends[r + 1]):
                 score[block.entries[e].slot] += value * block.entries[e].value
+
+
+cdef inline void finish_score(const Block* block, double* score) noexcept nogil:
+    """Add the copies to the first."""
+    cdef Py_ssize_t k
+    for k in range(1, block.n_scores):
+        add_multiple(score, 1.0, score + k * block.n_slots, block.n_slots)
 
 
 cdef inline void add_dense_gram(const Block* block, const double* weights, double* panel, double* gram) noexcept nogil:

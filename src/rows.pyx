@@ -11,18 +11,22 @@ from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
 from families cimport Terms
 from layout cimport lay_out, spread
 from observations cimport (
-    Running, RowValues, check_domain, finish_running, invert_link, parse_model, parse_observations,
-    read_observations, start_running, start_totals, weigh_terms,
+    Model, Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
+    parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_reach
 from simd cimport LANES, TILE_ROWS, load
-from sums cimport N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
+from sums cimport DEVIANCE, N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
 from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
-from vectors cimport add_multiple, round_up
+from vectors cimport add_multiple, multiply_rows, round_up
 
 cnp.import_array()
 
 BLOCK_ROWS = BLOCK
+
+cdef enum:  # mirrors engine/tasks.py
+    MEAN, ETA, TERMS
+    N_FIGURES = TERMS + 5
 
 
 cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
@@ -62,7 +66,8 @@ cdef class Rows:
             self.sweep.model = parse_model(model)
             self.sweep.model.near = near
         n_slots = self.block.n_slots
-        self.sweep.panel = <double*>scratch(self.owners, (TILE_ROWS * TILE_STRIDE + 2 * n_slots) * sizeof(double))
+        self.sweep.panel = <double*>scratch(
+            self.owners, (TILE_ROWS * TILE_STRIDE + (1 + self.block.n_scores) * n_slots) * sizeof(double))
         self.sweep.coef = self.sweep.panel + TILE_ROWS * TILE_STRIDE
         self.sweep.score = self.sweep.coef + n_slots
 
@@ -145,7 +150,7 @@ cdef class Rows:
 
         With `means`, the model's link is inverted too, and a row with no valid mean gets NaN.
         """
-        cdef Py_ssize_t b, k, p = self.sweep.layout.n_coef, n_rows = self.block.n_rows
+        cdef Py_ssize_t b, k, n, p = self.sweep.layout.n_coef, n_rows = self.block.n_rows
         cdef Py_ssize_t count = coef.shape[0] if coef.ndim == 2 else 1
         cdef const double* at = doubles(coef, count * p)
         cdef cnp.ndarray eta = new_vector(count * n_rows)
@@ -153,14 +158,47 @@ cdef class Rows:
         cdef double part[BLOCK]
         with nogil:
             for b in range(self.n_blocks()):
+                n = self.length(b * BLOCK)
                 for k in range(count):
                     if b == 0 or count > 1:
                         spread(&self.sweep.layout, at + k * p, self.sweep.coef)
-                    predict_rows(&self.sweep, b * BLOCK, self.length(b * BLOCK), part)
+                    predict_rows(&self.sweep, b * BLOCK, n, part, count == 1 and self.block.plain_rows)
                     if means:
-                        invert_link(&self.sweep.model, part, self.block.padded)
-                    convert(<const double*>part, sizeof(double), self.block.n, 0.0, out + k * n_rows + b * BLOCK)
+                        invert_link(&self.sweep.model, part, n)
+                    convert(<const double*>part, sizeof(double), n, 0.0, out + k * n_rows + b * BLOCK)
         return eta.reshape(count, n_rows) if coef.ndim == 2 else eta
+
+    def figures(self, cnp.ndarray coef not None, Py_ssize_t first, Py_ssize_t stop):
+        """A range of each row's figures, which engine/tasks.py lists, and the deviance: NaN if any eta is invalid."""
+        self.prepare(SCORE_ONLY)
+        if not 0 <= first <= stop <= N_FIGURES:
+            raise ValueError(f"There are {N_FIGURES} figures.")
+        cdef Py_ssize_t b, k, n, n_rows = self.block.n_rows
+        cdef cnp.npy_intp[2] shape = [stop - first, n_rows]
+        cdef cnp.ndarray result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
+        cdef double* out = data(result)
+        cdef double values[N_FIGURES][BLOCK]
+        cdef double totals[N_TOTALS]
+        cdef RowValues rows
+        spread(&self.sweep.layout, doubles(coef, self.sweep.layout.n_coef), self.sweep.coef)
+        with nogil:
+            start_totals(totals)
+            for b in range(self.n_blocks()):
+                n = self.length(b * BLOCK)
+                read_observations(&self.sweep.observations, b * BLOCK, n, &rows)
+                predict_rows(&self.sweep, b * BLOCK, n, rows.eta, False)
+                for k in range(first, min(stop, <Py_ssize_t>TERMS)):
+                    memcpy(values[k], rows.eta, n * sizeof(double))
+                    if k == MEAN:
+                        invert_link(&self.sweep.model, values[k], n)
+                if check_domain(&self.sweep.model, &rows, self.block.padded, totals):
+                    add_row_terms(&self.sweep.model, &rows, self.block.padded, SCORE_ONLY, totals,
+                                  &values[<int>TERMS][0] if stop > TERMS else NULL)
+                else:
+                    memset(values[<int>TERMS], 0, 5 * BLOCK * sizeof(double))
+                for k in range(first, stop):
+                    convert(<const double*>values[k], sizeof(double), n, 0.0, out + (k - first) * n_rows + b * BLOCK)
+        return result, totals[<int>DEVIANCE] if totals[<int>VALID] else NAN
 
     def accumulate(self, values=None, weights=None):
         """X' values and X' diag(weights) X; each is None where its argument is."""
@@ -294,6 +332,29 @@ cdef class Rows:
             start = self.sweep.layout.slots[j]
             data(centres)[j] = self.sweep.score[start] / count if count and 0 < start < self.block.n_read else 0
         return centres
+
+
+def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint intercept, tuple model, Py_ssize_t most):
+    """Rows.predict without its set-up, for contiguous rows of float64; with a model, the means.
+
+    None if X is anything else, or has over `most` values, or if any result is NaN.
+    """
+    cdef Py_ssize_t r, p = cnp.PyArray_SIZE(coef) - intercept
+    if not (X.ndim == 2 and X.shape[1] == p > 0 and cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT64
+            and cnp.PyArray_ISCARRAY_RO(X) and cnp.PyArray_SIZE(X) <= most):
+        return None
+    cdef const double* at = doubles(coef, p + intercept)
+    cdef cnp.ndarray result = new_vector(X.shape[0])
+    cdef double* out = data(result)
+    cdef Model parsed
+    multiply_rows(<const char*>data(X), p * sizeof(double), X.shape[0], at + intercept, p, at[0] if intercept else 0, out)
+    if model is not None:
+        parsed = parse_model(model)
+        invert_link(&parsed, out, X.shape[0])
+    for r in range(X.shape[0]):
+        if out[r] != out[r]:
+            return None
+    return result
 
 
 def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None):

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetPointer
 from libc.string cimport memcpy
 
-from arrays cimport data, doubles, new_matrix, new_vector
+from arrays cimport as_doubles, data, doubles, new_matrix, new_vector
 from cholesky cimport Cholesky, allocate_factor, decompose, invert, new_rows, set_matrix, unwhiten, whiten
 from descent cimport allocate_lasso
 from loop cimport resume_loop, run_loop
@@ -12,6 +12,7 @@ from projection cimport Polyhedron, allocate_polyhedron, project
 from state cimport Loop, information_at, objective_noise, score_at
 from step cimport Constraints
 from sums cimport DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, Sweeper, Want, sums_length
+from vectors cimport dot
 from workspace cimport allocate_loop, parse_settings
 
 cnp.import_array()
@@ -205,6 +206,29 @@ cdef class Factorisation:
 
     def inverse(self):
         return inverse_of(&self.factor, new_rows(&self.factor, self.factor.p, self.owners))
+
+
+def uncentre(coef, cnp.ndarray shift not None):
+    """Coefficients on columns that had `shift` subtracted, as those on the columns themselves."""
+    cdef Py_ssize_t p = len(shift)
+    cdef cnp.ndarray given = as_doubles(coef), own = copy_of(doubles(given, p), p)
+    if p:
+        data(own)[0] -= dot(data(own), doubles(shift, p), p)
+    return own
+
+
+def uncentred_variances(covariance, cnp.ndarray shift not None):
+    """The variances of `uncentre`, given the covariance of its argument."""
+    cdef Py_ssize_t j, p = len(shift)
+    cdef cnp.ndarray given = as_doubles(covariance), variances = new_vector(p)
+    cdef const double* matrix = doubles(given, p * p)
+    cdef const double* centres = doubles(shift, p)
+    cdef double* out = data(variances)
+    for j in range(p):  # each one's covariance with the new intercept
+        out[j] = matrix[j * p] - dot(matrix + j * p, centres, p)
+    for j in range(p):
+        out[j] = matrix[j * (p + 1)] if j else out[0] - dot(out, centres, p)
+    return variances
 
 
 def nearest_point(cnp.ndarray point not None, cnp.ndarray normals not None, cnp.ndarray limits not None,

@@ -2,11 +2,12 @@
 
 from libc.string cimport memset
 
-from block cimport BLOCK, load_block, predict_block
+from block cimport BLOCK, Block, Strided, load_block, predict_block
 from layout cimport Layout, spread
 from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
-from products cimport add_gram, add_score, finish_gram
+from products cimport add_gram, add_score, finish_gram, finish_score
 from sums cimport N_TOTALS, SCORE_ONLY, Want
+from vectors cimport multiply_rows
 
 cdef struct Sweep:
     Layout layout
@@ -26,11 +27,18 @@ cdef inline void visit(Sweep* sweep, Py_ssize_t start, Py_ssize_t n) noexcept no
         load_block(&sweep.layout.block, start, n)
 
 
-cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, double* eta) noexcept nogil:
+cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, double* eta, bint in_place) noexcept nogil:
+    """A pass that needs no tile may read plain rows `in_place`."""
     cdef Py_ssize_t r
     cdef const double* offset = sweep.observations.offset
-    visit(sweep, start, n)
-    predict_block(&sweep.layout.block, sweep.coef, sweep.layout.block.n_dense, eta)
+    cdef const Block* block = &sweep.layout.block
+    cdef const Strided* numbers = &block.dense[block.intercept].numbers
+    if in_place:
+        multiply_rows(numbers.data + start * numbers.stride, numbers.stride, n, sweep.coef + block.intercept,
+                      block.n_read - block.intercept, sweep.coef[0] if block.intercept else 0, eta)
+    else:
+        visit(sweep, start, n)
+        predict_block(block, sweep.coef, block.n_dense, eta)
     if offset:
         for r in range(n):
             eta[r] += offset[start + r]
@@ -38,7 +46,7 @@ cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, doub
 
 cdef inline void start_sums(Sweep* sweep, bint with_gram) noexcept nogil:
     cdef Py_ssize_t n_slots = sweep.layout.block.n_slots
-    memset(sweep.score, 0, n_slots * sizeof(double))
+    memset(sweep.score, 0, sweep.layout.block.n_scores * n_slots * sizeof(double))
     if with_gram:
         memset(sweep.gram, 0, n_slots * n_slots * sizeof(double))
 
@@ -60,6 +68,7 @@ cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
 
 cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) noexcept nogil:
     cdef Py_ssize_t j
+    finish_score(&sweep.layout.block, sweep.score)
     for j in range(sweep.layout.n_coef):
         sums[N_TOTALS + j] = sweep.score[sweep.layout.slots[j]]
     if with_gram:
@@ -76,10 +85,10 @@ cdef inline int run_sweep(void* context, const double* coef, Want want, double* 
     while start < sweep.layout.block.n_rows:
         n = min(<Py_ssize_t>BLOCK, sweep.layout.block.n_rows - start)
         if read_observations(&sweep.observations, start, n, &rows):
-            predict_rows(sweep, start, n, rows.eta)
+            predict_rows(sweep, start, n, rows.eta, False)
             if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):
                 break
-            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, want, sums)
+            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, want, sums, NULL)
             add_score(&sweep.layout.block, rows.score, sweep.score)
             if want != SCORE_ONLY:
                 add_gram(&sweep.layout.block, rows.working, sweep.panel, sweep.gram)

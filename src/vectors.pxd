@@ -22,9 +22,20 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
             sums[0] = fma(load(a + i), load(b + i), sums[0])
             i += LANES
         total = reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3]))
-    for k in range(i, n):
-        total += a[k] * b[k]
+    for k in range(LANES - 1):  # a known count, which the compiler unrolls rather than vectorises
+        if i + k >= n:
+            break
+        total += a[i + k] * b[i + k]
     return total
+
+
+cdef inline void multiply_rows(
+    const char* first, Py_ssize_t stride, Py_ssize_t n, const double* coef, Py_ssize_t p, double constant, double* out
+) noexcept nogil:
+    """out[r] = constant + row r . coef, for rows `stride` bytes apart."""
+    cdef Py_ssize_t r
+    for r in range(n):
+        out[r] = constant + dot(<const double*>(first + r * stride), coef, p)
 
 
 cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:

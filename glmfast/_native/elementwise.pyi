@@ -3,10 +3,15 @@ import numpy as np
 from glmfast.data.chunk import Chunk
 
 def apply_link(
-    code: tuple[int, float], function: int, values: np.ndarray, domain: tuple[float, float], result: np.ndarray
-) -> bool: ...
+    kind: int,
+    exponent: float,
+    function: int,
+    domain: tuple[float, float],
+    given: object,
+    most: int,
+    result: np.ndarray | None = None,
+) -> np.ndarray | float | None: ...
 def link_at(kind: int, exponent: float, mu: float) -> float: ...
-def as_doubles(given: object) -> tuple[np.ndarray, np.ndarray]: ...
 def row_terms(
     link: tuple[int, float] | None, family: tuple[int, float], y: np.ndarray, weights: np.ndarray | None, at: np.ndarray
 ) -> np.ndarray: ...

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmfast._native import solver
+
 
 def _dot(values: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """On a large product BLAS wakes its own threads, which then spin and take the cores from ours."""
@@ -37,10 +39,11 @@ class Basis(NamedTuple):
 
     def to_user(self, coef: np.ndarray) -> np.ndarray:
         """User coefficients (along the last axis), with zeros for columns left out."""
-        own = coef.copy() if self.replaced is None else self.to_centred(coef)
+        own = coef if self.replaced is None else self.to_centred(coef)
         if self.shift is not None and own.ndim == 1:  # several times as quick, which a small fit notices
-            own[0] -= _dot(own, self.shift)
-        elif self.shift is not None:
+            return self._spread(solver.uncentre(own, self.shift))
+        own = own.copy()
+        if self.shift is not None:
             own[..., 0] -= _dot(own, self.shift)
         return self._spread(own)
 
@@ -73,12 +76,9 @@ class Basis(NamedTuple):
         """The diagonal of `covariance_to_user`."""
         if self.replaced is not None:
             return self.covariance_to_user(covariance).diagonal().copy()
-        variances = covariance.diagonal().copy()
-        if self.shift is not None:
-            intercept = -self.shift
-            intercept[0] = 1
-            variances[0] = _dot(covariance, intercept).dot(intercept)
-        return self._spread(variances)
+        if self.shift is None:
+            return self._spread(covariance.diagonal().copy())
+        return self._spread(solver.uncentred_variances(covariance, self.shift))
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,10 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
+from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
 from glmfast.families.base import Family, Terms
+
+MEAN, ETA, TERMS, N_FIGURES = 0, 1, 2, 7  # as in rows.pyx
 
 
 def sums(basis: Basis, family: Family, coef: np.ndarray, want: int, chunk: Chunk, near: float = 0) -> np.ndarray:
@@ -49,10 +52,37 @@ def predictor(basis: Basis, coef: np.ndarray, chunk: Chunk) -> np.ndarray:
     return rows.Rows(chunk.design, basis, chunk).predict(coef)
 
 
+def figures(
+    basis: Basis, family: Family, coef: np.ndarray, first: int, stop: int, chunk: Chunk
+) -> tuple[np.ndarray, float]:
+    """A range of the figures of each row, and the chunk's deviance, which is NaN if a present row's eta is invalid.
+
+    They are MEAN, ETA, and from TERMS on those of `Terms`, which are zero for absent rows.
+    """
+    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model)
+    if family.compiled:
+        return kernel.figures(coef, first, stop)
+    eta = kernel.predict(coef)
+    terms = _terms(family, chunk, eta)
+    sums = kernel.sums_of_terms(eta, terms, SCORE_ONLY)
+    values = np.vstack([means(family, eta) if first == MEAN < stop else eta, eta, terms])
+    return values[first:stop].copy(), float(sums[DEVIANCE]) if sums[VALID] else np.nan
+
+
 def row_terms(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, Terms]:
-    """eta, and each row's terms per unit of weight: zero for absent rows, and for all if any eta is invalid."""
-    eta = predictor(basis, coef, chunk)
-    return eta, Terms(*_terms(family, chunk, eta))
+    """eta, and each row's terms per unit of weight, at coefficients that are valid."""
+    eta, *terms = figures(basis, family, coef, ETA, N_FIGURES, chunk)[0]
+    return eta, Terms(*terms)
+
+
+def means(family: Family, eta: np.ndarray) -> np.ndarray:
+    """The inverse link, with NaN where eta is not valid."""
+    lower, upper = family.predictor_domain
+    if not eta.size or lower < eta.min() <= eta.max() < upper:
+        return np.asarray(family.link.inverse(eta), float)
+    mu, valid = np.full(eta.shape, np.nan), family.predictor_domain.contains(eta)
+    mu[valid] = family.link.inverse(eta[valid])
+    return mu
 
 
 def gram(basis: Basis, chunk: Chunk) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from glmfast._native import rows
 from glmfast.data.chunk import Chunk
 from glmfast.data.threads import reduce_in_order
 from glmfast.families.base import Terms
-from glmfast.inference.point import Point, deviance_of, rows_of, weighted
+from glmfast.inference.point import Point, rows_of, weighted
 from glmfast.results.estimates import Estimates
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
@@ -96,9 +96,9 @@ class _HeldScores:
         fit._check_deviance(self.source.reduce(self._fill))
 
     def _fill(self, chunk: Chunk) -> float:
-        terms = self.point.terms(chunk)[1]
+        _, terms, deviance = self.point.terms(chunk)
         self.values[rows_of(chunk)] = _scores(chunk, terms)
-        return deviance_of(chunk, terms)
+        return deviance
 
     def _sums(self, codes: np.ndarray, count: int) -> np.ndarray:
         """For the clusters 0 to `count`. Each chunk has sums of its own only if they are few."""
@@ -148,7 +148,7 @@ class _HeldScores:
 
 def _scatters(fit: Estimates, ways: list[Any]) -> list[_Scatter]:
     """For each way, and for two ways also for their intersection."""
-    if getattr(fit._training.source, "lazy", False):
+    if fit._training.source.lazy:
         source: Any = fit._own_rows()
         groupings = [(way,) for way in ways] + [tuple(ways)] * (len(ways) == 2)
         totals = (source.sum_by_group(by, partial(_group_sums, Point.of(fit))) for by in groupings)

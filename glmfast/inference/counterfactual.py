@@ -16,12 +16,12 @@ from glmfast._native import rows
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
+from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.inference.variables import Columns, at_level, encode, offset_variables, reduce_with_columns
-from glmfast.results.estimates import _CHANGED, Estimates
-from glmfast.results.model import means
+from glmfast.results.estimates import DataChanged, Estimates
 
 ALIASED = "the data cannot tell it, as the change leads to combinations or classes that the fit does not determine"
 _INVALID = "some rows have no valid mean at that value. See valid_interval()"
@@ -177,7 +177,7 @@ def _sums(model: _Model, names: list[str], chunk: Chunk, columns: Columns) -> tu
     designs = chunk.design, encode(model.encoder, columns, len(weights)).design
     fitted, again = (rows.Rows(design, basis).predict(model.params) for design in designs)
     if (np.abs(fitted - again) > 1e-8 * np.abs(fitted).max())[weights > 0].any():
-        raise ValueError(_CHANGED)
+        raise DataChanged
     eta = np.where(weights > 0, fitted if chunk.offset is None else fitted + chunk.offset, model.family.valid.inside)
     with np.errstate(divide="ignore", invalid="ignore"):
         lines = [line for name in names for line in _Changes(model, name, chunk, columns, eta).lines()]

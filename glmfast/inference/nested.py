@@ -46,7 +46,7 @@ def _largest_miss(basis: Basis, values: np.ndarray, coef: np.ndarray, chunk: Chu
 def _lies_inside(smaller: Estimates, larger: Estimates) -> bool:
     """Whether the larger model can give a predictor that the smaller gives at arbitrary coefficients."""
     inner, outer = smaller._own_rows(), larger._own_rows()
-    if getattr(inner, "lazy", False) or getattr(outer, "lazy", False) or inner.n_rows != outer.n_rows:
+    if inner.lazy or outer.lazy or inner.n_rows != outer.n_rows:
         return set(smaller.names) <= set(larger.names)  # their rows cannot be lined up
     basis = smaller._estimate.basis
     reach = largest_values(inner, basis)

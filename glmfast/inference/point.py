@@ -31,9 +31,10 @@ class Point(NamedTuple):
         estimate = fit._estimate
         return cls(fit.family, estimate.basis, estimate.coef, estimate.covariance, fit.dispersion)
 
-    def terms(self, chunk: Chunk) -> tuple[np.ndarray, Terms]:
-        """eta, and the terms of each row per unit of weight."""
-        return tasks.row_terms(self.basis, self.family, self.coef, chunk)
+    def terms(self, chunk: Chunk) -> tuple[np.ndarray, Terms, float]:
+        """eta, the terms of each row per unit of weight, and the deviance, which shows if the data have changed."""
+        values, deviance = tasks.figures(self.basis, self.family, self.coef, tasks.ETA, tasks.N_FIGURES, chunk)
+        return values[0], Terms(values[1], values[2], values[3], values[4], values[5]), deviance
 
     def leverage(self, chunk: Chunk, terms: Terms) -> np.ndarray:
         """Of one copy of each row; exactly 1 for a row that has a coefficient to itself."""
@@ -55,11 +56,6 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 def rows_of(chunk: Chunk) -> slice:
     """Where a chunk of rows in memory stands among them all."""
     return slice(chunk.origin.first, chunk.origin.first + chunk.design.n_rows)
-
-
-def deviance_of(chunk: Chunk, terms: Terms) -> float:
-    """A chunk's part of the deviance, by which a pass shows that the data are unchanged."""
-    return float(weighted(weighted(terms.deviance, chunk.weights), chunk.freq_weights).sum())
 
 
 def largest_values(source: Source, basis: Basis) -> np.ndarray:

@@ -11,13 +11,12 @@ from zlib import crc32
 import numpy as np
 
 from glmfast.data.chunk import Chunk
+from glmfast.engine.tasks import means
 from glmfast.errors import choose
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
-from glmfast.inference.point import Point, deviance_of, require_dispersion, require_unpenalised, weighted
+from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
 from glmfast.results.estimates import Estimates
-from glmfast.results.labels import by_row
-from glmfast.results.model import means
 
 KINDS = ("deviance", "pearson", "working", "response", "standardised", "standardised_pearson", "quantile")
 _STREAM = 0x9E3779B9  # keeps these uniforms apart from data that the user simulated with the same seed
@@ -32,7 +31,7 @@ class Diagnostics:
 
     def __init__(self, point: Point, chunk: Chunk) -> None:
         self.point, self.chunk, self.family = point, chunk, point.family
-        self.eta, self.terms = point.terms(chunk)
+        self.eta, self.terms, self.total_deviance = point.terms(chunk)
 
     @cached_property
     def mu(self) -> np.ndarray:
@@ -42,7 +41,7 @@ class Diagnostics:
     def leverage(self) -> np.ndarray:
         return self.point.leverage(self.chunk, self.terms)
 
-    @cached_property
+    @property
     def response(self) -> np.ndarray:
         return self.chunk.y - self.mu
 
@@ -59,7 +58,7 @@ class Diagnostics:
     def pearson(self) -> np.ndarray:
         return self._signed_root(self.terms.pearson)
 
-    @cached_property
+    @property
     def deviance(self) -> np.ndarray:
         squares = self.terms.deviance
         if self.family.poles:
@@ -154,22 +153,14 @@ def _quantile(entropy: int, rows: Diagnostics) -> np.ndarray:
     return scores
 
 
-def _figure(figure: _Figure, point: Point, deviances: list[float], chunk: Chunk) -> np.ndarray:
+def _figure(figure: _Figure, point: Point, chunk: Chunk) -> tuple[np.ndarray, float]:
     rows = Diagnostics(point, chunk)
-    deviances.append(deviance_of(chunk, rows.terms))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return figure(rows)
+        return figure(rows), rows.total_deviance
 
 
 def _per_row(fit: Estimates, figure: _Figure) -> Any:
-    """Rows in memory show in the same pass that they are unchanged. Others may be worked on elsewhere, and later."""
-    deviances: list[float] = []
-    lazy = getattr(fit._training.source, "lazy", False)
-    source = fit._own_rows() if lazy else fit._training.source
-    values = source.map_rows(partial(_figure, figure, Point.of(fit), deviances))
-    if not lazy:
-        fit._check_deviance(sum(deviances))
-    return by_row(fit._encoder, values, fit._training.index)
+    return fit._for_own_rows(partial(_figure, figure, Point.of(fit)))
 
 
 def residuals(fit: Estimates, kind: str, seed: Any) -> Any:

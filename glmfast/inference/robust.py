@@ -13,7 +13,7 @@ from glmfast.engine.estimate import Covariance
 from glmfast.engine.tally import Fault, fault_in, merge_faults
 from glmfast.errors import choose
 from glmfast.inference.clusters import cluster_scatter
-from glmfast.inference.point import Point, deviance_of, require_wald, weighted
+from glmfast.inference.point import Point, require_wald, weighted
 from glmfast.results.estimates import Estimates
 
 _Scatter = tuple[np.ndarray, float, Fault]  # with the deviance, and the rows of leverage 1
@@ -21,18 +21,14 @@ _Scatter = tuple[np.ndarray, float, Fault]  # with the deviance, and the rows of
 
 def _row_scatter(point: Point, power: int, chunk: Chunk) -> _Scatter:
     """The sum of score score' / (1 - leverage)^power."""
-    _, terms = point.terms(chunk)
+    _, terms, deviance = point.terms(chunk)
     squares, exact = weighted(weighted(terms.score, chunk.weights) ** 2, chunk.freq_weights), Fault()
     if power:
         leverage = point.leverage(chunk, terms)
         exact = fault_in(chunk, leverage == 1, leverage)
         if not exact.n_rows:
             squares /= (1 - leverage) ** power
-    return (
-        rows.Rows(chunk.design, point.covariance.basis).accumulate(None, squares)[1],
-        deviance_of(chunk, terms),
-        exact,
-    )
+    return rows.Rows(chunk.design, point.covariance.basis).accumulate(None, squares)[1], deviance, exact
 
 
 def _merge(a: _Scatter, b: _Scatter) -> _Scatter:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from math import inf, log, nan
@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from glmfast._native import rows
-from glmfast.data.basis import plain_basis
+from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.source import Source
 from glmfast.data.training import Training
+from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.null import null_deviance
-from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
+from glmfast.engine.options import DEVIANCE, SCORE_ONLY
 from glmfast.engine.problem import sweep
 from glmfast.engine.tally import tally
 from glmfast.errors import AliasedWarning, warn
@@ -26,17 +27,19 @@ from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.results.fingerprint import fingerprints
 from glmfast.results.labels import by_coefficient, by_row, frozen
-from glmfast.results.model import Model, means, new_source
+from glmfast.results.model import Model, new_source
 
-_CHANGED = (
-    "The data have changed since the fit, which refers to them and keeps no copy. Fit again, or fit a copy of data "
-    "that you mean to change."
-)
 _NO_ROWS = "This fit was saved or pickled, which leaves out its training rows. Fit again, or use predict(new)."
 
 
 class DataChanged(ValueError):
     """The rows that a fit refers to are no longer those that it was fitted to."""
+
+    def __str__(self) -> str:
+        return (
+            "The data have changed since the fit, which refers to them and keeps no copy. Fit again, or fit a copy of "
+            "data that you mean to change."
+        )
 
 
 class Record(NamedTuple):
@@ -49,10 +52,22 @@ class Record(NamedTuple):
     method: str | None = None  # the penalty or bounds, as the summary names them
 
 
-def _fitted(family: Family, estimate: Estimate, scale: str, chunk: Chunk) -> np.ndarray:
-    kernel, compiled = rows.Rows(chunk.design, estimate.basis, chunk, family.kernel_model), family.link.code is not None
-    values = kernel.predict(estimate.coef, scale != "link" and compiled)
-    return values if scale == "link" or compiled else means(family, values)
+RowTask = Callable[[Chunk], tuple[np.ndarray, float]]  # gives figures of a chunk's rows, and its deviance
+
+
+def _noting_deviance(task: RowTask, deviances: list[float], chunk: Chunk) -> np.ndarray:
+    values, deviance = task(chunk)
+    deviances.append(deviance)
+    return values
+
+
+def _fitted(basis: Basis, family: Family, coef: np.ndarray, figure: int, chunk: Chunk) -> tuple[np.ndarray, float]:
+    values, deviance = tasks.figures(basis, family, coef, figure, figure + 1, chunk)
+    return values[0], deviance
+
+
+def _deviance(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) -> float:
+    return tasks.figures(basis, family, coef, 0, 0, chunk)[1]
 
 
 def breaks(probe: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -93,14 +108,31 @@ class Estimates(Model):
         """Raise unless a later pass over the rows gave the fit's deviance."""
         figures = self._estimate.figures
         if not abs(deviance - figures.deviance) <= 10 * figures.noise + 1e-12 * abs(figures.deviance):
-            raise DataChanged(_CHANGED)
+            raise DataChanged
 
     def _own_rows(self) -> Source:
         """The training rows, once a pass has shown that they are unchanged."""
         source, estimate = self._training.source, self._estimate
-        sums = sweep(source, estimate.basis, self.family, None, estimate.coef, SCORE_ONLY)
-        self._check_deviance(sums[DEVIANCE] if sums[VALID] else nan)
+        self._check_deviance(source.reduce(partial(_deviance, estimate.basis, self.family, estimate.coef)))
         return source
+
+    def _for_own_rows(self, task: RowTask) -> Any:
+        """Rows in memory show in the same pass that they are unchanged. Others may be worked on elsewhere, and later."""
+        training = self._training
+        deviances: list[float] = []
+        if (whole := training.source.whole) is not None:
+            values, deviance = task(whole)
+            self._check_deviance(deviance)
+        elif training.source.lazy:
+            values = self._own_rows().map_rows(partial(_noting_deviance, task, deviances))
+        else:
+            values = training.source.map_rows(partial(_noting_deviance, task, deviances))
+            self._check_deviance(sum(deviances))
+        return by_row(self._encoder, values, training.index)
+
+    @property
+    def _takes_any_matrix(self) -> bool:
+        return super()._takes_any_matrix and self._estimate.probe is None
 
     def _encode(self, new: Any, offset: Any, exposure: Any, options: Mapping[str, Any]) -> Encoded:
         encoded = super()._encode(new, offset, exposure, options)
@@ -118,16 +150,15 @@ class Estimates(Model):
     @property
     def fittedvalues(self) -> Any:
         """The mean of each training row. A row of weight zero gets NaN if it has no valid mean."""
-        return self._per_row("response")
+        return self._fitted(tasks.MEAN)
 
     @property
     def linear_predictor(self) -> Any:
         """The linear predictor of each training row, with its offset."""
-        return self._per_row("link")
+        return self._fitted(tasks.ETA)
 
-    def _per_row(self, scale: str) -> Any:
-        values = self._own_rows().map_rows(partial(_fitted, self.family, self._estimate, scale))
-        return by_row(self._encoder, values, self._training.index)
+    def _fitted(self, figure: int) -> Any:
+        return self._for_own_rows(partial(_fitted, self._estimate.basis, self.family, self._estimate.coef, figure))
 
     # What became of the fit
 
@@ -199,7 +230,7 @@ class Estimates(Model):
     @property
     def _bse(self) -> np.ndarray:
         if (errors := self.__dict__.get("_errors")) is None:  # cached_property's lock costs 4% of a small fit
-            errors = self.__dict__["_errors"] = frozen(self._standard_errors())
+            errors = self.__dict__["_errors"] = self._standard_errors()
         return errors
 
     def _standard_errors(self) -> np.ndarray:

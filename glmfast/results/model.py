@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,10 +21,14 @@ from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
 from glmfast.engine import tasks
 from glmfast.engine.tally import fault_in
+from glmfast.engine.tasks import means
 from glmfast.errors import DomainError, choose
 from glmfast.families.base import Family, as_family
 from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
+
+_INVALID = "raise", "nan"
+_MOST_ALONE = 400_000  # values of a matrix; more are worth several threads
 
 
 class PredictorRange(NamedTuple):
@@ -52,16 +56,6 @@ class PredictorRange(NamedTuple):
     distance: float
     nearest: Any
     mean: float
-
-
-def means(family: Family, eta: np.ndarray) -> np.ndarray:
-    """The inverse link, with NaN where eta is not valid."""
-    lower, upper = family.predictor_domain
-    if not eta.size or lower < eta.min() <= eta.max() < upper:
-        return np.asarray(family.link.inverse(eta), float)
-    mu, valid = np.full(eta.shape, np.nan), family.predictor_domain.contains(eta)
-    mu[valid] = family.link.inverse(eta[valid])
-    return mu
 
 
 def checked_means(family: Family, eta: np.ndarray, chunk: Chunk, invalid: str) -> np.ndarray:
@@ -181,6 +175,18 @@ class Model:
             check_exposure_link(self.family)
         return self._encoder.encode(new, offset, exposure, **options)
 
+    @property
+    def _takes_any_matrix(self) -> bool:
+        """Whether new rows need nothing but the right number of columns."""
+        return isinstance(self._encoder, ArrayEncoder) and not self._encoder.required
+
+    @cached_property
+    def _plain_models(self) -> dict[str, tuple[Any, ...] | None]:
+        """What `rows.predict_matrix` needs for each scale that it can serve. It spares a few rows most of their time."""
+        if not self._takes_any_matrix or self.family.link.code is None:
+            return {}
+        return {"link": None, "response": self.family.kernel_model}
+
     def predict(
         self,
         new: Any,
@@ -215,8 +221,13 @@ class Model:
         DomainError
             If a row has no valid mean.
         """
+        plain = type(new) is np.ndarray and offset is None and exposure is None and invalid in _INVALID and not options
+        if plain and (model := self._plain_models.get(scale, False)) is not False:
+            values = rows.predict_matrix(new, self._params, self._encoder.intercept, model, _MOST_ALONE)
+            if values is not None:
+                return values
         choose("scale", scale, ("response", "link"))
-        choose("invalid", invalid, ("raise", "nan"))
+        choose("invalid", invalid, _INVALID)
         if type(new) is not np.ndarray and is_lazy(new):
             from glmfast.streams.api import predict
 
