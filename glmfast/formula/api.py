@@ -91,7 +91,9 @@ def glm(
         from glmfast.streams.api import fit_table
 
         as_family(family)  # refuse a bad one before any row is read
-        return fit_table(fit, formula, data, arguments, context, all_levels, threads, progress)
+        return fit_table(
+            fit, formula, data, arguments, context, all_levels, threads, progress=progress, will_sweep=True
+        )
     return fit(prepare(formula, data, **arguments, threads=threads, context=context, all_levels=all_levels))
 
 
@@ -113,7 +115,7 @@ def prepare(
     if is_lazy(data):
         from glmfast.streams.api import fit_table
 
-        return fit_table(lambda training: training, formula, data, arguments, context, all_levels, threads, None, False)
+        return fit_table(lambda training: training, formula, data, arguments, context, all_levels, threads)
     table = Table(data)
     recipe = make_recipe(formula, table, arguments, context, all_levels)
     rows = recipe.read(table, arguments)

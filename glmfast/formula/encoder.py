@@ -13,7 +13,7 @@ from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.inputs import add_exposure, make_chunk, per_row
-from glmfast.errors import listing
+from glmfast.errors import choose, listing
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
@@ -22,7 +22,14 @@ from glmfast.formula.levels import level_of_each_code, refuse_text, relabelled
 from glmfast.formula.ranges import Extreme, box_extremes, valid_interval
 from glmfast.formula.recipe import Recipe, argument, as_numbers
 from glmfast.formula.scope import Scope
-from glmfast.formula.survey import Survey, Variable, coding_of, response_levels, variables_of, warn_of_single_levels
+from glmfast.formula.survey import (
+    Survey,
+    Variable,
+    coding_of,
+    describe_variables,
+    response_levels,
+    warn_of_single_levels,
+)
 from glmfast.formula.tables import Rows, Table, complete_rows
 from glmfast.interval import Interval
 
@@ -65,7 +72,7 @@ class FormulaEncoder(Encoder):
         outcomes = response_levels(recipe, survey) if recipe.response else None
         codings = [coding_of(atom, survey, recipe.all_levels) for atom in recipe.parsed.atoms]
         warn_of_single_levels(recipe, codings)
-        return cls(recipe, codings, variables_of(recipe, survey, codings), outcomes, unreplayable, labels)
+        return cls(recipe, codings, describe_variables(recipe, survey, codings), outcomes, unreplayable, labels)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -104,8 +111,7 @@ class FormulaEncoder(Encoder):
 
     def encode(self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: str = "raise") -> Encoded:
         """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
-        if unseen not in ("raise", "base"):
-            raise ValueError(f"unseen must be 'raise' or 'base', not {unseen!r}.")
+        choose("unseen", unseen, ("raise", "base"))
         table = Table(self._by_position(new))
         columns = {name: table.column(name) for name in self.variables}
         for key, given in (("offset", offset), ("exposure", exposure)):

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from glmfast.errors import DomainError, listing
-from glmfast.formula.columns import Column, read_column
+from glmfast.formula.columns import Column
 from glmfast.formula.levels import refuse_text
+from glmfast.formula.libraries import read_column
 from glmfast.formula.parsing import Atom
 from glmfast.formula.scope import Scope, is_plain
 from glmfast.formula.tables import Rows

@@ -52,6 +52,11 @@ class Parsed(NamedTuple):
     offsets: tuple[Atom, ...]
     intercept: bool
 
+    @property
+    def predictors(self) -> tuple[Atom, ...]:
+        """The atoms that prediction evaluates."""
+        return (*self.atoms, *self.offsets)
+
 
 class Sides(NamedTuple):
     """A formula split into its response and the words of its right-hand side."""

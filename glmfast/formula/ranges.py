@@ -13,7 +13,7 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.errors import DomainError, listing
-from glmfast.formula.columns import read_column
+from glmfast.formula.libraries import read_column
 from glmfast.formula.tables import Rows, no_such_column
 from glmfast.interval import Interval
 
@@ -138,7 +138,7 @@ def box_extremes(
     variables, recipe = encoder.variables, encoder.recipe
     if lacking := [name for name, variable in variables.items() if name not in bounds and not variable.levels]:
         raise ValueError(f"bounds must give every covariate that is not a factor, but lacks {listing(lacking)}.")
-    computed = [atom for atom in (*recipe.parsed.atoms, *recipe.parsed.offsets) if not atom.is_name]
+    computed = [atom for atom in recipe.parsed.predictors if not atom.is_name]
     curved = {*recipe.variables_of(computed), predictor.sources.get("exposure")}
     choices: dict[str, np.ndarray] = {}
     spans: dict[str, tuple[float, float]] = {}

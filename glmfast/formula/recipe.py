@@ -32,10 +32,15 @@ class Recipe:
         return {name: None for atom in atoms for name in self.inputs[atom.text]}
 
     @property
+    def atoms(self) -> tuple[Atom, ...]:
+        """Every atom that a fit evaluates."""
+        return (*self.response, *self.parsed.predictors)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """Every column that a fit reads."""
         named = dict.fromkeys(name for name in self.arguments.values() if name is not None)
-        return tuple(self.variables_of((*self.response, *self.parsed.atoms, *self.parsed.offsets)) | named)
+        return tuple(self.variables_of(self.atoms) | named)
 
     def read(self, table: Table, arguments: Mapping[str, Any]) -> Rows:
         """The complete rows of a training table. Each per-row argument is among the columns, as ``weights=``."""
@@ -82,7 +87,7 @@ def make_recipe(
     parsed = parse_terms(formula, others)
     # Subtracted names are bound too, so that a misspelt one is not left in the model in silence.
     names = [word for word in sides.words if isinstance(word, Atom) and word.is_name]
-    for atom in (*parsed.atoms, *parsed.offsets, *names):
+    for atom in (*parsed.predictors, *names):
         if atom.text not in inputs:
             inputs[atom.text] = bind(atom, table, context, scope)
     return Recipe(formula, sides.response, parsed, inputs, scope, named, all_levels)

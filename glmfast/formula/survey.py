@@ -66,7 +66,7 @@ def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[st
     for atom in recipe.parsed.atoms:
         if isinstance(seen := atoms.get(atom.text), Seen) and atom.tree.path in recipe.inputs[atom.text]:
             variables[atom.tree.path] = seen
-    for name in recipe.variables_of((*recipe.parsed.atoms, *recipe.parsed.offsets)):
+    for name in recipe.variables_of(recipe.parsed.predictors):
         if name not in variables:
             variables[name] = _extent(interpreter.rows.columns[name])
     factors = [atom for atom in (*recipe.response, *recipe.parsed.atoms) if atom.wrapper == "C"]
@@ -114,11 +114,11 @@ def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
     )
 
 
-def variables_of(recipe: Recipe, survey: Survey, codings: Sequence[Coding]) -> dict[str, Variable]:
+def describe_variables(recipe: Recipe, survey: Survey, codings: Sequence[Coding]) -> dict[str, Variable]:
     """Describe each column that prediction reads."""
     coded = {atom.tree.path: coding for atom, coding in zip(recipe.parsed.atoms, codings, strict=True) if coding.levels}
     variables = {}
-    for name in recipe.variables_of((*recipe.parsed.atoms, *recipe.parsed.offsets)):
+    for name in recipe.variables_of(recipe.parsed.predictors):
         found = survey.variables[name]
         if name in coded:
             levels: Any = coded[name].levels

@@ -13,7 +13,8 @@ import pandas as pd
 from glmfast.data.chunk import Origin
 from glmfast.data.lazy import is_lazy
 from glmfast.errors import listing
-from glmfast.formula.columns import Column, read_column, read_series
+from glmfast.formula.columns import Column
+from glmfast.formula.libraries import read_column, read_series
 
 
 class Table:

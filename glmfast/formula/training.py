@@ -22,7 +22,7 @@ def learn(
     interpreter = Interpreter(rows, recipe.scope, learning=True)
     survey, values = survey_of(recipe, interpreter)
     values |= {atom.text: recipe.evaluate(interpreter, atom) for atom in recipe.parsed.offsets}
-    predictors = (*recipe.parsed.atoms, *recipe.parsed.offsets)
+    predictors = recipe.parsed.predictors
     unreplayable = tuple([atom.text for atom in predictors if not replays(recipe, atom, rows, values[atom.text])])
     return FormulaEncoder.from_survey(recipe, survey, unreplayable, labels), interpreter, values
 

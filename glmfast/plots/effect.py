@@ -21,6 +21,7 @@ from glmfast.plots.marks import (
     choose_scale,
     cloud,
     label,
+    legend,
     new_axes,
 )
 from glmfast.results.estimates import Estimates
@@ -43,9 +44,8 @@ def _text(value: Any) -> str:
 
 
 def _named_fits(fit: Estimates, others: Any) -> list[tuple[str, Estimates]]:
-    given = (
-        list(others.values()) if isinstance(others, Mapping) else [others] if isinstance(others, Estimates) else others
-    )
+    others = [others] if isinstance(others, Estimates) else others
+    given = list(others.values()) if isinstance(others, Mapping) else others
     if not isinstance(given, list | tuple) or not all(isinstance(each, Estimates) for each in given):
         raise TypeError("others must be a fit, or a list or dict of fits.")
     fits = [fit, *(each for each in given if each is not fit)]
@@ -78,7 +78,8 @@ def _grid(x: np.ndarray, span: Any) -> np.ndarray:
     if span is None:
         low, high = float(x.min()), float(x.max())
         margin = 0.04 * (high - low or abs(high) or 1)
-        low, high = max(low - margin, low / 2) if low > 0 else low and low - margin, high + margin
+        # Values that are never negative stay so, for the sake of log() and sqrt().
+        low, high = max(low - margin, low / 2) if low >= 0 else low - margin, high + margin
     elif np.shape(span) != (2,) or not -np.inf < span[0] < span[1] < np.inf:
         raise ValueError(f"span must be two finite numbers in order, not {span!r}.")
     else:
@@ -86,7 +87,7 @@ def _grid(x: np.ndarray, span: Any) -> np.ndarray:
     return np.unique(np.r_[np.linspace(low, high, 300), np.geomspace(low, high, 300) if low > 0 else []])
 
 
-def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> bool:
+def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> None:
     """A point and an interval at each level, side by side. Many rows are shown by their means."""
     n_groups, n_fits = len(groups.values), len(bands) // len(groups.values)
     room = min(0.7 / n_groups, 0.3)
@@ -103,7 +104,6 @@ def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.nd
             across, (mean, lower, upper, _) = grid + shift + 0.4 * room * (k + 1) / n_fits, bands[k, g]
             ax.plot(across, mean, _STYLES[k][1], ms=6, color=colour, mec="black", mew=0.8)
             ax.vlines(across, lower, np.where(np.isinf(upper), np.nanmax([ax.get_ylim()[1], *mean]), upper), colour)
-    return False
 
 
 def _draw_curves(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> bool:
@@ -148,18 +148,24 @@ def _set_height(ax: Any, y: np.ndarray, x: np.ndarray, grid: np.ndarray, bands: 
     ax.set_ylim(scale.inverted().transform(np.array([ends.min() - margin, ends.max() + margin])))
 
 
-def _legend(ax: Any, by: str | None, groups: Groups, fits: list[tuple[str, Any]], means: bool, shaded: bool) -> None:
+def _legend_entries(
+    by: str | None, groups: Groups, titles: list[str], is_factor: bool, n_rows: int, shaded: bool
+) -> list[tuple[Any, str]]:
     line, patch = require("matplotlib.lines", "plot").Line2D, require("matplotlib.patches", "plot").Patch
-    entries, several = [], len(fits) * len(groups.values) > 1
+    entries = []
     if by is not None:
-        entries += [(line([], [], color=c), f"{by} = {_text(v)}") for v, c in zip(*groups[::2], strict=True)]
-    if len(fits) > 1:
-        entries += [(line([], [], color=GUIDE, **style), title) for title, style in fits]
-    entries += [(line([], [], color=GUIDE, ls="", marker="x"), "observed means, adjusted")] * means
-    entries += [(patch(color=GUIDE, alpha=0.3, lw=0), "no valid mean" + " for some curve" * several)] * shaded
-    if entries:
-        for text in ax.legend(*zip(*entries, strict=True), fontsize="small", framealpha=0.8).get_texts():
-            text.set_parse_math(False)
+        for value, colour in zip(groups.values, groups.colours, strict=True):
+            entries.append((line([], [], color=colour), f"{by} = {_text(value)}"))
+    if len(titles) > 1:
+        for title, (dashes, marker) in zip(titles, _STYLES, strict=False):
+            style = {"ls": "", "marker": marker} if is_factor else {"ls": dashes}
+            entries.append((line([], [], color=GUIDE, **style), title))
+    if n_rows >= LEAST_BINNED:
+        entries.append((line([], [], color=GUIDE, ls="", marker="x"), "observed means, adjusted"))
+    if shaded:
+        which = " for some curve" if len(titles) * len(groups.values) > 1 else ""
+        entries.append((patch(color=GUIDE, alpha=0.3, lw=0), f"no valid mean{which}"))
+    return entries
 
 
 def _at_unit_exposure(fit: Estimates, varying: list[str], data: Data) -> tuple[Data, float | None, str]:
@@ -198,13 +204,14 @@ def effect_plot(
             along = np.array(levels, object) if levels else grid
             bands[k, g] = curve(each, {**held, by or name: value, name: along}, offset, alpha)
     ax = new_axes(ax)
-    shaded = (_draw_levels if levels else _draw_curves)(ax, x, data, groups, grid, bands)
+    shaded = False
     if levels:
-        ax.set_xticks(grid, list(map(str, levels)), parse_math=False, rotation=60 * (len(levels) > 8))
-    styles = [{"ls": "", "marker": marker} if levels else {"ls": line} for line, marker in _STYLES]
-    _legend(
-        ax, by, groups, list(zip([title for title, _ in fits], styles, strict=False)), len(x) >= LEAST_BINNED, shaded
-    )
+        _draw_levels(ax, x, data, groups, grid, bands)
+        ax.set_xticks(grid, list(map(str, levels)), parse_math=False, rotation=60 if len(levels) > 8 else 0)
+    else:
+        shaded = _draw_curves(ax, x, data, groups, grid, bands)
+    titles = [title for title, _ in fits]
+    legend(ax, _legend_entries(by, groups, titles, bool(levels), len(x), shaded), framealpha=0.8)
     label(ax, name, response)
     hidden = () if offset is None else offset_variables(fit._encoder)
     if shown := [f"{key} = {_text(value)}" for key, value in held.items() if key not in hidden]:

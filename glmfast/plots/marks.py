@@ -29,6 +29,13 @@ def label(ax: Any, x: str, y: str, title: str = "") -> None:
         ax.set_title(title, parse_math=False)
 
 
+def legend(ax: Any, entries: list[tuple[Any, str]], **options: Any) -> None:
+    """A legend of artists and their names, which may come from the user's table."""
+    if entries:
+        for text in ax.legend(*zip(*entries, strict=True), fontsize="small", **options).get_texts():
+            text.set_parse_math(False)
+
+
 def finite_rows(weights: Any, **named: Any) -> list[np.ndarray]:
     """The arrays and then their weights, over the rows of positive weight in which all are finite."""
     arrays = {name: np.asarray(values, float) for name, values in named.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.plots.marks import ACCENT, GUIDE, INK, label, new_axes
+from glmfast.plots.marks import ACCENT, GUIDE, INK, label, legend, new_axes
 
 _MOST_NAMED = 10
 
@@ -18,9 +18,7 @@ def _finish(ax: Any, y: str, chosen: Sequence[float], named: list[tuple[Any, str
     ax.set_xscale("log")
     ax.xaxis.set_inverted(True)  # the path is walked from the strongest penalty
     label(ax, "alpha", y)
-    if named:
-        for text in ax.legend(*zip(*named, strict=True), fontsize="small").get_texts():
-            text.set_parse_math(False)
+    legend(ax, named)
     return ax
 
 

@@ -38,11 +38,11 @@ def _open(data: Any, threads: int | None) -> LazyTable:
     return (DaskFrame if hasattr(data, "columns") else DaskArrays)(data, threads)
 
 
-def _is_array(data: Any) -> bool:
+def _is_dask_array(data: Any) -> bool:
     return hasattr(type(data), "rechunk")
 
 
-def _split(table: LazyTable, arguments: Mapping[str, Any]) -> tuple[LazyTable, dict[str, Any]]:
+def _attach_arguments(table: LazyTable, arguments: Mapping[str, Any]) -> tuple[LazyTable, dict[str, Any]]:
     """Per-row arguments that are collections join the table, as "weights=" and so on; the rest are returned."""
     plain = {key: value for key, value in arguments.items() if value is None or isinstance(value, str | Real)}
     beside = {f"{key}=": value for key, value in arguments.items() if key not in plain}
@@ -57,23 +57,24 @@ def fit_table(
     context: Mapping[str, Any],
     all_levels: bool,
     threads: int | None,
-    progress: bool | None,
-    sweeps: bool = True,
+    *,
+    progress: bool | None = None,
+    will_sweep: bool = False,
 ) -> Fitted:
     """Learn a formula from a lazy table, and call `fit` on the result.
 
-    `sweeps` promises that `fit` makes a pass over all the rows, which lets the first pass read less.
+    `will_sweep` promises that `fit` makes a pass over all the rows, which lets the first pass read less.
     """
     from glmfast.formula.recipe import make_recipe
     from glmfast.formula.tables import Table
     from glmfast.streams.learning import learn, learn_from_preview
     from glmfast.streams.reader import RowReader
 
-    if _is_array(data):
+    if _is_dask_array(data):
         raise TypeError("A formula needs named columns. Pass a Dask array to glmfast.fit, or make it a DataFrame.")
     table = _open(data, threads)
     empty = Table(table.empty)
-    table, plain = _split(table, arguments)
+    table, plain = _attach_arguments(table, arguments)
 
     def new_reader() -> RowReader:
         recipe = make_recipe(formula, empty, arguments, context, all_levels)
@@ -81,7 +82,7 @@ def fit_table(
         return RowReader(recipe, plain, text)
 
     reader = new_reader()
-    if sweeps and (preview := table.preview(reader.names)):
+    if will_sweep and (preview := table.preview(reader.names)):
         try:
             with counting(progress, "rows", preview.n_rows) as report:
                 training = learn_from_preview(table, new_reader(), preview, threads, report)
@@ -100,7 +101,7 @@ def prepare_matrix(
     X: Any, y: Any, intercept: bool, names: Sequence[str] | None, per_row: dict[str, Any], threads: int | None
 ) -> Training:
     """The training data of `fit`, for a Dask array."""
-    if not _is_array(X):
+    if not _is_dask_array(X):
         raise TypeError(f"X is a lazy {type(X).__name__}. Fit it with a formula, as in glmfast.glm('y ~ .', ...).")
     from glmfast.streams.arrays import array_training
 
@@ -126,7 +127,7 @@ def predict(model: Model, new: Any, offset: Any, exposure: Any, options: dict[st
     bare.__dict__.update(vars(model), _rows=None)
     given = {"offset": offset, "exposure": exposure}
     table = _open(new, None)
-    empty, (table, plain) = table.empty, _split(table, given)
+    empty, (table, plain) = table.empty, _attach_arguments(table, given)
     beside = [key for key in given if key not in plain]
     _predict_part(bare, plain | options | dict.fromkeys(beside, 1.0), [], Part(empty))  # refuse now, not when computed
     names = [*_inputs(model._encoder, empty, plain), *(f"{key}=" for key in beside)]

@@ -51,8 +51,9 @@ class ArrowTable(LazyTable):
         self.fragments = list(dataset._get_fragments(self.filter))  # the public method refuses a filtered dataset
         self.watchful = isinstance(dataset, ds.FileSystemDataset)
         self.stamps = self._stamps()
-        listed = reduce_in_order(self._runs, self.fragments, operator.iadd, threads) if self.fragments else []
-        self.runs: list[Run] = listed
+        self.runs: list[Run] = []
+        if self.fragments:
+            self.runs = reduce_in_order(self._runs, self.fragments, operator.iadd, threads)
 
     def _stamps(self) -> list[tuple[Any, ...]]:
         if not self.watchful:
@@ -112,9 +113,10 @@ class ParquetTable(ArrowTable):
         stored = [name for name in names if name in own.names and name not in keys]
         text = [name for name in stored if _is_text(own.field(name).type) and _is_text(schema.field(name).type)]
         options = {"read_dictionary": text, "buffer_size": 1 << 16, "pre_buffer": False}
+        threads_are_idle = len(self.runs) == 1 and self.threads != 1
         with fragment.open() as stream:
             file = pq.ParquetFile(stream, metadata=fragment.metadata, **options)
-            for batch in file.iter_batches(size, run.groups, stored, use_threads=len(self.runs) == 1 != self.threads):
+            for batch in file.iter_batches(size, run.groups, stored, use_threads=threads_are_idle):
                 columns = {}
                 for name in names:
                     kind = schema.field(name).type

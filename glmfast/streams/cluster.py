@@ -26,7 +26,7 @@ from glmfast.streams.source import (
     keep_first,
     some_present_rows,
 )
-from glmfast.streams.table import Merge, Part, fold
+from glmfast.streams.table import Merge, Part, merge_fields
 
 Note = tuple[int, bytes]  # a partition's position and fingerprint
 _PASS_COST, _TASK_COST = 1e7, 1e6  # nanoseconds of scheduling
@@ -51,15 +51,11 @@ def _hold(reader: Reader, part: Part) -> Held:
 
 
 def _describe(k: int, held: Held) -> tuple[list[np.ndarray], Any, Any, Chunk | None]:
+    """A partition's fingerprint and tally, a few rows that are present, and a few whatever their weights."""
     if held.chunk is None:
         return [held.fingerprint], None, None, None
     layout = some_present_rows(held.chunk._replace(weights=None, freq_weights=None))
     return [held.fingerprint], tuple(tally(MemorySource(held.chunk, 1))), some_present_rows(held.chunk), layout
-
-
-def _merge_descriptions(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    merges = (operator.add, merge_tallies, keep_first, keep_first)
-    return tuple(fold(merge, pair) for merge, *pair in zip(merges, first, second, strict=True))
 
 
 def _rows_of(changes: Sequence[Change], note: Note, held: Held) -> MemorySource | None:
@@ -90,8 +86,8 @@ class ClusterSource(StreamSource):
 
     def __init__(self, table: DaskTable, reader: Reader) -> None:
         self.parts = table.scheduler.persist(table.each(reader.names, partial(_hold, reader), seal=True))
-        described = table.scheduler.reduce(_describe, self.parts, _merge_descriptions)
-        self.expected, totals, present, layout = described
+        merge = partial(merge_fields, (operator.add, merge_tallies, keep_first, keep_first))
+        self.expected, totals, present, layout = table.scheduler.reduce(_describe, self.parts, merge)
         if layout is None:
             raise ValueError("There are no rows to fit: every partition is empty.")
         total = np.sum(self.expected, axis=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -26,7 +27,7 @@ from glmfast.streams.reader import FormulaReader, RowReader, response_encoder
 from glmfast.streams.sampling import Sample, one_in
 from glmfast.streams.source import SAMPLE_ROWS, StreamSource, keep_first
 from glmfast.streams.states import check_by_row, learn_states
-from glmfast.streams.table import SAMPLE_EVERY, LazyTable, Merge, Part, Preview, fold
+from glmfast.streams.table import SAMPLE_EVERY, LazyTable, Part, Preview, merge_fields
 
 
 class Look(NamedTuple):
@@ -40,9 +41,8 @@ class Look(NamedTuple):
     sample: Sample | None = None
 
     def merge(self, other: Look) -> Look:
-        merges: tuple[Merge, ...] = (_merge_surveys, merge_tallies, keep_first, Sample.merge)
-        rest = (fold(merge, pair) for merge, *pair in zip(merges, self[2:], other[2:], strict=True))
-        return Look(self.n_rows + other.n_rows, self.n_dropped + other.n_dropped, *rest)
+        merges = operator.add, operator.add, _merge_surveys, merge_tallies, keep_first, Sample.merge
+        return Look(*merge_fields(merges, self, other))
 
 
 def _merge_surveys(first: Survey, second: Survey) -> Survey:
@@ -57,7 +57,9 @@ def _merge_surveys(first: Survey, second: Survey) -> Survey:
     return survey
 
 
-def _look(reader: RowReader, local: bool, sampling: bool, report: Callable[[int], None] | None, part: Part) -> Look:
+def _look(
+    reader: RowReader, report: Callable[[int], None] | None, part: Part, *, tallying: bool, sampling: bool
+) -> Look:
     rows, recipe = reader.rows(part), reader.recipe
     look = Look(rows.n_rows, len(part.frame) - rows.n_rows)
     if report is not None:
@@ -67,9 +69,9 @@ def _look(reader: RowReader, local: bool, sampling: bool, report: Callable[[int]
     interpreter = Interpreter(rows, recipe.scope)
     survey, values = survey_of(recipe, interpreter)
     look = look._replace(survey=survey, first=rows.take(np.arange(min(rows.n_rows, SAMPLE_ROWS))))
-    if local and not isinstance(survey.atoms.get(recipe.response[0].text), Seen):
+    if tallying and not isinstance(survey.atoms.get(recipe.response[0].text), Seen):
         look = look._replace(tally=elementwise.tally(response_encoder(recipe, None).chunk(interpreter, values)))
-    return look._replace(sample=Sample((one_in(SAMPLE_EVERY, rows),), SAMPLE_EVERY)) if local and sampling else look
+    return look._replace(sample=Sample((one_in(SAMPLE_EVERY, rows),), SAMPLE_EVERY)) if sampling else look
 
 
 def _training(table: LazyTable, reader: RowReader, look: Look, threads: int | None) -> Training:
@@ -94,7 +96,7 @@ def _training(table: LazyTable, reader: RowReader, look: Look, threads: int | No
 
 def learn(table: LazyTable, reader: RowReader, threads: int | None, report: Callable[[int], None]) -> Training:
     """Look at every row."""
-    task = partial(_look, reader, table.local, True, report if table.local else None)
+    task = partial(_look, reader, report if table.local else None, tallying=table.local, sampling=table.local)
     look = table.reduce(reader.names, task, Look.merge) if learn_states(table, reader) else None
     if look is None or not look.n_rows:
         raise ValueError(f"There are no rows to fit: the table has none with all of {listing(reader.recipe.columns)}.")
@@ -124,7 +126,7 @@ def learn_from_preview(
         for atom in recipe.parsed.atoms
         if isinstance(survey.atoms[atom.text], Seen) or not ranges.keys() >= set(recipe.inputs[atom.text])
     )
-    look = table.reduce(narrow.names, partial(_look, narrow, True, False, report), Look.merge)
+    look = table.reduce(narrow.names, partial(_look, narrow, report, tallying=True, sampling=False), Look.merge)
     variables = survey.variables | ranges | look.survey.variables
     survey = look.survey._replace(atoms=survey.atoms | look.survey.atoms, variables=variables)
     training = _training(table, reader, look._replace(survey=survey, first=rows, sample=None), threads)

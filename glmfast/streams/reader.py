@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from glmfast.data.chunk import Chunk, Origin
-from glmfast.formula.columns import Column, read_column
+from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
+from glmfast.formula.libraries import read_column
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.tables import Rows, Table

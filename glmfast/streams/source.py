@@ -16,7 +16,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Result, Source
 from glmfast.errors import require
-from glmfast.streams.table import LazyTable, Merge, Part, changed_data, either
+from glmfast.streams.table import LazyTable, Merge, Part, changed_data, either, merge_fields
 
 Change = Callable[[Chunk], Chunk]
 SAMPLE_ROWS = 256
@@ -81,15 +81,12 @@ def apply_changes(changes: Sequence[Change], chunk: Chunk) -> Chunk:
 
 
 def _visit(
-    reader: Reader, changes: Sequence[Change], signed: bool, task: Callable[[Chunk, Part], Any], part: Part
+    reader: Reader, changes: Sequence[Change], fingerprinting: bool, task: Callable[[Chunk, Part], Any], part: Part
 ) -> tuple[np.ndarray, Any] | None:
     if (chunk := reader.chunk(part)) is None:
         return None
-    return fingerprint(chunk) if signed else np.array([chunk.design.n_rows]), task(apply_changes(changes, chunk), part)
-
-
-def _merge_visits(merge: Merge, first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
-    return first[0] + second[0], merge(first[1], second[1])
+    figures = fingerprint(chunk) if fingerprinting else np.array([chunk.design.n_rows])
+    return figures, task(apply_changes(changes, chunk), part)
 
 
 def _on_chunk(task: Callable[[Chunk], Any], chunk: Chunk, part: Part) -> Any:
@@ -125,7 +122,7 @@ class StreamSource(Source):
     def _pass(self, table: LazyTable, more: Sequence[str], task: Callable[[Chunk, Part], Any], merge: Merge) -> Any:
         names = self.reader.names
         visit = partial(_visit, self.reader, self.changes, not table.watchful, task)
-        found = table.reduce(tuple(dict.fromkeys((*names, *more))), visit, partial(_merge_visits, merge))
+        found = table.reduce(tuple(dict.fromkeys((*names, *more))), visit, partial(merge_fields, (operator.add, merge)))
         figures, result = found or (np.zeros(1), None)
         check_fingerprint(figures[:1], np.array([self.n_rows]), "the table")
         check_fingerprint(figures, self.fingerprints.setdefault(names, figures), "the table")

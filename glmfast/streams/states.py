@@ -19,7 +19,7 @@ from glmfast.formula.scope import Scope, foreign_parts, operands
 from glmfast.formula.tables import Rows
 from glmfast.formula.transforms import STATEFUL
 from glmfast.streams.reader import RowReader
-from glmfast.streams.table import LazyTable, Merge, Part, StreamError
+from glmfast.streams.table import LazyTable, Merge, Part, StreamError, merge_fields
 
 # A learner yields what to sum over the transform's argument and how to merge it, is sent the total, and at last
 # returns the state in formulaic's format. One pass serves all the learners that are waiting.
@@ -120,10 +120,6 @@ _LEARNERS: dict[str, Callable[..., Learner]] = {
 }
 
 
-def _atoms(recipe: Recipe) -> tuple[Atom, ...]:
-    return (*recipe.response, *recipe.parsed.atoms, *recipe.parsed.offsets)
-
-
 def _unlearnt(node: Any, scope: Scope) -> Iterator[Any]:
     """The innermost calls of built-in transforms that have no state yet."""
     inner = [call for child in ast.iter_child_nodes(node) for call in _unlearnt(child, scope)]
@@ -158,17 +154,13 @@ def _answers(reader: RowReader, asked: list[tuple[Atom, Any, Request]], part: Pa
     return answers
 
 
-def _merge_each(merges: list[Merge], first: list[Any], second: list[Any]) -> list[Any]:
-    return [merge(*pair) for merge, *pair in zip(merges, first, second, strict=True)]
-
-
 def learn_states(table: LazyTable, reader: RowReader) -> bool:
     """Fill in the recipe's scope. Returns False if a pass finds no complete row."""
     recipe, empty = reader.recipe, reader.rows(Part(table.empty))
     for name, function in recipe.scope.functions.items():
         if getattr(function, "__is_stateful_transform__", False):
             raise _not_by_row(f"{name}()")
-    while calls := {call.key: (atom, call) for atom in _atoms(recipe) for call in _unlearnt(atom.tree, recipe.scope)}:
+    while calls := {call.key: (atom, call) for atom in recipe.atoms for call in _unlearnt(atom.tree, recipe.scope)}:
         learners = {key: _start(recipe, empty, *calls[key]) for key in calls}
         answers: Any = [None] * len(learners)
         while True:
@@ -182,7 +174,7 @@ def learn_states(table: LazyTable, reader: RowReader) -> bool:
             if not asked:
                 break
             narrow = reader.narrowed(atom for atom, _, _ in asked)
-            merge = partial(_merge_each, [request[1] for _, _, request in asked])
+            merge = partial(merge_fields, [request[1] for _, _, request in asked])
             if (answers := table.reduce(narrow.names, partial(_answers, narrow, asked), merge)) is None:
                 return False
     return True
@@ -201,7 +193,7 @@ def _not_by_row(text: str) -> StreamError:
 
 def check_by_row(recipe: Recipe, rows: Rows) -> None:
     """Refuse the caller's code where it would give each part its own mean, ranks or state."""
-    for atom in _atoms(recipe):
+    for atom in recipe.atoms:
         variables, scope = recipe.inputs[atom.text], recipe.scope
         if not any(foreign_parts(atom.tree, variables, scope)):
             continue

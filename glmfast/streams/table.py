@@ -88,3 +88,8 @@ def either(merge: Merge, first: Any, second: Any) -> Any:
 def fold(merge: Merge, results: Iterable[Any]) -> Any:
     """Merge from left to right, passing over None."""
     return reduce(partial(either, merge), results, None)
+
+
+def merge_fields(merges: Sequence[Merge], first: Sequence[Any], second: Sequence[Any]) -> tuple[Any, ...]:
+    """Merge two records, each field in its own way, passing over None."""
+    return tuple(map(either, merges, first, second))
