@@ -1,13 +1,14 @@
-"""formulaic's algebra of terms, with a limit on how far products expand."""
+"""formulaic's algebra of terms, with R's %in% and a limit on how far products expand."""
 
 from __future__ import annotations
 
-from functools import partial
+import operator
+from functools import partial, reduce
 from typing import Any
 
 from formulaic import Formula
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.types import Operator
+from formulaic.parser.types import Operator, OrderedSet
 
 from glmfast.data.design import MAX_COLUMNS
 
@@ -18,7 +19,9 @@ class _Operators(DefaultOperatorResolver):
         operators = super().operators
         limited = {each.symbol: partial(_limited, each.to_terms) for each in operators if each.symbol in ("*", ":")}
         rules = limited | dict.fromkeys(("**", "^"), partial(_power, limited[":"]))
-        return [_with_rule(each, rules[each.symbol]) if each.symbol in rules else each for each in operators]
+        within = Operator("in", arity=2, precedence=250, associativity="left", to_terms=_within)  # between * and :
+        others = [each for each in operators if each.symbol != "in"]
+        return [within, *(_with_rule(each, rules[each.symbol]) if each.symbol in rules else each for each in others)]
 
 
 def _with_rule(old: Operator, rule: Any) -> Operator:
@@ -32,6 +35,11 @@ def _limited(multiply: Any, left: Any, right: Any) -> Any:
             "Use fewer variables in its products, or a lower power."
         )
     return terms
+
+
+def _within(inner: Any, outer: Any) -> Any:
+    """formulaic's own also adds the outer terms, as / does."""
+    return OrderedSet(reduce(operator.mul, outer) * term for term in inner)
 
 
 def _power(cross: Any, terms: Any, exponent: Any) -> Any:

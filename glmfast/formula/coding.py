@@ -80,7 +80,8 @@ def _contrasts(name: str, options: FactorOptions) -> tuple[Any, Any]:
     if callable(contrasts):
         contrasts = contrasts()
     if not isinstance(contrasts, formulaic_contrasts.Contrasts):
-        contrasts = formulaic_contrasts.CustomContrasts(contrasts)
+        is_vector = not isinstance(contrasts, dict) and np.ndim(contrasts) == 1
+        contrasts = formulaic_contrasts.CustomContrasts(np.reshape(contrasts, (-1, 1)) if is_vector else contrasts)
     base = getattr(contrasts, "base", None)
     return contrasts, None if base is formulaic_contrasts.UNSET else base
 

@@ -48,7 +48,7 @@ class Column(NamedTuple):
             if high - low < 1024:  # a subtraction is ten times as quick as hashing
                 codes = np.subtract(values, low, out=np.empty(len(values), code_type(high - low + 1)), casting="unsafe")
                 return Column("categories", codes, self.missing, range(low, high + 1))
-        codes, distinct = pd.factorize(values)
+        codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False))
         labels = pd.Index(distinct).tolist() if self.kind == "time" else distinct.tolist()
         if values.dtype == np.float32:  # 0.1, not 0.10000000149
             labels = distinct.astype(str).astype(float).tolist()

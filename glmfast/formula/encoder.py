@@ -18,7 +18,7 @@ from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.layout import Matched, lay_out, pieces_of
-from glmfast.formula.levels import level_of_each_code, refuse_text, relabelled
+from glmfast.formula.levels import level_of_each_code, relabelled
 from glmfast.formula.ranges import Extreme, box_extremes, valid_interval
 from glmfast.formula.recipe import Recipe, argument, as_numbers
 from glmfast.formula.scope import Scope
@@ -70,7 +70,7 @@ class FormulaEncoder(Encoder):
     ) -> FormulaEncoder:
         """The encoder for the rows that `survey` sums up."""
         outcomes = response_levels(recipe, survey) if recipe.response else None
-        codings = [coding_of(atom, survey, recipe.all_levels) for atom in recipe.parsed.atoms]
+        codings = [coding_of(atom, recipe, survey) for atom in recipe.parsed.atoms]
         warn_of_single_levels(recipe, codings)
         return cls(recipe, codings, describe_variables(recipe, survey, codings), outcomes, unreplayable, labels)
 
@@ -183,7 +183,7 @@ class FormulaEncoder(Encoder):
                 column = interpreter.as_factor(value)
                 fallback = coding.base if unseen == "base" else None
                 lookup = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, fallback)
-                inputs.append(Matched(column.values, lookup, len(coding.levels)))
+                inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing))
         pieces = tuple([piece for block in self._layout.blocks for piece in pieces_of(block, inputs)])
         return Design(pieces, interpreter.rows.n_rows, len(self.names), self.intercept)
 
@@ -221,10 +221,10 @@ class FormulaEncoder(Encoder):
             if variable.kind == "factor":
                 if column.kind in ("number", "boolean") and variable.levels and isinstance(variable.levels[0], str):
                     columns[name] = relabelled(column.coded(), variable.levels, name)
+                elif column.kind == "declared":  # the order of the new table's categories has no say
+                    columns[name] = column._replace(kind="categories")
             elif column.labels is not None:
-                if any(isinstance(label, str) for label in column.labels):
-                    refuse_text(column, name, "the model")
-                columns[name] = Column("number", column.decoded().astype(np.float64))
+                columns[name] = Column("number", as_numbers(column, name, "the model"))
         return rows._replace(columns=columns)
 
     def _by_position(self, new: Any) -> Any:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import operator
-from collections.abc import Callable
 from copy import deepcopy
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,35 +14,11 @@ from glmfast.errors import DomainError, listing
 from glmfast.formula.columns import Column
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.libraries import read_column
+from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
 from glmfast.formula.parsing import Atom
 from glmfast.formula.scope import Scope, is_plain
 from glmfast.formula.tables import Rows
 from glmfast.formula.transforms import FUNCTIONS, STATEFUL
-
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.MatMult: operator.matmul,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.BitAnd: np.logical_and,
-    ast.BitOr: np.logical_or,
-    ast.Invert: np.logical_not,
-    ast.Not: np.logical_not,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.In: np.isin,
-    ast.NotIn: lambda values, others: np.isin(values, others, invert=True),
-}
 
 
 class Matrix(NamedTuple):
@@ -108,22 +83,20 @@ class Interpreter:
         except DomainError:
             raise
         except Exception as error:
+            read = {getattr(each, "path", None) for each in ast.walk(node)}
+            labelled = [name for name in self._variables if name in read and self.rows.columns[name].labels is not None]
             if isinstance(error, TypeError | AttributeError | ValueError):
-                for name in self._variables:
-                    if self.rows.columns[name].labels is not None:
-                        refuse_text(self.rows.columns[name], name, self._atom.text, only_if_numeric=True)
-            raise ValueError(f"Cannot evaluate {self._atom.text}: {self._cause(error)}") from error
-
-    def _cause(self, error: Exception) -> str:
-        text = [repr(name) for name in self._variables if self.rows.columns[name].labels is not None]
-        cause = f"{str(error).rstrip('.') or type(error).__name__}."
-        return f"{cause} It uses {listing(text)}, which holds labels, not numbers." if text else cause
+                for name in labelled:
+                    refuse_text(self.rows.columns[name], name, self._atom.text, only_if_numeric=True)
+            cause = str(error).rstrip(".") or type(error).__name__
+            hint = f" It uses {listing(map(repr, labelled))}, which holds labels, not numbers." if labelled else ""
+            raise ValueError(f"Cannot evaluate {self._atom.text}: {cause}.{hint}") from error
 
     def _evaluate(self, node: Any) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
         if node.path in self._variables:
-            return _read_only(_as_numbers(self.rows.columns[node.path].decoded()))
+            return _read_only(widened(self.rows.columns[node.path].decoded()))
         values = self.scope.values
         if node.key in values:
             return values[node.key]
@@ -132,6 +105,7 @@ class Interpreter:
         if node.path in FUNCTIONS:
             return FUNCTIONS[node.path]
         known = len(values)
+        # Each type of node has a method of its own name: _binop for ast.BinOp.
         result = getattr(self, f"_{type(node).__name__.lower()}")(node)
         if self.learning and isinstance(node, ast.Call | ast.Attribute | ast.Subscript) and self._is_summary(result):
             while len(values) > known:  # the parts of a frozen value are never needed again
@@ -146,29 +120,32 @@ class Interpreter:
         return not per_row and is_plain(result)
 
     def _binop(self, node: ast.BinOp) -> Any:
-        left, right = self._evaluate(node.left), self._evaluate(node.right)
-        result = _OPERATORS[type(node.op)](_operand(left), _operand(right))
-        counts = type(left) is type(right) is int and not isinstance(node.op, ast.Div)
-        return int(result) if counts and abs(result) < 2**53 and result == int(result) else result
+        return binary(node.op, self._evaluate(node.left), self._evaluate(node.right))
 
     def _unaryop(self, node: ast.UnaryOp) -> Any:
-        value = self._evaluate(node.operand)
-        return _OPERATORS[type(node.op)](value if type(value) is int else _operand(value))
+        return unary(node.op, self._evaluate(node.operand))
 
     def _compare(self, node: ast.Compare) -> Any:
-        sides = [_as_numbers(self._evaluate(side)) for side in (node.left, *node.comparators)]
+        nodes = node.left, *node.comparators
+        if any(isinstance(symbol, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for symbol in node.ops):
+            for side in nodes:
+                self._check_alphabetical(side)
+        sides = [widened(self._evaluate(side)) for side in nodes]
         for side in sides:
             # A comparison would turn NaN into False. Under np.where, the other branch may be the one taken.
             if self._is_per_row(side) and side.dtype.kind == "f" and "where(" not in self._atom.text:
                 self._check_finite(side)
-        result = True
-        for comparison, left, right in zip(node.ops, sides, sides[1:], strict=False):
-            if isinstance(comparison, ast.Eq | ast.NotEq) and _is_text(left) != _is_text(right):
-                raise TypeError("it compares text with a number")
-            if self._is_per_row(left) and left.dtype.kind == "M":
-                left = pd.Series(left)  # pandas compares dates with their text
-            result = result & np.asarray(_OPERATORS[type(comparison)](left, right))  # type: ignore[assignment]
-        return result
+        return reduce(np.logical_and, map(compare, node.ops, sides, sides[1:]))
+
+    def _check_alphabetical(self, node: Any) -> None:
+        """Labels compare as text, which would go against any other order that their column declares."""
+        if node.path in self._variables and (column := self.rows.columns[node.path]).kind == "declared":
+            words = [label for label in column.labels or () if isinstance(label, str)]
+            if words != sorted(words):
+                raise DomainError(
+                    f"{self._atom.text} would compare the levels of {node.path} alphabetically, not in their declared "
+                    f"order. List those that you mean, as in I({node.key} in {words[-2:]})."
+                )
 
     def _list(self, node: ast.List | ast.Tuple) -> list[Any]:
         return [self._evaluate(item) for item in node.elts]
@@ -193,23 +170,30 @@ class Interpreter:
     def _call(self, node: Any) -> Any:
         path = node.func.path
         built_in = path in FUNCTIONS and path not in self.scope.functions
-        convert = _as_numbers if built_in else self._for_caller
+        convert = widened if built_in else self._for_caller
         function = FUNCTIONS[path] if built_in else self.scope.functions.get(path) or self._evaluate(node.func)
         args = [convert(self._evaluate(arg)) for arg in node.args]
         options = {keyword.arg: convert(self._evaluate(keyword.value)) for keyword in node.keywords}
         if built_in and path != "I":
-            args = [arg.astype(float) if getattr(arg, "dtype", None) == np.bool_ else arg for arg in args]
-        if not getattr(function, "__is_stateful_transform__", False):
+            args = [arg.astype(float) if has_type(arg, "b") else arg for arg in args]
+        if not (path in STATEFUL if built_in else getattr(function, "__is_stateful_transform__", False)):
             return function(*args, **options)
         if built_in:
-            args[0] = np.asarray(args[0], float) if not _is_text(args[0]) else np.negative(args[0])
-            self._check_finite(args[0])  # or one bad row would spoil the state, and so every row
-            if self.lenient and function is STATEFUL["bs"] and options.get("extrapolation", "raise") == "raise":
+            args[0] = self._measurements(args[0])
+            if self.lenient and path == "bs" and options.get("extrapolation", "raise") == "raise":
                 options["extrapolation"] = "na"
-            if self.learning and function is STATEFUL["poly"]:
-                _check_degree(*args, **options)
         state = self.scope.states.setdefault(node.key, {}) if self.learning else dict(self.scope.states[node.key])
         return function(*args, **options, _state=state)
+
+    def _measurements(self, value: Any) -> np.ndarray:
+        """The argument of a transform that learns a state."""
+        if is_text(value):
+            raise TypeError("it needs numbers")
+        if has_type(value, "Mm"):  # they would count in the table's own unit, which new rows need not share
+            raise TypeError("it needs numbers, not dates or durations. Count days, as in (end - start).dt.days")
+        values = np.asarray(value, float)
+        self._check_finite(values)  # or one bad row would spoil the state, and so every row
+        return values
 
     def _for_caller(self, value: Any) -> Any:
         """The caller's functions get a pandas Series of their own, whatever library the table is from."""
@@ -257,32 +241,6 @@ class Interpreter:
             f"{self._atom.text} has no finite value in {np.count_nonzero(bad):,} of {len(bad):,} rows; the first is "
             f"row {self.rows.position(row)}, where {listing(inputs)}. Correct or remove those rows, or change the term."
         )
-
-
-def _check_degree(x: np.ndarray, degree: int = 1, raw: bool = False) -> None:
-    if not raw and len(np.unique(x[:1000])) <= degree and (distinct := len(np.unique(x))) <= degree:
-        raise ValueError(f"the degree must be less than the number of distinct values, which is {distinct}")
-
-
-def _as_numbers(value: Any) -> Any:
-    """Arrays of any numeric type as float64; anything else as it is."""
-    value = getattr(value, "__wrapped__", value) if hasattr(value, "__formulaic_metadata__") else value
-    if isinstance(value, pd.Series | pd.Categorical):
-        value = np.asarray(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
-        return value.astype(np.float64, copy=False)
-    return value
-
-
-def _operand(value: Any) -> Any:
-    value = _as_numbers(value)
-    if isinstance(value, int | float | np.number | list | tuple) or getattr(value, "dtype", None) == np.bool_:
-        return np.asarray(value, np.float64)[()]
-    return value
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value.flat[0] if isinstance(value, np.ndarray) and value.size else value, str)
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:

@@ -40,6 +40,7 @@ class Matched(NamedTuple):
     codes: np.ndarray
     lookup: np.ndarray
     n_levels: int
+    undefined: np.ndarray | None = None  # rows with no level, as past the last bin of pd.cut
 
     def levels(self) -> np.ndarray:
         """The level of each row."""
@@ -102,12 +103,15 @@ def pieces_of(block: Block, values: Sequence[Matched | np.ndarray]) -> Iterator[
 def _cells(factors: list[Matched]) -> tuple[np.ndarray, np.ndarray | None]:
     """Codes for the combinations of levels, and the cell of each code unless the codes are the cells."""
     first = factors[0]
-    if len(factors) == 1 and len(first.lookup) <= 2 * first.n_levels + 8:
+    if len(factors) == 1 and first.undefined is None and len(first.lookup) <= 2 * first.n_levels + 8:
         return first.codes, first.lookup
     cells = factors[-1].levels().astype(code_type(prod(factor.n_levels for factor in factors)))
     for factor in factors[-2::-1]:
         cells *= factor.n_levels
         cells += factor.levels()
+    for factor in factors:
+        if factor.undefined is not None:
+            cells[factor.undefined] = -1  # for which the kernel predicts NaN
     return cells, None
 
 

@@ -17,6 +17,7 @@ from glmfast.formula.tables import Rows
 # Numbers as people type them: 1,5  1 234.5  (12)  5%  $3  <0.01  1e-3, with a hyphen or a true minus sign.
 _NUMBER = re.compile(r"\s*['(<>]?[-+\u2212]?[$€£¥]?\s?[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$€£)-]?\s*")
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
+_INVISIBLE = re.compile("[\0\xad\u200b-\u200f\u2060\ufeff]")  # padding, soft hyphens, zero-width marks
 _MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 _NO_NUMBER_MARKS = _MISSING_MARKS | {"-", "--", ".", "?", "none", "missing", "unknown"}
 
@@ -89,7 +90,7 @@ def doubt_levels(levels: Sequence[Label], name: str, wrapped: bool) -> None:
             spellings.setdefault(_folded(level), []).append(level)
     if twins := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
         warn(
-            f"{name} has levels that differ only in case, surrounding spaces or Unicode form: {listing(twins, 3)}. "
+            f"{name} has levels that differ only in case, spacing or Unicode form: {listing(twins, 3)}. "
             "They are fitted apart. Clean the column if they are the same, or list them in C(..., levels=[...]) if "
             "they are not."
         )
@@ -157,7 +158,7 @@ def relabelled(column: Column, levels: Sequence[Label], name: str) -> Column:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).split()).casefold()
 
 
 def _as_number(label: Any) -> float | None:

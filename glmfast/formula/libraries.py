@@ -49,7 +49,7 @@ def read_series(series: nw.Series[Any], name: str, declared: bool = False) -> Co
     if missing is not None and missing.all():
         return Column("number", np.zeros(len(series)), missing)
     if dtype.is_numeric() or dtype == nw.Boolean:
-        if dtype.is_decimal() or dtype == nw.Int128:
+        if dtype.is_decimal() or dtype in (nw.Int128, nw.UInt128):
             series = series.cast(nw.Float64)
         if missing is not None:
             series = series.fill_null(False if dtype == nw.Boolean else 0)
@@ -75,17 +75,24 @@ def _read_array(values: np.ndarray, name: str, missing: np.ndarray | None = None
         return Column(_KINDS[code], values, also_missing(missing, np.isnan(values)) if code in "fMm" else missing)
     if code == "c":
         raise TypeError(f"{name!r} holds complex numbers; a model needs real ones.")
-    values = values.astype(str).astype(object) if code == "S" else values.astype(object, copy=False)
+    try:
+        values = np.char.decode(values, "utf-8") if code == "S" else values
+        return _read_objects(values.astype(object, copy=False), name, missing)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(f"Cannot read {name!r} as one number, date or label in each row: {error}") from error
+
+
+def _read_objects(values: np.ndarray, name: str, missing: np.ndarray | None) -> Column:
     content = "string" if len(values) and isinstance(values[0], str) else pd.api.types.infer_dtype(values, skipna=True)
     if content in _OBJECT_NUMBERS:
         absent = pd.isna(values)
-        return _read_array(
-            np.where(absent, 0, values).astype(_OBJECT_NUMBERS[content]), name, also_missing(missing, absent)
-        )
+        numbers: np.ndarray = np.where(absent, 0, values).astype(_OBJECT_NUMBERS[content])
+        return _read_array(numbers, name, also_missing(missing, absent))
     if content in ("date", "datetime"):
         return _read_pandas(pd.to_datetime(values).array, name)
     codes, labels = pd.factorize(values)
-    return column_of_codes("text", codes, list(map(str, labels)), missing)  # a spreadsheet's 1 and "1" are one level
+    # A spreadsheet's 1 and "1" are one level.
+    return column_of_codes("text", codes, list(map(str, labels)), missing)
 
 
 def _read_pandas(array: Any, name: str) -> Column:

@@ -9,8 +9,11 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from formulaic.errors import FormulaicError
@@ -20,6 +23,7 @@ from glmfast.formula.algebra import expand
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _MASK = re.compile(r"_quoted(\d+)_")
+_DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 # Python's reserved words that make good column names and can mean nothing else in an atom.
 _RESERVED = re.compile(r"\b(?:class|yield|return|lambda(?![\w\s,]*:)|global|pass|break|def|del|from|import|raise)\b")
 
@@ -98,7 +102,9 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
             return "(" + " + ".join(spell(parse_atom(name, True)) for name in others) + ")"
         if isinstance(word, str):
             return word
-        atoms.setdefault(numbers.setdefault(word.text, f"a{len(numbers)}"), word)
+        first = atoms.setdefault(numbers.setdefault(word.text, f"a{len(numbers)}"), word)
+        if first.is_name != word.is_name and first.tree.path != word.tree.path:
+            raise ValueError(f"{word} is both a column's name and an expression in {formula!r}. Rename the column.")
         return numbers[word.text]
 
     response, words = split_formula(formula)
@@ -114,8 +120,28 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
         raise ValueError(
             f"The response {response[0]} is also a term of {formula!r}. Remove it from the right-hand side."
         )
+    _check_subtractions(formula, words)
     products = [[atoms[name] for name in term if name != "1"] for term in terms]
-    return _collect([term for term in products if term], intercept=["1"] in terms)
+    parsed = _collect([term for term in products if term], intercept=["1"] in terms)
+    for atom in atoms.values():
+        if atom.wrapper == "offset" and atom not in parsed.offsets:  # R would add it all the same
+            raise ValueError(f"An offset cannot be subtracted. For its negative, write + offset(-({atom.tree.key})).")
+    return parsed
+
+
+def _check_subtractions(formula: str, words: Sequence[Atom | str]) -> None:
+    """Refuse the numbers that formulaic would pass over in silence, as in (x - 1) and x - 2."""
+    depth, symbols = 0, [word if isinstance(word, str) else "" for word in words]
+    for before, word in pairwise(["", *symbols]):
+        depth += (word == "(") - (word == ")")
+        subtracted = before.endswith("-") and word[:1].isdigit()
+        if subtracted and word not in ("0", "1"):
+            raise ValueError(f"A number cannot be subtracted in {formula!r}. Put arithmetic inside I(): I(x - {word}).")
+        if depth and (subtracted or word == "0"):
+            raise ValueError(
+                f"The intercept cannot be removed inside brackets, in {formula!r}. Put '- 1' outside them, "
+                "or for arithmetic write I(x - 1)."
+            )
 
 
 def _collect(terms: list[list[Atom]], intercept: bool) -> Parsed:
@@ -123,6 +149,9 @@ def _collect(terms: list[list[Atom]], intercept: bool) -> Parsed:
     for term in offsets:
         if len(term) > 1:
             raise ValueError(f"An offset has no coefficient, so it cannot interact: {':'.join(map(repr, term))}.")
+    titles = Counter(":".join(map(repr, term)) for term in terms)
+    if repeated := [title for title, count in titles.items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is both a column's name and an interaction. Rename the column.")
     positions: dict[Atom, int] = {}
     numbered = [tuple(positions.setdefault(a, len(positions)) for a in term) for term in terms if term not in offsets]
     return Parsed(tuple(positions), tuple(numbered), tuple(term[0] for term in offsets), intercept)
@@ -170,7 +199,12 @@ def _python(text: str) -> tuple[ast.expr, list[str]]:
         quoted.append(f"`{match[0]}`")
         return f"_quoted{len(quoted) - 1}_"
 
-    code = _RESERVED.sub(stand_in, masked).replace("^", "**")
+    def readable(match: re.Match[str]) -> str:
+        # A lone keyword is Python's own, as in "a in b". Within a dotted name, as in is.male, it cannot be.
+        fine = keyword.iskeyword(match[0]) or all(map(_is_identifier, match[0].split(".")))
+        return match[0] if fine else stand_in(match)
+
+    code = _DOTTED_NAME.sub(readable, _RESERVED.sub(stand_in, masked)).replace("^", "**")
     code = _MASK.sub(lambda match: match[0] if quoted[int(match[1])][0] == "`" else quoted[int(match[1])], code)
     try:
         return ast.parse(f"({code})", mode="eval").body, [name[1:-1] for name in quoted]
@@ -178,8 +212,13 @@ def _python(text: str) -> tuple[ast.expr, list[str]]:
         raise _unreadable(text, getattr(error, "msg", "it is nested too deeply")) from None
 
 
+def _is_identifier(name: str) -> bool:
+    """Whether Python reads a name as it stands. It would turn the micro sign into a Greek mu, for one."""
+    return name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
+
+
 def _unparse(tree: ast.AST, names: Sequence[str]) -> str:
-    spelt = [name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`" for name in names]
+    spelt = [name if _is_identifier(name) else f"`{name}`" for name in names]
     return _unmask(ast.unparse(tree), spelt)
 
 

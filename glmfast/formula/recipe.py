@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.formula.columns import Column
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
@@ -103,8 +104,10 @@ def as_numbers(value: Value, name: str, use: str) -> np.ndarray:
     """One column of numbers or booleans, or the reason that `value` is not one."""
     if value.values.ndim > 1:
         raise ValueError(f"{use} must be one column, but it has {value.values.shape[1]}.")
-    if value.labels is not None:
-        refuse_text(value, name, use)
+    if isinstance(value, Column) and value.labels is not None:
+        if any(isinstance(label, str) for label in value.labels):
+            refuse_text(value, name, use)
+        return value.decoded().astype(np.float64)  # categories that are numbers
     if value.values.dtype.kind in "Mm":
         raise TypeError(f"{name} holds dates or durations. Convert it to numbers, such as days, or wrap it in C().")
     return value.values

@@ -18,7 +18,14 @@ import numpy as np
 import glmfast
 from glmfast.formula.parsing import Atom
 from glmfast.formula.tables import Table, no_such_column
-from glmfast.formula.transforms import CONTRASTS, FUNCTIONS, MISSING_VALUE_FUNCTIONS, STATEFUL, stands_for_built_in
+from glmfast.formula.transforms import (
+    CONTRASTS,
+    FOR_R_NAMES,
+    FUNCTIONS,
+    MISSING_VALUE_FUNCTIONS,
+    STATEFUL,
+    stands_for_built_in,
+)
 
 _PACKAGE_FOLDER = os.path.dirname(glmfast.__file__) + os.sep
 _ALWAYS_THERE = {**vars(builtins), "np": np, "numpy": np, "pi": np.pi, "mean": np.mean, "median": np.median}
@@ -71,6 +78,8 @@ def bind(atom: Atom, table: Table, context: Mapping[str, Any], scope: Scope) -> 
                 scope.functions[path] = found
         elif not (role == "setting" and path in CONTRASTS):
             found = _look_up(path, ChainMap(context, _ALWAYS_THERE))  # type: ignore[arg-type]
+            if found is _ABSENT and path in FOR_R_NAMES and (role == "function" or path.isupper()):
+                raise ValueError(f"{atom.text} has R's {path}; write {FOR_R_NAMES[path]}.")
             if role == "function":
                 scope.functions[path] = _function(path, found, table)
             elif role != "setting" and _is_column(found, table.n_rows):
@@ -82,10 +91,10 @@ def bind(atom: Atom, table: Table, context: Mapping[str, Any], scope: Scope) -> 
             elif found is not _ABSENT and role != "data":
                 scope.functions[path] = found
             else:
-                raise no_such_column(path, table.names)
+                raise table.lacks(path)
     if not variables and (constants or atom.wrapper != "offset"):
         if constants:
-            raise no_such_column(constants[0], table.names)
+            raise table.lacks(constants[0])
         raise ValueError(f"{atom.text} uses no column of the table.")
     return tuple(variables)
 
@@ -141,6 +150,11 @@ def _walk(node: Any, role: Role, atom: Atom) -> Iterator[Reference]:
     if vars(node)["path"]:
         yield Reference(vars(node)["path"], role)
         return
+    if isinstance(node, ast.Compare) and any(map(_joins_before_comparing, operands(node))):
+        raise ValueError(
+            f"In {atom.text}, &, | and ~ would act before the comparisons beside them, as in Python and unlike in R. "
+            "Put each comparison in brackets, as in I((x > 3) & (z < 1))."
+        )
     roles = [role] * len(operands(node))
     if isinstance(node, ast.Call):
         function: Any = node.func
@@ -160,6 +174,12 @@ def _walk(node: Any, role: Role, atom: Atom) -> Iterator[Reference]:
         roles = ["argument", "argument"]
     for child, child_role in zip(operands(node), roles, strict=True):
         yield from _walk(child, child_role, atom)
+
+
+def _joins_before_comparing(side: Any) -> bool:
+    """Whether one side of a comparison is like the 3 & z of x > 3 & z < 1."""
+    is_logical = isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
+    return is_logical and not all(isinstance(each, ast.Compare) for each in operands(side))
 
 
 def _stems(path: str) -> Iterator[str]:
@@ -182,8 +202,6 @@ def _function(path: str, found: Any, table: Table) -> Any:
         return found
     if "." in path and not path.startswith(("np.", "contr.")):
         raise no_such_column(path.rpartition(".")[0], table.names, "There is no module or column")
-    if path in ("factor", "as.factor"):
-        raise ValueError(f"The formula calls {path}(); write C() to make a factor.")
     names = ["C", "I", "offset", "log", "exp", "sqrt", *STATEFUL, "Treatment", "Sum", "Helmert", "Diff"]
     raise no_such_column(path, names, "The formula calls a function that is not defined:")
 

@@ -17,6 +17,7 @@ from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, as_numbers
+from glmfast.formula.scope import foreign_parts
 
 _MOST_LABELS_KEPT = 1000  # of a column that only feeds an expression; more would amount to keeping its rows
 
@@ -76,16 +77,16 @@ def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[st
     return Survey(atoms, variables, options, is_boolean), values
 
 
-def coding_of(atom: Atom, survey: Survey, all_levels: bool) -> Coding:
+def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
     """Settle an atom's levels and columns, and speak up about levels that look wrong."""
     seen = survey.atoms[atom.text]
     if isinstance(seen, Coding):
         return seen
-    _check_labels(atom, seen)
+    _check_labels(atom, recipe, survey)
     if len(seen.used) > MAX_COLUMNS:
         raise too_many_columns(atom.text, len(seen.used) - 1)
     options = survey.options.get(atom.text, FactorOptions())
-    coding = factor_coding(atom.text, seen.levels(), options, all_levels)
+    coding = factor_coding(atom.text, seen.levels(), options, recipe.all_levels)
     assert coding.levels is not None
     if options.levels is None:
         doubt_levels(coding.levels, atom.text, wrapped=atom.wrapper == "C" or seen.kind != "text")
@@ -105,6 +106,8 @@ def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
     if len(levels) == 2:
         coding = factor_coding(atom.text, levels, options, all_levels=False)
         assert coding.levels is not None
+        if options.levels is None:
+            doubt_levels(coding.levels, atom.text, wrapped=atom.wrapper == "C" or seen.kind != "text")
         return coding.levels[coding.base], coding.levels[1 - coding.base]
     twins = len({str(level).strip().casefold() for level in levels}) < len(levels)
     raise ValueError(
@@ -168,11 +171,18 @@ def _options(atom: Atom, recipe: Recipe, interpreter: Interpreter) -> FactorOpti
     return FactorOptions(**{key: interpreter.setting(atom, variables, node) for key, node in given.items()})
 
 
-def _check_labels(atom: Atom, seen: Seen) -> None:
-    if seen.kind == "text" and atom.is_name:
-        quoted = atom.text if atom.text.isidentifier() else f"`{atom.text}`"
-        if error := numbers_as_text(seen.used, atom.text, f", or write C({quoted}) if the values are levels"):
-            raise error
+def _check_labels(atom: Atom, recipe: Recipe, survey: Survey) -> None:
+    """Refuse numbers as text, bare or passed through arithmetic. The caller's own code may cut such text up."""
+    seen, variables = survey.atoms[atom.text], recipe.inputs[atom.text]
+    if atom.wrapper or not isinstance(seen, Seen) or any(foreign_parts(atom.tree, variables, recipe.scope)):
+        return
+    for name in variables:
+        source = survey.variables[name]
+        if isinstance(source, Seen) and source.kind == "text":
+            quoted = f"`{name}`" if atom.is_name and not name.isidentifier() else atom.text
+            error = numbers_as_text(source.used, name, f", or write C({quoted}) if the values are levels")
+            if error and numbers_as_text(seen.used, name, ""):
+                raise error
 
 
 def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:

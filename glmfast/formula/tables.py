@@ -58,7 +58,7 @@ class Table:
         if name not in self.names:
             if name in self._beside:
                 return self.aligned(self._beside[name], name)
-            raise no_such_column(name, self.names)
+            raise self.lacks(name)
         if name in self._repeated:
             raise ValueError(f"The table has more than one column named {name!r}. Rename or drop all but one.")
         if isinstance(self._data, dict):
@@ -66,6 +66,12 @@ class Table:
         if isinstance(self._data, pd.DataFrame):
             return read_column(self._data[self.names[name]], name)
         return read_series(self._data.get_column(name), name, self._declared_in_pandas(name))
+
+    def lacks(self, name: str) -> ValueError:
+        """The error for a name that is not a column."""
+        if self.index is not None and name in self.index.names:
+            return ValueError(f"{name!r} is in the table's index. Make it a column with reset_index().")
+        return no_such_column(name, self.names)
 
     def aligned(self, values: Any, name: str) -> Column:
         """Read values that go with the table's rows, by position. A single value stands for every row."""
@@ -160,7 +166,7 @@ def _eager_frame(data: Any) -> nw.DataFrame[Any]:
     if not isinstance(frame, nw.DataFrame):
         raise TypeError(
             "The data must be a pandas or polars DataFrame, an Arrow table or a dict of columns, "
-            f"not {type(data).__name__}."
+            f"not {type(data).__name__}. For files, pass pyarrow.dataset.dataset(path) or read them first."
         )
     return frame.clone()
 

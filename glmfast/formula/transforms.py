@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,31 @@ def _identity(x: Any) -> Any:
     return x
 
 
+def check_degree(degree: int, n_distinct: int) -> None:
+    """Refuse more orthogonal polynomials than the values can tell apart."""
+    if n_distinct <= degree:
+        raise ValueError(f"the degree must be less than the number of distinct values, which is {n_distinct}")
+
+
+def few_distinct(limit: int, *values: np.ndarray) -> np.ndarray:
+    """Up to `limit` of the distinct values, which the first rows will usually supply."""
+    x = np.concatenate(values) if len(values) > 1 else values[0]
+    return found[:limit] if len(found := np.unique(x[:1000])) >= limit else np.unique(x)[:limit]
+
+
+def _poly(x: np.ndarray, degree: int = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
+    if not isinstance(degree, Integral) or degree < 1:
+        raise ValueError("poly takes one variable and a degree of 1 or more, as in poly(x, 2)")
+    if not raw and not _state:
+        check_degree(degree, len(few_distinct(degree + 1, x)))
+    return TRANSFORMS["poly"](x, degree, raw, _state=_state)
+
+
+def _bs(x: np.ndarray, df: int | None = None, knots: Any = None, *more: Any, **options: Any) -> Any:
+    """formulaic takes the knots to be in order, and otherwise gives columns that are not splines."""
+    return TRANSFORMS["bs"](x, df, None if knots is None else np.sort(knots, axis=None).tolist(), *more, **options)
+
+
 # Each gives a row's value from that row alone.
 _POINTWISE: dict[str, Any] = {
     **{name: value for name, value in vars(np).items() if isinstance(value, np.ufunc) and value.signature is None},
@@ -24,7 +50,10 @@ _POINTWISE: dict[str, Any] = {
 
 # Each learns a state from the training rows, and reuses it.
 STATEFUL: dict[str, Any] = {
-    name: TRANSFORMS[name] for name in ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
+    **{name: TRANSFORMS[name] for name in ("center", "scale", "standardize")},
+    "poly": _poly,
+    "bs": _bs,
+    **{name: TRANSFORMS[name] for name in ("cr", "cs", "cc")},
 }
 
 CONTRASTS: dict[str, Any] = {
@@ -45,6 +74,24 @@ FUNCTIONS: dict[str, Any] = {
 
 # Rows with missing values are gone before a formula sees them, so these would do nothing, in silence.
 MISSING_VALUE_FUNCTIONS = frozenset({"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"})
+
+# What to write for the names that users of R reach for.
+FOR_R_NAMES = {
+    "factor": "C() to make a factor",
+    "as.factor": "C() to make a factor",
+    "relevel": "C(a, base='b')",
+    "interaction": "a:b",
+    "ifelse": "np.where(condition, a, b)",
+    "pmin": "np.minimum(x, 3)",
+    "pmax": "np.maximum(x, 3)",
+    "ceiling": "ceil(x)",
+    "sd": "x.std()",
+    "cut": "pd.cut(x, [0, 10, 20]), with pandas imported as pd",
+    "ns": "cr(x, df=4, constraints='center')",
+    "c": "a list, such as [1, 2]",
+    "TRUE": "True",
+    "FALSE": "False",
+}
 
 
 def stands_for_built_in(name: str, function: Any) -> bool:

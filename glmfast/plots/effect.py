@@ -191,6 +191,9 @@ def effect_plot(
     check_variables(max((each for _, each in fits), key=lambda each: len(set(at) & set(levels_of(each)))), list(at))
     if len({*varying, *at}) < len(varying) + len(at):
         raise ValueError("name, by and the keys of at must all be different variables.")
+    for key, value in at.items():
+        if np.ndim(value) or value is None or value != value:
+            raise ValueError(f"at must give {key} one value, not {value!r}. For several curves, pass by={key!r}.")
     if (levels := levels_of(fit)[name]) and span is not None:
         raise ValueError(f"{name} is a factor, so it has no span.")
     data, offset, response = _at_unit_exposure(fit, varying, training_data(fit, varying))

@@ -17,7 +17,7 @@ from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.replay import replays
 from glmfast.formula.scope import Scope, foreign_parts, operands
 from glmfast.formula.tables import Rows
-from glmfast.formula.transforms import STATEFUL
+from glmfast.formula.transforms import STATEFUL, check_degree, few_distinct
 from glmfast.streams.reader import RowReader
 from glmfast.streams.table import LazyTable, Merge, Part, StreamError, merge_fields
 
@@ -65,11 +65,6 @@ def _standardize(center: Any = True, rescale: Any = True, ddof: float = 0) -> Le
     return _scale(center, rescale, ddof)
 
 
-def _few_distinct(limit: int, *values: np.ndarray) -> np.ndarray:
-    x = np.concatenate(values)
-    return found[:limit] if len(found := np.unique(x[:1000])) >= limit else np.unique(x)[:limit]
-
-
 def _polynomial_sums(alpha: dict[int, float], norms: dict[int, float], x: np.ndarray) -> tuple[float, float]:
     """The sums of P^2 and x P^2, for the next monic orthogonal polynomial."""
     earlier, values = np.zeros_like(x), np.ones_like(x)
@@ -82,9 +77,8 @@ def _poly(degree: int = 1, raw: bool = False) -> Learner:
     """Stieltjes's procedure, with a pass for each degree."""
     if raw:
         return {}
-    distinct = yield partial(_few_distinct, degree + 1), partial(_few_distinct, degree + 1)
-    if len(distinct) <= degree:
-        raise ValueError(f"the degree must be less than the number of distinct values, which is {len(distinct)}")
+    distinct = yield partial(few_distinct, degree + 1), partial(few_distinct, degree + 1)
+    check_degree(degree, len(distinct))
     alpha: dict[int, float] = {}
     norms: dict[int, float] = {}
     for k in range(degree + 1):

@@ -31,7 +31,7 @@ def assert_as_formulaic(terms):
         "0 + a + b",
         "a:b - 1",
         "a / b / x",
-        "b %in% a",
+        "a + b %in% a",
         "(a + b + x) ** 2",
         "(a + b + c) ^ 3 - a:b",
         "(x + a:z + b + flag) ** 5",
@@ -168,3 +168,17 @@ def test_terms_know_their_variables_and_what_contains_them():
     assert encoder.variables["k"][1:4] == ("factor", (1, 2, 10), 2)
     assert encoder.variables["flag"].kind == "boolean"
     assert (encoder.variables["x"].low, encoder.variables["x"].high) == (TABLE["x"].min(), TABLE["x"].max())
+
+
+@pytest.mark.parametrize("name", ["x.1", "paid.2019.q1", "is.new", "length.in", "\xb5g", "m\xb2"])
+@pytest.mark.parametrize("term", ["log({})", "log(`{}`)"])
+def test_names_that_python_would_misread_work_in_a_call_and_are_saved(name, term, tmp_path):
+    table = TABLE.rename(columns={"x": name})
+    gf.glm(f"y ~ {term.format(name)}", table, gf.Gaussian()).save(tmp_path / "model.json")
+    expected = np.polyval(np.polyfit(np.log(TABLE["x"]), TABLE["y"], 1), np.log(TABLE["x"]))
+    assert_allclose(gf.load(tmp_path / "model.json").predict(table), expected)
+
+
+def test_one_contrast_may_be_a_flat_list():
+    expected = TABLE["a"].map({"east": 1, "north": 0, "south": -1})
+    assert_array_equal(model_matrix("y ~ C(a, [1, 0, -1])", TABLE).iloc[:, 1], expected)

@@ -164,3 +164,8 @@ def test_dates_and_single_precision_numbers_as_levels():
     means = table.groupby("k")["y"].transform("mean")
     assert_allclose(fitted("C(day)", table).predict(pl.from_pandas(table).cast({"day": pl.Date})), means)
     assert_allclose(fitted("C(k)", table.astype({"k": "float32"})).predict(table), means)
+
+
+def test_the_order_of_new_categories_does_not_change_a_comparison():
+    new = TABLE.astype({"c": pd.CategoricalDtype(["s", "r", "q", "p"])})
+    assert_allclose(fitted("I(c > 'q')").predict(new), TABLE.groupby(TABLE["c"] > "q")["y"].transform("mean"))

@@ -1,11 +1,13 @@
 """Range diagnostics in the original variables, against closed forms."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import glmfast as gf
 from tests import clotting
+from tests.formula.tables import sample
 
 CLOTTING = gf.glm("time ~ lot * log(conc)", clotting.TABLE, gf.Gamma())
 X = np.linspace(1, 3, 30)
@@ -90,3 +92,9 @@ def test_a_question_with_no_answer_is_refused(call, message):
 def test_an_infinite_bound_gives_the_limit():
     span = exact("I(1 / x)", 1 + 1 / X).predictor_range(bounds={"x": (2, np.inf)})
     assert_allclose([span.min, span.max], [1, 1.5])
+
+
+@pytest.mark.parametrize("level", ["no", "yes"])
+def test_an_interval_ends_with_the_bins_of_a_factor_that_only_interacts(level):
+    fit = gf.glm("y ~ 0 + pd.cut(x, [0, 3, 5]):b", sample(), gf.Poisson(), context={"pd": pd})
+    assert_allclose(fit.valid_interval("x", at={"b": level}), (0, 5))

@@ -33,6 +33,23 @@ TABLE = sample()
         ("y ~ id", "no column 'id'"),
         ("y ~ sqr(x)", "Did you mean 'sqrt'"),
         ("y ~ factor(k)", r"write C\(\)"),
+        ("y ~ as.factor(k)", r"write C\(\)"),
+        ("y ~ ifelse(x > 3, 1, 0)", "write np.where"),
+        ("y ~ poly(x, 2, raw=TRUE)", "write True"),
+        ("y ~ poly(x, 0)", "a degree of 1 or more"),
+        ("y ~ poly(x, z)", "one variable"),
+        ("y ~ I(x > 3 & z < 1)", "each comparison in brackets"),
+        ("y ~ I(flag | x > 3)", "each comparison in brackets"),
+        ("y ~ I((x > 3) & k == 1)", "each comparison in brackets"),
+        ("y ~ np.where(~x > 3, z, 0)", "each comparison in brackets"),
+        ("y > 1 & y < 4 ~ x", "each comparison in brackets"),
+        ("y ~ z + (x - 1)", "inside brackets"),
+        ("y ~ (0 + x) * z", "inside brackets"),
+        ("y ~ x - 2", r"I\(x - 2\)"),
+        ("y ~ x - offset(z)", r"write \+ offset\(-\(z\)\)"),
+        ("y ~ I(k in ['1', '2'])", "compares text with a number"),
+        ("y ~ I(a not in [1, 2])", "compares text with a number"),
+        ("y ~ C(a, Sum(omit=1))", r"'omit'\.$"),
         ("y ~ a:offset(x)", "cannot interact"),
         ("y ~ offset(a)", "holds labels"),
         ("y ~ log(a)", "'a', which holds labels"),
@@ -76,7 +93,7 @@ def test_a_comparison_does_not_hide_an_undefined_value_but_a_branch_may():
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars", "arrow", "lists"])
-@pytest.mark.parametrize("formula", ["y ~ t", "y ~ log(t)", "t ~ x"])
+@pytest.mark.parametrize("formula", ["y ~ t", "y ~ log(t)", "y ~ Q('t')", "y ~ np.where(z > 0, t, 0)", "t ~ x"])
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -107,7 +124,9 @@ def test_numbers_as_text_are_levels_under_c():
     [
         ("North", "only in case"),
         ("\uff4eorth", "Unicode form"),
-        (" north", "surrounding spaces"),
+        (" north", "spacing"),
+        ("north\u200b", "spacing"),
+        ("north\0", "spacing"),
         ("", "missing value"),
         ("NA", "missing value"),
     ],
@@ -142,6 +161,7 @@ def test_too_many_coefficients_are_refused_by_term(terms, term):
         (pd.concat([TABLE, TABLE["x"]], axis=1), "more than one column named 'x'"),
         (TABLE.rename(columns={"x": " x"}), "Did you mean ' x'"),
         (pl.DataFrame({"y;x": ["1;2"]}), "separator"),
+        (TABLE.set_index("x"), "reset_index"),
         ({"y": [1, 2, 3], "x": [1, 2]}, "'x' has 2 values"),
         ({"y": [1, 2], "x": np.eye(2)}, "one value in each row"),
     ],
@@ -164,3 +184,24 @@ def test_arguments_of_the_wrong_type():
 def test_a_product_that_expands_without_end_is_refused(terms):
     with pytest.raises(ValueError, match="too many terms"):
         gf.glm(f"y ~ {terms}", {"y": [1, 2], **{f"v{k}": [0, 1] for k in range(40)}}, gf.Poisson())
+
+
+@pytest.mark.parametrize("library", ["pandas", "arrow"])
+def test_declared_levels_are_not_compared_alphabetically(library):
+    grades = pd.Categorical(TABLE["k"].map({1: "low", 2: "mid", 10: "high"}), ["low", "mid", "high"], ordered=True)
+    table = LIBRARIES[library](TABLE.assign(grade=grades))
+    with pytest.raises(ValueError, match=r"declared order.*I\(grade in \['mid', 'high'\]\)"):
+        model_matrix("y ~ I(grade > 'low')", table)
+    assert_allclose(model_matrix("y ~ 0 + I(grade in ['mid', 'high'])", table).iloc[:, 0], grades > "low")
+
+
+@pytest.mark.parametrize(("name", "terms"), [("log(x)", ". + log(x)"), ("x:z", "`x:z` + x:z")])
+def test_a_column_named_like_another_term_is_refused(name, terms):
+    with pytest.raises(ValueError, match="Rename the column"):
+        model_matrix(f"y ~ {terms}", TABLE.rename(columns={"w": name}))
+
+
+@pytest.mark.parametrize("values", [[[1], [2]], [1, 10**30]], ids=["lists", "huge"])
+def test_a_column_that_cannot_be_read_is_named(values):
+    with pytest.raises(TypeError, match="Cannot read 'x'"):
+        gf.glm("y ~ x", {"y": [1, 2], "x": pd.Series(values)}, gf.Poisson())

@@ -68,3 +68,9 @@ def test_other_operators_are_arithmetic(response, values):
 def test_a_response_that_cannot_be_meant_is_refused(formula, family, message):
     with pytest.raises(ValueError, match=message):
         gf.glm(formula, TABLE, family)
+
+
+@pytest.mark.parametrize(("label", "message"), [("", "missing value"), ("Yes", "only in case")])
+def test_a_doubtful_second_label_gets_a_warning(label, message):
+    with pytest.warns(UserWarning, match=message):
+        gf.glm("b ~ x", TABLE.replace({"b": {"no": label}}), gf.Binomial())

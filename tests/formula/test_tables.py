@@ -210,3 +210,25 @@ def test_the_response_and_offset_need_no_value_in_a_row_of_weight_zero(formula, 
     assert_allclose([fit.aic, fit.null_deviance], [expected.aic, expected.null_deviance])
     assert_allclose(fit.robust("HC3").bse, expected.robust("HC3").bse, rtol=1e-6)
     assert_allclose(fit.drop1()["deviance"], expected.drop1()["deviance"])
+
+
+def test_categories_that_are_numbers_serve_as_numbers():
+    table = TABLE.astype({"k": "category"})
+    rate = (TABLE["k"] * TABLE["y"]).sum() / (TABLE["k"] ** 2).sum()
+    for formula, exposure in (("y ~ 1", "k"), ("y ~ offset(log(k))", None)):
+        assert_allclose(gf.glm(formula, table, gf.Poisson(), weights="k", exposure=exposure).params, np.log(rate))
+
+
+def test_the_margins_of_a_variable_that_is_both_a_factor_and_a_number():
+    fit = gf.glm("y ~ C(k) + k:x", TABLE, gf.Poisson())
+    means = np.array([fit.predict(TABLE.assign(k=level)).mean() for level in (1, 2, 10)])
+    assert_allclose(fit.margins("k").iloc[:, 1], means[1:] - means[0])
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [np.array([1.5, 2.5], ">f8"), np.char.encode(["a", "\xe9"], "utf-8"), pl.Series([1, 2], dtype=pl.UInt128)],
+    ids=["big-endian", "bytes", "wide"],
+)
+def test_levels_of_unusual_types(levels):
+    assert_array_equal(model_matrix("y ~ 0 + C(k)", {"y": [1, 2], "k": levels}), np.eye(2))

@@ -128,6 +128,8 @@ def test_panels_take_plain_arrays_and_skip_missing_rows():
         ({"name": "conc", "by": "conc"}, "different variables"),
         ({"name": "conc", "at": {"batch": 1}}, "no variable 'batch'"),
         ({"name": "conc", "at": {"lot": "three"}}, "has not seen"),
+        ({"name": "conc", "at": {"lot": ["one", "two"]}}, "pass by='lot'"),
+        ({"name": "lot", "at": {"conc": None}}, "one value"),
         ({"name": "conc", "span": (5, 1)}, "in order"),
         ({"name": "lot", "span": (1, 5)}, "no span"),
     ],
