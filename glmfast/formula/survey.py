@@ -174,14 +174,16 @@ def _options(atom: Atom, recipe: Recipe, interpreter: Interpreter) -> FactorOpti
 def _check_labels(atom: Atom, recipe: Recipe, survey: Survey) -> None:
     """Refuse numbers as text, bare or passed through arithmetic. The caller's own code may cut such text up."""
     seen, variables = survey.atoms[atom.text], recipe.inputs[atom.text]
-    if atom.wrapper or not isinstance(seen, Seen) or any(foreign_parts(atom.tree, variables, recipe.scope)):
+    if atom.wrapper or not isinstance(seen, Seen) or seen.kind != "text":
         return
     for name in variables:
         source = survey.variables[name]
         if isinstance(source, Seen) and source.kind == "text":
             quoted = f"`{name}`" if atom.is_name and not name.isidentifier() else atom.text
             error = numbers_as_text(source.used, name, f", or write C({quoted}) if the values are levels")
-            if error and numbers_as_text(seen.used, name, ""):
+            if not error or any(foreign_parts(atom.tree, variables, recipe.scope)):
+                continue
+            if numbers_as_text(seen.used, name, ""):
                 raise error
 
 
