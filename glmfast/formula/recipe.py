@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.formula.columns import Column
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
@@ -32,10 +33,15 @@ class Recipe:
         return {name: None for atom in atoms for name in self.inputs[atom.text]}
 
     @property
+    def atoms(self) -> tuple[Atom, ...]:
+        """Every atom that a fit evaluates."""
+        return (*self.response, *self.parsed.predictors)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """Every column that a fit reads."""
         named = dict.fromkeys(name for name in self.arguments.values() if name is not None)
-        return tuple(self.variables_of((*self.response, *self.parsed.atoms, *self.parsed.offsets)) | named)
+        return tuple(self.variables_of(self.atoms) | named)
 
     def read(self, table: Table, arguments: Mapping[str, Any]) -> Rows:
         """The complete rows of a training table. Each per-row argument is among the columns, as ``weights=``."""
@@ -82,7 +88,7 @@ def make_recipe(
     parsed = parse_terms(formula, others)
     # Subtracted names are bound too, so that a misspelt one is not left in the model in silence.
     names = [word for word in sides.words if isinstance(word, Atom) and word.is_name]
-    for atom in (*parsed.atoms, *parsed.offsets, *names):
+    for atom in (*parsed.predictors, *names):
         if atom.text not in inputs:
             inputs[atom.text] = bind(atom, table, context, scope)
     return Recipe(formula, sides.response, parsed, inputs, scope, named, all_levels)
@@ -98,8 +104,10 @@ def as_numbers(value: Value, name: str, use: str) -> np.ndarray:
     """One column of numbers or booleans, or the reason that `value` is not one."""
     if value.values.ndim > 1:
         raise ValueError(f"{use} must be one column, but it has {value.values.shape[1]}.")
-    if value.labels is not None:
-        refuse_text(value, name, use)
+    if isinstance(value, Column) and value.labels is not None:
+        if any(isinstance(label, str) for label in value.labels):
+            refuse_text(value, name, use)
+        return value.decoded().astype(np.float64)  # categories that are numbers
     if value.values.dtype.kind in "Mm":
         raise TypeError(f"{name} holds dates or durations. Convert it to numbers, such as days, or wrap it in C().")
     return value.values

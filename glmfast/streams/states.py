@@ -17,9 +17,9 @@ from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.replay import replays
 from glmfast.formula.scope import Scope, foreign_parts, operands
 from glmfast.formula.tables import Rows
-from glmfast.formula.transforms import STATEFUL
+from glmfast.formula.transforms import STATEFUL, check_degree, few_distinct
 from glmfast.streams.reader import RowReader
-from glmfast.streams.table import LazyTable, Merge, Part, StreamError
+from glmfast.streams.table import LazyTable, Merge, Part, StreamError, merge_fields
 
 # A learner yields what to sum over the transform's argument and how to merge it, is sent the total, and at last
 # returns the state in formulaic's format. One pass serves all the learners that are waiting.
@@ -65,11 +65,6 @@ def _standardize(center: Any = True, rescale: Any = True, ddof: float = 0) -> Le
     return _scale(center, rescale, ddof)
 
 
-def _few_distinct(limit: int, *values: np.ndarray) -> np.ndarray:
-    x = np.concatenate(values)
-    return found[:limit] if len(found := np.unique(x[:1000])) >= limit else np.unique(x)[:limit]
-
-
 def _polynomial_sums(alpha: dict[int, float], norms: dict[int, float], x: np.ndarray) -> tuple[float, float]:
     """The sums of P^2 and x P^2, for the next monic orthogonal polynomial."""
     earlier, values = np.zeros_like(x), np.ones_like(x)
@@ -82,9 +77,8 @@ def _poly(degree: int = 1, raw: bool = False) -> Learner:
     """Stieltjes's procedure, with a pass for each degree."""
     if raw:
         return {}
-    distinct = yield partial(_few_distinct, degree + 1), partial(_few_distinct, degree + 1)
-    if len(distinct) <= degree:
-        raise ValueError(f"the degree must be less than the number of distinct values, which is {len(distinct)}")
+    distinct = yield partial(few_distinct, degree + 1), partial(few_distinct, degree + 1)
+    check_degree(degree, len(distinct))
     alpha: dict[int, float] = {}
     norms: dict[int, float] = {}
     for k in range(degree + 1):
@@ -118,10 +112,6 @@ _LEARNERS: dict[str, Callable[..., Learner]] = {
     "poly": _poly,
     **{name: partial(_spline, name) for name in ("bs", "cr", "cs", "cc")},
 }
-
-
-def _atoms(recipe: Recipe) -> tuple[Atom, ...]:
-    return (*recipe.response, *recipe.parsed.atoms, *recipe.parsed.offsets)
 
 
 def _unlearnt(node: Any, scope: Scope) -> Iterator[Any]:
@@ -158,17 +148,13 @@ def _answers(reader: RowReader, asked: list[tuple[Atom, Any, Request]], part: Pa
     return answers
 
 
-def _merge_each(merges: list[Merge], first: list[Any], second: list[Any]) -> list[Any]:
-    return [merge(*pair) for merge, *pair in zip(merges, first, second, strict=True)]
-
-
 def learn_states(table: LazyTable, reader: RowReader) -> bool:
     """Fill in the recipe's scope. Returns False if a pass finds no complete row."""
     recipe, empty = reader.recipe, reader.rows(Part(table.empty))
     for name, function in recipe.scope.functions.items():
         if getattr(function, "__is_stateful_transform__", False):
             raise _not_by_row(f"{name}()")
-    while calls := {call.key: (atom, call) for atom in _atoms(recipe) for call in _unlearnt(atom.tree, recipe.scope)}:
+    while calls := {call.key: (atom, call) for atom in recipe.atoms for call in _unlearnt(atom.tree, recipe.scope)}:
         learners = {key: _start(recipe, empty, *calls[key]) for key in calls}
         answers: Any = [None] * len(learners)
         while True:
@@ -182,7 +168,7 @@ def learn_states(table: LazyTable, reader: RowReader) -> bool:
             if not asked:
                 break
             narrow = reader.narrowed(atom for atom, _, _ in asked)
-            merge = partial(_merge_each, [request[1] for _, _, request in asked])
+            merge = partial(merge_fields, [request[1] for _, _, request in asked])
             if (answers := table.reduce(narrow.names, partial(_answers, narrow, asked), merge)) is None:
                 return False
     return True
@@ -201,7 +187,7 @@ def _not_by_row(text: str) -> StreamError:
 
 def check_by_row(recipe: Recipe, rows: Rows) -> None:
     """Refuse the caller's code where it would give each part its own mean, ranks or state."""
-    for atom in _atoms(recipe):
+    for atom in recipe.atoms:
         variables, scope = recipe.inputs[atom.text], recipe.scope
         if not any(foreign_parts(atom.tree, variables, scope)):
             continue
