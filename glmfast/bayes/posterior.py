@@ -16,11 +16,10 @@ from glmfast.bayes.marginal import COLUMNS, Marginal, summarise
 from glmfast.bayes.nested import PRECISION, Nest, family_at, shape_name
 from glmfast.bayes.priors import Hyperprior, NormalPriors
 from glmfast.data.encoder import Encoded, Encoder
-from glmfast.data.inputs import per_row
 from glmfast.data.source import Source
 from glmfast.errors import choose, listing, require
 from glmfast.families.base import Family
-from glmfast.results.bands import Band
+from glmfast.results.bands import Band, new_weights
 from glmfast.results.estimates import Estimates, Record
 from glmfast.results.labels import by_coefficient, by_row
 from glmfast.results.model import check_exposure_link, for_each_row
@@ -353,7 +352,5 @@ def _levels(alpha: float) -> np.ndarray:
 def _new_weights(given: Any, encoded: Encoded) -> np.ndarray:
     """For the rows of the design, which leaves out those with missing values."""
     n_rows = encoded.design.n_rows if encoded.present is None else len(encoded.present)
-    weights: Any = per_row(1.0 if given is None else given, n_rows, "weights")
-    if (bad := (weights <= 0) | (weights == np.inf)).any():
-        raise ValueError(f"weights must be positive and finite, but in row {bad.argmax()} it is {weights[bad][0]:g}.")
+    weights = new_weights(given, n_rows)
     return weights if encoded.present is None else weights[encoded.present]

@@ -11,7 +11,6 @@ import numpy as np
 
 from glmfast.families.base import Support
 from glmfast.families.compiled import GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, CompiledFamily
-from glmfast.families.distribution import Law
 from glmfast.families.special import gamma_peak, gamma_peak_slope
 from glmfast.families.totals import RowSum
 from glmfast.interval import POSITIVE
@@ -38,7 +37,9 @@ class Gaussian(_ExactSaddlepoint):
     variance_power = 0
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        return Law("norm", lambda rng: rng.normal(mu, np.sqrt(dispersion)), loc=mu, scale=np.sqrt(dispersion))
+        from glmfast.families.laws import NormalLaw
+
+        return NormalLaw(mu, np.sqrt(dispersion))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights)
@@ -63,8 +64,9 @@ class Gamma(CompiledFamily):
     variance_power = 2
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        shape, scale = 1 / dispersion, mu * dispersion
-        return Law("gamma", lambda rng: rng.gamma(shape, scale), shape, scale=scale)
+        from glmfast.families.laws import GammaLaw
+
+        return GammaLaw(1 / dispersion, mu * dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return gamma_peak(weights / dispersion) - np.log(y)
@@ -109,7 +111,9 @@ class InverseGaussian(_ExactSaddlepoint):
     variance_power = 3
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        return Law("invgauss", lambda rng: rng.wald(mu, 1 / dispersion), mu * dispersion, scale=1 / dispersion)
+        from glmfast.families.laws import InverseGaussianLaw
+
+        return InverseGaussianLaw(3, mu, dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights) - 1.5 * np.log(y)

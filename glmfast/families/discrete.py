@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from glmfast.families.base import Support
 from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
-from glmfast.families.distribution import Averaged, Law
+from glmfast.families.distribution import Averaged
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
 from glmfast.interval import POSITIVE, UNIT
 from glmfast.links import Link
@@ -43,8 +43,10 @@ class Binomial(CompiledFamily):
         return mu * (1 - mu)
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        trials = np.maximum(np.rint(1 / dispersion), 1).astype(np.int64)
-        return Averaged(Law("binom", lambda rng: rng.binomial(trials, mu), trials, mu), trials)
+        from glmfast.families.counts import BinomialCounts
+
+        trials = np.maximum(np.rint(1 / dispersion), 1)
+        return Averaged(BinomialCounts(trials, mu), trials)
 
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         certain = np.where(y == mu, 0.0, -inf)  # where the mean has rounded to 0 or 1
@@ -81,8 +83,10 @@ class Poisson(CompiledFamily):
     variance_power = 1
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        expected = mu / dispersion
-        return Averaged(Law("poisson", lambda rng: rng.poisson(expected), expected), 1 / dispersion)
+        from glmfast.families.counts import PoissonCounts
+
+        weights = 1 / dispersion
+        return Averaged(PoissonCounts(mu * weights), weights)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return weights * per_distinct_count(_poisson_peak, y)
@@ -130,11 +134,11 @@ class NegativeBinomial(ShapedFamily):
         return mu + mu * mu / self.parameter
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        theta = self.parameter
-        if theta > 1e8 * mu.max():  # from here, rounding theta / (theta + mu) costs more than the limit does
+        from glmfast.families.counts import NegativeBinomialCounts
+
+        if (theta := self.parameter) > 1e17 * mu.max():  # no digit differs from the limit's
             return Poisson().distribution(mu, dispersion)
-        shapes = theta / dispersion, theta / (theta + mu)
-        return Averaged(Law("nbinom", lambda rng: rng.negative_binomial(*shapes), *shapes), 1 / dispersion)
+        return Averaged(NegativeBinomialCounts(theta / dispersion, mu / theta), 1 / dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         theta = self.parameter

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +13,104 @@ from numpy.typing import ArrayLike
 from glmfast.errors import DomainError
 from glmfast.interval import POSITIVE, Interval
 
+if TYPE_CHECKING:
+    from glmfast.families.counts import Counts
+
+
+class Law(ABC):
+    """A distribution for each row. The methods take flat arrays with no NaN, and may overflow or divide by zero."""
+
+    @abstractmethod
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        """``P(Y > y)`` if `upper`, else ``P(Y <= y)``."""
+
+    @abstractmethod
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        """The quantile at a normal score, which keeps its digits in both tails."""
+
+    @abstractmethod
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        """One response for each row."""
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self.tail(y, False)
+
+    def sf(self, y: np.ndarray) -> np.ndarray:
+        return self.tail(y, True)
+
+    def cdf_below(self, y: np.ndarray) -> np.ndarray:
+        return self.cdf(y)
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtri
+
+        return self.at_score(ndtri(q))
+
+
+@dataclass
+class Averaged(Law):
+    """Counts divided by `weights`: a rate or a proportion."""
+
+    counts: Counts
+    weights: np.ndarray
+
+    def _count(self, y: np.ndarray, rounding: np.ufunc) -> np.ndarray:
+        """A proportion times its trials is a whole number but for rounding, which may be that of a float32."""
+        count = y * self.weights
+        nearest = np.rint(count)
+        if (nearest == count).all():
+            return count
+        return np.where(np.abs(count - nearest) <= 2e-7 * np.abs(count), nearest, rounding(count))
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return self.counts.tail(self._count(y, np.floor), upper)
+
+    def cdf_below(self, y: np.ndarray) -> np.ndarray:
+        return self.counts.tail(self._count(y, np.ceil) - 1, False)
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        return self.counts.quantile(q) / self.weights
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtr
+
+        return self.ppf(ndtr(score))
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return self.counts.draw(generator) / self.weights
+
+
+class _Frozen(Law):
+    """The frozen `scipy.stats` distribution of a family written in Python."""
+
+    def __init__(self, frozen: Any, n_rows: int) -> None:
+        self.frozen, self.n_rows = frozen, n_rows
+        self.discrete = hasattr(getattr(frozen, "dist", None), "pmf")
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return self.frozen.sf(y) if upper else self.frozen.cdf(y)
+
+    def cdf_below(self, y: np.ndarray) -> np.ndarray:
+        return self.cdf(np.ceil(y) - 1 if self.discrete else y)
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        return self.frozen.ppf(q) + (q == 0) * self.discrete  # SciPy puts the 0 quantile one below the least count
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtr
+
+        found, far = self.ppf(ndtr(score)), score > 5
+        return np.where(far, self.frozen.isf(ndtr(-score)), found) if far.any() and not self.discrete else found
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return self.frozen.rvs(size=self.n_rows, random_state=generator)
+
 
 def _inside(name: str, given: ArrayLike, domain: Interval, closed: bool = False) -> np.ndarray:
     """NaN passes, as it marks a missing row."""
-    values = np.asarray(given, float)
+    values = np.asarray(given, float)[()]
     bad = (values < domain[0]) | (values > domain[1]) if closed else (values <= domain[0]) | (values >= domain[1])
-    if bad.any():
+    if np.count_nonzero(bad):
         first = np.unravel_index(bad.argmax(), bad.shape)
         place = f"{name}[{', '.join(map(str, first))}]" if first else name
         wanted = domain.describe(name).replace("<", "<=") if closed else domain.describe(name)
@@ -24,8 +118,8 @@ def _inside(name: str, given: ArrayLike, domain: Interval, closed: bool = False)
     return values
 
 
-def _is_discrete(frozen: Any) -> bool:
-    return hasattr(getattr(frozen, "dist", None), "pmf")
+def _flat(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return (values if values.shape == shape else np.full(shape, values)).reshape(-1)
 
 
 class Distribution:
@@ -61,38 +155,41 @@ class Distribution:
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def _cdf(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        return self.distribution(mu, dispersion).cdf(y)
+    def _law(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        """`distribution`, whoever wrote it, for flat arrays that are known to be valid."""
+        found = self.distribution(mu, dispersion)
+        return found if isinstance(found, Law) else _Frozen(found, len(mu))
 
-    def _sf(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        return self.distribution(mu, dispersion).sf(y)
-
-    def _cdf_below(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        frozen = self.distribution(mu, dispersion)
-        if hasattr(frozen, "cdf_below"):
-            return frozen.cdf_below(y)
-        return frozen.cdf(np.ceil(y) - 1 if _is_discrete(frozen) else y)
-
-    def _quantile(self, q: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        frozen = self.distribution(mu, dispersion)
-        return frozen.ppf(q) + (q == 0) * _is_discrete(frozen)  # SciPy puts the 0 quantile one below the least count
-
-    def _row_by_row(self, method: Any, values: ArrayLike, mu: ArrayLike, dispersion: Any, weights: Any) -> Any:
-        """Check the arguments, and give `method` flat arrays of the complete rows."""
-        if reason := self.no_likelihood if method == self._log_density else self.no_distribution:
-            raise ValueError(f"{self.name} has no distribution to evaluate or draw from. {reason}")
+    def _row_by_row(
+        self,
+        method: Callable[..., np.ndarray],
+        refusal: str | None,
+        values: Any,
+        mu: Any,
+        dispersion: Any,
+        weights: Any,
+    ) -> Any:
+        """Check the arguments, and call ``method(values, mu, dispersion)`` on flat arrays of the complete rows."""
+        if refusal:
+            raise ValueError(f"{self.name} has no distribution to evaluate or draw from. {refusal}")
         dispersion = _inside("dispersion", dispersion, POSITIVE)
-        if self.fixed_dispersion and (dispersion != 1).any():
+        if self.fixed_dispersion and np.count_nonzero(dispersion != 1):
             raise ValueError(f"dispersion must be 1 for the {self.name} family, not {dispersion}.")
-        values, mu = np.asarray(values, float), _inside("mu", mu, self.mean_domain, closed=self.mean_domain[1] == 1)
-        arrays = np.broadcast_arrays(values, mu, dispersion / _inside("weights", weights, POSITIVE))
-        missing = np.isnan(arrays[0]) | np.isnan(arrays[1]) | np.isnan(arrays[2])
-        result = np.full(missing.shape, np.nan)
+        mu = _inside("mu", mu, self.mean_domain, closed=self.mean_domain[1] == 1)
+        given = np.asarray(values, float), mu, dispersion / _inside("weights", weights, POSITIVE)
+        shape = np.broadcast(*given).shape
+        arrays = [_flat(each, shape) for each in given]
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            if not missing.all():
-                keep = ~missing.reshape(-1) if missing.any() else slice(None)
-                result.reshape(-1)[keep] = method(*(array.reshape(-1)[keep] for array in arrays))
-        return result if result.ndim else float(result)
+            if len(arrays[0]) and not any(np.count_nonzero(each != each) for each in given):
+                result = np.asarray(method(*arrays), float)
+            else:
+                result, complete = np.full(len(arrays[0]), np.nan), ~np.isnan(arrays).any(axis=0)
+                if complete.any():
+                    result[complete] = method(*(each[complete] for each in arrays))
+        return result.reshape(shape) if shape else result.item()
+
+    def _of_law(self, method: Callable[[Law, np.ndarray], np.ndarray], *arguments: Any) -> Any:
+        return self._row_by_row(lambda at, *rows: method(self._law(*rows), at), self.no_distribution, *arguments)
 
     def log_density(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
         """Each row's log-likelihood, with all its constants.
@@ -104,73 +201,26 @@ class Distribution:
         dispersion, weights : array_like
             As in a fit. Weights must be positive.
         """
-        return self._row_by_row(self._log_density, y, mu, dispersion, weights)
+        return self._row_by_row(self._log_density, self.no_likelihood, y, mu, dispersion, weights)
 
     def cdf(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
         """``P(Y <= y)``. The arguments are those of `log_density`."""
-        return self._row_by_row(self._cdf, y, mu, dispersion, weights)
+        return self._of_law(Law.cdf, y, mu, dispersion, weights)
 
     def sf(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
         """``P(Y > y)``, which keeps its digits where `cdf` rounds to 1."""
-        return self._row_by_row(self._sf, y, mu, dispersion, weights)
+        return self._of_law(Law.sf, y, mu, dispersion, weights)
 
     def cdf_below(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
         """``P(Y < y)``, which differs from `cdf` where `y` has a probability of its own."""
-        return self._row_by_row(self._cdf_below, y, mu, dispersion, weights)
+        return self._of_law(lambda law, at: law.cdf_below(at), y, mu, dispersion, weights)
 
     def quantile(self, q: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
         """The least y with ``cdf(y) >= q``. The other arguments are those of `log_density`."""
-        return self._row_by_row(self._quantile, _inside("q", q, Interval(0, 1), closed=True), mu, dispersion, weights)
+        levels = _inside("q", q, Interval(0, 1), closed=True)
+        return self._of_law(lambda law, at: law.ppf(at), levels, mu, dispersion, weights)
 
     def sample(self, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0, seed: Any = None) -> Any:
         """One random response for each mean. `seed` is anything that `numpy.random.default_rng` takes."""
         generator = np.random.default_rng(seed)
-
-        def draw(_: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-            return self.distribution(mu, dispersion).rvs(size=len(mu), random_state=generator)
-
-        return self._row_by_row(draw, 0.0, mu, dispersion, weights)
-
-
-class Law:
-    """A distribution of `scipy.stats`, by name, with its arguments. Freezing one takes longer than most calls do."""
-
-    def __init__(self, name: str, draw: Callable[[np.random.Generator], Any], *shapes: Any, **placing: Any) -> None:
-        self.name, self.draw, self.shapes, self.placing = name, draw, shapes, placing
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        from scipy import stats
-
-        if method not in ("cdf", "sf", "ppf"):
-            raise AttributeError(method)
-        return lambda values: getattr(getattr(stats, self.name), method)(values, *self.shapes, **self.placing)
-
-    def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:
-        return self.draw(random_state)
-
-
-class Averaged:
-    """A frozen distribution of counts, divided by `weights`: a rate or a proportion."""
-
-    def __init__(self, counts: Any, weights: np.ndarray) -> None:
-        self.counts, self.weights = counts, weights
-
-    def _count(self, y: np.ndarray) -> np.ndarray:
-        """A proportion times its trials is a whole number but for rounding, which may be that of a float32."""
-        count = y * self.weights
-        return np.where(np.abs(count - np.rint(count)) <= 2e-7 * np.abs(count), np.rint(count), count)
-
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self.counts.cdf(np.floor(self._count(y)))
-
-    def sf(self, y: np.ndarray) -> np.ndarray:
-        return self.counts.sf(np.floor(self._count(y)))
-
-    def cdf_below(self, y: np.ndarray) -> np.ndarray:
-        return self.counts.cdf(np.ceil(self._count(y)) - 1)
-
-    def ppf(self, q: np.ndarray) -> np.ndarray:
-        return np.maximum(self.counts.ppf(q), 0) / self.weights
-
-    def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:
-        return self.counts.rvs(size=size, random_state=random_state) / self.weights
+        return self._of_law(lambda law, _: law.draw(generator), 0.0, mu, dispersion, weights)

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from glmfast.families.base import Family
 from glmfast.families.compiled import INVERSE_GAMMA, LOG_NORMAL, WEIBULL, CompiledFamily, ShapedFamily
 from glmfast.families.continuous import AMOUNTS
-from glmfast.families.distribution import Law
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
 from glmfast.families.totals import RowSum
 from glmfast.interval import POSITIVE
@@ -52,8 +51,9 @@ class LogNormal(_JointDispersion):
     kind = LOG_NORMAL
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        spread, median = np.sqrt(dispersion), mu * np.exp(-dispersion / 2)
-        return Law("lognorm", lambda rng: median * rng.lognormal(0, spread), spread, scale=median)
+        from glmfast.families.laws import LogNormalLaw
+
+        return LogNormalLaw(np.log(mu) - dispersion / 2, np.sqrt(dispersion))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return -0.5 * np.log(2 * np.pi * dispersion / weights) - np.log(y)
@@ -78,8 +78,9 @@ class InverseGamma(_JointDispersion):
     kind = INVERSE_GAMMA
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        shape, scale = 1 + 1 / dispersion, mu / dispersion
-        return Law("invgamma", lambda rng: scale / rng.standard_gamma(shape), shape, scale=scale)
+        from glmfast.families.laws import GammaLaw, ReciprocalLaw
+
+        return ReciprocalLaw(GammaLaw(1 + 1 / dispersion, dispersion / mu))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return gamma_peak(1 + weights / dispersion) - np.log(y)
@@ -138,8 +139,9 @@ class Weibull(CompiledFamily):
         )
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        scale = mu / math.gamma(1 + 1 / self.shape)
-        return Law("weibull_min", lambda rng: scale * rng.weibull(self.shape, len(mu)), self.shape, scale=scale)
+        from glmfast.families.laws import WeibullLaw
+
+        return WeibullLaw(self.shape, mu / math.gamma(1 + 1 / self.shape))
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return weights * (math.log(self.shape) - 1 - np.log(y))

@@ -31,7 +31,7 @@ def _positive_rows(power: float, y: np.ndarray, weights: Any) -> tuple[np.ndarra
 
 
 def _condensed(power: float, chunk: Chunk) -> _Condensed:
-    from glmfast.families.tweedie_law import condense
+    from glmfast.families.tweedie_density import condense
 
     y, weights, repeats = present_rows(chunk)
     rows, log_y, log_xi = _positive_rows(power, y, weights)
@@ -97,14 +97,14 @@ class Tweedie(ShapedFamily):
         return (Gamma() if self.kind == GAMMA else InverseGaussian()).distribution(mu, dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        from glmfast.families.tweedie_law import log_peak
+        from glmfast.families.tweedie_density import log_peak
 
         loglike, (rows, log_y, log_xi) = np.zeros(len(y)), _positive_rows(self.parameter, y, weights)
         loglike[rows] = log_peak(self.parameter, log_xi + log(dispersion)) - log_y
         return loglike
 
     def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
-        from glmfast.families.tweedie_law import log_peak
+        from glmfast.families.tweedie_density import log_peak
 
         points, weights, log_y = source.responses().reduce(partial(_condensed, self.parameter), _merge_condensed)
         if not len(points) or deviance <= 0:

@@ -1,142 +1,30 @@
-"""The Tweedie density and distribution function, for powers between 1 and 2 and above 2.
-
-By scale invariance, y times the density at mu = y depends on one number alone, xi = dispersion * y**(power - 2).
-`log_peak` is its logarithm, and the rest of the density is the deviance (Dunn and Smyth, 2005 and 2008).
-"""
+"""The Tweedie distribution function and draws, for powers between 1 and 2 and above 2."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from math import inf, pi
+from math import inf
 
 import numpy as np
 from scipy import special
 
-from glmfast.families.special import gamma_peak, per_distinct_count, rising_roots
-
-_SADDLEPOINT_BELOW = 1e-6  # of xi; the first term left out is of order xi^2
-_STENCIL = np.arange(-2, 4)
-_FROM_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # polynomial coefficients from values
-_BATCH = 1 << 16  # values in a table of rows by nodes
+from glmfast.families.laws import PowerVarianceLaw
+from glmfast.families.tweedie_density import BATCH, claim_counts, log_peak, log_poisson
 
 
-def _log_poisson(count: np.ndarray, rate: np.ndarray, times: float = 1.0) -> np.ndarray:
-    """log(k P(N = k)) at k = times * count, whole or not, for a Poisson N of mean times * rate."""
-    ratio, peak = count / rate, per_distinct_count(lambda k: gamma_peak(times * k), count.ravel())
-    return peak.reshape(count.shape) - times * rate * (ratio * np.log(ratio) - (ratio - 1))
+class TweedieLaw(PowerVarianceLaw):
+    """Below power 2, the sum of a Poisson number of gamma claims; above it, a tilted stable variable."""
 
+    @property
+    def shape(self) -> float:
+        """Of one claim."""
+        return (2 - self.power) / (self.power - 1)
 
-def _claim_counts(
-    centre: np.ndarray, shape: float, reach: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Batches of rows, with a table of the counts within `reach` of each one's `centre`, and the stride between them.
-
-    Where the terms of a sum vary slowly, a stride of half their width loses nothing.
-    """
-    stride = np.maximum(1, np.floor(0.5 * np.sqrt(centre / (1 + shape))))
-    first = np.maximum(1, np.floor(centre - reach))
-    lengths = np.ceil((centre + reach - first) / stride)
-    if len(centre) < 1000:  # so few are quicker in one table
-        lengths[:] = lengths.max(initial=0)
-    for length in np.unique(lengths):
-        alike = np.flatnonzero(lengths == length)
-        for rows in np.array_split(alike, 1 + len(alike) * int(length) // _BATCH):
-            yield rows, first[rows] + stride[rows] * np.arange(length + 1)[:, None], stride[rows]
-
-
-def _compound_peak(power: float, xi: np.ndarray) -> np.ndarray:
-    shape, rate = (2 - power) / (power - 1), 1 / (xi * (2 - power))
-    argument = rate * (shape * rate) ** shape
-    # SciPy's function is exact in this region. Beyond it, it loses digits or its argument overflows.
-    sound = (argument > 1e-200) & (argument <= 1) & (shape < 50)
-    peak = np.full(len(xi), -inf)
-    peak[sound] = special.log_wright_bessel(shape, 0, argument[sound]) - (1 + shape) * rate[sound]
-    rest, rate = np.flatnonzero(~sound), rate[~sound]
-    for rows, count, stride in _claim_counts(rate, shape, 9 * np.sqrt(rate / (1 + shape)) + 2 + 16 / (1 + shape)):
-        terms = _log_poisson(count, rate[rows]) + _log_poisson(count, rate[rows], shape)
-        top = terms.max(axis=0)
-        peak[rest[rows]] = top + np.log(stride * (np.exp(terms - top) / count).sum(axis=0))
-    return peak
-
-
-def _stable_peak(power: float, xi: np.ndarray) -> np.ndarray:
-    """Zolotarev's integral over an angle, by the trapezium rule on its logit."""
-    index, size = (power - 2) / (power - 1), 1 / (xi * (power - 1) * (power - 2))
-    step = 0.25 / (power - 1)
-    logit = np.arange(-40, 5 + max(0, 5 - np.log(index * size.min())) / (power - 1), step)
-    share, rest = special.expit(logit), special.expit(-logit)
-    sine, part = np.sin(pi * np.minimum(share, rest)), index * pi * share
-    # sin(angle - part) / sin(angle) - 1, in a form that keeps its digits as the power nears 2.
-    shrink = -2 * np.sin(part / 2) ** 2 - np.cos(pi * share) / sine * np.sin(part)
-    log_height = (power - 2) * np.log(np.sin(part) / (index * sine)) + np.log1p(shrink) - np.log1p(-index)
-    terms, excess = log_height + np.log(share * rest * step), np.expm1(log_height)
-    batches = np.array_split(size, 1 + len(size) * len(logit) // _BATCH)
-    sums = [special.logsumexp(terms - batch[:, None] * excess, axis=1) for batch in batches]
-    return np.concatenate(sums) + np.log((power - 2) * size)
-
-
-def _exact_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
-    xi = np.exp(log_xi)
-    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        peak = xi * (power * (power - 3) / 24) - 0.5 * (log_xi + np.log(2 * pi))
-        if power == 2:
-            return gamma_peak(1 / xi)
-        if (wide := xi > _SADDLEPOINT_BELOW).any():
-            peak[wide] = (_compound_peak if power < 2 else _stable_peak)(power, xi[wide])
-    return peak
-
-
-def _grid(power: float, log_xi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Nodes for quintic interpolation, each value's cell, and its place in the cell; None if that saves nothing."""
-    width = min(1 / 32, (power - 1) / 24)  # towards power 1 the density grows a bump for each count
-    scaled = log_xi / width
-    cells = np.floor(scaled)
-    if len(cells) < 256 or not (span := cells.max() - (first := cells.min())) < len(cells) / 2:
-        return None
-    return (
-        (first + np.arange(_STENCIL[0], span + _STENCIL[-1] + 1)) * width,
-        (cells - first).astype(np.intp),
-        scaled - cells,
-    )
-
-
-def log_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
-    """log(y * density) at mu = y. For many rows it is interpolated, to about 1e-10."""
-    if (grid := _grid(power, log_xi)) is None:
-        return _exact_peak(power, log_xi)
-    nodes, cells, places = grid
-    windows = np.lib.stride_tricks.sliding_window_view(_exact_peak(power, nodes), len(_STENCIL))
-    peak = np.zeros(len(cells))
-    for coefficients in (_FROM_POWERS @ windows.T)[::-1]:
-        peak *= places
-        peak += coefficients.take(cells)
-    return peak
-
-
-def condense(power: float, log_xi: np.ndarray, repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few points and weights that give the same sum of `log_peak` as these rows, at any dispersion."""
-    if (grid := _grid(power, log_xi)) is None:
-        return log_xi, repeats
-    nodes, cells, places = grid
-    moments = []
-    for _ in _STENCIL:
-        moments.append(np.bincount(cells, repeats))
-        repeats = repeats * places
-    weights = np.zeros(len(nodes))
-    for k, shares in enumerate(_FROM_POWERS.T @ moments):
-        weights[k : k + len(shares)] += shares
-    return nodes[weights != 0], weights[weights != 0]
-
-
-class TweedieLaw:
-    """Tweedie distributions, one for each row, with the methods of a frozen SciPy distribution.
-
-    The work is done on y / mu, which has mean 1 and dispersion `xi`.
-    """
-
-    def __init__(self, power: float, mu: np.ndarray, dispersion: np.ndarray) -> None:
-        self.power, self.mu, self.xi = power, mu, dispersion * mu ** (power - 2)
-        self.shape = (2 - power) / (power - 1)  # of one claim, below power 2
+    def log_ratio_density(self, t: np.ndarray, xi: np.ndarray) -> np.ndarray:
+        power, xi = self.power, np.broadcast_to(xi, t.shape)
+        half_deviance = (np.expm1(t) - np.expm1((2 - power) * t) / (2 - power)) / ((power - 1) * xi)
+        live, log_density = half_deviance < 740, np.full(t.shape, -inf)
+        log_density[live] = log_peak(power, np.log(xi[live]) + (power - 2) * t[live]) - half_deviance[live]
+        return log_density
 
     def _rate(self, xi: np.ndarray) -> np.ndarray:
         """Of claims. From power 2 up there are infinitely many."""
@@ -148,8 +36,8 @@ class TweedieLaw:
         # In the tail that is asked for, the counts that matter are those likeliest to have given y.
         centre = rate * (np.maximum if upper else np.minimum)(ratio, 1) ** (2 - self.power)
         centre = np.minimum(centre, 1000 + 8 * rate)  # the Poisson chances have underflowed by here
-        for rows, count, stride in _claim_counts(centre, shape, 7 * np.sqrt(centre) + 6):
-            chance = np.exp(_log_poisson(count, rate[rows])) * stride / count
+        for rows, count, stride in claim_counts(centre, shape, 7 * np.sqrt(centre) + 6):
+            chance = np.exp(log_poisson(count, rate[rows])) * stride / count
             total[rows] += (chance * tail(shape * count, shape * rate[rows] * ratio[rows])).sum(axis=0)
         return total
 
@@ -161,49 +49,25 @@ class TweedieLaw:
         above = np.log(ratio) > -np.log1p(xi * (power - 1) * (power - 2)) / (power - 2)
         scale = np.minimum(np.sqrt(xi), 1)
         t = np.clip(np.log(ratio)[:, None] + np.where(above, scale, -scale)[:, None] * away, -600, 600)
-        half_deviance = (np.expm1(t) - np.expm1((2 - power) * t) / (2 - power)) / ((power - 1) * xi[:, None])
-        live, density = half_deviance < 700, np.zeros(t.shape)
-        density[live] = np.exp(log_peak(power, (np.log(xi)[:, None] + (power - 2) * t)[live]) - half_deviance[live])
+        density = np.exp(self.log_ratio_density(t, xi[:, None]))
         tail = scale * (density @ (away * (1 + np.exp(-nodes)) * step))
         return np.where(above == upper, tail, 1 - tail)
 
-    def _tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:
+    def ratio_tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:
         method = self._compound_tail if self.power < 2 else self._stable_tail
         at_zero = -np.expm1(-self._rate(xi)) if upper else np.exp(-self._rate(xi))
         total = np.where(ratio == 0, at_zero, (ratio > 0) != upper)
-        inside, size = np.flatnonzero((ratio > 0) & (ratio < inf)), _BATCH if self.power < 2 else _BATCH // 8
+        inside, size = np.flatnonzero((ratio > 0) & (ratio < inf)), BATCH if self.power < 2 else BATCH // 8
         for start in range(0, len(inside), size):
             rows = inside[start : start + size]
             total[rows] = method(ratio[rows], xi[rows], upper)
         return np.minimum(total, 1)
 
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self._tail(y / self.mu, self.xi, False)
-
-    def sf(self, y: np.ndarray) -> np.ndarray:
-        return self._tail(y / self.mu, self.xi, True)
-
     def cdf_below(self, y: np.ndarray) -> np.ndarray:
         return self.cdf(np.where(y == 0, -1, y))
 
-    def ppf(self, q: np.ndarray) -> np.ndarray:
-        """The root in log(y / mu), on the normal scale, where the distribution function is nearly straight."""
-        result = np.where(q < 1, 0.0, inf)
-        rows = np.flatnonzero((q > np.exp(-self._rate(self.xi))) & (q < 1))
-        target, xi = special.ndtri(q[rows]), self.xi[rows]
-
-        def miss(t: np.ndarray, some: np.ndarray) -> np.ndarray:
-            normal, far = np.empty(len(t)), target[some] > 4
-            for upper, part in ((False, ~far), (True, far)):
-                normal[part] = special.ndtri(self._tail(np.exp(t[part]), xi[some][part], upper)) * (-1 if upper else 1)
-            return np.clip(normal, -40, 40) - target[some]
-
-        spread = np.sqrt(np.log1p(xi))
-        result[rows] = np.exp(rising_roots(miss, spread * (target - spread / 2), spread / 2))
-        return result * self.mu
-
-    def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
         if self.power > 2:
-            return self.ppf(random_state.random(size))
+            return self.ppf(generator.random(len(self.mu)))
         rate = self._rate(self.xi)
-        return random_state.gamma(self.shape * random_state.poisson(rate), self.mu / (self.shape * rate))
+        return generator.gamma(self.shape * generator.poisson(rate), self.mu / (self.shape * rate))

@@ -19,6 +19,7 @@ from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates, breaks
 from glmfast.results.model import checked_means, for_each_row, means
+from glmfast.results.simulation import threads_of
 
 _ROWS_AT_ONCE = 16_384
 _SLIGHT = 0.02  # a ratio of standard errors below which the first guess at the worst mix is as good as any
@@ -98,15 +99,14 @@ def mean_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str) -
     return for_each_row(encoded, partial(_band, fit.family, fit._params, fit._covariance, probe, critical, invalid))
 
 
-def _extreme_response(
-    family: Family, eta: np.ndarray, shift: np.ndarray, score: np.ndarray, dispersion: float, weights: np.ndarray
-) -> np.ndarray:
-    """The quantile at a normal `score`, around the mean at eta + shift."""
-    from scipy.special import ndtr
-
-    mu = limit_means(family, eta + (shift if family.valid.increasing else -shift))
-    inside = (family.mean_domain[0] < mu) & (mu < family.mean_domain[1])  # at its ends the response is the mean
-    mu[inside] = family.quantile(ndtr(score[inside]), mu[inside], dispersion=dispersion, weights=weights[inside])
+def _extreme_response(family: Family, eta: np.ndarray, score: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+    """The quantile at a normal `score`, around the mean at eta."""
+    mu = limit_means(family, eta)
+    inside = family.mean_domain.contains(mu)  # at its ends the response is the mean
+    if inside.any():
+        at = slice(None) if inside.all() else inside
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            mu[at] = family._law(mu[at], dispersion[at]).at_score(score[at])
     return mu
 
 
@@ -118,18 +118,28 @@ def _observation_limits(
     This is the first-order reliability method. It is exact where the errors add, as in a linear model, and it becomes
     the family's own quantile as eta_se vanishes, and the interval for the mean as the noise does.
     """
+    n_rows, own = len(eta), dispersion / weights
     information = family.row_terms(means(family, eta), weights, eta)[3]
-    ratio = eta_se * np.sqrt(information * weights / dispersion)  # of the two errors, on the link scale
-    # The angle at which errors that add would be extreme, and one to each side in case they do not.
-    wide = np.flatnonzero(ratio > _SLIGHT)
-    at, angle = np.r_[: len(eta), wide, wide], np.arctan(np.r_[ratio, ratio[wide] / 2, 2 * ratio[wide]])
-    radius = np.array([[-critical], [critical]])
-    shift, score = radius * np.sin(angle) * eta_se[at], radius * np.cos(angle)
-    found = _extreme_response(family, eta[at], shift, score, dispersion, np.broadcast_to(weights[at], shift.shape))
-    limits = found[:, : len(eta)]
-    np.minimum.at(limits[0], at[len(eta) :], found[0, len(eta) :].copy())
-    np.maximum.at(limits[1], at[len(eta) :], found[1, len(eta) :].copy())
-    return limits
+    ratio = eta_se * np.sqrt(information / own)  # of the two errors, on the link scale
+    # That is the tangent of the angle at which errors that add are extreme. Try one to each side in case they do not.
+    if len(wide := np.flatnonzero(ratio > _SLIGHT)):
+        eta, eta_se, own = (np.concatenate([each, each[wide], each[wide]]) for each in (eta, eta_se, own))
+        ratio = np.concatenate([ratio, ratio[wide] / 2, 2 * ratio[wide]])
+    ratio = np.minimum(ratio, 1e100)
+    score = np.array([[-critical], [critical]]) / np.sqrt(1 + ratio * ratio)
+    moved = eta + score * (ratio * eta_se if family.valid.increasing else -ratio * eta_se)
+    found = _extreme_response(family, moved.ravel(), score.ravel(), np.concatenate([own, own])).reshape(2, -1)
+    for row, extreme in zip(found, (np.minimum, np.maximum), strict=True):
+        row[wide] = extreme(row[wide], extreme(*row[n_rows:].reshape(2, -1)))
+    return found[:, :n_rows]
+
+
+def new_weights(given: Any, n_rows: int) -> np.ndarray:
+    """The prior weights of new observations, from a `weights` argument."""
+    weights: Any = per_row(1.0 if given is None else given, n_rows, "weights")
+    if given is not None and (bad := (weights <= 0) | (weights == np.inf)).any():
+        raise ValueError(f"weights must be positive and finite, but in row {bad.argmax()} it is {weights[bad][0]:g}.")
+    return weights
 
 
 def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str, weights: Any) -> np.ndarray:
@@ -140,18 +150,15 @@ def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid:
     band = mean_band(fit, encoded, critical, invalid)
     if not fit.dispersion > 0:
         raise ValueError("The fit is exact, so it says nothing of a new observation's scatter. Use more rows.")
-    weights = per_row(1.0 if weights is None else weights, band.shape[1], "weights")
-    if (bad := (weights <= 0) | (weights == np.inf)).any():
-        raise ValueError(f"weights must be positive and finite, but in row {bad.argmax()} it is {weights[bad][0]:g}.")
-    known = ~np.isnan(band[0] + band[4] + weights)
-    band[1:3] = np.nan
+    weights, (mean, _, _, eta, eta_se) = new_weights(weights, band.shape[1]), band
 
     def fill(start: int) -> int:
-        at = start + np.flatnonzero(known[start : start + _ROWS_AT_ONCE])
-        if len(at):
-            band[1:3, at] = _observation_limits(family, band[3, at], band[4, at], fit.dispersion, weights[at], critical)
+        at: Any = slice(start, start + _ROWS_AT_ONCE)
+        if (unknown := np.isnan(mean[at] + eta_se[at] + weights[at])).any():
+            band[1:3, at], at = np.nan, start + np.flatnonzero(~unknown)
+        if not unknown.all():
+            band[1:3, at] = _observation_limits(family, eta[at], eta_se[at], fit.dispersion, weights[at], critical)
         return 0
 
-    if known.any():
-        reduce_in_order(fill, range(0, len(known), _ROWS_AT_ONCE), max, None)
+    reduce_in_order(fill, range(0, len(eta), _ROWS_AT_ONCE), max, threads_of(fit))
     return band

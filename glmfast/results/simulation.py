@@ -2,23 +2,62 @@
 
 from __future__ import annotations
 
+from itertools import product
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from glmfast.data.chunk import Chunk
+from glmfast.data.threads import reduce_in_order
 from glmfast.errors import require
+from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_row
+
+_BLOCK = 65_536  # draws from one generator; changing it changes seeded results
+
+
+def threads_of(fit: Estimates) -> int | None:
+    """The `threads` of a fit that still has its rows."""
+    return None if fit._rows is None else getattr(fit._rows.source, "threads", None)
 
 
 def _weights(chunk: Chunk) -> np.ndarray:
     return np.where(chunk.total_weights != 0, 1.0 if chunk.weights is None else chunk.weights, np.nan)
 
 
+def _draw(family: Family, mu: np.ndarray, dispersion: np.ndarray, out: np.ndarray, seed: Any) -> None:
+    """Fill each row of `out` with a set of responses. An absent row has a NaN dispersion, and gets NaN."""
+    present: Any = slice(None)
+    # Rounding can put a mean on the end of its range, where the response is certain.
+    if not family.mean_domain.lower < mu.min() <= mu.max() < family.mean_domain.upper or np.isnan(dispersion.sum()):
+        out[:] = np.where(np.isnan(dispersion), np.nan, mu)
+        present = family.mean_domain.contains(out[0])
+    mu, dispersion = (each[present] if len(out) == 1 else np.tile(each[present], len(out)) for each in (mu, dispersion))
+    if len(mu):
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            out[:, present] = family._law(mu, dispersion).draw(np.random.default_rng(seed)).reshape(len(out), -1)
+
+
+def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets: int, seed: Any) -> np.ndarray:
+    """Sets by rows. Each block has its own generator, so neither threads nor the data's chunks change a draw."""
+    draws, height = np.empty((n_sets, len(mu))), max(_BLOCK // len(mu), 1)
+    corners = list(product(range(0, n_sets, height), range(0, len(mu), _BLOCK)))
+    entropy = int(np.random.default_rng(seed).integers(2**63)) if len(corners) > 1 else None
+
+    def fill(corner: tuple[int, int]) -> int:
+        sets, rows = slice(corner[0], corner[0] + height), slice(corner[1], corner[1] + _BLOCK)
+        own = seed if entropy is None else np.random.SeedSequence(entropy, spawn_key=corner)
+        _draw(fit.family, mu[rows], dispersion[rows], draws[sets, rows], own)
+        return 0
+
+    reduce_in_order(fill, corners, max, threads_of(fit))
+    return draws
+
+
 def simulate(fit: Estimates, n: int | None, seed: Any) -> Any:
-    """As `Fit.simulate`. One generator serves all rows, so the draws do not depend on how they are cut into chunks."""
+    """As `Fit.simulate`."""
     family = fit.family
     if reason := family.no_distribution:
         raise ValueError(f"A {family.name} fit cannot be simulated. {reason}")
@@ -31,9 +70,12 @@ def simulate(fit: Estimates, n: int | None, seed: Any) -> Any:
     fitted = fit.fittedvalues
     fitted = fitted.compute() if hasattr(fitted, "compute") else fitted
     mu, index = np.asarray(fitted), getattr(fitted, "index", None)
-    weights = np.asarray(fit._training.source.map_rows(_weights))
-    mu = np.broadcast_to(np.where(np.isnan(weights), np.nan, mu), (n or 1, len(mu)))
-    draws = family.sample(mu, dispersion=dispersion, weights=weights, seed=seed)
+    source = fit._training.source
+    if source.sample.weights is None and source.sample.freq_weights is None:
+        dispersions = np.broadcast_to(dispersion, len(mu))
+    else:
+        dispersions = dispersion / np.asarray(source.map_rows(_weights))
+    draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
     if n is None:
         return by_row(fit._encoder, draws[0], index)
     return require("pandas", "formula").DataFrame(draws.T, index) if fit._encoder.labelled else draws.T

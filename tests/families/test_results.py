@@ -89,6 +89,18 @@ def test_simulated_rows_have_the_fitted_mean_and_variance(family):
     )
 
 
+def test_simulated_blocks_are_independent_and_ignore_threads_and_chunks():
+    X, y, _ = simulated(gf.Poisson(), n=140_000)
+    fit = gf.fit(X, y, gf.Poisson(), threads=1)
+    draws, mu = fit.simulate(2, seed=1), fit.fittedvalues[:, None]
+    # A column of zeros leaves the means alone, and moves the chunks' boundaries.
+    with pytest.warns(gf.AliasedWarning):
+        wider = gf.fit(np.c_[X, np.zeros((len(y), 30))], y, gf.Poisson(), threads=3)
+    assert_array_equal(wider.simulate(2, seed=1), draws)
+    blocks = np.hstack(np.split(((draws - mu) / np.sqrt(mu))[:131_072], 2))
+    assert_allclose(blocks.T @ blocks / len(blocks), np.eye(4), atol=0.025)
+
+
 def test_simulate_is_seeded_and_labelled():
     fit = gf.glm(FORMULA, TABLE, gf.LogNormal())
     one, many = fit.simulate(seed=3), fit.simulate(2, seed=3)

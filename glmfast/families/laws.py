@@ -1,0 +1,195 @@
+"""Continuous distributions, one for each row. They call `scipy.special`, as `scipy.stats` costs more than they do."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from math import inf, pi, sqrt
+from typing import Any
+
+import numpy as np
+import scipy  # loads scipy.special on first use, which draws do not need
+from numpy.polynomial import Chebyshev
+
+from glmfast.families.distribution import Law
+
+
+def skewed_score(score: np.ndarray, skewness: Any) -> np.ndarray:
+    """About the standardised quantile at a normal score, by Wilson and Hilferty's cube."""
+    shifted = score - skewness / 6
+    bend = shifted * skewness / 6
+    return shifted * (1 + bend * (1 + bend / 3))
+
+
+@dataclass
+class NormalLaw(Law):
+    mean: np.ndarray
+    sd: np.ndarray
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return scipy.special.ndtr((self.mean - y if upper else y - self.mean) / self.sd)
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        return self.mean + self.sd * score
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return self.at_score(generator.standard_normal(len(self.mean)))
+
+
+class LogNormalLaw(NormalLaw):
+    """`mean` and `sd` are those of log(y)."""
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return super().tail(np.log(np.maximum(y, 0)), upper)
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        return np.exp(super().at_score(score))
+
+
+@dataclass
+class WeibullLaw(Law):
+    shape: float
+    scale: np.ndarray
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        hazard = (np.maximum(y, 0) / self.scale) ** self.shape
+        return np.exp(-hazard) if upper else -np.expm1(-hazard)
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        return self.scale * np.abs(scipy.special.log_ndtr(-score)) ** (1 / self.shape)
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return self.scale * generator.standard_exponential(len(self.scale)) ** (1 / self.shape)
+
+
+def _gamma_quantiles(shape: np.ndarray, score: np.ndarray, upper: bool) -> np.ndarray:
+    """For scores on one side of zero. Rows of one shape lie on one curve, and a series for it is ten times as quick."""
+    special = scipy.special
+
+    def exact(shape: Any, score: np.ndarray) -> np.ndarray:
+        return (special.gammainccinv if upper else special.gammaincinv)(shape, special.ndtr(-np.abs(score)))
+
+    if len(score) > 1000 and shape.min() == shape.max():
+        ends = score.min() - 0.01, score.max() + 0.01
+        if 0 < np.prod(ends) < inf:
+            series = Chebyshev.interpolate(lambda at: np.log(exact(shape[0], at)), 20, ends)
+            if np.abs(series.coef[-4:]).max() < 1e-14:
+                return np.exp(series.trim(1e-14)(score))
+    return exact(shape, score)
+
+
+@dataclass
+class GammaLaw(Law):
+    shape: np.ndarray
+    scale: np.ndarray
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return (scipy.special.gammaincc if upper else scipy.special.gammainc)(self.shape, np.maximum(y, 0) / self.scale)
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        standard = np.empty(len(score))
+        for upper in (False, True):
+            rows = (score > 0) == upper
+            standard[rows] = _gamma_quantiles(self.shape[rows], score[rows], upper)
+        return self.scale * standard
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return self.scale * generator.standard_gamma(self.shape)
+
+
+@dataclass
+class ReciprocalLaw(Law):
+    """Of one over a positive variable."""
+
+    of: Law
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return self.of.tail(np.where(y > 0, 1 / y, inf), not upper)
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        return 1 / self.of.at_score(-score)
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return 1 / self.of.draw(generator)
+
+
+@dataclass
+class PowerVarianceLaw(Law):
+    """Of variance ``dispersion * mu**power``. The work is done on y / mu, which has mean 1 and variance `xi`."""
+
+    power: float
+    mu: np.ndarray
+    dispersion: np.ndarray
+
+    @property
+    def xi(self) -> np.ndarray:
+        return self.dispersion * self.mu ** (self.power - 2)
+
+    @abstractmethod
+    def ratio_tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:
+        """`tail`, for y / mu."""
+
+    @abstractmethod
+    def log_ratio_density(self, t: np.ndarray, xi: np.ndarray) -> np.ndarray:
+        """The log of the density of t = log(y / mu)."""
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return self.ratio_tail(y / self.mu, self.xi, upper)
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        xi, ratio = self.xi, np.where(score > 0, inf, 0.0)
+        least = scipy.special.ndtri(self.ratio_tail(np.zeros(len(xi)), xi, False))  # that of an exact zero
+        rows = np.flatnonzero((score > least) & (np.abs(score) < 37.5))  # beyond that the tails underflow
+        ratio[rows] = np.exp(self._log_ratio_at(score[rows], xi[rows]))
+        return np.where(score > least, ratio, 0.0) * self.mu
+
+    def _scores(self, t: np.ndarray, xi: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """The normal score of each t, from the upper tail in the rows of that mask."""
+        scores = np.empty(len(t))
+        for side in (False, True):
+            if (rows := upper == side).any():
+                scores[rows] = scipy.special.ndtri(self.ratio_tail(np.exp(t[rows]), xi[rows], side))
+        return np.where(upper, -scores, scores)
+
+    def _log_ratio_at(self, score: np.ndarray, xi: np.ndarray) -> np.ndarray:
+        """Newton's method on the normal scale, where the distribution function is nearly straight, in a bracket."""
+        reach, sd = np.sqrt(np.log1p(xi)), np.sqrt(xi)
+        guess = 1 + sd * skewed_score(score, self.power * sd)
+        t = np.where((guess > 0.2) & (self.power * sd < 2), np.log(guess), reach * (score - reach / 2))
+        rows, roots, low, high, moved = np.arange(len(t)), t.copy(), *np.full((3, len(t)), [[-inf], [inf], [inf]])
+        for _ in range(200):
+            if not len(rows):
+                break
+            found = self._scores(t, xi, score > 2)
+            step = (score - found) * np.exp(-found * found / 2 - self.log_ratio_density(t, xi)) / sqrt(2 * pi)
+            low, high = np.where(found < score, t, low), np.where(found < score, high, t)
+            close = (np.abs(found - score) < 1e-7) & (np.abs(step) < 1e-7)
+            # Failing a step that closes in, halve the bracket, or go ever further in search of one.
+            bracketed = high - low < inf
+            sound = (low < t + step) & (t + step < high) & (np.abs(step) < np.where(bracketed, moved / 2, reach))
+            other = np.where(bracketed, (low + high) / 2 - t, np.copysign(reach, score - found))
+            step = np.where(sound | close, step, other)
+            roots[rows] = t = t + step
+            going = np.flatnonzero(~close & (np.abs(step) > 1e-15 * (1 + np.abs(t))))
+            rows, t, xi, score, low, high, moved, reach = (
+                values[going] for values in (rows, t, xi, score, low, high, np.abs(step), 2 * reach)
+            )
+        return roots
+
+
+class InverseGaussianLaw(PowerVarianceLaw):
+    """For a power of 3."""
+
+    def ratio_tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:
+        root, sd = np.sqrt(np.maximum(ratio, 0)), np.sqrt(xi)
+        score, mirrored = (root - 1 / root) / sd, (root + 1 / root) / sd
+        # exp(2 / xi) * ndtr(-mirrored), whose factors overflow and underflow.
+        extra = np.exp(-score * score / 2) * scipy.special.erfcx(mirrored / sqrt(2)) / 2
+        tail = scipy.special.ndtr(-score) - extra if upper else scipy.special.ndtr(score) + extra
+        return np.minimum(np.maximum(tail, 0), 1)
+
+    def log_ratio_density(self, t: np.ndarray, xi: np.ndarray) -> np.ndarray:
+        return -(t + np.log(2 * pi * xi)) / 2 - 2 * np.sinh(t / 2) ** 2 / xi
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return generator.wald(self.mu, 1 / self.dispersion)
