@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import log
+from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ MOST_COEFFICIENTS = 64  # for cubature to be worth trying, away from an edge
 # Equally weighted points: to aim for per coefficient, as Sobol's advantage fades with each; to be within about 0.02 sd;
 # and to beat Laplace's approximation where the roughness is over 1.
 _WORTH, _TRUSTED, USABLE = 15_000, 10_000, 500
+_LONG_TAIL = 1.5  # the error of an sd times the root of the points' worth, which is 0.7 for a normal
+_FEW_SPARE_ROWS = 30  # beyond the coefficients; with more, a tail that falls as a power falls fast
 
 
 class Conditional(NamedTuple):
@@ -53,8 +55,14 @@ def _cubature(
     forced |= expansion.near_edge
     if not forced and (roughest <= LAPLACE_LIMIT or n_coef > MOST_COEFFICIENTS):
         return None
-    found = integrate(mode, expansion.near_edge, ceiling, effort * _WORTH * min(max(n_coef, 2), 8), seed)
-    return found if forced or (found and found.worth > effort * (USABLE if roughest > 1 else _TRUSTED)) else None
+    aim = mode, expansion.near_edge, ceiling, effort * _WORTH * min(max(n_coef, 2), 8), seed
+    found = integrate(*aim)
+    if found is None or not (forced or found.worth > effort * (USABLE if roughest > 1 else _TRUSTED)):
+        return None
+    few_rows = mode.target.problem.tally.nobs - n_coef <= _FEW_SPARE_ROWS
+    long_tail = few_rows and found.sd_errors.max() * sqrt(found.worth) > _LONG_TAIL
+    further = integrate(*aim, far=True) if long_tail else None
+    return further if further and further.worth > found.worth / 2 else found
 
 
 def conditional(mode: Mode, strategy: str, share: float = 1.0, seed: int = 0) -> Conditional:
@@ -70,7 +78,7 @@ def conditional(mode: Mode, strategy: str, share: float = 1.0, seed: int = 0) ->
     if cubature is not None:
         trusted = cubature.worth > effort * _TRUSTED
         methods[doubtful | ((methods == LAPLACE) & (trusted and cubature.complete))] = CUBATURE
-        doubtful = (methods == CUBATURE) & (not trusted)
+        doubtful = (methods == CUBATURE) & ((cubature.sd_errors > 0.02 / sqrt(effort)) | (not trusted))
     if strategy == AUTO and LAPLACE in methods:
         refuse_long_profiles(mode, int((methods == LAPLACE).sum()))
     grid = _corrected_grid(mode, expansion) if cubature is None else cubature.grid

@@ -25,12 +25,25 @@ class Cubature(NamedTuple):
     grid: Grid
     worth: float  # in equally weighted points
     complete: bool  # whether every row was treated exactly
+    sd_errors: np.ndarray  # the relative standard error of each coefficient's sd, were the points random
 
 
-def integrate(mode: Mode, near_edge: bool, ceiling: float, worth: float, seed: int = 0) -> Cubature | None:
-    """Aim for points of this `worth`. None if no point has any weight. Deviances above `ceiling` are left out."""
+def _sd_errors(params: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    squares = (params - weights @ params) ** 2
+    return np.sqrt(weights**2 @ (squares / (weights @ squares + 1e-300) - 1) ** 2) / 2
+
+
+def integrate(
+    mode: Mode, near_edge: bool, ceiling: float, worth: float, seed: int, far: bool = False
+) -> Cubature | None:
+    """Aim for points of this `worth`, with longer tails if `far`. Deviances above `ceiling` are left out.
+
+    None if no point has any weight.
+    """
     integrand, n_coef = Integrand(mode, ceiling), len(mode.coef)
     proposal, efficiency = best_proposal(integrand, near_edge)
+    if far:
+        proposal = proposal._replace(stretch=3 * proposal.stretch)
     most = min(_MOST_POINTS, _MOST_VALUES / n_coef, _MOST_WORK / len(integrand.y))
     n_points = power_of_two(max(min(worth / max(efficiency, 1e-6), most), 512))
     _, points, log_weights, deviances, uniform = proposal.weigh(integrand, n_points, seed + 1)
@@ -49,4 +62,5 @@ def integrate(mode: Mode, near_edge: bool, ceiling: float, worth: float, seed: i
     rung, steps = np.rint(place).astype(int), given.cumsum(1) + np.arange(len(given))[:, None]
     levels = np.clip(np.searchsorted(steps.ravel(), rung + uniform) - rung * len(masses), 0, len(masses) - 1)
     grid = mode.grid._replace(log_density=np.log(masses + 1e-300) + log_total)
-    return Cubature(points, weights, levels, grid, worth, integrand.complete)
+    errors = _sd_errors(points @ mode.target.to_user.T, weights)
+    return Cubature(points, weights, levels, grid, worth, integrand.complete, errors)

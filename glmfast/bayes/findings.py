@@ -137,7 +137,7 @@ def findings(
     if not part.mode.converged:
         text = "The search for the posterior's peak did not converge. Rescale the data, or try another link or prior."
         found.append((ConvergenceWarning, text))
-    elif part.doubtful.any():
+    elif part.doubtful.any() and not any(category is ImproperPosteriorWarning for category, _ in found):
         advice = "Tighter priors or fewer coefficients would help." if strategy == AUTO else "See strategy='auto'."
         text = (
             f"The posterior of {_named(pilot, part.doubtful)} is far from normal, and may be off by more than 0.02 of "

@@ -76,7 +76,7 @@ def has_long_tail(mode: Mode) -> bool:
     fixed = len(mode.grid.t) == 1
     if not problem.intercept or target.priors.precision[0] or not (fixed or problem.tally.nobs <= _FEW_ROWS):
         return False
-    t = mode.grid.t if fixed else log(mode.precision) + np.arange(-8, 3, 0.125)
+    t = mode.grid.t if fixed else log(mode.precision) + np.arange(-40, 3, 0.25)
     base, precisions, sd = target.log_base(t), np.exp(t), np.linalg.norm(mode.axes[0])
 
     def log_density(distance: float) -> float:
@@ -88,5 +88,5 @@ def has_long_tail(mode: Mode) -> bool:
         return float(np.logaddexp.reduce(joint) - np.linalg.slogdet(curvature[1:, 1:])[1] / 2)
 
     floor = log_density(0) + _NO_VARIANCE
-    distances = 8.0 ** np.arange(1, 7)
+    distances = 8.0 ** np.arange(1, 10)
     return any(all(log_density(side * far) + 3 * log(far) > floor for far in distances) for side in (-1, 1))

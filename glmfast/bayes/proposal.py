@@ -28,14 +28,14 @@ def sobol_points(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.
     return ndtri(unit[:, :-1]), unit[:, -1].copy()
 
 
-def _long_tailed(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _long_tailed(n_coef: int, n_points: int, seed: int, stretch: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points, their log density, and the uniform numbers.
 
     Stretching normal points along their radius gives tails that fall as a power. Unlike Student's t it takes no
     further coordinate, which would cost Sobol's sequence much of its evenness.
     """
     normal, uniform = sobol_points(n_coef, n_points, seed)
-    squares, rate = np.einsum("ij,ij->i", normal, normal), 0.25 / sqrt(2 * n_coef)
+    squares, rate = np.einsum("ij,ij->i", normal, normal), stretch / sqrt(2 * n_coef)
     log_stretch = rate * (squares - n_coef)
     log_density = -(squares + n_coef * log(2 * pi)) / 2 - n_coef * log_stretch - np.log1p(2 * rate * squares)
     return normal * np.exp(log_stretch)[:, None], log_density, uniform
@@ -69,11 +69,12 @@ class Proposal(NamedTuple):
     mean: np.ndarray
     root: np.ndarray  # the covariance to cover is root @ root.T
     fold: _Fold | None = None  # applied afterwards
+    stretch: float = 0.25  # how long the tails are
 
     def weigh(self, integrand: Integrand, n_points: int, seed: int) -> tuple[np.ndarray, ...]:
         """The standardised points, the points, their log weights, their deviances and their uniform numbers."""
         make = _kept_points if n_points * len(self.mean) <= _MOST_KEPT else _long_tailed
-        standard, own, uniform = make(len(self.mean), n_points, seed)
+        standard, own, uniform = make(len(self.mean), n_points, seed, self.stretch)
         points = self.mean + standard @ self.root.T
         if self.fold is not None:
             points, log_jacobian = self.fold.apply(points)

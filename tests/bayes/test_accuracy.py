@@ -214,3 +214,29 @@ def test_two_peaks_in_the_precision():
     assert marginal.mean == pytest.approx(mass @ slope, abs=0.02 * marginal.sd)
     want = stats.norm.cdf(places[:, None], slope, curvature**-0.5) @ mass
     np.testing.assert_allclose(marginal.cdf(places), want, atol=0.005)
+
+
+@pytest.mark.parametrize(("n", "dispersion", "seed"), [(6, 0.1, 1), (6, 0.1, 3), (7, 0.1, 4)])
+def test_a_tail_that_falls_as_a_power(n, dispersion, seed):
+    X, y = simulate(gf.InverseGaussian(), n, [0.01, 0.003], seed, dispersion)
+    x, post = X[:, 0], gf.bayes_fit(X, y, gf.InverseGaussian())
+    # The valid coefficients are those with a positive eta at both ends of x. The precision integrates in closed form.
+    left, right = (each.ravel() for each in np.meshgrid(*2 * [np.exp(np.arange(-14, 12, 0.1))]))
+    slope = (right - left) / np.ptp(x)
+    params = np.column_stack([left - slope * x.min(), slope])
+    deviance = ((y * np.sqrt(params[:, :1] + np.outer(slope, x)) - 1) ** 2 / y).sum(axis=1)
+    masses = left * right * np.exp(-0.0005 * slope**2) * (deviance / 2 + 0.01) ** -(n / 2 + 1)
+    mean = np.average(params, 0, masses)
+    sd = np.sqrt(np.average((params - mean) ** 2, 0, masses))
+    assert np.abs([(post.mean - mean) / sd, post.sd / sd - 1]).max() < 0.02
+
+
+def test_an_sd_that_rests_on_a_few_points_is_reported():
+    with pytest.warns(gf.ConvergenceWarning, match="may be off"):
+        gf.bayes_fit(*simulate(gf.InverseGaussian(), 6, [0.01, 0.003], 4, 0.1), gf.InverseGaussian())
+
+
+def test_a_tail_with_no_variance_is_reported():
+    """The intercept's density falls as its power -(n / 2 + 1)."""
+    with pytest.warns(gf.ImproperPosteriorWarning, match="no variance"):
+        gf.bayes_fit(*simulate(gf.InverseGaussian(), 4, [1.0, 0.3], 0, 0.4), gf.InverseGaussian())
