@@ -120,7 +120,7 @@ def findings(
             f"prior_precision={{{name!r}: 0.1}}, or use another link."
         )
         found.append((ImproperPosteriorWarning, text))
-    elif part.expansion.roughness.max() > LAPLACE_LIMIT and has_long_tail(part.mode):
+    elif (part.expansion.roughness.max() > LAPLACE_LIMIT or pilot.df_resid < 1) and has_long_tail(part.mode):
         text = (
             f"The posterior is improper, or has no variance: the prior of {pilot.names[0]} is flat, and its density "
             "falls too slowly as it runs off. These results describe only the mass around the peak. Give a proper "

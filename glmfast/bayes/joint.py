@@ -61,6 +61,11 @@ class Cloud(NamedTuple):
         return np.exp(mean + np.sqrt(self.masses @ (t - mean) ** 2) * nodes), self.share * masses
 
 
+def pooled(clouds: list[Cloud]) -> tuple[np.ndarray, np.ndarray]:
+    """All their points, and the weights."""
+    return np.concatenate([cloud.params for cloud in clouds]), np.concatenate([cloud.weights for cloud in clouds])
+
+
 def _transported(part: Conditional, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points from Laplace's normal, slid along each coefficient's regression line until its marginal is right."""
     mode, expansion = part.mode, part.expansion
@@ -143,7 +148,7 @@ def joint(nest: Nest) -> Joint:
     clouds = [_cloud(part, share, k) for k, (part, share) in enumerate(zip(nest.parts, nest.weights, strict=True))]
     part = nest.central
     problem = part.mode.target.problem
-    params, weights = np.concatenate([c.params for c in clouds]), np.concatenate([c.weights for c in clouds])
+    params, weights = pooled(clouds)
     mean = weights @ params
     away = problem.basis.from_user(params - mean)
     covariance = away.T * weights @ away

@@ -17,7 +17,7 @@ from glmfast.bayes.nested import PRECISION, Nest, family_at, shape_name
 from glmfast.bayes.priors import Hyperprior, NormalPriors
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.source import Source
-from glmfast.errors import choose, listing, require
+from glmfast.errors import choose, listing, require, warn
 from glmfast.families.base import Family
 from glmfast.results.bands import Band, new_weights
 from glmfast.results.estimates import Estimates, Record
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from glmfast.bayes.summary import PosteriorSummary
 
 _FITTED_WORK = 2e8  # rows times points
+_LEAST_ALPHA = 1e-3
 
 
 def _frame(values: np.ndarray, index: Sequence[str] | None, columns: Sequence[str]) -> Any:
@@ -346,6 +347,10 @@ class Posterior:
 def _levels(alpha: float) -> np.ndarray:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+    if alpha < _LEAST_ALPHA:
+        warn(
+            f"The posterior's tails are not resolved below alpha = {_LEAST_ALPHA:g}, so these limits may be too narrow."
+        )
     return np.array([alpha / 2, 1 - alpha / 2])
 
 

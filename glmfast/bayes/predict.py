@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.bayes.joint import Joint, dense_rows, normal_rule
+from glmfast.bayes.joint import Joint, dense_rows, normal_rule, pooled
 from glmfast.data.chunk import Chunk
 from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
-from glmfast.inference.residuals import is_counted
+from glmfast.families.distribution import Averaged
 from glmfast.results.bands import limit_means
 from glmfast.results.model import checked_means, means, predictions
 
@@ -58,21 +58,27 @@ def _quantiles(eta: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.n
     return np.array(found).T
 
 
+def _predictor(joint: Joint, family: Family, chunk: Chunk, limit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `Joint.predictor`. A row near the edge is not normal either."""
+    eta, sd, skewed = joint.predictor(chunk, limit)
+    if family.predictor_domain.restricted:
+        skewed |= family.valid.distance(eta) < 5 * sd
+    return eta, sd, skewed
+
+
 def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, chunk: Chunk) -> np.ndarray:
     """Rows for the posterior mean of mu, its quantiles at `levels`, and the mean and sd of eta."""
     from scipy.special import ndtri
 
-    eta, sd, skewed = joint.predictor(chunk, _NORMAL_FOR_MEAN)
+    eta, sd, skewed = _predictor(joint, family, chunk, _NORMAL_FOR_MEAN)
     known = ~np.isnan(checked_means(family, eta, chunk, invalid))
-    if family.predictor_domain.restricted:
-        skewed |= family.valid.distance(eta) < 5 * sd
     levels = levels if family.valid.increasing else 1 - levels
     mean, limits = np.full(len(eta), np.nan), np.where(known, eta + np.outer(ndtri(levels), sd), np.nan)
     nodes, masses = normal_rule(7)
     for chosen in _batches(known & ~skewed, len(nodes)):
         mean[chosen] = _average(family, eta[chosen, None] + sd[chosen, None] * nodes, masses)
     if (known & skewed).any():
-        params, weights = (np.concatenate([cloud[k] for cloud in joint.clouds]) for k in (2, 3))
+        params, weights = pooled(joint.clouds)
         for chosen in _batches(known & skewed, len(weights)):
             values = _predictors(params, chunk, chosen)
             mean[chosen] = _average(family, values, weights)
@@ -101,13 +107,13 @@ def _normal_nodes(joint: Joint, etas: np.ndarray, sd: np.ndarray, chosen: np.nda
         yield _Nodes(cloud.family, values, np.outer(shares, masses).ravel(), precisions.repeat(len(nodes)))
 
 
-def _n_predictive_points(joint: Joint) -> int:
-    """Short runs from many clouds are less even than one long run."""
-    return _PREDICTIVE_POINTS * min(len(joint.clouds), 4)
+def _n_predictive_points(joint: Joint, level: float) -> int:
+    """Short runs from many clouds are less even than one long run, and a far tail holds few of the points."""
+    return int(_PREDICTIVE_POINTS * min(len(joint.clouds), 4) * np.clip(0.025 / level, 1, 4) ** 2)
 
 
-def _point_nodes(joint: Joint, chunk: Chunk, chosen: np.ndarray) -> Iterator[_Nodes]:
-    for cloud in (cloud.leading(_n_predictive_points(joint)) for cloud in joint.clouds if cloud.share > 1e-4):
+def _point_nodes(joint: Joint, n_points: int, chunk: Chunk, chosen: np.ndarray) -> Iterator[_Nodes]:
+    for cloud in (cloud.leading(n_points) for cloud in joint.clouds if cloud.share > 1e-4):
         eta = _predictors(cloud.params, chunk, chosen)
         yield _Nodes(cloud.family, eta, cloud.weights, cloud.precisions[cloud.levels])
 
@@ -129,6 +135,12 @@ class _Predictive:
             values = each.family.cdf(y[:, None], mu, dispersion=1 / each.precisions, weights=self.weights)
             total += np.nan_to_num(values) @ each.weights
         return total / self.total
+
+    def unit(self) -> np.ndarray | None:
+        """The gap between the possible responses of each row, if they are counts."""
+        family, n_rows = self.nodes[0].family, len(self.weights)
+        law = family._law(means(family, np.full(n_rows, family.valid.inside)), 1 / self.weights[:, 0])
+        return 1 / law.weights if isinstance(law, Averaged) else None
 
     def bracket(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """A mixture's quantile lies among those of its parts, of which the extreme ones are enough."""
@@ -170,21 +182,17 @@ def observation_band(
 ) -> np.ndarray:
     """As `mean_band`, with the quantiles of a new response. `weights` is for all the chunk's source."""
     band = mean_band(joint, family, levels[:0], invalid, chunk)
-    eta, sd, skewed = joint.predictor(chunk, _NORMAL_FOR_OBSERVATION)
+    eta, sd, skewed = _predictor(joint, family, chunk, _NORMAL_FOR_OBSERVATION)
     weights = weights[chunk.origin.first : chunk.origin.first + len(eta)]
     known, limits = ~np.isnan(band[0] + weights), np.full((len(levels), len(eta)), np.nan)
-    if family.predictor_domain.restricted:
-        skewed |= family.valid.distance(eta) < 5 * sd
+    n_skewed = _n_predictive_points(joint, levels[0])
     groups: list[tuple[np.ndarray, int, Callable[[np.ndarray], Iterator[_Nodes]]]] = [
         (~skewed, 27 * len(joint.clouds), partial(_normal_nodes, joint, *joint.within_clouds(chunk, eta, sd))),
-        (skewed, _n_predictive_points(joint), partial(_point_nodes, joint, chunk)),
+        (skewed, n_skewed, partial(_point_nodes, joint, n_skewed, chunk)),
     ]
     for mask, n_points, nodes in groups:
         for chosen in _batches(known & mask, n_points):
-            predictive, unit = (
-                _Predictive(nodes(chosen), weights[chosen]),
-                1 / weights[chosen] if is_counted(family) else None,
-            )
+            predictive = _Predictive(nodes(chosen), weights[chosen])
             for row, level in zip(limits, levels.tolist(), strict=True):
-                row[chosen] = _invert(predictive.cdf, level, *predictive.bracket(level), unit)
+                row[chosen] = _invert(predictive.cdf, level, *predictive.bracket(level), predictive.unit())
     return np.vstack([band[0], limits, eta, sd])

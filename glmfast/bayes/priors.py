@@ -11,6 +11,7 @@ import numpy as np
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers
 from glmfast.errors import listing
+from glmfast.penalties.naming import by_column, is_named
 
 DEFAULT_PRECISION = 0.001
 
@@ -76,26 +77,14 @@ class PowerPrior(NamedTuple):
 Hyperprior = GammaPrior | PowerPrior
 
 
-def _by_name(encoder: Encoder, given: Mapping[str, Any], argument: str) -> dict[int, Any]:
-    """A term's name stands for all its columns, unless one of them is named too."""
-    columns = {name: k for k, name in enumerate(encoder.names)}
-    terms = encoder.terms
-    if unknown := [name for name in given if name not in columns and name not in terms]:
-        raise ValueError(
-            f"{argument} names {unknown[0]!r}, which is not a coefficient or a term. The model has {listing(columns)}."
-        )
-    by_term = {k: value for name, value in given.items() if name not in columns for k in terms[name]}
-    return by_term | {columns[name]: value for name, value in given.items() if name in columns}
-
-
 def _per_coefficient(encoder: Encoder, given: Any, argument: str) -> np.ndarray:
     """One value per coefficient, with NaN where the user gave none."""
     values = np.full(len(encoder.names), np.nan)
     if given is None:
         return values
     where: Any = slice(None)
-    if hasattr(given, "keys"):
-        named = _by_name(encoder, dict(given), argument)
+    if is_named(given):
+        named = by_column(encoder, given, argument)
         where, given = list(named), list(named.values())
     numbers = np.asarray(as_numbers(given, argument), float)
     if numbers.ndim == 0:
@@ -142,9 +131,13 @@ def hyperpriors(defaults: Mapping[str, Hyperprior], given: Any, family_name: str
     for name, pair in (given if isinstance(given, Mapping) else {next(iter(defaults)): given}).items():
         if name not in defaults:
             raise ValueError(f"hyperprior names {name!r}, but this {family_name} family has only {listing(defaults)}.")
+        fields = defaults[name]._fields
+        if is_named(pair) and set(pair.keys()) == set(fields):
+            pair = [pair[field] for field in fields]
         numbers = np.asarray(as_numbers(pair, "hyperprior"), float)
         if numbers.shape != (2,) or not ((numbers > 0) & (numbers < inf)).all():
-            fields = ", ".join(defaults[name]._fields)
-            raise ValueError(f"hyperprior for {name} must be two positive numbers, ({fields}); not {pair!r}.")
+            raise ValueError(
+                f"hyperprior for {name} must be two positive numbers, ({', '.join(fields)}); not {pair!r}."
+            )
         priors[name] = type(defaults[name])(*numbers.tolist())
     return priors

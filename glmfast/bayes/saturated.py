@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import cached_property, lru_cache, partial
 from math import asinh, ceil, log
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -13,27 +12,16 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.families import Gamma, Gaussian, InverseGaussian
 from glmfast.families.base import Family
+from glmfast.families.totals import present_rows, repeated_sum
 
 # For these alone, a row's saturated log-likelihood is a function of y plus a function of weight * precision.
 _SEPARABLE = (Gaussian, Gamma, InverseGaussian)
 
 
-def present_rows(chunk: Chunk) -> tuple[np.ndarray, Any, Any]:
-    """y, the prior weights and the frequencies of the present rows. Either of the last two may be None."""
-    values, present = (chunk.y, chunk.weights, chunk.freq_weights), chunk.present
-    return values if present is None else tuple(None if each is None else each[present] for each in values)  # type: ignore[return-value]
-
-
-def _total(values: Any, repeats: np.ndarray | None, n_rows: int) -> float:
-    if np.ndim(values) == 0:
-        return float(values * (n_rows if repeats is None else repeats.sum()))
-    return float(values.sum() if repeats is None else (values * repeats).sum())
-
-
 def _each_precision(family: Family, precisions: np.ndarray, chunk: Chunk) -> np.ndarray:
     y, weights, repeats = present_rows(chunk)
-    saturated = partial(family.saturated_loglike, y, 1.0 if weights is None else weights)
-    return np.array([_total(saturated(1 / precision), repeats, len(y)) for precision in precisions.tolist()])
+    saturated = partial(family.saturated_loglike, y, weights)
+    return np.array([repeated_sum(saturated(1 / precision), repeats, len(y)) for precision in precisions.tolist()])
 
 
 @lru_cache(maxsize=32)
@@ -65,10 +53,10 @@ def _separate(family: Family, chunk: Chunk) -> list[tuple[float, np.ndarray, np.
     y, weights, repeats = present_rows(chunk)
     if not len(y):
         return []
-    count = _total(1.0, repeats, len(y))
+    count = repeated_sum(1.0, repeats, len(y))
     at_one = np.ravel(family.saturated_loglike(np.ones(1), 1.0, 1.0))[0]
-    of_y = _total(family.saturated_loglike(y, 1.0, 1.0), repeats, len(y)) - count * at_one
-    return [(of_y, *((np.ones(1), np.array([count])) if weights is None else _few_weights(weights, repeats)))]
+    of_y = repeated_sum(family.saturated_loglike(y, 1.0, 1.0), repeats, len(y)) - count * at_one
+    return [(of_y, *((np.ones(1), np.array([count])) if np.ndim(weights) == 0 else _few_weights(weights, repeats)))]
 
 
 class Saturated:

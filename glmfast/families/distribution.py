@@ -176,8 +176,15 @@ class Distribution:
         if self.fixed_dispersion and np.count_nonzero(dispersion != 1):
             raise ValueError(f"dispersion must be 1 for the {self.name} family, not {dispersion}.")
         mu = _inside("mu", mu, self.mean_domain, closed=self.mean_domain[1] == 1)
-        given = np.asarray(values, float), mu, dispersion / _inside("weights", weights, POSITIVE)
-        shape = np.broadcast(*given).shape
+        values, weights = np.asarray(values, float), _inside("weights", weights, POSITIVE)
+        try:
+            shape = np.broadcast(values, mu, dispersion, weights).shape
+        except ValueError:
+            raise ValueError(
+                f"The arguments must broadcast to one shape, but y or q has {values.shape}, mu {mu.shape}, "
+                f"dispersion {dispersion.shape} and weights {weights.shape}."
+            ) from None
+        given = values, mu, dispersion / weights
         arrays = [_flat(each, shape) for each in given]
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             if len(arrays[0]) and not any(np.count_nonzero(each != each) for each in given):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from glmfast.data.inputs import as_numbers
 from glmfast.data.lazy import is_lazy
-from glmfast.engine.tally import NonFiniteDesign, checked_tally
+from glmfast.engine.tally import checked_tally
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
 from glmfast.families.continuous import Gaussian
-from glmfast.fitting import check_aligned, checked_options, prepare_arrays
+from glmfast.fitting import FitScope, check_aligned, prepare_arrays
 from glmfast.many.batch import Batch, Models
 from glmfast.many.fits import Fits, findings
 from glmfast.progress import counting
@@ -71,25 +71,19 @@ def fit_many(
     if is_lazy(X):
         raise TypeError("fit_many needs X in memory. Compute or collect it, or call fit for each model.")
     given = {"Y": Y, "weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
-    n_rows = X.shape[0] if hasattr(X, "shape") and X.shape else len(X)
+    n_rows = _count_rows(X)
     values = {name: _by_model(each, n_rows, name) for name, each in given.items() if each is not None or name == "Y"}
     n_models = _count_models(values)
     if exposure is not None:
         check_exposure_link(family)
 
-    common = {name: values[name] for name in ("weights", "freq_weights") if name in values and values[name].ndim == 1}
-    training = prepare_arrays(X, np.zeros(n_rows), intercept, names, dict.fromkeys(list(given)[1:]) | common, threads)
+    shared = {name: values[name] for name in ("weights", "freq_weights") if name in values and values[name].ndim == 1}
+    training = prepare_arrays(X, np.zeros(n_rows), intercept, names, dict.fromkeys(list(given)[1:]) | shared, threads)
     source, encoder = training.source, training.encoder
-    if source.sample.design.n_columns == 0:
-        raise ValueError("The model has no coefficients. Give it a column or an intercept.")
     check_aligned(training.index, given)
-    options = checked_options(encoder, start, tol, max_iter)
-    checked_tally(source, Gaussian())  # refuses bad weights that all the models share
-    try:
+    with FitScope(training, family, start, tol, max_iter, progress=False) as options:
+        checked_tally(source, Gaussian())  # refuses bad weights that all the models share
         models = Models(source.sample, encoder, family, options, threads)
-    except NonFiniteDesign as error:
-        fault = error.fault.describe(encoder.names[error.fault.column])
-        raise ValueError(f"X must be finite, but {fault}. Drop such rows, or fill them in.") from None
     with counting(progress, "models", n_models) as report:
         table, errors = models.fit(n_models, partial(_load, values), report)
     if len(errors) == n_models:
@@ -98,6 +92,14 @@ def fit_many(
     for category, text in findings(fits, "models"):
         warn(text, category)
     return fits
+
+
+def _count_rows(X: Any) -> int:
+    column: Any = next(iter(X.values()), ()) if isinstance(X, Mapping) and not hasattr(X, "shape") else X
+    try:
+        return column.shape[0] if getattr(column, "shape", ()) else len(column)
+    except TypeError:
+        raise TypeError(f"X must have one row for each observation, not be {X!r:.60}.") from None
 
 
 def _by_model(values: Any, n_rows: int, argument: str) -> np.ndarray:

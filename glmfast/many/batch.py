@@ -123,6 +123,8 @@ class Models:
             mean, offset = totals.y_sum / totals.weight, totals.offset_sum / totals.weight
             sound = np.isfinite(totals.weight + totals.y_size + offset) & (totals.least_weight >= 0)
         sound &= family.support.contains(totals.y_min) & family.support.contains(totals.y_max)
+        if not family.fixed_dispersion:  # a constant response is fitted exactly, and rounding would pass for an effect
+            sound &= totals.y_min < totals.y_max
         if self.options.start is not None:
             return np.tile(self.problem.basis.from_user(self.options.start), (len(sound), 1)), sound
         sound &= family.valid.means.contains(mean)
@@ -137,9 +139,8 @@ class Models:
     def _first_steps(self, y: np.ndarray, mean: Any, eta: np.ndarray) -> np.ndarray:
         """From a constant mean, every first step is the same regression, so one product saves a sweep of each."""
         with np.errstate(all="ignore"):
-            steps = (y @ self.regression - mean[:, None] * self.constant) / self.family.link.inverse_derivative(eta)[
-                :, None
-            ]
+            slopes = self.family.link.inverse_derivative(eta)
+            steps = (y @ self.regression - mean[:, None] * self.constant) / slopes[:, None]
             length = np.abs(steps) @ self.reach * self.family.valid.unit
             # There is no line search here, so move no eta by more than 5.
             return np.where(np.isfinite(length)[:, None], steps / np.maximum(length / 5, 1)[:, None], 0.0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from numbers import Integral
 from typing import Any
 
@@ -59,6 +60,11 @@ class Bootstrap:
         """Percentile intervals with coverage ``1 - alpha``. Each limit is one of the draws, rounded outwards."""
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+        if (len(self.draws) + 1) * alpha / 2 < 1 - 1e-9:
+            warn(
+                f"{len(self.draws):,} resamples are too few for alpha = {alpha:g}: the limits are the extreme draws, "
+                f"and cover less than they should. Use at least {ceil(2 / alpha - 1 - 1e-9):,}."
+            )
         limits = np.full((self.draws.shape[1], 2), np.nan)
         for row, draws in zip(limits, self._known(), strict=True):
             if len(draws):
@@ -95,6 +101,10 @@ def _training_rows(fit: Estimates) -> Chunk:
         )
     if fit._record.no_inference or fit._record.method:
         raise ValueError("bootstrap refits by plain maximum likelihood. Fit without the penalty or bounds to use it.")
+    if "cluster" in (fit._record.robust or ""):
+        warn(
+            "bootstrap resamples single rows, so it ignores this fit's clusters. Use the fit's own bse and conf_int()."
+        )
     return fit._own_rows().sample
 
 

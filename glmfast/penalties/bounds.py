@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmfast.data.encoder import Encoder
+from glmfast.data.inputs import as_numbers
 from glmfast.engine.options import Constraints
-from glmfast.penalties.kinds import columns_named
+from glmfast.penalties.naming import by_column, columns_named, is_named, number_for
 
 
 class Inequality(NamedTuple):
@@ -39,58 +40,79 @@ class Inequality(NamedTuple):
 Limit = tuple[np.ndarray, float, float]  # a row of multipliers, and its lower and upper limit
 
 
-def _ends(lower: Any, upper: Any, count: int) -> Iterator[tuple[float, float]]:
+def _ends(lower: Any, upper: Any, labels: Sequence[str]) -> Iterator[tuple[float, float]]:
+    """A lower and an upper limit for each label."""
     try:
         ends = [
-            [default if end is None else float(end) for end in np.broadcast_to(np.array(given, object), count)]
+            [default if end is None else float(end) for end in np.broadcast_to(np.array(given, object), len(labels))]
             for given, default in ((lower, -inf), (upper, inf))
         ]
     except (TypeError, ValueError):
         raise ValueError(
-            f"Each limit in bounds must be None, a number or {count} numbers; not {lower!r} and {upper!r}."
+            f"Each limit in bounds must be None, a number or {len(labels)} numbers; not {lower!r} and {upper!r}."
         ) from None
-    for low, high in zip(*ends, strict=True):
+    for label, low, high in zip(labels, *ends, strict=True):
         if not (low <= high and low < inf and high > -inf):
-            raise ValueError(f"bounds needs lower <= upper, not {low} and {high}.")
+            raise ValueError(f"bounds needs lower <= upper, but {label} has {low} and {high}. Use None for no limit.")
         yield low, high
 
 
-def _on_columns(columns: Any, span: Any, n_columns: int) -> Iterator[Limit]:
-    if not hasattr(span, "__len__") or len(span) != 2:
+def _in_order(end: Any, columns: Sequence[int], encoder: Encoder) -> Any:
+    """A limit that is given by name, as a list for these columns."""
+    if not is_named(end):
+        return end
+    named = by_column(encoder, end, "bounds")
+    if others := sorted(named.keys() - set(columns)):
+        name = encoder.names[others[0]]
+        raise ValueError(
+            f"This pair in bounds does not cover {name}. Give it its own, as {{{name!r}: (lower, upper)}}."
+        )
+    return [named.get(column) for column in columns]
+
+
+def _on_columns(columns: Sequence[int], span: Any, encoder: Encoder) -> Iterator[Limit]:
+    if isinstance(span, str) or not hasattr(span, "__len__") or len(span) != 2:
         raise ValueError(f"bounds needs (lower, upper) pairs, with None for no limit; not {span!r}.")
-    for column, (low, high) in zip(columns, _ends(span[0], span[1], len(columns)), strict=True):
+    lower, upper = (_in_order(end, columns, encoder) for end in span)
+    for column, (low, high) in zip(columns, _ends(lower, upper, [encoder.names[j] for j in columns]), strict=True):
         if low > -inf or high < inf:
-            yield np.eye(1, n_columns, column)[0], low, high
+            yield np.eye(1, len(encoder.names), column)[0], low, high
+
+
+def _multipliers(combination: Any, encoder: Encoder) -> np.ndarray:
+    """A row for each inequality."""
+    if not is_named(combination):
+        return np.array(as_numbers(combination, "An Inequality"), float, ndmin=2)
+    if hasattr(combination, "columns"):  # a data frame
+        return np.vstack([_multipliers(row, encoder) for _, row in combination.iterrows()])
+    row = np.zeros((1, len(encoder.names)))
+    for name, multiplier in combination.items():
+        row[0, list(columns_named(encoder, name, "An Inequality"))] += number_for(name, multiplier, "An Inequality")
+    return row
 
 
 def _inequalities(given: Inequality, encoder: Encoder) -> Iterator[Limit]:
-    n_columns = len(encoder.names)
-    if isinstance(given.combination, Mapping):
-        rows = np.zeros((1, n_columns))
-        for name, multiplier in given.combination.items():
-            rows[0, list(columns_named(encoder, name, "An Inequality"))] += multiplier
-    else:
-        rows = np.array(given.combination, float, ndmin=2)
+    n_columns, rows = len(encoder.names), _multipliers(given.combination, encoder)
     if rows.shape[1:] != (n_columns,) or not np.isfinite(rows).all() or not rows.any(axis=1).all():
         raise ValueError(f"An Inequality needs {n_columns} finite multipliers, any intercept first, and not all zero.")
     if given.lower is None and given.upper is None:
         raise ValueError("An Inequality needs a lower or an upper limit.")
-    for row, ends in zip(rows, _ends(given.lower, given.upper, len(rows)), strict=True):
+    labels = [f"row {k} of an Inequality" for k in range(len(rows))]
+    for row, ends in zip(rows, _ends(given.lower, given.upper, labels), strict=True):
         yield row, *ends
 
 
 def _limits(bounds: Any, encoder: Encoder) -> Iterator[Limit]:
-    n_columns = len(encoder.names)
     if isinstance(bounds, Inequality):
         yield from _inequalities(bounds, encoder)
     elif isinstance(bounds, Mapping):
         for name, span in bounds.items():
-            yield from _on_columns(columns_named(encoder, name, "bounds"), span, n_columns)
+            yield from _on_columns(columns_named(encoder, name, "bounds"), span, encoder)
     elif isinstance(bounds, tuple | list) and all(isinstance(part, Inequality | Mapping) for part in bounds):
         for part in bounds:
             yield from _limits(part, encoder)
     elif isinstance(bounds, tuple):
-        yield from _on_columns(range(int(encoder.intercept), n_columns), bounds, n_columns)
+        yield from _on_columns(range(int(encoder.intercept), len(encoder.names)), bounds, encoder)
     else:
         raise TypeError(
             "bounds must be a dict of name: (lower, upper), a tuple (lower, upper) for all coefficients but the "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def _lone_chunk(source: Source) -> Chunk | None:
 
 
 def _threads(source: Source) -> int | None:
-    return source.threads if isinstance(source, MemorySource) and len(source.chunks) == 1 else 1
+    return 1 if _lone_chunk(source) is None else cast(MemorySource, source).threads
 
 
 def _moments(basis: Basis, threads: int | None, chunk: Chunk) -> np.ndarray:

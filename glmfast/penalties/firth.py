@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -97,18 +98,17 @@ def estimate_firth(source: Source, family: Family, options: Options) -> Estimate
         constraints = constraints._replace(rows=constraints.rows @ rank.basis.matrix())
     # The penalty matters most to rare levels, so judge a step against a hundred rows and not all of them.
     tol = options.tol * min(1.0, 10 / np.sqrt(plain.tally.n_present))
-    given = options.start is not None
-    starts = (
-        [(rank.carry(options.start), None)]
-        if options.start is not None
-        else thinning.starts(plain, valid_start(plain, constraints), None, constraints)
-    )
+    starts: Iterable[tuple[Any, Any]]
+    if options.start is None:
+        starts = thinning.starts(plain, valid_start(plain, constraints), None, constraints)
+    else:
+        starts = [(rank.carry(options.start), None)]
     for start, _ in starts:
         outcome = problem.solve(start, tol=tol, max_iter=options.max_iter, constraints=constraints, final=SCORE_ONLY)
         if outcome.status != INVALID_START:
             break
     else:
-        refuse_start(plain, start, given)
+        refuse_start(plain, start, options.start is not None)
     # The figures and standard errors are the ordinary ones, at the penalised estimate.
     there = plain.solve(outcome.coef, tol=0.0, max_iter=0)
     covariance = Covariance(rank.basis, there.solver.covariance())

@@ -51,8 +51,11 @@ def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tu
     if constraints is None:
         return estimate, np.zeros(len(params), bool)
     basis, covariance = estimate.covariance
-    errors = np.sqrt(np.abs(np.nan_to_num(basis.variances_to_user(covariance)))) if len(covariance) else 0 * params
-    held = binding(constraints, params, errors + 1e-6 * np.median(np.abs(params)) * (not len(covariance)))
+    if len(covariance):
+        errors = np.sqrt(np.abs(np.nan_to_num(basis.variances_to_user(covariance))))
+    else:  # an elastic net has none
+        errors = np.full(len(params), 1e-6 * np.median(np.abs(params)))
+    held = binding(constraints, params, errors)
     if held.any():
         plain = Basis(len(params), estimate.basis.columns)
         estimate = estimate._replace(basis=plain, coef=plain.from_user(onto_bounds(constraints, params, held)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -16,18 +16,23 @@ from glmfast.data.source import Source
 from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.families.base import Family
+from glmfast.fitting import check_aligned
 
-RowMask = Callable[[Chunk], np.ndarray]
+RowCounts = Callable[[Chunk], np.ndarray]  # how many times each row is used; often a mask
 _MODELS_AT_ONCE = 16
 
 
 class Fold(NamedTuple):
-    left_out: RowMask  # of the fit
-    tested: RowMask
+    tested: RowCounts
+    fitted: RowCounts | None = None  # by default, the rows that are not tested
+
+
+def _own_part(values: np.ndarray, chunk: Chunk) -> np.ndarray:
+    return values[chunk.origin.first : chunk.origin.first + chunk.design.n_rows]
 
 
 def _labelled(labels: np.ndarray, label: int, chunk: Chunk) -> np.ndarray:
-    return labels[chunk.origin.first : chunk.origin.first + chunk.design.n_rows] == label
+    return _own_part(labels, chunk) == label
 
 
 def _drawn(seed: int, n_folds: int, fold: int, chunk: Chunk) -> np.ndarray:
@@ -46,19 +51,32 @@ def _kept(training: Training, values: np.ndarray) -> np.ndarray:
 
 
 def _from_labels(labels: np.ndarray) -> list[Fold]:
-    if (labels != labels).any() or (labels.dtype == object and any(label is None for label in labels)):
-        raise ValueError("cv has missing labels. Give every row a fold.")
+    if labels.dtype == object:
+        missing = np.array([label is None or type(label).__name__ == "NAType" or label != label for label in labels])
+    else:
+        missing = labels != labels
+    if missing.any():
+        raise ValueError(f"cv has missing labels, in {missing.sum():,} rows. Give every row a fold.")
     distinct, codes = np.unique(labels, return_inverse=True)
     if not 2 <= len(distinct) <= 1000:
         raise ValueError(f"cv must have from 2 to 1,000 distinct labels, one per fold; it has {len(distinct):,}.")
-    masks = [partial(_labelled, codes.astype(np.uint16), fold) for fold in range(len(distinct))]
-    return [Fold(mask, mask) for mask in masks]
+    codes = codes.astype(np.uint16)
+    return [Fold(partial(_labelled, codes, fold)) for fold in range(len(distinct))]
 
 
-def _from_pair(training: Training, train: Any, test: Any) -> Fold:
-    fitted, tested = np.zeros((2, training.source.n_rows + training.n_dropped), bool)
-    fitted[train], tested[test] = True, True
-    return Fold(partial(_labelled, _kept(training, fitted), False), partial(_labelled, _kept(training, tested), True))
+def _at_positions(training: Training, positions: Any) -> RowCounts:
+    """A row that is listed twice counts twice, as in a bootstrap split."""
+    n_rows = training.source.n_rows + training.n_dropped
+    try:
+        counts = np.bincount(np.arange(n_rows)[np.asarray(positions)], minlength=n_rows)
+    except (IndexError, TypeError, ValueError):
+        counts = np.zeros(1, int)
+    if not counts.any():
+        raise ValueError(
+            f"Each (train, test) pair in cv needs two lists of row positions, from 0 to {n_rows - 1:,}; "
+            f"not {positions!r:.60}."
+        )
+    return partial(_own_part, _kept(training, counts.astype(np.min_scalar_type(counts.max()))))
 
 
 def make_folds(cv: Any, seed: int, training: Training) -> list[Fold]:
@@ -69,8 +87,7 @@ def make_folds(cv: Any, seed: int, training: Training) -> list[Fold]:
             raise ValueError(f"cv must be from 2 to {min(source.n_rows, 1000):,} folds, not {cv}.")
         if in_memory:
             return _from_labels(np.random.default_rng(seed).permutation(source.n_rows) % int(cv))
-        masks = [partial(_drawn, seed, int(cv), fold) for fold in range(int(cv))]
-        return [Fold(mask, mask) for mask in masks]
+        return [Fold(partial(_drawn, seed, int(cv), fold)) for fold in range(int(cv))]
     if not in_memory:
         raise ValueError("For rows that are streamed or distributed, cv must be a number of folds.")
     if isinstance(cv, str):
@@ -79,24 +96,33 @@ def make_folds(cv: Any, seed: int, training: Training) -> list[Fold]:
         return _from_labels(np.asarray(training.table.column(cv)))
     if hasattr(cv, "split"):
         raise TypeError("For a scikit-learn splitter, pass its splits: cv=splitter.split(X, y).")
+    if not isinstance(cv, Iterable):
+        raise TypeError(
+            f"cv must be a whole number of folds, a label for each row, or (train, test) pairs; not {cv!r}."
+        )
     cv = cv if hasattr(cv, "__len__") else list(cv)
     if isinstance(cv, list | tuple) and len(cv) and isinstance(cv[0], list | tuple):
-        return [_from_pair(training, train, test) for train, test in cv]
+        return [Fold(_at_positions(training, test), _at_positions(training, train)) for train, test in cv]
+    check_aligned(training.index, {"cv": cv})
     return _from_labels(_kept(training, np.asarray(cv)))
 
 
-def _without(left_out: RowMask, chunk: Chunk) -> Chunk:
-    return chunk.without(left_out(chunk))
+def _fitted_rows(fold: Fold, chunk: Chunk) -> Chunk:
+    if fold.fitted is None:
+        return chunk.without(fold.tested(chunk))
+    repeats = 1.0 if chunk.freq_weights is None else chunk.freq_weights
+    return chunk._replace(freq_weights=np.multiply(fold.fitted(chunk), repeats, dtype=float))
 
 
 def training_rows(source: Source, fold: Fold) -> Source:
-    return source.changed(partial(_without, fold.left_out))
+    return source.changed(partial(_fitted_rows, fold))
 
 
-def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: RowMask, chunk: Chunk) -> np.ndarray:
+def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: RowCounts, chunk: Chunk) -> np.ndarray:
     """The tested rows' weight, then their deviance under each row of `params`: infinite if a mean is not valid."""
-    rows = np.flatnonzero(tested(chunk) & (chunk.total_weights > 0))
-    y, weights = chunk.y[rows], chunk.total_weights[rows]
+    weights = tested(chunk) * chunk.total_weights
+    rows = np.flatnonzero(weights > 0)
+    y, weights = chunk.y[rows], weights[rows]
     prior, totals = None if chunk.weights is None else chunk.weights[rows], [weights.sum()]
     for first in range(0, len(params), _MODELS_AT_ONCE):
         for eta in tasks.predictor(basis, params[first : first + _MODELS_AT_ONCE], chunk).take(rows, axis=1):

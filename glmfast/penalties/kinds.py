@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from math import inf
 from numbers import Real
@@ -13,17 +12,7 @@ import numpy as np
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers
 from glmfast.errors import listing
-
-
-def columns_named(encoder: Encoder, name: str, argument: str) -> tuple[int, ...]:
-    """The column of a coefficient, or all those of a term."""
-    if name in encoder.names:
-        return (encoder.names.index(name),)
-    if name in encoder.terms:
-        return encoder.terms[name]
-    raise ValueError(
-        f"{argument} names {name!r}, which is no coefficient or term. They are: {listing(encoder.names, 12)}."
-    )
+from glmfast.penalties.naming import by_column, is_named
 
 
 class Strengths(NamedTuple):
@@ -39,8 +28,12 @@ class Strengths(NamedTuple):
         return self.ridge * params if self.ridge.ndim == 1 else self.ridge @ params
 
     @property
+    def ridge_diagonal(self) -> np.ndarray:
+        return self.ridge if self.ridge.ndim == 1 else self.ridge.diagonal()
+
+    @property
     def penalised(self) -> np.ndarray:
-        return (self.lasso > 0) | ((self.ridge if self.ridge.ndim == 1 else self.ridge.diagonal()) > 0)
+        return (self.lasso > 0) | (self.ridge_diagonal > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +78,8 @@ class ElasticNet:
             raise ValueError(f"alpha must be one number, 0 or more, not {self.alpha!r}. For several, use fit_path.")
         if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
             raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (lasso), not {self.l1_ratio!r}.")
+        if not isinstance(self.standardize, bool | np.bool_ | int):
+            raise TypeError(f"standardize must be True or False, not {self.standardize!r}.")
         if self.ridge is not None and self.l1_ratio == 1:
             raise ValueError("ridge has no effect with l1_ratio=1. Pass l1_ratio=0, or a value between for a mix.")
 
@@ -95,10 +90,10 @@ class ElasticNet:
 
     def _factors(self, encoder: Encoder) -> np.ndarray:
         factors, first = np.ones(len(encoder.names)), int(encoder.intercept)
-        if isinstance(self.factors, Mapping) or hasattr(self.factors, "items"):
-            for name, factor in self.factors.items():
-                factors[list(columns_named(encoder, name, "factors"))] = factor
-            if first and self.factors.get(encoder.names[0], 0) != 0:
+        if is_named(self.factors):
+            named = by_column(encoder, self.factors, "factors")
+            factors[list(named)] = list(named.values())
+            if first and named.get(0):
                 raise ValueError("factors cannot penalise the intercept. Use intercept=False and a column of ones.")
         elif self.factors is not None:
             given = as_numbers(self.factors, "factors")
@@ -108,8 +103,9 @@ class ElasticNet:
                     f"but its shape is {given.shape}."
                 )
             factors[first:] = given
-        if not ((factors >= 0) & (factors < inf)).all():
-            raise ValueError("factors must be finite and not negative.")
+        if not (sound := (factors >= 0) & (factors < inf)).all():
+            name, factor = encoder.names[sound.argmin()], factors[sound.argmin()]
+            raise ValueError(f"factors must be finite and not negative, but {name} has {factor:g}. 0 leaves one free.")
         factors[:first] = 0
         return factors
 
@@ -118,6 +114,12 @@ class ElasticNet:
         size = len(encoder.names) - first
         if matrix.shape != (size, size):
             raise ValueError(f"ridge must be {size} x {size}, leaving out the intercept, not {matrix.shape}.")
+        if is_named(self.ridge) and not set(self.ridge.keys()).isdisjoint(names := list(encoder.names[first:])):
+            if set(self.ridge.keys()) != set(names):
+                raise ValueError(f"The columns of ridge must be {listing(names, 12)}. Or pass ridge.to_numpy().")
+            order = self.ridge.columns.get_indexer(names)
+            rows = self.ridge.index.get_indexer(names) if set(self.ridge.index) == set(names) else order
+            matrix = matrix[np.ix_(rows, order)]
         noise = 1e-10 * np.abs(matrix).max(initial=0)
         if not np.abs(matrix - matrix.T).max(initial=0) <= noise or np.linalg.eigvalsh(matrix).min(initial=0) < -noise:
             raise ValueError("ridge must be finite, symmetric and positive semidefinite.")

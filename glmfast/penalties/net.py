@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.data.basis import Basis, plain_basis
+from glmfast.data.basis import Basis
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
 from glmfast.engine import thinning
@@ -123,7 +123,7 @@ class Net:
         score = np.abs(self.part.score(outcome.coef))
         if not np.isfinite(score).all():
             check_design(self.whole.source)
-        ridge = self.strengths.ridge if self.strengths.ridge.ndim == 1 else self.strengths.ridge.diagonal()
+        ridge = self.strengths.ridge_diagonal
         strength = self.strengths.lasso if l1_ratio >= 1e-3 else 1e-3 * np.sqrt(ridge * self.whole.tally.weight)
         self.part = None
         if bounds is not None:
@@ -173,11 +173,10 @@ class Net:
         if width := edge_width(outcome.coef, self.constraints):
             edge = rows_on_edge(problem.source, problem.basis, valid, outcome.coef, width)
         running_off = outcome.figures.n_sweeps > 8 and self._separated  # running off takes many steps to seem converged
-        basis = plain_basis(self.whole.n_coef)
         return Estimate(
             self.whole.basis,
             self.whole.basis.from_user(self.params),
-            Covariance(Basis(basis.n_columns, basis.columns[:0]), np.zeros((0, 0))),
+            Covariance(Basis(self.whole.n_coef, np.zeros(0, np.int32)), np.zeros((0, 0))),
             outcome.figures._replace(n_iter=n_iter),
             self.whole.tally.nobs,
             failure_of(outcome.status, self.options.max_iter, running_off),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast.data.inputs import as_numbers
 from glmfast.data.training import Training
 from glmfast.engine.options import Options, default_tol
 from glmfast.errors import ConvergenceWarning, listing, require, warn
@@ -119,7 +120,7 @@ class Path:
 
 def _alphas(net: Net, l1_ratio: float, alphas: Any, min_ratio: float | None) -> np.ndarray:
     if not isinstance(alphas, Integral):
-        given = np.array(alphas, float, ndmin=1)
+        given = np.array(as_numbers(alphas, "alphas"), float, ndmin=1)
         if given.ndim != 1 or not len(given) or not ((given > 0) & (given < np.inf)).all():
             raise ValueError(f"alphas must be a count, or a list of positive numbers; not {alphas!r:.80}.")
         if min_ratio is not None:
@@ -127,7 +128,7 @@ def _alphas(net: Net, l1_ratio: float, alphas: Any, min_ratio: float | None) -> 
         return np.unique(given)[::-1].copy()
     if min_ratio is None:
         min_ratio = 1e-2 if net.whole.n_coef > net.whole.tally.n_present else 1e-4
-    if not (0 < min_ratio < 1 and 0 < int(alphas) <= 10_000):
+    if not (isinstance(min_ratio, Real) and 0 < min_ratio < 1 and 0 < int(alphas) <= 10_000):
         raise ValueError(f"A path needs 1 to 10,000 alphas and 0 < min_ratio < 1, not {alphas} and {min_ratio}.")
     if (largest := net.largest_alpha(l1_ratio)) == 0:
         raise ValueError("No penalised column is related to the residuals, so every alpha gives the same fit.")
@@ -158,6 +159,15 @@ def _cross_validate(
             "At every alpha, some held-out row has no valid mean. Use a link with no edge, such as the log."
         )
     return frozen(mean), frozen(error)
+
+
+def _warn_by_kind(alphas: np.ndarray, fits: Sequence[Fit]) -> None:
+    amiss: dict[type[Warning], list[tuple[float, str]]] = {}
+    for alpha, fit in zip(alphas, fits, strict=True):
+        for category, text in findings(fit):
+            amiss.setdefault(category, []).append((alpha, text))
+    for category, cases in amiss.items():
+        warn(f"At alpha = {listing((f'{alpha:.3g}' for alpha, _ in cases), 3)}: {cases[0][1]}", category)
 
 
 def fit_path(
@@ -237,13 +247,8 @@ def fit_path(
         net = Net(training.source, family, penalty, training.encoder, options)
         strengths = frozen(_alphas(net, l1_ratio, alphas, min_ratio))
         fits = tuple(net_fit(training, family, net.solve(alpha), alpha, l1_ratio, options) for alpha in strengths)
-        scores = (
-            (None, None) if folds is None else _cross_validate(training, family, penalty, options, strengths, folds)
-        )
-    amiss: dict[type[Warning], list[tuple[float, str]]] = {}
-    for alpha, fit in zip(strengths, fits, strict=True):
-        for category, text in findings(fit):
-            amiss.setdefault(category, []).append((alpha, text))
-    for category, cases in amiss.items():
-        warn(f"At alpha = {listing((f'{alpha:.3g}' for alpha, _ in cases), 3)}: {cases[0][1]}", category)
-    return Path(strengths, scores[0], scores[1], fits)
+        cv_deviance = cv_se = None
+        if folds is not None:
+            cv_deviance, cv_se = _cross_validate(training, family, penalty, options, strengths, folds)
+    _warn_by_kind(strengths, fits)
+    return Path(strengths, cv_deviance, cv_se, fits)

@@ -17,6 +17,7 @@ from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family
+from glmfast.families.distribution import Averaged
 from glmfast.results.estimates import Estimates, breaks
 from glmfast.results.model import checked_means, for_each_row, means
 from glmfast.results.simulation import threads_of
@@ -134,6 +135,18 @@ def _observation_limits(
     return found[:, :n_rows]
 
 
+def _ignores_weights(family: Family) -> bool:
+    """Whether a weight only multiplies the log-likelihood, as the Weibull's does, and leaves the scatter alone."""
+    if not family.fixed_dispersion:
+        return False
+    law = family._law(means(family, np.full(2, family.valid.inside)), np.array([1, 1 / 7]))
+    if isinstance(law, Averaged):
+        return False
+    with np.errstate(all="ignore"):
+        light, heavy = law.cdf(law.at_score(np.ones(2))[[0, 0]])
+    return bool(light == heavy)
+
+
 def new_weights(given: Any, n_rows: int) -> np.ndarray:
     """The prior weights of new observations, from a `weights` argument."""
     weights: Any = per_row(1.0 if given is None else given, n_rows, "weights")
@@ -150,7 +163,10 @@ def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid:
     band = mean_band(fit, encoded, critical, invalid)
     if not fit.dispersion > 0:
         raise ValueError("The fit is exact, so it says nothing of a new observation's scatter. Use more rows.")
-    weights, (mean, _, _, eta, eta_se) = new_weights(weights, band.shape[1]), band
+    ignored, (mean, _, _, eta, eta_se) = weights is not None and _ignores_weights(family), band
+    weights = new_weights(weights, len(eta))
+    if ignored:
+        weights = np.where(np.isnan(weights), np.nan, 1.0)
 
     def fill(start: int) -> int:
         at: Any = slice(start, start + _ROWS_AT_ONCE)

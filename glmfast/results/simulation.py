@@ -66,7 +66,8 @@ def simulate(fit: Estimates, n: int | None, seed: Any) -> Any:
     # Where the means were fitted together with the dispersion, the two belong together.
     dispersion = family.parameter if family.dispersion_in_deviance else fit.dispersion
     if not dispersion > 0:
-        raise ValueError("The fit is exact, so there is no dispersion to simulate with. Fit fewer coefficients.")
+        reason = "is exact" if fit.df_resid > 0 else "has no more rows than coefficients"
+        raise ValueError(f"The fit {reason}, so there is no dispersion to simulate with. Fit fewer coefficients.")
     fitted = fit.fittedvalues
     fitted = fitted.compute() if hasattr(fitted, "compute") else fitted
     mu, index = np.asarray(fitted), getattr(fitted, "index", None)

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -240,3 +241,15 @@ def test_a_tail_with_no_variance_is_reported():
     """The intercept's density falls as its power -(n / 2 + 1)."""
     with pytest.warns(gf.ImproperPosteriorWarning, match="no variance"):
         gf.bayes_fit(*simulate(gf.InverseGaussian(), 4, [1.0, 0.3], 0, 0.4), gf.InverseGaussian())
+
+
+def test_a_line_through_two_points_has_no_variance():
+    """Under flat priors it is Student's t on 2 degrees of freedom."""
+    with pytest.warns(gf.ImproperPosteriorWarning, match="no variance"):
+        gf.bayes_fit([0, 1], [1.0, 3.0], gf.Gaussian(), prior_precision=0)
+
+
+def test_a_labelled_hyperprior_goes_by_name():
+    y = np.array([1.0, 2, 4, 5])
+    post = gf.bayes_fit(np.empty((4, 0)), y, gf.Gaussian(), hyperprior=pd.Series({"rate": 1, "shape": 20}))
+    assert post.marginal("precision").mean == pytest.approx((20 + 3 / 2) / (1 + 10 / 2), rel=1e-3)

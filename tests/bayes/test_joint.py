@@ -168,3 +168,21 @@ def test_tweedie_integrates_over_precision_and_power():
     assert exact.errors(exact.table_of(post), np.array(want)).max() < 0.02
     assert post.log_marginal_likelihood == pytest.approx(special.logsumexp(joint), abs=0.05)
     assert post.predict_interval(np.empty((1, 0)), "observation").lower[0] == 0
+
+
+def test_a_wide_predictive_interval_is_students():
+    rng = np.random.default_rng(0)
+    design, y, new = np.c_[np.ones(12), rng.normal(size=(12, 3))], rng.normal(size=12), np.array([1.0, 2, 2, 2])
+    coef, (squares,), *_ = np.linalg.lstsq(design, y)
+    scale = np.sqrt((squares + 1e-4) / 10 * (1 + new @ np.linalg.solve(design.T @ design, new)))
+    post = gf.bayes_fit(design[:, 1:], y, gf.Gaussian(), prior_precision=0)
+    band = post.predict_interval(new[None, 1:], "observation", alpha=0.01)
+    assert_allclose((np.r_[band.lower, band.upper] - new @ coef) / scale, stats.t.ppf([0.005, 0.995], 10), rtol=0.02)
+    with pytest.warns(UserWarning, match="too narrow"):
+        post.credible_interval(1e-6)
+
+
+def test_a_predicted_proportion_is_a_share_of_whole_trials():
+    post = gf.bayes_fit(np.empty((100, 0)), np.arange(100) % 2, gf.Binomial())
+    band = post.predict_interval(np.empty((1, 0)), "observation", weights=10.4)
+    assert_allclose(np.r_[band.lower, band.upper], stats.betabinom.ppf([0.025, 0.975], 10, 50, 50) / 10)

@@ -109,3 +109,11 @@ def test_a_prediction_interval_with_few_rows_is_students(n_rows, alpha):
     band = gf.fit(x, y, gf.Gaussian()).predict_interval(new[:, None], "observation", alpha=alpha)
     half = stats.t.isf(alpha / 2, n_rows - 2) * spread
     assert_allclose([band.lower, band.upper], np.polyval(line, new) + np.outer([-1, 1], half), rtol=1e-9)
+
+
+def test_a_weight_that_leaves_the_distribution_alone_leaves_the_interval_alone():
+    y = np.random.default_rng(0).weibull(2, 5000)
+    fit = gf.fit(np.empty((5000, 0)), y, gf.Weibull(2))
+    band = fit.predict_interval(np.empty((2, 0)), "observation", weights=[1, 1e5])
+    wanted = stats.weibull_min.ppf([0.025, 0.975], 2, scale=np.sqrt(np.mean(y**2)))
+    assert_allclose(np.c_[band.lower, band.upper], [wanted, wanted], rtol=1e-3)

@@ -104,6 +104,7 @@ def test_ends_shapes_and_missing_values(family):
     [
         (lambda: gf.Gamma().cdf(1, [1, -2]), r"mu > 0, but mu\[1\] = -2"),
         (lambda: gf.Gamma().cdf(1, 1, weights=0), "weights > 0"),
+        (lambda: gf.Gamma().cdf([1, 2], [1, 2, 3]), r"y or q has \(2,\), mu \(3,\)"),
         (lambda: gf.Gamma().quantile(95, 1), "0 <= q <= 1"),
         (lambda: gf.Poisson().sample(1, dispersion=2), "dispersion must be 1"),
         (lambda: gf.QuasiPoisson().sample(1), "no distribution"),

@@ -68,3 +68,14 @@ def test_refusals():
     y[0] = 7
     with pytest.raises(ValueError, match="changed since the fit"):
         bootstrap(fit)
+
+
+def test_what_the_resamples_cannot_show_is_reported():
+    rng = np.random.default_rng(0)
+    fit = gf.fit(rng.normal(size=40), rng.normal(size=40), gf.Gaussian())
+    enough = bootstrap(fit, 39)
+    assert_array_equal(enough.conf_int(), np.c_[enough.draws.min(axis=0), enough.draws.max(axis=0)])
+    with pytest.warns(UserWarning, match="too few.*at least 39"):
+        bootstrap(fit, 38).conf_int()
+    with pytest.warns(UserWarning, match="ignores this fit's clusters"):
+        bootstrap(fit.robust(cluster=np.arange(40) // 4), 10)

@@ -174,3 +174,18 @@ def test_faults_that_all_models_share_raise(arguments, message):
 def test_progress_counts_models(capsys):
     gf.fit_many([0, 1, 2], [[1, 2], [2, 5], [9, 3]], gf.Poisson(), progress=True)
     assert "2/2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("family", [gf.Gaussian(), gf.Gamma()], ids=repr)
+def test_a_constant_response_shows_no_effect(family):
+    rng = np.random.default_rng(0)
+    fits = gf.fit_many(rng.normal(size=(60, 3)), np.c_[rng.gamma(3, size=60), np.ones(60)], family)
+    assert_array_equal(fits.params[1], [1, 0, 0, 0])
+    assert not (fits.pvalues[1, 1:] < 0.5).any()
+
+
+def test_a_dict_of_columns_is_a_table():
+    fits = gf.fit_many({"treated": [0, 0, 1, 1]}, [[1, 4], [3, 4], [6, 1], [10, 3]], gf.Poisson())
+    assert_allclose(np.exp(fits.params), [[2, 4], [4, 0.5]])
+    with pytest.raises(TypeError, match="X must have one row"):
+        gf.fit_many(5, [[1, 4]], gf.Poisson())

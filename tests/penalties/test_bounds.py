@@ -1,6 +1,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,7 +71,10 @@ def test_a_bound_stops_a_separated_coefficient():
     [
         ({"bounds": {"x9": (0, 1)}}, "'x9'"),
         ({"bounds": {"x1": 0}}, "pairs"),
-        ({"bounds": (1, 0)}, "lower <= upper"),
+        ({"bounds": {"x1": "01"}}, "pairs"),
+        ({"bounds": (1, 0)}, "lower <= upper, but x1 has"),
+        ({"bounds": ({"Intercept": 0}, None)}, "does not cover Intercept"),
+        ({"bounds": gf.Inequality({"x1": "a"}, 0)}, "one number for 'x1'"),
         ({"bounds": ([0, 0], None)}, "3 numbers"),
         ({"bounds": [(0, 1)] * 3}, "must be a dict"),
         ({"bounds": gf.Inequality([1, 1], 0)}, "4 finite multipliers"),
@@ -83,3 +87,17 @@ def test_a_bound_stops_a_separated_coefficient():
 def test_bad_bounds_are_refused(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gf.fit(**{"X": clotting.X, "y": clotting.TIME, "family": gf.Gamma()} | arguments)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        gf.Inequality(pd.Series({"x2": 1, "x1": 0}), upper=0.5),
+        gf.Inequality(pd.DataFrame({"x2": [1, 0], "x1": [0, 1]}), upper=[0.5, 9]),
+        (None, pd.Series({"x2": 0.5, "x1": 9})),
+        (None, {"x2": 0.5}),
+    ],
+    ids=["series", "frame", "series of limits", "dict of limits"],
+)
+def test_labelled_bounds_go_by_name(bounds):
+    assert_allclose(gf.fit(np.eye(2), [3, 1], gf.Gaussian(), intercept=False, bounds=bounds).params, [3, 0.5])

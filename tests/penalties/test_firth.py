@@ -80,3 +80,16 @@ def test_aliased_columns_are_dropped_and_other_families_refused():
         gf.fit(X, y + 1, gf.Gamma("log"), penalty=gf.Firth())
     with pytest.raises(ValueError, match="Firth"):
         fit.drop1()
+
+
+def test_a_separated_probit_maximises_the_penalised_likelihood():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    design, sign = np.c_[np.ones(60), X], np.sign(X[:, 0])
+
+    def loss(params):
+        eta = design @ params
+        weights = np.exp(-eta * eta - special.log_ndtr(eta) - special.log_ndtr(-eta))
+        return -special.log_ndtr(sign * eta).sum() - np.linalg.slogdet(design.T * weights @ design)[1] / 2
+
+    wanted = optimize.minimize(loss, [0, 3, 0], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-13}).x
+    assert_allclose(gf.fit(X, sign > 0, gf.Binomial("probit"), penalty=gf.Firth()).params, wanted, atol=1e-5)

@@ -180,7 +180,9 @@ def test_a_free_coefficient_that_runs_off_is_reported():
         ({"alpha": [1, 2]}, "fit_path"),
         ({"l1_ratio": 2}, "l1_ratio"),
         ({"factors": [1]}, "needs 2 values"),
-        ({"factors": [1, -1]}, "not negative"),
+        ({"factors": [1, -1]}, "not negative, but x2 has -1"),
+        ({"factors": {"x1": "a"}}, "one number for 'x1'"),
+        ({"l1_ratio": 0, "ridge": pd.DataFrame(np.eye(2), columns=["x1", "z"])}, "must be x1, x2"),
         ({"factors": {"x3": 1}}, "'x3'"),
         ({"ridge": np.eye(2)}, "no effect"),
         ({"l1_ratio": 0, "ridge": np.eye(3)}, "2 x 2"),
@@ -198,3 +200,16 @@ def test_a_nan_is_named(n_columns):
     X[4, 2] = np.nan
     with pytest.raises(ValueError, match=r"x3\) is NaN in row 4"):
         gf.fit(X, np.arange(20), gf.Poisson(), penalty=gf.ElasticNet(0.1))
+
+
+def test_a_labelled_ridge_goes_by_name():
+    ridge = pd.DataFrame(np.diag([1.0, 3.0]), ["x2", "x1"], ["x2", "x1"])
+    fit = gf.fit(np.eye(2), [8, 8], gf.Gaussian(), intercept=False, penalty=gf.ElasticNet(0.5, 0, ridge=ridge))
+    assert_allclose(fit.params, [8 / (1 + 3), 8 / (1 + 1)])
+
+
+@pytest.mark.parametrize("factors", [{"f[p]": 0, "f": 1}, {"f": 1, "f[p]": 0}], ids=["before", "after"])
+def test_a_coefficients_factor_overrides_its_terms(factors):
+    table = pd.DataFrame({"f": ["p", "q"], "y": [8.0, 8.0]})
+    fit = gf.glm("y ~ 0 + f", table, gf.Gaussian(), penalty=gf.ElasticNet(0.5, 0, factors=factors))
+    assert_allclose(fit.params, [8, 4])

@@ -79,6 +79,10 @@ def test_plots_show_the_path_and_the_choices():
     [
         ({"cv": 1}, "from 2"),
         ({"cv": [0, 1]}, "each of the 300 rows"),
+        ({"cv": [([0, 300], [1])]}, "row positions, from 0 to 299"),
+        ({"cv": [([], [1])]}, "row positions"),
+        ({"cv": pd.array(["a", "b", None] * 100, dtype="string")}, "missing labels, in 100 rows"),
+        ({"min_ratio": "small"}, "0 < min_ratio < 1"),
         ({"alphas": [0.1, 0]}, "positive"),
         ({"alphas": [0.1], "min_ratio": 0.1}, "no effect"),
         ({"factors": np.zeros(8)}, "No coefficient is penalised"),
@@ -87,3 +91,15 @@ def test_plots_show_the_path_and_the_choices():
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         gf.fit_path(X, Y, gf.Poisson(), **arguments)
+
+
+def test_a_row_that_a_split_repeats_counts_each_time():
+    train, test = np.r_[:200, :80], np.r_[200:300, 290:300]
+    path = gf.fit_path(X, Y, gf.Poisson(), alphas=[0.02], cv=[(train, test)])
+    copied = gf.fit(X[train], Y[train], gf.Poisson(), penalty=gf.ElasticNet(0.02))
+    assert_allclose(path.cv_deviance, mean_poisson_deviance(Y[test], copied.predict(X[test])), rtol=1e-7)
+
+
+def test_fold_labels_in_another_order_are_refused():
+    with pytest.raises(ValueError, match=r"cv has the row labels .* in another order"):
+        gf.fit_path(pd.DataFrame(X).add_prefix("x"), Y, gf.Poisson(), cv=pd.Series(np.arange(300) % 3)[::-1])
