@@ -120,7 +120,7 @@ def findings(
             f"prior_precision={{{name!r}: 0.1}}, or use another link."
         )
         found.append((ImproperPosteriorWarning, text))
-    elif part.expansion.roughness.max() > LAPLACE_LIMIT and has_long_tail(part.mode):
+    elif (part.expansion.roughness.max() > LAPLACE_LIMIT or pilot.df_resid < 1) and has_long_tail(part.mode):
         text = (
             f"The posterior is improper, or has no variance: the prior of {pilot.names[0]} is flat, and its density "
             "falls too slowly as it runs off. These results describe only the mass around the peak. Give a proper "
@@ -137,7 +137,7 @@ def findings(
     if not part.mode.converged:
         text = "The search for the posterior's peak did not converge. Rescale the data, or try another link or prior."
         found.append((ConvergenceWarning, text))
-    elif part.doubtful.any():
+    elif part.doubtful.any() and not any(category is ImproperPosteriorWarning for category, _ in found):
         advice = "Tighter priors or fewer coefficients would help." if strategy == AUTO else "See strategy='auto'."
         text = (
             f"The posterior of {_named(pilot, part.doubtful)} is far from normal, and may be off by more than 0.02 of "
