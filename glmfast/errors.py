@@ -30,13 +30,17 @@ class AliasedWarning(UserWarning):
     """Some columns are linear combinations of earlier ones, and were dropped."""
 
 
+def calling_frame() -> tuple[FrameType, int]:
+    """The nearest frame outside glmfast, and how many lie between it and this function."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first line outside glmfast, however deep the call is."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=calling_frame()[1] + 1)
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.encoder import Encoder
-from glmfast.data.inputs import as_numbers, make_chunk
+from glmfast.data.inputs import as_numbers, is_reordered, make_chunk
 from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
@@ -139,12 +139,9 @@ def prepare_arrays(
 
 
 def check_aligned(index: Any, columns: dict[str, Any]) -> None:
-    """Rows pair up by position, which is surely a mistake if the same labels come in another order."""
+    """Refuse per-row arguments that have the labels of X's rows in another order."""
     for argument, values in columns.items():
-        own = getattr(values, "index", None)
-        if index is None or not hasattr(own, "equals") or own.equals(index):  # type: ignore[union-attr]
-            continue
-        if len(own) == len(index) and own.isin(index).all():  # type: ignore[arg-type,union-attr]
+        if index is not None and is_reordered(getattr(values, "index", None), index):
             raise ValueError(
                 f"{argument} has the row labels of X in another order. Use {argument}.loc[X.index] to pair rows by "
                 f"label, or {argument}.to_numpy() to pair them by position."

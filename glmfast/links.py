@@ -46,16 +46,12 @@ class Link:
 
     mean_domain: Interval = REAL
     predictor_domain: Interval = REAL
+    code: tuple[int, float] | None = None  # the kernel's kind and exponent; None for a link written in Python
 
     @property
     def name(self) -> str:
         """The name that messages and summaries use."""
         return type(self).__name__
-
-    @property
-    def code(self) -> tuple[int, float] | None:
-        """The kernel's kind and exponent, or None for a link written in Python."""
-        return None
 
     def __call__(self, mu: ArrayLike) -> Any:
         """The linear predictor that gives the mean `mu`."""
@@ -99,21 +95,14 @@ class CompiledLink(Link):
     """A link that the kernel evaluates."""
 
     kind: ClassVar[int]  # LinkKind in links.pxd
-    label: ClassVar[str]
+    name: str
     _exponent = 0.0
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__ != __name__:  # the kernel would ignore the subclass's methods
             raise TypeError(f"{cls.__name__} cannot extend a built-in link; subclass glmfast.links.Link.")
-
-    @property
-    def name(self) -> str:
-        return self.label
-
-    @property
-    def code(self) -> tuple[int, float]:
-        return self.kind, self._exponent
+        cls.code = cls.kind, 0.0
 
     def __call__(self, mu: ArrayLike) -> Any:
         return self._apply(_LINK, mu, "mu", self.mean_domain)
@@ -161,67 +150,67 @@ class CompiledLink(Link):
 class Identity(CompiledLink):
     """``eta = mu``."""
 
-    kind, label = 0, "identity"
+    kind, name = 0, "identity"
 
 
 class Log(CompiledLink):
     """``eta = log(mu)``."""
 
-    kind, label, mean_domain = 1, "log", POSITIVE
+    kind, name, mean_domain = 1, "log", POSITIVE
 
 
 class Logit(CompiledLink):
     """``eta = log(mu / (1 - mu))``."""
 
-    kind, label, mean_domain = 2, "logit", UNIT
+    kind, name, mean_domain = 2, "logit", UNIT
 
 
 class Probit(CompiledLink):
     """`eta` is the standard normal quantile of `mu`."""
 
-    kind, label, mean_domain = 3, "probit", UNIT
+    kind, name, mean_domain = 3, "probit", UNIT
 
 
 class CLogLog(CompiledLink):
     """``eta = log(-log(1 - mu))``."""
 
-    kind, label, mean_domain = 4, "cloglog", UNIT
+    kind, name, mean_domain = 4, "cloglog", UNIT
 
 
 class LogLog(CompiledLink):
     """``eta = -log(-log(mu))``."""
 
-    kind, label, mean_domain = 5, "loglog", UNIT
+    kind, name, mean_domain = 5, "loglog", UNIT
 
 
 class Cauchit(CompiledLink):
     """``eta = tan(pi * (mu - 1/2))``."""
 
-    kind, label, mean_domain = 6, "cauchit", UNIT
+    kind, name, mean_domain = 6, "cauchit", UNIT
 
 
 class Sqrt(CompiledLink):
     """``eta = sqrt(mu)``, for eta > 0."""
 
-    kind, label, mean_domain, predictor_domain = 7, "sqrt", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = 7, "sqrt", POSITIVE, POSITIVE
 
 
 class Inverse(CompiledLink):
     """``eta = 1 / mu``, for eta > 0."""
 
-    kind, label, mean_domain, predictor_domain = 8, "inverse", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = 8, "inverse", POSITIVE, POSITIVE
 
 
 class InverseSquared(CompiledLink):
     """``eta = 1 / mu**2``, for eta > 0."""
 
-    kind, label, mean_domain, predictor_domain = 9, "inverse_squared", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = 9, "inverse_squared", POSITIVE, POSITIVE
 
 
 class NegativeInverse(CompiledLink):
     """``eta = -1 / mu``, for eta < 0."""
 
-    kind, label, mean_domain, predictor_domain = 10, "negative_inverse", POSITIVE, NEGATIVE
+    kind, name, mean_domain, predictor_domain = 10, "negative_inverse", POSITIVE, NEGATIVE
 
 
 class Power(CompiledLink):
@@ -233,27 +222,24 @@ class Power(CompiledLink):
         Any finite exponent but zero.
     """
 
-    kind, label, mean_domain, predictor_domain = 11, "power", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = 11, "power", POSITIVE, POSITIVE
 
     def __init__(self, p: float) -> None:
         if not math.isfinite(p) or p == 0:
             raise ValueError(f"Power needs a finite p other than 0, not {p}. The limit at 0 is the Log link.")
         self._exponent = float(p)
+        self.code, self.name = (self.kind, self._exponent), f"power({self._exponent:g})"
 
     @property
     def p(self) -> float:
         """The exponent."""
         return self._exponent
 
-    @property
-    def name(self) -> str:
-        return f"power({self.p:g})"
-
     def __repr__(self) -> str:
         return f"Power({self.p!r})"
 
 
-BY_NAME: dict[str, Link] = {link.label: link() for link in CompiledLink.__subclasses__() if link is not Power}
+BY_NAME: dict[str, Link] = {link.name: link() for link in CompiledLink.__subclasses__() if link is not Power}
 
 
 def as_link(link: str | Link) -> Link:

@@ -177,7 +177,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
             if status != MOVED:
                 return status
             n_damped += not loop.exact and loop.stepper.constraints.shape.n_active == 0
-            if n_damped > 3 and loop.settings.patience:  # damping crawls, and a better basis would not
+            if n_damped > 3 and loop.settings.stop_damped:  # damping crawls, and a better basis would not
                 return STALLED
         find_step(&loop.stepper, loop.here.coef, score_at(&loop.here), loop.approach, &loop.step)
         size, fresh = loop.step.size, loop.fresh

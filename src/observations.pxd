@@ -14,7 +14,7 @@ from simd cimport (
 from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MAGNITUDE, MINUS_ETA_MAX, PEARSON, VALID, Want
 from vectors cimport round_up
 
-cdef struct Model:  # mirrors families.base.KernelModel
+cdef struct Model:  # mirrors Family.kernel_model
     Link link
     Family family
     double eta_lower, eta_upper
@@ -39,10 +39,11 @@ cdef struct RowValues:  # one block, padded with absent rows
 
 
 cdef inline Model parse_model(tuple model) except *:
+    """From a family's `kernel_model`, or from its `link_model` where only means are wanted."""
     cdef Model out
     out.link.kind, out.link.exponent = <LinkKind><int>model[0], model[1]
-    out.family = family_of(model[2], model[3])
-    out.eta_lower, out.eta_upper, out.eta_inside, out.y_lower, out.y_upper, out.unit = model[4:]
+    out.eta_lower, out.eta_upper, out.eta_inside, out.y_lower, out.y_upper, out.unit = model[2:8]
+    out.family = family_of(model[8], model[9]) if len(model) > 8 else family_of(0, 0)
     out.near = 0
     return out
 

@@ -347,7 +347,8 @@ def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint inter
     cdef cnp.ndarray result = new_vector(X.shape[0])
     cdef double* out = data(result)
     cdef Model parsed
-    multiply_rows(<const char*>data(X), p * sizeof(double), X.shape[0], at + intercept, p, at[0] if intercept else 0, out)
+    cdef double constant = at[0] if intercept else 0
+    multiply_rows(<const char*>data(X), p * sizeof(double), X.shape[0], at + intercept, p, constant, out)
     if model is not None:
         parsed = parse_model(model)
         invert_link(&parsed, out, X.shape[0])

@@ -25,7 +25,8 @@ cdef struct Settings:  # mirrors engine.options.Settings
     int max_iter
     double information_cost  # a sweep with X'WX over one without
     bint cheap  # sweeps cost so little that it is not worth saving one
-    int patience  # slow steps before handing back SLOW; at 0 the loop perseveres, through damped steps too
+    int patience  # slow steps before handing back SLOW, or 0 never to
+    bint stop_damped  # hand back STALLED after a few damped steps
     bint check_rank
     Want final  # the information to end with
     bint rough  # the result is only a start, so its last step need not be valid

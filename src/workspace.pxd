@@ -9,7 +9,7 @@ from sums cimport OBSERVED, Want, sums_length
 cdef inline Settings parse_settings(tuple given) except *:
     cdef Settings out
     (out.eta_lower, out.eta_upper, out.canonical, out.constant_information, out.tol, out.max_iter,
-     out.information_cost, out.cheap, out.patience, out.check_rank, final) = given
+     out.information_cost, out.cheap, out.patience, out.stop_damped, out.check_rank, final) = given
     out.rough, out.resumable = out.tol > 1e-3, False
     out.final = <Want><int>final
     return out

@@ -10,11 +10,12 @@ import numpy as np
 
 from glmfast.bayes.joint import Joint, dense_rows, normal_rule, pooled
 from glmfast.data.chunk import Chunk
+from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
 from glmfast.families.distribution import Averaged
 from glmfast.results.bands import limit_means
-from glmfast.results.model import checked_means, means, predictions
+from glmfast.results.model import checked_means, predictions
 
 # The departure of eta from normal that moves a limit by about 0.01 sd: of the mean, and of a new observation.
 _NORMAL_FOR_MEAN, _NORMAL_FOR_OBSERVATION = 0.03, 0.15

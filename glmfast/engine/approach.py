@@ -105,7 +105,7 @@ def approach(problem: Problem, family: ShapedFamily, t: float, most: float) -> t
     for _ in range(6):
         problem = Problem(source, family.at(exp(t)), basis, problem.tally, problem.report)
         # One sweep with no X'WX and a blind step, unless the coefficients are far off.
-        settings = problem.settings((30 * len(coef) / problem.tally.n_present) ** 0.5, 5, 0, False, SCORE_ONLY)
+        settings = problem.settings((30 * len(coef) / problem.tally.n_present) ** 0.5, 5, SCORE_ONLY)
         if problem.loop.run(coef, settings, None, None, None, None, curvature) != CONVERGED:
             return None
         step, coef = _newton_step(problem, family.at(exp(t)), most, problem.loop.coef, curvature, 1)

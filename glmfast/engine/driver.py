@@ -64,7 +64,8 @@ class Fitting:
         self.free = options.ridge is None and options.constraints is None  # else the optimum is taken to be finite
         # A search for separation costs a few sweeps of many rows, but hundreds of a few.
         slow_steps = 3 if problem.source.whole is None else 10
-        self.patience = slow_steps if self.free and problem.separable else options.max_iter + 1
+        self.patience = slow_steps if self.free and problem.separable else 0
+        self.may_recondition = True
 
     def run(self) -> Estimate:
         return self.settle(self.begin())
@@ -88,6 +89,7 @@ class Fitting:
             ridge=ridge,
             constraints=known or constraints,
             patience=self.patience,
+            stop_damped=self.may_recondition,
             **more,
         )
         self.n_iter += outcome.figures.n_iter
@@ -143,17 +145,22 @@ class Fitting:
             if outcome.status != SLOW and self._far_out(outcome):
                 return self.conclude(outcome._replace(status=CONVERGED), running_off=True)
             if outcome.status == SLOW:
-                self.patience = min(3 * self.patience, self.options.max_iter + 1)
+                self.patience *= 3
                 outcome = self.solve(outcome.coef, outcome.solver.constraints)
             elif outcome.figures.least_ratio <= _SOUND_RATIO and n_reconditioned < 3 and not self._edge_width(outcome):
                 n_reconditioned += 1
-                self.patience *= n_reconditioned < 3
+                if n_reconditioned == 3:
+                    self._persevere()
                 outcome = self._recondition(outcome)
-            elif outcome.status == STALLED and self.patience:
-                self.patience = 0
+            elif outcome.status == STALLED and self.may_recondition:
+                self._persevere()
                 outcome = self.solve(outcome.coef, outcome.solver.constraints)
             else:
                 return self.conclude(outcome, drift > _RUNNING_OFF and not self._edge_width(outcome))
+
+    def _persevere(self) -> None:
+        """From here on the loop hands nothing back, since nothing more can be done for it."""
+        self.patience, self.may_recondition = 0, False
 
     def _far_out(self, outcome: Outcome) -> bool:
         """Whether eta is so large that rounding hides the score of the rows that are running off."""

@@ -122,7 +122,14 @@ class Problem:
         return source.reduce(partial(tasks.reach, self.basis), larger)
 
     def settings(
-        self, tol: float, max_iter: int, patience: int, check_rank: bool, final: int, cheap: bool = False
+        self,
+        tol: float,
+        max_iter: int,
+        final: int,
+        patience: int = 0,
+        stop_damped: bool = False,
+        check_rank: bool = False,
+        cheap: bool = False,
     ) -> tuple[Any, ...]:
         """The struct Settings of state.pxd."""
         family, source = self.family, self.source
@@ -133,15 +140,10 @@ class Problem:
             information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
             if source.access_cost > cost.information:  # each pass is dear, and X'WX adds little to it
                 information_cost = 0.0
-        rest = tol, max_iter, information_cost, cheap, patience, check_rank, final
-        return family.valid.predictors + self.traits + rest
-
-    @property
-    def traits(self) -> tuple[bool, bool]:
-        """Whether the observed information is the expected, and whether it is constant."""
-        family = self.family
-        name = family.link.name if family.link.code else None
-        return name in family.canonical_links, name in family.constant_links
+        link = family.link.name if family.link.code else None
+        traits = link in family.canonical_links, link in family.constant_links
+        rest = tol, max_iter, information_cost, cheap, patience, stop_damped, check_rank, final
+        return family.valid.predictors + traits + rest
 
     def sweeper(self) -> object:
         """What the loop calls for its sums."""
@@ -168,6 +170,7 @@ class Problem:
         constraints: Constraints | None = None,
         final: int = EXPECTED,
         patience: int = 0,
+        stop_damped: bool = False,
         check_rank: bool = False,
         curvature: np.ndarray | None = None,
         resumable: bool = False,
@@ -178,14 +181,15 @@ class Problem:
         `final=SCORE_ONLY`, only the coefficients and the deviance are brought up to date with the last step.
         After a `resumable` run that converged, a start of None goes on from its end.
         """
-        loop, settings, shift = self.loop, self.settings(tol, max_iter, patience, check_rank, final), self.basis.shift
+        loop, shift = self.loop, self.basis.shift
+        settings = self.settings(tol, max_iter, final, patience, stop_damped, check_rank)
         status = loop.run(start, settings, shift, ridge, constraints, self.find_edge, curvature, lasso, resumable)
         coef, figures, (lower, upper) = loop.coef, Figures(*loop.figures), self.family.predictor_domain
         gap = min(figures.eta_min - lower, upper - figures.eta_max)
         unheld = gap < inf and status <= STALLED and gap < 1e-7 * self.room and not loop.active
         if unheld and (found := self.find_edge(coef, coef, loop.constraints)):
             # It came to the edge without ever being blocked, so no constraint holds it there yet.
-            settings = self.settings(tol, max_iter - figures.n_iter, patience, False, final)
+            settings = self.settings(tol, max_iter - figures.n_iter, final, patience, stop_damped)
             status = loop.run(coef, settings, shift, ridge, found, self.find_edge, None, lasso, resumable)
             coef, again = loop.coef, Figures(*loop.figures)
             figures = again._replace(n_iter=figures.n_iter + again.n_iter, n_sweeps=figures.n_sweeps + again.n_sweeps)

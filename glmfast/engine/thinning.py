@@ -71,7 +71,7 @@ def _close_in(
         stage = Problem(source, problem.family, problem.basis, tally)
         # Stop when one more step, taken blind, will land within the sampling error.
         tol = (0.25 * problem.n_coef * every / tally.n_present) ** 0.25
-        settings = stage.settings(tol, 12, 0, False, SCORE_ONLY, cheap=True)
+        settings = stage.settings(tol, 12, SCORE_ONLY, cheap=True)
         prior = _anchor(stiffness, coef, ridge, every)
         for start in _blends(coef, base):
             status = stage.loop.run(

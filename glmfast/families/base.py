@@ -109,6 +109,7 @@ class Family(Distribution):
 
     link: Link
     valid: ValidRange
+    link_model: tuple[Any, ...]  # the part of `kernel_model` that gives means, which needs no shape parameter
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -135,7 +136,8 @@ class Family(Distribution):
                 f"The {link.name} link gives {Interval(*link.mean_domain).describe('mu')}, but the {self.name} "
                 f"family needs {Interval(*self.mean_domain).describe('mu')}. Choose another link."
             )
-        self.__dict__.update(link=link, valid=valid)
+        link_model = (link.code or (0, 0.0)) + valid.predictors + valid[3:]  # inside, y_lower, y_upper and unit
+        self.__dict__.update(link=link, valid=valid, link_model=link_model)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("link", "valid"):
@@ -204,8 +206,7 @@ class Family(Distribution):
     @property
     def kernel_model(self) -> tuple[Any, ...]:
         """The struct Model of observations.pxd."""
-        codes = (self.link.code or (0, 0.0)) + (self.kind or 0, self.parameter)
-        return codes + self.valid.predictors + self.valid[3:]  # inside, y_lower, y_upper and unit
+        return (*self.link_model, self.kind or 0, self.parameter)
 
     def row_terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
         """The five rows of `Terms`, for contiguous float64 arrays and a valid eta."""

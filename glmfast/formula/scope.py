@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import os
-import sys
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
@@ -15,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-import glmfast
+from glmfast.errors import calling_frame
 from glmfast.formula.parsing import Atom
 from glmfast.formula.tables import Table, no_such_column
 from glmfast.formula.transforms import (
@@ -27,7 +25,6 @@ from glmfast.formula.transforms import (
     stands_for_built_in,
 )
 
-_PACKAGE_FOLDER = os.path.dirname(glmfast.__file__) + os.sep
 _ALWAYS_THERE = {**vars(builtins), "np": np, "numpy": np, "pi": np.pi, "mean": np.mean, "median": np.median}
 _ABSENT = object()
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Dict)
@@ -54,9 +51,7 @@ class Reference(NamedTuple):
 
 def caller_context() -> Mapping[str, Any]:
     """The variables of the nearest frame outside glmfast."""
-    frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame = frame.f_back
+    frame = calling_frame()[0]
     return ChainMap(frame.f_locals, frame.f_globals)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmfast.data.chunk import Origin
+from glmfast.data.inputs import is_reordered
 from glmfast.data.lazy import is_lazy
 from glmfast.errors import listing
 from glmfast.formula.columns import Column
@@ -82,7 +83,7 @@ class Table:
         column = read_column(values, name)
         if len(column.values) != self.n_rows:
             raise ValueError(f"{name!r} has {len(column.values):,} values, but the table has {self.n_rows:,} rows.")
-        if isinstance(values, pd.Series) and self.index is not None and _is_reordered(values.index, self.index):
+        if isinstance(values, pd.Series) and self.index is not None and is_reordered(values.index, self.index):
             raise ValueError(
                 f"{name!r} has the table's index in another order. Reindex it like the table, "
                 "or pass its .to_numpy() to match the rows by position."
@@ -173,7 +174,3 @@ def _eager_frame(data: Any) -> nw.DataFrame[Any]:
 
 def _is_scalar(values: Any) -> bool:
     return isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
-
-
-def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
-    return not index.equals(other) and bool(index.isin(other).all())

@@ -149,7 +149,9 @@ class Models:
         shared, family, problem, width = self.shared, self.family, self.problem, len(self.dropped)
         totals = Tally(*kernel.tallies(batch, len(table), shared.design.n_rows).T)
         patience = _PATIENCE if family.valid.separable else 0
-        settings = problem.settings(self.options.tol, self.options.max_iter, patience, True, EXPECTED)
+        settings = problem.settings(
+            self.options.tol, self.options.max_iter, EXPECTED, patience, stop_damped=True, check_rank=True
+        )
         sweep, shift = rows.Rows(shared.design, problem.basis, shared, family.kernel_model), problem.basis.shift
         starts, sound = self._starts(batch, totals)
         found = kernel.fit_models(

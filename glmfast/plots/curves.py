@@ -11,6 +11,7 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
+from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.formula.levels import match_labels
 from glmfast.formula.tables import Table, no_such_column
@@ -18,7 +19,7 @@ from glmfast.inference.variables import Columns, encode, reduce_with_columns
 from glmfast.plots.diagnostics import MOST_ROWS, shown_rows
 from glmfast.results.bands import mean_band
 from glmfast.results.estimates import Estimates
-from glmfast.results.model import for_each_row, means, predictions
+from glmfast.results.model import for_each_row, predictions
 
 _TYPICAL_ROWS = 20_000
 _SCALES = "response", "link"

@@ -79,7 +79,7 @@ class _RowNames:
 
     def __getitem__(self, k: int) -> Any:
         index, source, position = self.training.index, self.training.source, int(self.positions[k])
-        if getattr(source, "lazy", False):
+        if source.lazy:
             return ""  # a position counts within a file or partition
         return source.sample.origin.describe([position])[0] if index is None else index[position]
 

@@ -16,10 +16,11 @@ from glmfast.data.inputs import per_row
 from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
+from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
 from glmfast.results.estimates import Estimates, breaks
-from glmfast.results.model import checked_means, for_each_row, means
+from glmfast.results.model import checked_means, for_each_row
 from glmfast.results.simulation import threads_of
 
 _ROWS_AT_ONCE = 16_384

@@ -117,7 +117,7 @@ class Estimates(Model):
         return source
 
     def _for_own_rows(self, task: RowTask) -> Any:
-        """Rows in memory show in the same pass that they are unchanged. Others may be worked on elsewhere, and later."""
+        """Rows in memory show in the same pass that they are unchanged. Others may be worked on later, elsewhere."""
         training = self._training
         deviances: list[float] = []
         if (whole := training.source.whole) is not None:
@@ -130,7 +130,7 @@ class Estimates(Model):
             self._check_deviance(sum(deviances))
         return by_row(self._encoder, values, training.index)
 
-    @property
+    @cached_property
     def _takes_any_matrix(self) -> bool:
         return super()._takes_any_matrix and self._estimate.probe is None
 

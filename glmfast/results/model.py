@@ -27,7 +27,6 @@ from glmfast.families.base import Family, as_family
 from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
 
-_INVALID = "raise", "nan"
 _MOST_ALONE = 400_000  # values of a matrix; more are worth several threads
 
 
@@ -75,7 +74,7 @@ def checked_means(family: Family, eta: np.ndarray, chunk: Chunk, invalid: str) -
 def predictions(family: Family, params: np.ndarray, scale: str, invalid: str, chunk: Chunk) -> np.ndarray:
     basis = plain_basis(len(params))
     if scale == "response" and family.link.code is not None:
-        mu = rows.Rows(chunk.design, basis, chunk, family.kernel_model).predict(params, True)
+        mu = rows.Rows(chunk.design, basis, chunk, family.link_model).predict(params, True)
         if invalid == "nan" or not np.count_nonzero(mu != mu):
             return mu
     eta = tasks.predictor(basis, params, chunk)
@@ -175,17 +174,11 @@ class Model:
             check_exposure_link(self.family)
         return self._encoder.encode(new, offset, exposure, **options)
 
-    @property
-    def _takes_any_matrix(self) -> bool:
-        """Whether new rows need nothing but the right number of columns."""
-        return isinstance(self._encoder, ArrayEncoder) and not self._encoder.required
-
     @cached_property
-    def _plain_models(self) -> dict[str, tuple[Any, ...] | None]:
-        """What `rows.predict_matrix` needs for each scale that it can serve. It spares a few rows most of their time."""
-        if not self._takes_any_matrix or self.family.link.code is None:
-            return {}
-        return {"link": None, "response": self.family.kernel_model}
+    def _takes_any_matrix(self) -> bool:
+        """Whether new rows need nothing but the right number of columns, and the kernel has the link."""
+        plain = isinstance(self._encoder, ArrayEncoder) and not self._encoder.required
+        return plain and self.family.link.code is not None
 
     def predict(
         self,
@@ -221,13 +214,13 @@ class Model:
         DomainError
             If a row has no valid mean.
         """
-        plain = type(new) is np.ndarray and offset is None and exposure is None and invalid in _INVALID and not options
-        if plain and (model := self._plain_models.get(scale, False)) is not False:
-            values = rows.predict_matrix(new, self._params, self._encoder.intercept, model, _MOST_ALONE)
-            if values is not None:
-                return values
         choose("scale", scale, ("response", "link"))
-        choose("invalid", invalid, _INVALID)
+        choose("invalid", invalid, ("raise", "nan"))
+        if type(new) is np.ndarray and offset is None and exposure is None and not options and self._takes_any_matrix:
+            model = self.family.link_model if scale == "response" else None
+            values = rows.predict_matrix(new, self._params, self._encoder.intercept, model, _MOST_ALONE)
+            if values is not None:  # which spares a few rows most of their time
+                return values
         if type(new) is not np.ndarray and is_lazy(new):
             from glmfast.streams.api import predict
 
