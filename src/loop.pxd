@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from search cimport accept, ask_for_edge, least_fall, search, try_step
 from state cimport (
     CONVERGED, INVALID_START, MOVED, OUT_OF_STEPS, RETRY, SINGULAR, SLOW, STALLED, Loop, Settings, edge_distance,
-    evaluate, information_at, misfit, objective_noise, score_at, threshold,
+    evaluate, fall_noise, information_at, misfit, objective_noise, score_at, threshold,
 )
 from step cimport factorise, factorise_damped, factorise_on_face, find_step, has_edge, penalty_value
 from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MINUS_ETA_MAX, OBSERVED, SCORE_ONLY, Want
@@ -204,7 +204,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
             if loop.stepper.constraints.n and not loop.step.approaching and size < 1e-3 * misfit(&loop.here):
                 loop.approach = 1e-3
             last = History(size, fresh)
-        elif status == STALLED and size <= max(1e4 * threshold(loop), objective_noise(loop)):
+        elif status == STALLED and size <= max(1e4 * threshold(loop), fall_noise(loop)):
             return CONVERGED
         elif status != RETRY:
             return status

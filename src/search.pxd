@@ -1,8 +1,11 @@
 # The line search: shorten a step until every row is valid and the objective falls.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
 
-from state cimport BLOCKED, MOVED, RETRY, STALLED, Loop, edge_distance, evaluate, objective_noise, score_at
+from state cimport (
+    BLOCKED, MOVED, RETRY, STALLED, Loop, edge_distance, evaluate, fall_noise, is_swamped, objective_noise, score_at,
+)
+from step cimport penalty_value
 from sums cimport OBSERVED, VALID, Want
 from vectors cimport dot
 
@@ -12,6 +15,16 @@ cdef inline int try_step(Loop* loop, double length, Want want) except -1 nogil:
     for j in range(loop.stepper.p):
         loop.trial.coef[j] = loop.here.coef[j] + length * loop.step.move[j]
     return evaluate(loop, &loop.trial, want)
+
+
+cdef inline double fall_to_trial(const Loop* loop, double length) noexcept nogil:
+    """How much the objective falls. Where a constant hides that, the slopes at the two ends still tell."""
+    cdef double fall = loop.here.objective - loop.trial.objective
+    if not (is_swamped(loop) and fabs(fall) <= objective_noise(loop)):
+        return fall
+    fall = dot(score_at(&loop.here), loop.step.move, loop.stepper.p)
+    fall += dot(score_at(&loop.trial), loop.step.move, loop.stepper.p)
+    return length * fall + penalty_value(&loop.stepper, loop.here.coef) - penalty_value(&loop.stepper, loop.trial.coef)
 
 
 cdef inline void accept(Loop* loop) noexcept nogil:
@@ -56,12 +69,12 @@ cdef inline int stretch(Loop* loop) except -1 nogil:
 
 cdef inline int search(Loop* loop, Want want) except -1 nogil:
     """Move along the step, or say why not."""
-    cdef double length = 1, gain = loop.step.gain, noise = objective_noise(loop), before = loop.here.objective, fall
+    cdef double length = 1, gain = loop.step.gain, noise = fall_noise(loop), before = loop.here.objective, fall
     cdef int status, _
     cdef bint asked = False
     for _ in range(400):
         try_step(loop, length, want)
-        fall = before - loop.trial.objective
+        fall = fall_to_trial(loop, length)
         if not is_blocked(loop) and fall >= length * least_fall(loop) - noise:
             accept(loop)
             loop.n_steep = loop.n_steep + 1 if length == 1 and fall > 1.15 * gain > 1e-5 * before > 0 else 0

@@ -104,9 +104,23 @@ cdef inline double threshold(const Loop* loop) noexcept nogil:
     return loop.settings.tol * loop.settings.tol * misfit(&loop.here) + rounding_floor(loop)
 
 
-cdef inline double objective_noise(const Loop* loop) noexcept nogil:
-    cdef double size = fabs(loop.here.objective), floor = rounding_floor(loop), slope = 0
+cdef inline double noise_of(const Loop* loop, double size) noexcept nogil:
+    cdef double floor = rounding_floor(loop), slope = 0
     cdef Py_ssize_t j
     for j in range(loop.stepper.p):  # against a constraint the score is not zero
         slope += fabs(score_at(&loop.here)[j] * loop.here.coef[j])
     return 1e-12 * size + sqrt(size) * sqrt(floor) + floor + 1e-14 * slope
+
+
+cdef inline double objective_noise(const Loop* loop) noexcept nogil:
+    return noise_of(loop, fabs(loop.here.objective))
+
+
+cdef inline bint is_swamped(const Loop* loop) noexcept nogil:
+    """Whether the objective is mostly a constant, such as the inverse Gaussian's 1 / y for a y of 1e-20."""
+    return fabs(loop.here.objective) > 1e6 * misfit(&loop.here)
+
+
+cdef inline double fall_noise(const Loop* loop) noexcept nogil:
+    """The rounding of search.fall_to_trial."""
+    return noise_of(loop, misfit(&loop.here)) if is_swamped(loop) else objective_noise(loop)

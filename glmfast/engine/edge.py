@@ -110,5 +110,6 @@ def edge_width(coef: np.ndarray, constraints: Constraints | None) -> float:
     return _ON_EDGE * float(constraints.margins[touching].max(initial=0))
 
 
-def rows_on_edge(source: Source, basis: Basis, valid: ValidRange, coef: np.ndarray, width: float) -> EdgeRows:
-    return source.reduce(partial(_on_edge, basis, valid, coef, width), _merge_edge_rows)
+def rows_on_edge(source: Source, basis: Basis, valid: ValidRange, coef: np.ndarray, width: float) -> EdgeRows | None:
+    found = source.reduce(partial(_on_edge, basis, valid, coef, width), _merge_edge_rows)
+    return found if found.n_rows else None

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfast.data.basis import Basis
+from glmfast._native import rows, solver
+from glmfast.data.basis import Basis, plain_basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.source import Source, add_fields
 from glmfast.engine.edge import MARGIN
 from glmfast.engine.estimate import Covariance, Estimate, Separation
 from glmfast.engine.options import DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, SCORE_ONLY, VALID
@@ -17,6 +20,18 @@ from glmfast.engine.separation import find_direction, push_length, restricted, w
 
 if TYPE_CHECKING:
     from glmfast.engine.driver import Fitting
+
+
+def _leak_sums(basis: Basis, path: np.ndarray, chunk: Chunk) -> tuple[Any, Any]:
+    present = chunk.total_weights > 0
+    leak = np.where(present, rows.Rows(chunk.design, plain_basis(len(path))).predict(path), 0.0)
+    return rows.Rows(chunk.design, basis).accumulate(leak, present.astype(float))
+
+
+def _refined(path: np.ndarray, source: Source, basis: Basis) -> np.ndarray:
+    """Take out of a path what moves these rows. It is only rounding, but a step of 1e9 would make it count."""
+    moments, gram = source.reduce(partial(_leak_sums, basis, path), add_fields)
+    return path - basis.to_user(solver.Factorisation(gram).solve(moments))
 
 
 def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
@@ -44,6 +59,8 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
         return None
     # Go on in the user's own coordinates, where so long a step leaves the finite coefficients exactly as they are.
     path = np.where(unbounded, basis.to_user(direction.coef), 0.0)
+    if not problem.family.valid.unit and len(rank.basis.columns):
+        path = np.where(unbounded, _refined(path, rest.source, rank.basis), 0.0)
     wanted = push_length(problem, basis.from_user(finite.params), direction)
     lengths = [wanted / 4**k for k in range(12)]
     if finite.edge is not None and (size := np.abs(path) @ rank.lengths):

@@ -90,6 +90,11 @@ def require_maximum(fit: Estimates, what: str, methods: tuple[str, ...] = ()) ->
         raise ValueError(f"This fit has no {what}, since its method ({method}) would not carry over. Use wald_test().")
     if not fit.converged:
         raise ValueError(f"This fit has no {what}, since it did not converge: {fit._estimate.failure}.")
+    if least_deviance(fit) > max(1e13 * fit.pearson_chi2 / fit.nobs, 1e6):
+        raise ValueError(
+            f"This fit has no {what}: rounding hides any change in its deviance of {fit.deviance:.3g}, as happens when "
+            "a response is all but zero. Correct such rows, or use wald_test()."
+        )
 
 
 def require_model_based(fit: Estimates, what: str) -> None:

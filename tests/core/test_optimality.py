@@ -96,7 +96,22 @@ def test_fit_is_optimal_or_flagged(name, link):
         (gf.Binomial("log"), 340, "separated"),  # in two layers, with the other rows on the edge
         (gf.Poisson("identity"), 291, "boundary"),  # at the end of a slope with no bend
         (gf.Tweedie(1.5, "identity"), 43, "boundary"),  # with concave rows
+        (gf.Poisson("inverse"), 1013, "separated"),  # so far out that the direction's rounding moves the other rows
+        (gf.Binomial("inverse"), 117, "separated"),  # or takes them over the edge
+        (gf.InverseGaussian("loglog"), 495, "interior"),  # with a response of 1e-22
     ],
 )
 def test_rare_shapes_of_likelihood(family, seed, outcome):
     assert check_fit(family, *awkward_problem(family, seed)) == outcome
+
+
+@pytest.mark.parametrize("tiny", [1e-18, 1e-300])
+@pytest.mark.parametrize("link", ["inverse_squared", "inverse", "log", "sqrt"])
+def test_a_response_that_swamps_the_deviance_does_not_stop_the_search(link, tiny):
+    rng = np.random.default_rng(0)
+    group = np.arange(90) % 3
+    y = np.r_[tiny, rng.wald(1.0 + 2 * group[1:], 5)]
+    fit = gf.fit(np.eye(3)[group, 1:], y, gf.InverseGaussian(link))
+    assert fit.fittedvalues[:3] == pytest.approx(y.reshape(30, 3).mean(axis=0), rel=1e-9)
+    with pytest.raises(ValueError, match="rounding hides"):
+        fit.drop1()
