@@ -78,8 +78,8 @@ def fit_calls(n_rows: int, folder: Path) -> Iterator[Call]:
     yield "robust, clustered", lambda: fit.robust(cluster=groups).bse, peers
     pair = np.eye(11)[1:3]
     yield "wald_test", lambda: fit.wald_test(pair), theirs(lambda: result.wald_test(pair, scalar=True))
-    peers = {"statsmodels": sm.GLM(y, design, sm.families.Poisson()).fit().get_margeff}
-    yield "margins", plain.margins, peers
+    without_offset = sm.GLM(y, design, sm.families.Poisson()).fit()
+    yield "margins, as a table", plain.margins, {"statsmodels": lambda: without_offset.get_margeff().summary_frame()}
     yield "relativities", fit.relativities, {}
     yield "simulate", lambda: fit.simulate(seed=0), theirs(lambda: result.get_distribution(design).rvs(random_state=0))
     yield "plot", lambda: matplotlib.pyplot.close(fit.plot()), {}

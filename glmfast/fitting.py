@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -122,17 +123,18 @@ def prepare_arrays(
     """The training data of `fit`; `per_row` holds its weights, freq_weights, offset and exposure."""
     if intercept is not True and not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    intercept = bool(intercept)
     if type(X) is not np.ndarray and is_lazy(X):
         from glmfast.streams.api import prepare_matrix
 
-        return prepare_matrix(X, y, bool(intercept), names, per_row, threads)
+        return prepare_matrix(X, y, intercept, names, per_row, threads)
     if type(X) is not np.ndarray and not hasattr(X, "tocsr") and (isinstance(X, Mapping) or hasattr(X, "columns")):
         from glmfast.formula.frames import prepare_frame
 
-        training = prepare_frame(X, y, bool(intercept), names, per_row, threads, all_levels)
+        training = prepare_frame(X, y, intercept, names, per_row, threads, all_levels)
         check_aligned(training.index, {"y": y, **per_row})
         return training
-    design = matrix_design(X, bool(intercept))
+    design = matrix_design(X, intercept)
     required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
     encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
     return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder)
@@ -148,7 +150,14 @@ def check_aligned(index: Any, columns: dict[str, Any]) -> None:
             )
 
 
-def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: int | None) -> Options:
+@cache
+def _default_options(tol: float) -> Options:
+    return Options(tol=tol)
+
+
+def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: int | None, n_rows: int) -> Options:
+    if start is None and tol is None and max_iter is None:
+        return _default_options(default_tol(n_rows))
     if tol is not None and not (isinstance(tol, float | Real) and 0 < tol < 1):
         raise ValueError(f"tol must be between 0 and 1, such as {DEFAULT_TOL}; not {tol!r}.")
     if max_iter is not None and not (isinstance(max_iter, Integral) and max_iter >= 0):
@@ -163,7 +172,7 @@ def checked_options(encoder: Encoder, start: Any, tol: float | None, max_iter: i
         if start.shape != (len(names),) or np.isinf(start).any():
             raise ValueError(f"start must hold {len(names)} finite coefficients, any intercept first; not {start}.")
         start = np.nan_to_num(start)  # as another fit reports its aliased columns
-    return Options(start, tol or DEFAULT_TOL, DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 10**8))
+    return Options(start, tol or default_tol(n_rows), DEFAULT_MAX_ITER if max_iter is None else min(max_iter, 10**8))
 
 
 class FitScope:
@@ -179,9 +188,7 @@ class FitScope:
         progress: bool | None,
     ) -> None:
         source, self.encoder = training.source, training.encoder
-        self.options = checked_options(
-            self.encoder, start, default_tol(source.n_rows) if tol is None else tol, max_iter
-        )
+        self.options = checked_options(self.encoder, start, tol, max_iter, source.n_rows)
         if source.sample.exposure is not None:
             check_exposure_link(family)
         if source.sample.design.n_columns == 0:

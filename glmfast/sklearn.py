@@ -60,6 +60,13 @@ class _GLM(BaseEstimator):
         # NaN and infinity show in the results, with no pass of their own.
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
+    def _is_plain(self, X: Any) -> bool:
+        """Whether the model is fitted, and `_checked` would pass X as it is, with no warning."""
+        if type(X) is not np.ndarray or not hasattr(self, "result_") or hasattr(self, "feature_names_in_"):
+            return False
+        shaped = X.ndim == 2 and len(X) > 0 and X.shape[1] == self.n_features_in_
+        return shaped and X.dtype in _FLOATS and not self.result_._encoder.labelled
+
     def _target(self, y: Any) -> np.ndarray:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -92,8 +99,9 @@ class _GLM(BaseEstimator):
         self.n_iter_ = max(self.result_.n_iter, 1)
 
     def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
-        check_is_fitted(self)
-        X = self._checked(X, reset=False)
+        if not self._is_plain(X):  # scikit-learn's checks take a hundred times as long as predicting a few rows
+            check_is_fitted(self)
+            X = self._checked(X, reset=False)
         values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan"))
         if np.isfinite(values).all():
             return values

@@ -1,6 +1,7 @@
 """The links and families of the sweep, applied to whole arrays."""
 
 cimport numpy as cnp
+from libc.math cimport copysign, sqrt
 
 from arrays cimport as_doubles, data, doubles, new_vector
 from families cimport Family, Terms, detail_needed, family_of, terms_of
@@ -99,6 +100,40 @@ def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.nda
             store_part(out + 4 * n + i, terms.observed, left)
             i += LANES
     return result.reshape(5, n)
+
+
+def signed_roots(cnp.ndarray squares not None, weights, cnp.ndarray signs not None, double side):
+    """sqrt(squares * weights), with the sign of side * signs. Rounding can take a square of zero below zero."""
+    cdef Py_ssize_t i, n = len(squares)
+    cdef const double* given = doubles(squares, n)
+    cdef const double* prior = doubles(weights, n)
+    cdef const double* sign = doubles(signs, n)
+    cdef cnp.ndarray roots = new_vector(n)
+    cdef double* out = data(roots)
+    cdef double square
+    with nogil:
+        for i in range(n):
+            square = given[i] * prior[i] if prior else given[i]
+            out[i] = copysign(sqrt(0 if square < 0 else square), side * sign[i])
+    return roots
+
+
+def look_up(cnp.ndarray table not None, cnp.ndarray counts not None):
+    """table[counts], or None unless each count is a whole number that the table covers."""
+    cdef Py_ssize_t i = 0, n = len(counts), size = len(table)
+    cdef const double* known = doubles(table, size)
+    cdef cnp.ndarray given = as_doubles(counts), found = new_vector(n)
+    cdef const double* at = doubles(given, n)
+    cdef double* out = data(found)
+    cdef double count
+    with nogil:
+        while i < n:
+            count = at[i]
+            if not (0 <= count < size and count == <Py_ssize_t>count):
+                break
+            out[i] = known[<Py_ssize_t>count]
+            i += 1
+    return found if i == n else None
 
 
 def tally(chunk):

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetPointer
+from libc.math cimport sqrt
 from libc.string cimport memcpy
 
 from arrays cimport as_doubles, data, doubles, new_matrix, new_vector
@@ -217,18 +218,18 @@ def uncentre(coef, cnp.ndarray shift not None):
     return own
 
 
-def uncentred_variances(covariance, cnp.ndarray shift not None):
-    """The variances of `uncentre`, given the covariance of its argument."""
-    cdef Py_ssize_t j, p = len(shift)
-    cdef cnp.ndarray given = as_doubles(covariance), variances = new_vector(p)
+def standard_errors(covariance, shift, double scale):
+    """Of coefficients with this covariance times `scale`, after `uncentre` if there is a shift."""
+    cdef Py_ssize_t j, p = len(covariance)
+    cdef cnp.ndarray given = as_doubles(covariance), errors = new_vector(p)
     cdef const double* matrix = doubles(given, p * p)
     cdef const double* centres = doubles(shift, p)
-    cdef double* out = data(variances)
-    for j in range(p):  # each one's covariance with the new intercept
+    cdef double* out = data(errors)
+    for j in range(p if centres else 0):  # each one's covariance with the new intercept
         out[j] = matrix[j * p] - dot(matrix + j * p, centres, p)
     for j in range(p):
-        out[j] = matrix[j * (p + 1)] if j else out[0] - dot(out, centres, p)
-    return variances
+        out[j] = sqrt(scale * (out[0] - dot(out, centres, p) if centres and j == 0 else matrix[j * (p + 1)]))
+    return errors
 
 
 def nearest_point(cnp.ndarray point not None, cnp.ndarray normals not None, cnp.ndarray limits not None,

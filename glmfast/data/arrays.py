@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -87,11 +88,11 @@ class ArrayEncoder(Encoder):
         self.n_columns, self.intercept, self.required = n_columns, intercept, required
         self.given_names = None if names is None else check_names(names, n_columns, intercept)
 
-    @property
+    @cached_property
     def covariates(self) -> tuple[str, ...]:
         return self.given_names or tuple(f"x{k + 1}" for k in range(self.n_columns))
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return (INTERCEPT,) * self.intercept + self.covariates
 

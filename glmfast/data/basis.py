@@ -72,13 +72,11 @@ class Basis(NamedTuple):
         user = self.to_user(self.to_user(covariance).T)
         return (user + user.T) / 2
 
-    def variances_to_user(self, covariance: np.ndarray) -> np.ndarray:
-        """The diagonal of `covariance_to_user`."""
+    def standard_errors(self, covariance: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """The roots of the diagonal of ``scale * covariance_to_user(covariance)``; NaN where that is negative."""
         if self.replaced is not None:
-            return self.covariance_to_user(covariance).diagonal().copy()
-        if self.shift is None:
-            return self._spread(covariance.diagonal().copy())
-        return self._spread(solver.uncentred_variances(covariance, self.shift))
+            return solver.standard_errors(self.covariance_to_user(covariance), None, scale)
+        return self._spread(solver.standard_errors(covariance, self.shift, scale))
 
 
 @lru_cache(maxsize=64)

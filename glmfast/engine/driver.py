@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -71,16 +71,22 @@ class Fitting:
         return self.settle(self.begin())
 
     def _in_basis(self) -> tuple[Ridge | None, Constraints | None]:
-        ridge, constraints, basis = self.options.ridge, self.options.constraints, self.problem.basis
         if self.free:
             return None, None
+        ridge, constraints, basis = self.options.ridge, self.options.constraints, self.problem.basis
         change = basis.matrix()
         if ridge is not None:
             centre = None if ridge.centre is None else basis.from_user(ridge.centre)
             ridge = Ridge(change.T @ ridge.ridge @ change, centre)
         return ridge, None if constraints is None else constraints._replace(rows=constraints.rows @ change)
 
-    def solve(self, start: np.ndarray, known: Constraints | None = None, **more: Any) -> Outcome:
+    def solve(
+        self,
+        start: np.ndarray,
+        known: Constraints | None = None,
+        check_rank: bool = False,
+        curvature: np.ndarray | None = None,
+    ) -> Outcome:
         ridge, constraints = self._in_basis()
         outcome = self.problem.solve(
             start,
@@ -90,7 +96,8 @@ class Fitting:
             constraints=known or constraints,
             patience=self.patience,
             stop_damped=self.may_recondition,
-            **more,
+            check_rank=check_rank,
+            curvature=curvature,
         )
         self.n_iter += outcome.figures.n_iter
         return outcome

@@ -148,7 +148,7 @@ class Problem:
     def sweeper(self) -> object:
         """What the loop calls for its sums."""
         whole, family = self.source.whole, self.family
-        near = _NEAR * self.room if family.predictor_domain.restricted else 0.0
+        near = _NEAR * self.room if family.valid.predictors.restricted else 0.0
         if whole is None or not family.compiled or self.report is not None:
             return partial(sweep, self.source, self.basis, family, self.report, near=near)
         return rows.Rows(whole.design, self.basis, whole, family.kernel_model, near).sweeper_capsule()
@@ -184,14 +184,19 @@ class Problem:
         loop, shift = self.loop, self.basis.shift
         settings = self.settings(tol, max_iter, final, patience, stop_damped, check_rank)
         status = loop.run(start, settings, shift, ridge, constraints, self.find_edge, curvature, lasso, resumable)
-        coef, figures, (lower, upper) = loop.coef, Figures(*loop.figures), self.family.predictor_domain
-        gap = min(figures.eta_min - lower, upper - figures.eta_max)
-        unheld = gap < inf and status <= STALLED and gap < 1e-7 * self.room and not loop.active
-        if unheld and (found := self.find_edge(coef, coef, loop.constraints)):
+        coef, figures, (lower, upper) = loop.coef, Figures._make(loop.figures), self.family.valid.predictors
+        restricted = lower > -inf or upper < inf
+        if (
+            restricted
+            and status <= STALLED
+            and min(figures.eta_min - lower, upper - figures.eta_max) < 1e-7 * self.room
+            and not loop.active
+            and (found := self.find_edge(coef, coef, loop.constraints))
+        ):
             # It came to the edge without ever being blocked, so no constraint holds it there yet.
             settings = self.settings(tol, max_iter - figures.n_iter, final, patience, stop_damped)
             status = loop.run(coef, settings, shift, ridge, found, self.find_edge, None, lasso, resumable)
-            coef, again = loop.coef, Figures(*loop.figures)
+            coef, again = loop.coef, Figures._make(loop.figures)
             figures = again._replace(n_iter=figures.n_iter + again.n_iter, n_sweeps=figures.n_sweeps + again.n_sweeps)
         return Outcome(status, coef, figures, loop)
 

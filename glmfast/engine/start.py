@@ -28,7 +28,7 @@ def _projection_sums(basis: Basis, eta: float, chunk: Chunk) -> tuple[Any, Any]:
 
 def _near_the_mean(problem: Problem) -> tuple[np.ndarray, bool]:
     """Coefficients that put eta near link(mean y), and whether they are sure to be valid."""
-    tally, (lower, upper) = problem.tally, problem.family.predictor_domain
+    tally, (lower, upper) = problem.tally, problem.family.valid.predictors
     typical_eta = problem.typical_eta
     if problem.intercept:
         intercept = typical_eta - tally.offset_sum / tally.weight

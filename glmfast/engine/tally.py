@@ -44,8 +44,8 @@ def _tally(chunk: Chunk) -> tuple[float, ...]:
 
 def tally(source: Source) -> Tally:
     if source.whole:
-        return Tally(*elementwise.tally(source.whole))
-    return Tally(*(source.known_tally or source.responses().reduce(_tally, merge_tallies)))
+        return Tally._make(elementwise.tally(source.whole))
+    return Tally._make(source.known_tally or source.responses().reduce(_tally, merge_tallies))
 
 
 class Fault(NamedTuple):
@@ -116,9 +116,10 @@ def checked_tally(source: Source, family: Family) -> Tally:
         reason = "There are no rows to fit" if source.n_rows == 0 else "Every row has a weight of zero"
         raise ValueError(f"{reason}: the data are empty. Check the filter or the weights that made them.")
     finite = isfinite(totals.weight + totals.y_size + totals.offset_sum) and totals.least_weight >= 0
-    if not (finite and family.support.contains(totals.y_min) and family.support.contains(totals.y_max)):
+    support = family.support
+    if not (finite and support.contains(totals.y_min) and support.contains(totals.y_max)):
         _explain(source, family)
-    if source.sample.origin.counted and family.support.upper != 1:
+    if source.sample.origin.counted and support.upper != 1:
         raise ValueError(f"y has two columns, which only a binomial family reads; {family.name} needs one.")
     return totals
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cache
 from math import expm1, inf, log1p
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast._native import elementwise
 from glmfast.families.base import Support
 from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
 from glmfast.families.distribution import Averaged
@@ -67,6 +69,11 @@ def _poisson_peak(count: np.ndarray) -> np.ndarray:
     return gamma_peak(count + 1) + 1 - np.log1p(count) - count * np.log1p(1 / np.maximum(count, 1e-300))
 
 
+@cache
+def _small_poisson_peaks() -> np.ndarray:
+    return _poisson_peak(np.arange(1024.0))
+
+
 class Poisson(CompiledFamily):
     """Counts: ``V(mu) = mu``. The default link is the log.
 
@@ -89,7 +96,9 @@ class Poisson(CompiledFamily):
         return Averaged(PoissonCounts(mu * weights), weights)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        return weights * per_distinct_count(_poisson_peak, y)
+        if (peaks := elementwise.look_up(_small_poisson_peaks(), y)) is None:
+            peaks = per_distinct_count(_poisson_peak, y)
+        return weights * peaks
 
 
 class NegativeBinomial(ShapedFamily):

@@ -19,15 +19,16 @@ RowSum = Callable[[RowFunction], float]  # `row_sum` on some source
 
 def present_rows(chunk: Chunk) -> tuple[np.ndarray, Any, Any]:
     """The responses, weights (or 1.0) and frequencies (or None) of the rows of positive weight."""
-    rows = slice(None) if (present := chunk.present) is None else present
     weights, repeats = chunk.weights, chunk.freq_weights
+    if (rows := chunk.present) is None:
+        return chunk.y, 1.0 if weights is None else weights, repeats
     return chunk.y[rows], 1.0 if weights is None else weights[rows], None if repeats is None else repeats[rows]
 
 
 def repeated_sum(values: Any, repeats: np.ndarray | None, n_rows: int) -> float:
     """Of one value for each row, or one for all."""
     if repeats is None:
-        return float(values.sum() if np.ndim(values) else values * n_rows)
+        return float(np.add.reduce(values) if np.ndim(values) else values * n_rows)
     return float((values * repeats).sum())
 
 

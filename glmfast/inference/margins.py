@@ -25,7 +25,7 @@ def _mean_derivatives(point: Point, chunk: Chunk) -> np.ndarray:
     eta = np.where(weights > 0, tasks.predictor(point.basis, point.coef, chunk), point.family.valid.inside)
     kernel = rows.Rows(chunk.design, plain_basis(point.basis.n_columns))
     gradient = kernel.accumulate(weights * link.inverse_second_derivative(eta))[0]
-    return np.r_[weights.sum(), (weights * link.inverse_derivative(eta)).sum(), gradient]
+    return np.concatenate([[weights.sum(), (weights * link.inverse_derivative(eta)).sum()], gradient])
 
 
 def _linear_effects(fit: Estimates, columns: dict[str, int]) -> list[Effect]:

@@ -10,8 +10,10 @@ from zlib import crc32
 
 import numpy as np
 
+from glmfast._native import elementwise
 from glmfast.data.chunk import Chunk
-from glmfast.engine.tasks import means
+from glmfast.engine.estimate import Estimate
+from glmfast.engine.tasks import TERMS, figures, means
 from glmfast.errors import choose
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
@@ -24,6 +26,22 @@ _STREAM = 0x9E3779B9  # keeps these uniforms apart from data that the user simul
 
 class NotCounts(ValueError):
     """A family of counts was fitted to other numbers, which its distribution cannot give."""
+
+
+def _signed_roots(
+    family: Family, chunk: Chunk, kind: str, deviance: np.ndarray, pearson: np.ndarray, score: np.ndarray
+) -> np.ndarray:
+    """Deviance or Pearson residuals, from the first three of `Terms`."""
+    if kind == "deviance" and family.poles:
+        deviance = np.where(family.infinite_deviance(chunk.y) & (chunk.total_weights > 0), np.inf, deviance)
+    squares = deviance if kind == "deviance" else pearson
+    return elementwise.signed_roots(squares, chunk.weights, score, 1 if family.valid.increasing else -1)
+
+
+def _root_residuals(kind: str, family: Family, estimate: Estimate, chunk: Chunk) -> tuple[np.ndarray, float]:
+    """The usual residuals, with none of the figures that `Diagnostics` holds for the others."""
+    terms, deviance = figures(estimate.basis, family, estimate.coef, TERMS, TERMS + 3, chunk)
+    return _signed_roots(family, chunk, kind, terms[0], terms[1], terms[2]), deviance
 
 
 class Diagnostics:
@@ -56,20 +74,11 @@ class Diagnostics:
 
     @property
     def pearson(self) -> np.ndarray:
-        return self._signed_root(self.terms.pearson)
+        return _signed_roots(self.family, self.chunk, "pearson", *self.terms[:3])
 
     @property
     def deviance(self) -> np.ndarray:
-        squares = self.terms.deviance
-        if self.family.poles:
-            infinite = self.family.infinite_deviance(self.chunk.y) & (self.chunk.total_weights > 0)
-            squares = np.where(infinite, np.inf, squares)
-        return self._signed_root(squares)
-
-    def _signed_root(self, squares: np.ndarray) -> np.ndarray:
-        sign = self.terms.score if self.family.valid.increasing else -self.terms.score
-        roots = np.maximum(weighted(squares, self.chunk.weights), 0)
-        return np.copysign(np.sqrt(roots, out=roots), sign, out=roots)
+        return _signed_roots(self.family, self.chunk, "deviance", *self.terms[:3])
 
     @cached_property
     def _room(self) -> np.ndarray:
@@ -166,6 +175,8 @@ def _per_row(fit: Estimates, figure: _Figure) -> Any:
 def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
     kind = kind.replace("standardized", "standardised") if isinstance(kind, str) else kind
     choose("kind", kind, KINDS)
+    if kind in ("deviance", "pearson"):
+        return fit._for_own_rows(partial(_root_residuals, kind, fit.family, fit._estimate))
     if kind.startswith("standardised"):
         require_unpenalised(fit, "standardised residuals")
     if kind != "quantile":

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast._native import solver
 from glmfast.data.inputs import as_numbers
 from glmfast.errors import choose, listing, require
 from glmfast.inference.point import require_dispersion, require_wald
@@ -142,13 +143,13 @@ def _independent(matrix: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np
 
 def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> float:
     """Chi-squared for independent constraints, or NaN if their covariance is not positive definite."""
-    from scipy.linalg import solve_triangular
-
     basis, covariance = fit._covariance
     working, gap = matrix @ basis.matrix(), matrix @ fit._params - values
-    if len(matrix) == 1:
-        variance = float(working[0] @ covariance @ working[0])
-        return float(gap[0]) ** 2 / variance if variance > 0 else nan
+    factor = solver.Factorisation(working @ covariance @ working.T, 1e-5)
+    if factor.kept.all():
+        return float(gap @ factor.solve(gap))
+    from scipy.linalg import solve_triangular
+
     scale = np.sqrt(fit._estimate.covariance.matrix.diagonal())
     # Orthonormal in the working basis: R V R' itself is as ill conditioned as the user's columns.
     axes, triangle = np.linalg.qr((working * scale).T)

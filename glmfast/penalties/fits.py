@@ -52,7 +52,7 @@ def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tu
         return estimate, np.zeros(len(params), bool)
     basis, covariance = estimate.covariance
     if len(covariance):
-        errors = np.sqrt(np.abs(np.nan_to_num(basis.variances_to_user(covariance))))
+        errors = np.nan_to_num(basis.standard_errors(covariance))
     else:  # an elastic net has none
         errors = np.full(len(params), 1e-6 * np.median(np.abs(params)))
     held = binding(constraints, params, errors)

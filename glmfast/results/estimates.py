@@ -86,9 +86,9 @@ class Estimates(Model):
     def __init__(
         self, family: Family, encoder: Encoder, estimate: Estimate, record: Record, training: Training | None
     ) -> None:
-        self.__dict__.update(
-            family=family, _encoder=encoder, _params=estimate.params, _estimate=estimate, _record=record, _rows=training
-        )
+        own = self.__dict__
+        own["family"], own["_encoder"], own["_params"] = family, encoder, estimate.params
+        own["_estimate"], own["_record"], own["_rows"] = estimate, record, training
 
     def _with_covariance(self, covariance: Covariance, name: str) -> Self:
         """The same fit, with tests and intervals from another covariance."""
@@ -234,18 +234,20 @@ class Estimates(Model):
         return errors
 
     def _standard_errors(self) -> np.ndarray:
-        basis, matrix = self._covariance
-        variances = basis.variances_to_user(matrix)
+        if self._robust or self.family.estimated:
+            basis, matrix = self._covariance
+            errors = basis.standard_errors(matrix)
+        else:  # spares a copy of the matrix
+            basis, matrix = self._estimate.covariance
+            errors = basis.standard_errors(matrix, self.dispersion)
         if (mask := self._no_wald) is not None:
-            variances[mask] = nan
-        if self._robust:  # a two-way clustered variance can be negative
-            variances[variances < 0] = nan
-        return np.sqrt(variances)
+            errors[mask] = nan
+        return frozen(errors)
 
     @property
     def bse(self) -> Any:
         """Standard errors, from the expected information. They are NaN where Wald tests do not hold."""
-        return by_coefficient(self._encoder, frozen(self._bse))
+        return by_coefficient(self._encoder, self._bse)
 
     @property
     def _tvalues(self) -> np.ndarray:

@@ -185,3 +185,11 @@ def test_tweedie_upper_tail_is_the_integral_of_the_density(power, dispersion, y)
     t = np.linspace(0, 0.5 if dispersion < 1 else 8, 2**13 + 1)
     wanted = integrate.romb(np.exp(family.log_density(y * np.exp(t), 1, dispersion=dispersion) + t) * y, t[1])
     assert_allclose(family.sf(y, 1, dispersion=dispersion), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("last", [0, 1023, 1024, 1e12, 2.5])
+def test_poisson_likelihood_inside_and_past_the_table_of_small_counts(last):
+    y = np.array([0, 3, 7, last])
+    with mpmath.workdps(40):
+        wanted = sum(k * mpmath.log(y.mean()) - y.mean() - mpmath.loggamma(k + 1) for k in y.tolist())
+    assert gf.fit(np.empty((4, 0)), y, gf.Poisson()).llf == pytest.approx(float(wanted), rel=1e-12)
