@@ -1,10 +1,13 @@
-"""The links and families of the sweep, applied to whole arrays."""
+"""Loops over whole arrays, with no design: the links and families of the sweep, and a few scans."""
 
 cimport numpy as cnp
 from libc.math cimport copysign, sqrt
+from libc.string cimport memset
 
-from arrays cimport as_doubles, data, doubles, new_vector
+from arrays cimport as_doubles, checked, data, doubles, new_vector
+from block cimport BLOCK, Codes, read_codes
 from families cimport Family, Terms, detail_needed, family_of, terms_of
+from layout cimport parse_codes
 from links cimport LEVEL, MEAN_ONLY, Detail, Link, LinkKind, Mean, derivative_of, fill_tails, mean_of, predictor_of
 from observations cimport Observations, parse_observations
 from ragged cimport load_part, store_part
@@ -134,6 +137,27 @@ def look_up(cnp.ndarray table not None, cnp.ndarray counts not None):
             out[i] = known[<Py_ssize_t>count]
             i += 1
     return found if i == n else None
+
+
+def first_rows(cnp.ndarray codes not None, Py_ssize_t n_codes, Py_ssize_t n_wanted, missing=None):
+    """The first row that has each code, or -1. It stops soon after it has found `n_wanted` of them."""
+    cdef Py_ssize_t r, n, start = 0, n_rows = len(codes)
+    cdef Codes source = parse_codes(codes, None, n_rows, n_codes)
+    cdef const cnp.npy_bool* skipped = <cnp.npy_bool*>checked(missing, cnp.NPY_BOOL, n_rows)
+    cdef cnp.npy_intp size = max(n_codes, 0) + 1  # one more for bad codes
+    cdef cnp.ndarray found = cnp.PyArray_EMPTY(1, &size, cnp.NPY_INTP, 0)
+    cdef cnp.npy_intp* first = <cnp.npy_intp*>memset(cnp.PyArray_DATA(found), -1, size * sizeof(cnp.npy_intp))
+    cdef unsigned block[BLOCK]
+    first[size - 1] = 0
+    with nogil:
+        while start < n_rows and n_wanted > 0 and size > 1:
+            n = min(<Py_ssize_t>BLOCK, n_rows - start)
+            read_codes(&source, start, n, block)
+            for r in range(n):
+                if first[block[r]] < 0 and not (skipped and skipped[start + r]):
+                    first[block[r]], n_wanted = start + r, n_wanted - 1
+            start += n
+    return found[: size - 1]
 
 
 def tally(chunk):

@@ -26,13 +26,12 @@ cdef inline int coefficient_of(const Choice* choice, int column) except -2:
     return -1 if column < 0 else choice.coef_of[column]
 
 
-cdef inline Codes parse_codes(object piece, Py_ssize_t n_rows, Py_ssize_t n_levels) except *:
-    cdef cnp.ndarray codes = piece.codes
+cdef inline Codes parse_codes(cnp.ndarray codes, object values, Py_ssize_t n_rows, Py_ssize_t n_levels) except *:
     cdef Codes out
     if codes is None or not cnp.PyArray_ISINTEGER(codes) or cnp.PyArray_ITEMSIZE(codes) > 4:
         raise ValueError("The kernel needs a factor's codes as integers of at most 4 bytes.")
     out.data, out.size = checked(codes, cnp.PyArray_TYPE(codes), n_rows), cnp.PyArray_ITEMSIZE(codes)
-    out.n_levels, out.values = n_levels, doubles(piece.values, n_rows)
+    out.n_levels, out.values = n_levels, doubles(values, n_rows)
     return out
 
 
@@ -48,7 +47,7 @@ cdef inline void add_dense_piece(Layout* layout, const Choice* choice, object pi
         raise ValueError(f"A piece that fills {width} columns needs an array that wide.")
     memset(&first, 0, sizeof(first))
     if contrasts:
-        first.codes = parse_codes(piece, block.n_rows, values.shape[0])
+        first.codes = parse_codes(piece.codes, piece.values, block.n_rows, values.shape[0])
         first.table, first.table_stride = doubles(values, values.shape[0] * width), width
     else:
         first.numbers = parse_numbers(values, block.n_rows)
@@ -123,14 +122,16 @@ cdef inline void claim_slots(Layout* layout, const Choice* choice, object column
 cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
     cdef Block* block = &layout.block
     cdef Py_ssize_t r, capacity = 0
+    cdef Factor* factor
     block.factors = <Factor*>scratch(owners, len(pieces) * sizeof(Factor))
     for piece in pieces:
         if hasattr(piece, "row_starts"):
             capacity += add_sparse_piece(layout, choice, piece, owners)
         else:
-            block.factors[block.n_factors].codes = parse_codes(piece, block.n_rows, len(piece.columns))
-            block.factors[block.n_factors].slots = entry_slots(layout, choice, piece.columns, owners)
-            note_regularity(&block.factors[block.n_factors], block.n_slots - 2)
+            factor = &block.factors[block.n_factors]
+            factor.codes = parse_codes(piece.codes, piece.values, block.n_rows, len(piece.columns))
+            factor.slots = entry_slots(layout, choice, piece.columns, owners)
+            note_regularity(factor, block.n_slots - 2)
             block.n_factors += 1
             capacity += BLOCK
     block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))

@@ -118,7 +118,7 @@ def prepare(
         return fit_table(lambda training: training, formula, data, arguments, context, all_levels, threads)
     table = Table(data)
     recipe = make_recipe(formula, table, arguments, context, all_levels)
-    rows = recipe.read(table, arguments)
+    rows = recipe.read(table, arguments, threads)
     if not rows.n_rows:
         raise _no_rows(recipe, table)
     encoder, interpreter, values = learn(recipe, rows)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from glmfast._native import elementwise
+
 Label = str | int | float | bool
 Kind = Literal["number", "boolean", "time", "text", "categories", "declared"]
 
-FIRST_LOOK = 2048  # rows that show every level of most factors
-_LONGEST_LOOK = 1 << 18  # NumPy widens an index to 8 bytes, so look at a bounded number of codes at a time
 _CACHED = 1 << 15  # numbers that stay in cache from one pass to the next
 
 
@@ -46,7 +46,7 @@ class Column(NamedTuple):
         if values.dtype.kind in "iu" and len(values):
             low, high = int(values.min()), int(values.max())
             if high - low < 1024:  # a subtraction is ten times as quick as hashing
-                codes = np.subtract(values, low, out=np.empty(len(values), code_type(high - low + 1)), casting="unsafe")
+                codes = np.subtract(values, values.dtype.type(low), dtype=code_type(high - low + 1), casting="unsafe")
                 return Column("categories", codes, self.missing, range(low, high + 1))
         codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False))
         labels = pd.Index(distinct).tolist() if self.kind == "time" else distinct.tolist()
@@ -57,13 +57,9 @@ class Column(NamedTuple):
     def used(self) -> list[int]:
         """The codes that occur."""
         assert self.labels is not None
-        wanted = np.array([label is not None for label in self.labels], bool)
-        seen = ~wanted
-        for rows in growing_slices(len(self.values)):
-            seen[self.values[rows].astype(np.intp)] = True
-            if seen.all():
-                break
-        return (seen & wanted).nonzero()[0].tolist()
+        n_labelled = sum(label is not None for label in self.labels)
+        first = elementwise.first_rows(np.ascontiguousarray(self.values), len(self.labels), n_labelled)
+        return (first >= 0).nonzero()[0].tolist()
 
 
 def code_type(n_codes: int) -> type[np.signedinteger]:
@@ -106,11 +102,3 @@ def also_missing(missing: np.ndarray | None, more: np.ndarray) -> np.ndarray | N
     if missing is not None:
         return missing | more
     return more if np.count_nonzero(more) else None
-
-
-def growing_slices(n_rows: int) -> Iterator[slice]:
-    """Ever longer runs of rows, for a search that will probably end in the first."""
-    start, size = 0, FIRST_LOOK
-    while start < n_rows:
-        yield slice(start, min(start + size, n_rows))
-        start, size = start + size, min(4 * size, _LONGEST_LOOK)

@@ -113,7 +113,7 @@ class FormulaEncoder(Encoder):
         """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
         choose("unseen", unseen, ("raise", "base"))
         table = Table(self._by_position(new))
-        columns = {name: table.column(name) for name in self.variables}
+        columns = table.columns(tuple(self.variables), None)
         for key, given in (("offset", offset), ("exposure", exposure)):
             source = self.recipe.arguments.get(key) if given is None else given
             if isinstance(source, str) and (given is not None or source in table.names):

@@ -35,7 +35,7 @@ def prepare_frame(
     given: dict[str, Any] = {
         key: per_row(values, table.n_rows, key) for key, values in arguments.items() if values is not None
     }
-    columns = {name: table.column(name) for name in table.names}
+    columns = table.columns(tuple(table.names), threads)
     for name, column in columns.items():
         if column.missing is not None:
             raise ValueError(

@@ -8,8 +8,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from glmfast.formula.columns import FIRST_LOOK, Column, Kind, also_missing, column_of_codes, growing_slices, span_of
+from glmfast._native import elementwise
+from glmfast.formula.columns import Column, Kind, also_missing, column_of_codes, span_of
 
+_FIRST_LOOK = 2048  # rows that show every level of most factors
 _KINDS: dict[str, Kind] = {"f": "number", "i": "number", "u": "number", "b": "boolean", "M": "time", "m": "time"}
 _OBJECT_NUMBERS = {
     "integer": np.int64,
@@ -132,7 +134,7 @@ def _read_polars(series: Any, missing: np.ndarray | None) -> Column:
     if kind == "text":
         # Casting to a known Enum hashes each string once; finding the distinct strings first would hash it twice.
         text = series.cast(pl.String)
-        known = text.head(FIRST_LOOK).drop_nulls().unique()
+        known = text.head(_FIRST_LOOK).drop_nulls().unique()
         series = text.cast(pl.Enum(known), strict=False)
         if series.null_count() > text.null_count():
             series = text.cast(pl.Enum(known.append(text.filter(series.is_null()).drop_nulls().unique())))
@@ -147,16 +149,5 @@ def _read_polars_categorical(series: Any, missing: np.ndarray | None) -> Column:
     if not len(codes):
         return Column("categories", np.zeros(0, np.int8), None, ())
     codes, span = (coded := Column("number", codes).coded()).values, len(coded.labels or ())
-    example = np.full(span, -1)
-    for rows in growing_slices(len(codes)):
-        numbers = np.arange(rows.start, rows.stop)
-        if missing is None:
-            example[codes[rows].astype(np.intp)] = numbers
-        else:
-            numbers = numbers[~missing[rows]]
-            example[codes[numbers]] = numbers
-        if example.min() >= 0:
-            break
-    labels = np.full(span, None)
-    labels[example >= 0] = series.gather(example[example >= 0]).to_list()
-    return Column("categories", codes, missing, labels.tolist())
+    examples = elementwise.first_rows(codes, span, span, missing).tolist()
+    return Column("categories", codes, missing, [None if row < 0 else series.item(row) for row in examples])

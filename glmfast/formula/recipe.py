@@ -43,9 +43,9 @@ class Recipe:
         named = dict.fromkeys(name for name in self.arguments.values() if name is not None)
         return tuple(self.variables_of(self.atoms) | named)
 
-    def read(self, table: Table, arguments: Mapping[str, Any]) -> Rows:
+    def read(self, table: Table, arguments: Mapping[str, Any], threads: int | None = 1) -> Rows:
         """The complete rows of a training table. Each per-row argument is among the columns, as ``weights=``."""
-        columns = {name: table.column(name) for name in self.columns}
+        columns = table.columns(self.columns, threads)
         for key, name in self.arguments.items():
             columns[f"{key}="] = table.aligned(arguments[key], key) if name is None else columns[name]
         return complete_rows(columns, table.n_rows)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -13,9 +14,12 @@ import pandas as pd
 from glmfast.data.chunk import Origin
 from glmfast.data.inputs import is_reordered
 from glmfast.data.lazy import is_lazy
+from glmfast.data.threads import check_threads, reduce_in_order
 from glmfast.errors import listing
 from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
+
+_LONG = 100_000  # rows
 
 
 class Table:
@@ -67,6 +71,12 @@ class Table:
         if isinstance(self._data, pd.DataFrame):
             return read_column(self._data[self.names[name]], name)
         return read_series(self._data.get_column(name), name, self._declared_in_pandas(name))
+
+    def columns(self, names: Sequence[str], threads: int | None) -> dict[str, Column]:
+        """Read several, side by side if they are long."""
+        if self.n_rows < _LONG or not names:
+            return {name: self.column(name) for name in names}
+        return reduce_in_order(lambda name: {name: self.column(name)}, names, operator.or_, check_threads(threads))
 
     def lacks(self, name: str) -> ValueError:
         """The error for a name that is not a column."""
