@@ -51,6 +51,12 @@ cdef struct Factor:
     int first
     unsigned gap
 
+cdef struct Bundle:  # plain factors that are read as one; see bundles.pxd
+    const Factor* factors
+    Py_ssize_t count
+    int first, n_joint  # the slots of the joint levels, of which a lone factor has none
+    int* slots  # for each joint level, those of its factors' levels
+
 cdef struct Compressed:
     const cnp.int64_t* row_starts
     const unsigned* indices
@@ -68,6 +74,8 @@ cdef struct Block:
     DenseColumn* dense  # the first n_read dense slots; the other dense slots are derived
     const double* derived  # their coefficients on all slots, one row each
     Factor* factors
+    Bundle* bundles
+    Py_ssize_t n_bundles, n_all_slots  # with those of the joint levels
     Compressed sparse
     bint intercept  # slot 0 is the constant
     bint by_rows  # the dense columns interleave in memory
@@ -82,7 +90,7 @@ cdef struct Block:
     # The rows now loaded.
     Py_ssize_t start, n, padded
     double* tile
-    int* levels  # the slot of each row, factor by factor
+    int* levels  # the slot of each row, bundle by bundle
     bint entries_filled
     Entry* entries
     Py_ssize_t row_ends[BLOCK + 1]  # row r holds the entries from row_ends[r] to row_ends[r + 1]
@@ -259,22 +267,41 @@ cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
             memset(out + n, 0, (block.padded - n) * sizeof(double))
 
 
-cdef inline void read_levels(Block* block, Py_ssize_t start) noexcept nogil:
+cdef inline void read_slots(const Block* block, Factor factor, int* out) noexcept nogil:
     cdef unsigned codes[BLOCK]
-    cdef Py_ssize_t r, f, n = block.n
-    cdef Factor factor
-    cdef int* out
+    cdef Py_ssize_t r, n = block.n
     cdef int slot, bad = block.n_slots - 1
-    for f in range(block.n_factors):
-        factor, out = block.factors[f], block.levels + f * BLOCK
-        read_codes(&factor.codes, start, n, codes)
-        if factor.regular:  # arithmetic is done on whole vectors, and a look-up is not
-            for r in range(n):
-                slot = bad - 1 if codes[r] == factor.gap else factor.first + <int>codes[r] - (codes[r] > factor.gap)
-                out[r] = slot if codes[r] < factor.codes.n_levels else bad
+    read_codes(&factor.codes, block.start, n, codes)
+    if factor.regular:  # arithmetic is done on whole vectors, and a look-up is not
+        for r in range(n):
+            slot = bad - 1 if codes[r] == factor.gap else factor.first + <int>codes[r] - (codes[r] > factor.gap)
+            out[r] = slot if codes[r] < factor.codes.n_levels else bad
+    else:
+        for r in range(n):
+            out[r] = factor.slots[codes[r]]
+
+
+cdef inline void read_joint_slots(const Block* block, Bundle bundle, int* out) noexcept nogil:
+    cdef unsigned codes[BLOCK]
+    cdef Py_ssize_t r, k, n = block.n
+    cdef int n_levels, bad = block.n_slots - 1
+    memset(out, 0, n * sizeof(int))
+    for k in range(bundle.count):
+        n_levels = bundle.factors[k].codes.n_levels
+        read_codes(&bundle.factors[k].codes, block.start, n, codes)
+        for r in range(n):  # a bad code puts the row past the last joint level for good
+            out[r] = out[r] * n_levels + (<int>codes[r] if <int>codes[r] < n_levels else bundle.n_joint)
+    for r in range(n):
+        out[r] = bundle.first + out[r] if out[r] < bundle.n_joint else bad
+
+
+cdef inline void read_levels(Block* block) noexcept nogil:
+    cdef Py_ssize_t b
+    for b in range(block.n_bundles):
+        if block.bundles[b].count == 1:
+            read_slots(block, block.bundles[b].factors[0], block.levels + b * BLOCK)
         else:
-            for r in range(n):
-                out[r] = factor.slots[codes[r]]
+            read_joint_slots(block, block.bundles[b], block.levels + b * BLOCK)
 
 
 cdef inline void fill_entries(Block* block) noexcept nogil:
@@ -283,6 +310,7 @@ cdef inline void fill_entries(Block* block) noexcept nogil:
     cdef Compressed sparse = block.sparse
     cdef const double* values
     cdef Entry* entry = block.entries
+    cdef int slots[BLOCK]
     if block.entries_filled:
         return
     block.entries_filled = True
@@ -296,9 +324,10 @@ cdef inline void fill_entries(Block* block) noexcept nogil:
             entry += 1
     for f in range(n_factors):
         values = block.factors[f].codes.values
+        read_slots(block, block.factors[f], slots)
         for r in range(n):
             entry = block.entries + ends[r] + f
-            entry.slot, entry.value = block.levels[f * BLOCK + r], values[start + r] if values else 1.0
+            entry.slot, entry.value = slots[r], values[start + r] if values else 1.0
 
 
 cdef inline void add_dense_product(
@@ -328,11 +357,11 @@ cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_
     cdef double total
     memset(out, 0, round_up(block.n, 4 * LANES) * sizeof(double))
     if block.plain_factors:
-        for e in range(block.n_factors // 3):
+        for e in range(block.n_bundles // 3):
             levels = block.levels + 3 * e * BLOCK
             for r in range(block.n):
                 out[r] += coef[levels[r]] + coef[levels[BLOCK + r]] + coef[levels[2 * BLOCK + r]]
-        for e in range(block.n_factors // 3 * 3, block.n_factors):
+        for e in range(block.n_bundles // 3 * 3, block.n_bundles):
             for r in range(block.n):
                 out[r] += coef[block.levels[e * BLOCK + r]]
     elif block.has_entries:
@@ -348,9 +377,10 @@ cdef inline void load_block(Block* block, Py_ssize_t start, Py_ssize_t n) noexce
     cdef Py_ssize_t k
     block.start, block.n, block.padded, block.entries_filled = start, n, round_up(n, LANES), not block.has_entries
     read_dense(block, start)
-    read_levels(block, start)
-    if not block.plain_factors:
+    if block.plain_factors:
+        read_levels(block)
+    else:
         fill_entries(block)
     for k in range(block.n_read, block.n_dense):
-        predict_block(block, block.derived + (k - block.n_read) * block.n_slots, block.n_read,
+        predict_block(block, block.derived + (k - block.n_read) * block.n_all_slots, block.n_read,
                       block.tile + k * TILE_STRIDE)

@@ -5,7 +5,8 @@ from libc.math cimport NAN
 from libc.string cimport memset
 
 from arrays cimport checked, doubles, integers, scratch
-from block cimport BLOCK, TILE_STRIDE, Block, Codes, DenseColumn, Entry, Factor
+from block cimport BLOCK, TILE_STRIDE, Block, Bundle, Codes, DenseColumn, Entry, Factor
+from bundles cimport add_bundle, join_coef, plan_bundles
 from observations cimport parse_numbers
 from simd cimport TILE_COLUMNS
 
@@ -119,35 +120,58 @@ cdef inline void claim_slots(Layout* layout, const Choice* choice, object column
             layout.block.n_slots += 1
 
 
-cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
+cdef inline void add_factor(Layout* layout, const Choice* choice, object piece, list owners) except *:
     cdef Block* block = &layout.block
-    cdef Py_ssize_t r, capacity = 0
-    cdef Factor* factor
-    block.factors = <Factor*>scratch(owners, len(pieces) * sizeof(Factor))
-    for piece in pieces:
-        if hasattr(piece, "row_starts"):
-            capacity += add_sparse_piece(layout, choice, piece, owners)
-        else:
-            factor = &block.factors[block.n_factors]
-            factor.codes = parse_codes(piece.codes, piece.values, block.n_rows, len(piece.columns))
-            factor.slots = entry_slots(layout, choice, piece.columns, owners)
-            note_regularity(factor, block.n_slots - 2)
-            block.n_factors += 1
-            capacity += BLOCK
-    block.entries = <Entry*>scratch(owners, capacity * sizeof(Entry))
-    block.levels = <int*>scratch(owners, block.n_factors * BLOCK * sizeof(int))
-    block.has_entries, block.plain_factors = True, all([piece.values is None for piece in pieces])
-    if block.plain_factors and block.n_rows > 8 * BLOCK and block.n_slots <= 512:
+    cdef Factor* factor = &block.factors[block.n_factors]
+    factor.codes = parse_codes(piece.codes, piece.values, block.n_rows, len(piece.columns))
+    factor.slots = entry_slots(layout, choice, piece.columns, owners)
+    note_regularity(factor, block.n_slots - 2)
+    block.n_factors += 1
+
+
+cdef inline void add_plain_factors(Layout* layout, const Choice* choice, list pieces, list owners) except *:
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t r
+    block.bundles = <Bundle*>scratch(owners, len(pieces) * sizeof(Bundle))
+    for bundle in plan_bundles(pieces, block.n_slots, block.n_rows):
+        for piece in bundle:
+            add_factor(layout, choice, piece, owners)
+        add_bundle(block, len(bundle), owners)
+    block.levels = <int*>scratch(owners, block.n_bundles * BLOCK * sizeof(int))
+    if block.n_rows > 8 * BLOCK and block.n_all_slots <= 512:
         block.n_scores, block.score_starts = 8, <int*>scratch(owners, BLOCK * sizeof(int))
         for r in range(BLOCK):
-            block.score_starts[r] = r % 8 * block.n_slots
+            block.score_starts[r] = r % 8 * block.n_all_slots
 
 
-cdef inline void spread(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
+cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pieces, list owners) except *:
+    cdef Block* block = &layout.block
+    cdef Py_ssize_t capacity = 0
+    block.factors = <Factor*>scratch(owners, len(pieces) * sizeof(Factor))
+    block.has_entries, block.plain_factors = True, all([piece.values is None for piece in pieces])
+    if block.plain_factors:
+        add_plain_factors(layout, choice, pieces, owners)
+    else:
+        for piece in pieces:
+            if hasattr(piece, "row_starts"):
+                capacity += add_sparse_piece(layout, choice, piece, owners)
+            else:
+                add_factor(layout, choice, piece, owners)
+    block.entries = <Entry*>scratch(owners, (capacity + block.n_factors * BLOCK) * sizeof(Entry))
+
+
+cdef inline void place(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
+    """In the design's own slots."""
     cdef Py_ssize_t j
     for j in range(layout.n_coef):
         by_slot[layout.slots[j]] = coef[j]
     by_slot[layout.block.n_slots - 1] = NAN
+
+
+cdef inline void spread(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
+    """In all the slots, for predict_block."""
+    place(layout, coef, by_slot)
+    join_coef(&layout.block, by_slot)
 
 
 cdef inline void add_derived(Layout* layout, object basis, list owners) except *:
@@ -156,9 +180,9 @@ cdef inline void add_derived(Layout* layout, object basis, list owners) except *
     cdef Py_ssize_t k, count = block.n_dense - block.n_read
     cdef const double* combinations = doubles(basis.combinations, count * layout.n_coef)
     cdef const int* replaced = integers(basis.replaced, count)
-    cdef double* derived = <double*>scratch(owners, count * block.n_slots * sizeof(double))
+    cdef double* derived = <double*>scratch(owners, count * block.n_all_slots * sizeof(double))
     for k in range(count):
-        spread(layout, combinations + k * layout.n_coef, derived + k * block.n_slots)
+        spread(layout, combinations + k * layout.n_coef, derived + k * block.n_all_slots)
     for k in range(count):
         if not 0 <= replaced[k] < layout.n_coef:
             raise ValueError("The basis replaces a column that it does not have.")
@@ -216,6 +240,7 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
         claim_slots(layout, &choice, piece.columns)
     claim_slots(layout, &choice, basis.columns)  # any that no piece fills
     block.n_slots += 2
+    block.n_all_slots = block.n_slots
     if block.n_slots > 46_000:  # positions in X'WX must fit an int
         raise ValueError(f"The kernel cannot hold {block.n_slots} columns.")
     if entry_pieces:

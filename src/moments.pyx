@@ -65,7 +65,7 @@ def power_sums(design, basis, cnp.ndarray directions not None, cnp.ndarray of_ro
     cdef const double* second = doubles(of_squares, block.n_rows)
     cdef const double* third = doubles(of_cubes, block.n_rows)
     cdef double* table = <double*>scratch(owners, block.n_slots * width * sizeof(double))
-    cdef double* by_slot = <double*>scratch(owners, block.n_scores * block.n_slots * sizeof(double))
+    cdef double* by_slot = <double*>scratch(owners, block.n_scores * block.n_all_slots * sizeof(double))
     cdef double padded[BLOCK]
     cdef cnp.ndarray sums = new_matrix(2, width)
     cdef double* out = data(sums)

@@ -4,6 +4,7 @@ from libc.math cimport fabs
 from libc.string cimport memset
 
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product, fill_entries
+from bundles cimport share_gram, share_score
 from simd cimport TILE_COLUMNS, TILE_ROWS
 from vectors cimport add_multiple, dot, dot_tile, multiply, sum_of
 
@@ -21,12 +22,12 @@ cdef inline void add_several(
 
 
 cdef inline void add_by_levels(
-    const int* rows, const int* levels, Py_ssize_t n_factors, const double* values, Py_ssize_t n, double* out
+    const int* rows, const int* levels, Py_ssize_t n_bundles, const double* values, Py_ssize_t n, double* out
 ) noexcept nogil:
-    """out[rows[r] + level] += values[r], for each factor; several at a time, since runs of one level form a chain."""
+    """out[rows[r] + level] += values[r], for each bundle; several at a time, since runs of one level form a chain."""
     cdef Py_ssize_t count
-    while n_factors:
-        count = 3 if n_factors % 3 == 0 else min(n_factors, 4)
+    while n_bundles:
+        count = 3 if n_bundles % 3 == 0 else min(n_bundles, 4)
         if count == 4:  # spelt out, so that the compiler unrolls each
             add_several(rows, levels, 4, values, n, out)
         elif count == 3:
@@ -35,7 +36,7 @@ cdef inline void add_by_levels(
             add_several(rows, levels, 2, values, n, out)
         else:
             add_several(rows, levels, 1, values, n, out)
-        n_factors, levels = n_factors - count, levels + count * BLOCK
+        n_bundles, levels = n_bundles - count, levels + count * BLOCK
 
 
 cdef inline void add_score(const Block* block, const double* values, double* score) noexcept nogil:
@@ -49,7 +50,7 @@ cdef inline void add_score(const Block* block, const double* values, double* sco
             score[left + j] += products[j]
         left += TILE_COLUMNS
     if block.plain_factors:
-        add_by_levels(block.score_starts, block.levels, block.n_factors, values, block.n, score)
+        add_by_levels(block.score_starts, block.levels, block.n_bundles, values, block.n, score)
     elif block.has_entries:
         for r in range(block.n):
             value = values[r]
@@ -58,10 +59,11 @@ cdef inline void add_score(const Block* block, const double* values, double* sco
 
 
 cdef inline void finish_score(const Block* block, double* score) noexcept nogil:
-    """Add the copies to the first."""
+    """Gather the copies and the joint levels into the design's own slots."""
     cdef Py_ssize_t k
     for k in range(1, block.n_scores):
-        add_multiple(score, 1.0, score + k * block.n_slots, block.n_slots)
+        add_multiple(score, 1.0, score + k * block.n_all_slots, block.n_all_slots)
+    share_score(block, score)
 
 
 cdef inline void add_dense_gram(const Block* block, const double* weights, double* panel, double* gram) noexcept nogil:
@@ -76,7 +78,7 @@ cdef inline void add_dense_gram(const Block* block, const double* weights, doubl
             dot_tile(panel, height, block.tile + left * TILE_STRIDE, TILE_STRIDE, block.padded, products)
             for i in range(height):
                 for j in range(min(<Py_ssize_t>TILE_COLUMNS, top + i + 1 - left)):
-                    gram[(top + i) * block.n_slots + left + j] += products[i * TILE_COLUMNS + j]
+                    gram[(top + i) * block.n_all_slots + left + j] += products[i * TILE_COLUMNS + j]
             left += TILE_COLUMNS
         top += TILE_ROWS
 
@@ -85,40 +87,41 @@ cdef inline void add_factor_gram(const Block* block, const double* weights, doub
     """Leaves out the levels' own weights where finish_gram can work them out."""
     cdef int rows[BLOCK]
     cdef Py_ssize_t f, j, r
-    cdef bint alone = block.n_factors == 1
+    cdef bint alone = block.n_bundles == 1
     for j in range(block.intercept, block.n_dense):
         multiply(panel, weights, block.tile + j * TILE_STRIDE, block.padded)
-        add_by_levels(NULL, block.levels, block.n_factors, panel, block.n, gram + j * block.n_slots)
-    for f in range(not alone, block.n_factors):
+        add_by_levels(NULL, block.levels, block.n_bundles, panel, block.n, gram + j * block.n_all_slots)
+    for f in range(not alone, block.n_bundles):
         for r in range(block.n):
-            rows[r] = block.levels[f * BLOCK + r] * block.n_slots
+            rows[r] = block.levels[f * BLOCK + r] * block.n_all_slots
         add_by_levels(rows, block.levels, f + alone, weights, block.n, gram)
 
 
 cdef inline void finish_gram(const Block* block, double* spare, double* gram) noexcept nogil:
-    """A level meets each other factor once in every row, so its own weight follows from those cross terms.
+    """A level meets each other bundle once in every row, so its own weight follows from those cross terms.
 
     That weight is both its diagonal entry and its product with the intercept. `spare` has room for every slot.
     """
-    cdef Py_ssize_t i, first = block.n_dense, n_slots = block.n_slots
+    cdef Py_ssize_t i, first = block.n_dense, n_slots = block.n_all_slots
     cdef double* row
     if not block.plain_factors:
         return
-    if block.n_factors > 1:
+    if block.n_bundles > 1:
         memset(spare, 0, n_slots * sizeof(double))
         for i in range(first, n_slots):
             row = gram + i * n_slots
             add_multiple(spare + first, 1.0, row + first, n_slots - first)
             spare[i] += sum_of(row + first, n_slots - first)
     for i in range(first, n_slots):
-        if block.n_factors > 1:
-            gram[i * (n_slots + 1)] = spare[i] / (block.n_factors - 1)
+        if block.n_bundles > 1:
+            gram[i * (n_slots + 1)] = spare[i] / (block.n_bundles - 1)
         if block.intercept:
             gram[i] = gram[i * (n_slots + 1)]
+    share_gram(block, gram)
 
 
 cdef inline void add_entry_gram(const Block* block, const double* weights, double* gram) noexcept nogil:
-    cdef Py_ssize_t r, j, n_dense = block.n_dense, n_slots = block.n_slots
+    cdef Py_ssize_t r, j, n_dense = block.n_dense, n_slots = block.n_all_slots
     cdef const Entry* first
     cdef const Entry* last
     cdef const Entry* entry

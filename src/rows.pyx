@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
 from families cimport Terms
-from layout cimport lay_out, spread
+from layout cimport lay_out, place, spread
 from observations cimport (
     Model, Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
     parse_observations, read_observations, start_running, start_totals, weigh_terms,
@@ -65,15 +65,16 @@ cdef class Rows:
         if self.has_model:
             self.sweep.model = parse_model(model)
             self.sweep.model.near = near
-        n_slots = self.block.n_slots
+        n_slots = self.block.n_all_slots
         self.sweep.panel = <double*>scratch(
             self.owners, (TILE_ROWS * TILE_STRIDE + (1 + self.block.n_scores) * n_slots) * sizeof(double))
         self.sweep.coef = self.sweep.panel + TILE_ROWS * TILE_STRIDE
         self.sweep.score = self.sweep.coef + n_slots
 
     cdef double* gram(self) except NULL:
+        cdef Py_ssize_t size = self.block.n_all_slots
         if not self.sweep.gram:
-            self.sweep.gram = <double*>scratch(self.owners, self.block.n_slots * self.block.n_slots * sizeof(double))
+            self.sweep.gram = <double*>scratch(self.owners, size * size * sizeof(double))
         return self.sweep.gram
 
     cdef void prepare(self, Want want) except *:
@@ -247,7 +248,7 @@ cdef class Rows:
         with nogil:
             start_sums(&self.sweep, True)
             for i in range(p):
-                spread(&self.sweep.layout, given + i * p, by_slot + self.sweep.layout.slots[i] * n_slots)
+                place(&self.sweep.layout, given + i * p, by_slot + self.sweep.layout.slots[i] * n_slots)
             by_slot[n_slots * n_slots - 1] = NAN
             for b in range(self.n_blocks()):
                 visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))

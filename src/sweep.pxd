@@ -45,7 +45,7 @@ cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, doub
 
 
 cdef inline void start_sums(Sweep* sweep, bint with_gram) noexcept nogil:
-    cdef Py_ssize_t n_slots = sweep.layout.block.n_slots
+    cdef Py_ssize_t n_slots = sweep.layout.block.n_all_slots
     memset(sweep.score, 0, sweep.layout.block.n_scores * n_slots * sizeof(double))
     if with_gram:
         memset(sweep.gram, 0, n_slots * n_slots * sizeof(double))
@@ -53,7 +53,7 @@ cdef inline void start_sums(Sweep* sweep, bint with_gram) noexcept nogil:
 
 cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
     """From slots to coefficients, in squares that keep both triangles in cache."""
-    cdef Py_ssize_t p = sweep.layout.n_coef, n_slots = sweep.layout.block.n_slots, top, left, i, j
+    cdef Py_ssize_t p = sweep.layout.n_coef, n_slots = sweep.layout.block.n_all_slots, top, left, i, j
     cdef const int* slots = sweep.layout.slots
     finish_gram(&sweep.layout.block, sweep.score, sweep.gram)  # the score has been collected
     for top in range((p + 15) // 16):

@@ -230,6 +230,38 @@ def test_a_factor_of_many_levels_matches_its_dummies(formula, bounded):
     assert bounded or np.allclose(fit.bse, bse, rtol=1e-9, atol=0)
 
 
+@given(st.lists(st.sampled_from([2, 2, 3, 4, 5, 11, 40]), min_size=2, max_size=7), st.sampled_from(["x", "0 + x"]))
+def test_small_factors_on_many_rows_match_their_dummies(sizes, rest):
+    """The kernel reads such factors in bundles."""
+    rng, n_rows = np.random.default_rng(sizes), 9000
+    table = pd.DataFrame({f"f{k}": pd.Categorical(rng.integers(size, size=n_rows)) for k, size in enumerate(sizes)})
+    formula = f"y ~ {rest} + {' + '.join(table)}"
+    table = table.assign(x=rng.normal(size=n_rows), y=rng.gamma(3, 1.0 + table.f0.cat.codes))
+    weights = rng.choice([0, 1, 2.5], n_rows)
+    fit = gf.glm(formula, table, gf.Gamma("log"), weights=weights)
+    design = formulaic.model_matrix(formula, table).rhs[list(fit.names)].to_numpy(float)
+    intercept = rest == "x"
+    dummies = gf.fit(design[:, intercept:], table.y, fit.family, weights=weights, intercept=intercept)
+    assert_same_fit(fit, dummies, rtol=1e-7)
+    assert_allclose(fit.predict(table), np.exp(design @ fit.params), rtol=1e-12)
+    assert_allclose(fit.robust("HC3").bse, dummies.robust("HC3").bse, rtol=1e-7)
+    groups = np.arange(n_rows) % 50
+    assert_allclose(fit.robust(cluster=groups).bse, dummies.robust(cluster=groups).bse, rtol=1e-7)
+
+
+def test_a_bundled_factor_may_be_aliased_and_its_codes_are_checked():
+    rng, n_rows = np.random.default_rng(0), 9000
+    codes = rng.integers(4, size=n_rows).astype(np.int8)
+    table = {"a": pd.Categorical.from_codes(codes, list("pqrs")), "b": codes > 1, "y": rng.poisson(1.0 + codes)}
+    with pytest.warns(gf.AliasedWarning):
+        fit = gf.glm("y ~ a + C(b)", table, gf.Poisson())
+    means = np.bincount(codes, table["y"]) / np.bincount(codes)
+    assert_allclose(fit.fittedvalues, means[codes], rtol=1e-9)
+    table["a"][5] = np.nan
+    with pytest.raises(ValueError, match="changed since the fit"):
+        fit.residuals()
+
+
 def test_a_fit_still_pickles_after_its_data_change(counts):
     fit = gf.fit(*counts, gf.Poisson())
     counts[0][:] = 0
