@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
-from libc.math cimport NAN
+from libc.math cimport NAN, isnan
 from libc.string cimport memcpy, memset
 
 from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
@@ -18,7 +18,7 @@ from products cimport add_gram, add_row, add_score, add_squares, quadratic_form,
 from simd cimport LANES, TILE_ROWS, load
 from sums cimport DEVIANCE, N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
 from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
-from vectors cimport add_multiple, multiply_rows, round_up
+from vectors cimport add_multiple, multiply_rows, round_up, sum_of
 
 cnp.import_array()
 
@@ -338,11 +338,11 @@ cdef class Rows:
 def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint intercept, tuple model, Py_ssize_t most):
     """Rows.predict without its set-up, for contiguous rows of float64; with a model, the means.
 
-    None if X is anything else, or has over `most` values, or if any result is NaN.
+    None if X is anything else, or rows * (columns + 10) is over `most`, or if any result may be NaN.
     """
-    cdef Py_ssize_t r, p = cnp.PyArray_SIZE(coef) - intercept
+    cdef Py_ssize_t p = cnp.PyArray_SIZE(coef) - intercept
     if not (X.ndim == 2 and X.shape[1] == p > 0 and cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT64
-            and cnp.PyArray_ISCARRAY_RO(X) and cnp.PyArray_SIZE(X) <= most):
+            and cnp.PyArray_ISCARRAY_RO(X) and X.shape[0] * (p + 10) <= most):
         return None
     cdef const double* at = doubles(coef, p + intercept)
     cdef cnp.ndarray result = new_vector(X.shape[0])
@@ -353,10 +353,7 @@ def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint inter
     if model is not None:
         parsed = parse_model(model)
         invert_link(&parsed, out, X.shape[0])
-    for r in range(X.shape[0]):
-        if out[r] != out[r]:
-            return None
-    return result
+    return None if isnan(sum_of(out, X.shape[0])) else result
 
 
 def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None):

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from block cimport BLOCK, Block, Strided, load_block, predict_block
+from block cimport BLOCK, Block, Strided, fetch, load_block, predict_block
 from layout cimport Layout, spread
 from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
 from products cimport add_gram, add_score, finish_gram, finish_score
@@ -31,9 +31,11 @@ cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, doub
     """A pass that needs no tile may read plain rows `in_place`."""
     cdef Py_ssize_t r
     cdef const double* offset = sweep.observations.offset
-    cdef const Block* block = &sweep.layout.block
+    cdef Block* block = &sweep.layout.block
     cdef const Strided* numbers = &block.dense[block.intercept].numbers
     if in_place:
+        if block.uncached and numbers.stride <= 128:
+            block.fetched += fetch(numbers.data + start * numbers.stride, (n - 1) * numbers.stride)
         multiply_rows(numbers.data + start * numbers.stride, numbers.stride, n, sweep.coef + block.intercept,
                       block.n_read - block.intercept, sweep.coef[0] if block.intercept else 0, eta)
     else:

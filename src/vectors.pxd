@@ -1,6 +1,7 @@
 # Dot products and their blocked form, shared by the sweep and the Cholesky factor.
 
-from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, Vec, fma, lane_sums, load, reduce_add, store
+from ragged cimport load_part, store_part
+from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, Mask, Vec, fma, lane_sums, load, reduce_add, select, store
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
@@ -29,13 +30,41 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     return total
 
 
+cdef inline Vec multiply_group(
+    const char* first, Py_ssize_t stride, Py_ssize_t n, const double* coef, Py_ssize_t whole, Py_ssize_t available,
+    Vec last, Mask used,
+) noexcept nogil:
+    """Up to LANES rows, which share one horizontal sum. After `whole` values, a row's `used` lanes meet `last`."""
+    cdef Vec sums[LANES]
+    cdef Py_ssize_t j, k
+    for k in range(LANES):
+        sums[k] = load_part(<const double*>(first + min(k, n - 1) * stride) + whole, available)
+        sums[k] = select(used, sums[k] * last, Vec(0.0))
+    for j in range(whole // LANES):
+        for k in range(LANES):
+            sums[k] = fma(load(<const double*>(first + min(k, n - 1) * stride) + j * LANES), load(coef + j * LANES),
+                          sums[k])
+    return lane_sums(sums)
+
+
 cdef inline void multiply_rows(
     const char* first, Py_ssize_t stride, Py_ssize_t n, const double* coef, Py_ssize_t p, double constant, double* out
 ) noexcept nogil:
     """out[r] = constant + row r . coef, for rows `stride` bytes apart."""
-    cdef Py_ssize_t r
-    for r in range(n):
-        out[r] = constant + dot(<const double*>(first + r * stride), coef, p)
+    cdef Py_ssize_t r = 0, k, whole = (p - 1) // LANES * LANES
+    cdef Py_ssize_t n_inside = n - (LANES * 8 + stride - 1) // stride  # a load may run past the end of these rows
+    cdef double positions[LANES]
+    for k in range(LANES):
+        positions[k] = whole + k
+    cdef Mask used = load(positions) < <double>p
+    cdef Vec sums, last = load_part(coef + whole, p - whole)
+    while r + LANES <= n_inside:
+        store(out + r, multiply_group(first + r * stride, stride, LANES, coef, whole, LANES, last, used) + constant)
+        r += LANES
+    while r < n:
+        sums = multiply_group(first + r * stride, stride, n - r, coef, whole, p - whole, last, used)
+        store_part(out + r, sums + constant, n - r)
+        r += LANES
 
 
 cdef inline double sum_of(const double* x, Py_ssize_t n) noexcept nogil:

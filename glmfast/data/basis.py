@@ -69,8 +69,13 @@ class Basis(NamedTuple):
         return self.to_user(np.eye(len(self.columns))).T
 
     def covariance_to_user(self, covariance: np.ndarray) -> np.ndarray:
-        user = self.to_user(self.to_user(covariance).T)
-        return (user + user.T) / 2
+        """Of a symmetric matrix."""
+        if self.shift is None or self.replaced is not None or len(self.columns) < self.n_columns:
+            user = self.to_user(self.to_user(covariance).T)
+            return (user + user.T) / 2
+        user = covariance.copy()  # only the intercept's row and column change
+        user[0] = user[:, 0] = solver.uncentre(covariance[0] - _dot(covariance, self.shift), self.shift)
+        return user
 
     def standard_errors(self, covariance: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """The roots of the diagonal of ``scale * covariance_to_user(covariance)``; NaN where that is negative."""

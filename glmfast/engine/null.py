@@ -17,6 +17,7 @@ def null_deviance(source: Source, family: Family) -> float:
     """With the intercept alone, if the design has one, or NaN if that gives no valid mean."""
     columns = np.zeros(int(source.sample.design.intercept), np.int32)
     try:
-        return estimate(source.responses(), family, Options(columns=columns)).figures.deviance
+        # The deviance's error is the square of `tol`, and this one lets the last step go without a sweep.
+        return estimate(source.responses(), family, Options(tol=1e-6, columns=columns)).figures.deviance
     except DomainError:
         return nan

@@ -19,6 +19,8 @@ def _stages(problem: Problem) -> list[int]:
     tally, family = problem.tally, problem.family
     if tally.n_present < 4 * _LEAST_ROWS or family.link.name in family.constant_links:
         return []
+    if problem.n_coef == 1 and problem.intercept and tally.offset_min == tally.offset_max:  # the mean is a better start
+        return []
     informative = 1.0
     if family.valid.separable and family.support.closed and family.support.lower == 0:  # rare events carry it all
         mean = tally.y_sum / tally.weight

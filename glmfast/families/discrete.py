@@ -57,6 +57,8 @@ class Binomial(CompiledFamily):
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         loglike = np.zeros(len(y))
         mixed = np.flatnonzero((y > 0) & (y < 1))  # the other rows are certain at mu = y
+        if not len(mixed):
+            return loglike
         y, trials = y[mixed], np.broadcast_to(weights, y.shape)[mixed]
         successes, failures = trials * y, trials * (1 - y)
         peaks = gamma_peak(successes) + gamma_peak(failures) - gamma_peak(trials)
@@ -72,6 +74,11 @@ def _poisson_peak(count: np.ndarray) -> np.ndarray:
 @cache
 def _small_poisson_peaks() -> np.ndarray:
     return _poisson_peak(np.arange(1024.0))
+
+
+def _poisson_peaks(counts: np.ndarray) -> np.ndarray:
+    peaks = elementwise.look_up(_small_poisson_peaks(), counts)
+    return per_distinct_count(_poisson_peak, counts) if peaks is None else peaks
 
 
 class Poisson(CompiledFamily):
@@ -96,9 +103,7 @@ class Poisson(CompiledFamily):
         return Averaged(PoissonCounts(mu * weights), weights)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
-        if (peaks := elementwise.look_up(_small_poisson_peaks(), y)) is None:
-            peaks = per_distinct_count(_poisson_peak, y)
-        return weights * peaks
+        return weights * _poisson_peaks(y)
 
 
 class NegativeBinomial(ShapedFamily):
@@ -153,7 +158,7 @@ class NegativeBinomial(ShapedFamily):
         theta = self.parameter
 
         def at(count: np.ndarray) -> np.ndarray:
-            return _poisson_peak(count) + (0 if theta == inf else gamma_peak(theta) - gamma_peak(count + theta))
+            return _poisson_peaks(count) + (0 if theta == inf else gamma_peak(theta) - gamma_peak(count + theta))
 
         return weights * per_distinct_count(at, y)
 

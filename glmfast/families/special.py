@@ -12,6 +12,8 @@ _SERIES_FROM = 40.0  # four terms are exact from here
 
 def _piecewise(x: Any, near: Callable[[Any], Any], far: Callable[[Any], Any]) -> Any:
     """near(x) for small x, and far(1 / x) for large."""
+    if isinstance(x, float):
+        return far(1 / x) if x > _SERIES_FROM else near(x)
     x = np.asarray(x, float)
     large = x > _SERIES_FROM
     if not large.any():

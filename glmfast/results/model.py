@@ -27,7 +27,7 @@ from glmfast.families.base import Family, as_family
 from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
 
-_MOST_ALONE = 400_000  # values of a matrix; more are worth several threads
+_MOST_ALONE = 3_000_000  # rows * (columns + 10); more are worth several threads
 
 
 class PredictorRange(NamedTuple):

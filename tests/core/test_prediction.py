@@ -65,3 +65,11 @@ def test_fitted_values_are_the_group_means_until_the_data_change(n_rows):
     for name in ("fittedvalues", "linear_predictor", "llf"):
         with pytest.raises(ValueError, match="changed since the fit"):
             getattr(fit, name)
+
+
+@pytest.mark.parametrize("n_columns", [3, 8, 13])
+def test_equal_rows_get_equal_predictions_whatever_lies_beside_them(n_columns):
+    rng = np.random.default_rng(0)
+    model, X = gf.Model(rng.normal(size=n_columns + 1), gf.Gaussian()), np.tile(rng.normal(size=n_columns), (51, 1))
+    X[1::3] = np.inf
+    assert set(np.delete(model.predict(X, scale="link"), slice(1, None, 3))) == {model.predict(X[:1])[0]}
