@@ -42,10 +42,20 @@ class Measurement:
         return within and all(ratios[name] >= goal for name, goal in self.goals.items())
 
 
-def timed(call: Callable[[], Any], budget: float = 0.5) -> tuple[float, Any]:
+@dataclass
+class Afresh:
+    """A call whose cached results are cleared before each timing, off the clock."""
+
+    clear: Callable[[], Any]
+    call: Callable[[], Any]
+
+
+def timed(call: Callable[[], Any] | Afresh, budget: float = 0.5) -> tuple[float, Any]:
     """The best time of as many calls as fit in `budget` seconds, and the result. Only a slow call runs just once."""
     best, spent, count = float("inf"), 0.0, 0
+    clear, call = (call.clear, call.call) if isinstance(call, Afresh) else (lambda: None, call)
     while spent < budget or (count < 2 and spent < 2 * budget):
+        clear()
         start = time.perf_counter()
         result = call()
         seconds = time.perf_counter() - start
@@ -53,7 +63,7 @@ def timed(call: Callable[[], Any], budget: float = 0.5) -> tuple[float, Any]:
     return best, result
 
 
-def timed_peer(call: Callable[[], Any], budget: float = 0.5) -> tuple[float, Any]:
+def timed_peer(call: Callable[[], Any] | Afresh, budget: float = 0.5) -> tuple[float, Any]:
     """`timed`, with the better of one thread and all, and the peer's warnings silenced."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
