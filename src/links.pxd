@@ -216,7 +216,9 @@ cdef inline Vec predictor_of(Link link, Vec mu) noexcept nogil:
         return power(mu, link.exponent)
     # The symmetric links work from the nearer tail, and near 1/2 from the exact difference.
     elif link.kind == LOGIT:
-        size = select(tail > 0.25, log1p((Vec(1.0) - tail * 2.0) / tail), -log(tail / (Vec(1.0) - tail)))
+        size = log1p((Vec(1.0) - tail * 2.0) / tail)
+        if any_lane(tail < 1e-300):  # the quotient may overflow
+            size = select(tail < 1e-300, -log(tail), size)
     elif link.kind == PROBIT:
         size = normal_tail_quantile(tail)
     else:

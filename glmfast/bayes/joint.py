@@ -12,6 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from glmfast._native import rows
 from glmfast.bayes.conditional import MOST_COEFFICIENTS, SIMPLIFIED, SIMPLIFIED_LIMIT, USABLE, Conditional
 from glmfast.bayes.cubature import integrate
+from glmfast.bayes.cumulants import Cumulants, cumulants
 from glmfast.bayes.integrand import EXACT_ROWS, Integrand
 from glmfast.bayes.marginal import Marginal
 from glmfast.bayes.nested import PRECISION, Nest
@@ -116,6 +117,7 @@ class Joint(NamedTuple):
     least_departure: float
     departures: np.ndarray
     loadings: np.ndarray
+    cumulants: Cumulants | None
 
     def predictor(self, chunk: Chunk, limit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean and sd of each row's eta, and a mask of the rows where it departs from normal by over `limit`."""
@@ -160,7 +162,9 @@ def joint(nest: Nest) -> Joint:
     loadings = problem.basis.covariance_to_user(covariance)[few]
     loadings /= np.sqrt(loadings[np.arange(len(few)), few, None])
     drifts = np.array([cloud.weights @ cloud.params / cloud.share for cloud in clouds]) - mean
-    return Joint(clouds, mean, Covariance(problem.basis, covariance), drifts, float(least), departures[few], loadings)
+    shape = None if part.expansion.near_edge else cumulants(problem.basis, away, weights)
+    spread = Covariance(problem.basis, covariance)
+    return Joint(clouds, mean, spread, drifts, float(least), departures[few], loadings, shape)
 
 
 def _within(masses: np.ndarray, chosen: np.ndarray, marginal: Marginal, generator: np.random.Generator) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast.bayes.cumulants import cornish_fisher
 from glmfast.bayes.joint import Joint, dense_rows, normal_rule, pooled
 from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
@@ -59,12 +60,14 @@ def _quantiles(eta: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.n
     return np.array(found).T
 
 
+def _near_edge(family: Family, eta: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    return family.valid.distance(eta) < 5 * sd if family.predictor_domain.restricted else np.zeros(len(eta), bool)
+
+
 def _predictor(joint: Joint, family: Family, chunk: Chunk, limit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `Joint.predictor`. A row near the edge is not normal either."""
     eta, sd, skewed = joint.predictor(chunk, limit)
-    if family.predictor_domain.restricted:
-        skewed |= family.valid.distance(eta) < 5 * sd
-    return eta, sd, skewed
+    return eta, sd, skewed | _near_edge(family, eta, sd)
 
 
 def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, chunk: Chunk) -> np.ndarray:
@@ -78,6 +81,12 @@ def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, ch
     nodes, masses = normal_rule(7)
     for chosen in _batches(known & ~skewed, len(nodes)):
         mean[chosen] = _average(family, eta[chosen, None] + sd[chosen, None] * nodes, masses)
+    if joint.cumulants is not None:
+        for chosen in _batches(known & skewed & ~_near_edge(family, eta, sd), len(joint.cumulants.fourth)):
+            skewness, kurtosis, mild = joint.cumulants.of_rows(dense_rows(chunk, chosen)[0])
+            chosen, standard = chosen[mild], cornish_fisher(np.r_[nodes, ndtri(levels)], skewness[mild], kurtosis[mild])
+            values, ends = np.hsplit(eta[chosen, None] + sd[chosen, None] * standard, [len(nodes)])
+            mean[chosen], limits[:, chosen], skewed[chosen] = _average(family, values, masses), ends.T, False
     if (known & skewed).any():
         params, weights = pooled(joint.clouds)
         for chosen in _batches(known & skewed, len(weights)):

@@ -5,16 +5,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast.data.threads import reduce_in_order
 from glmfast.errors import DomainError
 from glmfast.interval import POSITIVE, Interval
 
 if TYPE_CHECKING:
     from glmfast.families.counts import Counts
+
+_PART = 131_072  # rows; no fewer than two per row of a chunk, whose task is already on a thread
 
 
 class Law(ABC):
@@ -122,6 +126,21 @@ def _flat(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return (values if values.shape == shape else np.full(shape, values)).reshape(-1)
 
 
+def _in_parts(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """Long arrays go to the threads, in parts that stay in cache."""
+    if len(arrays[0]) <= _PART:
+        return function(*arrays)
+    result = np.empty(len(arrays[0]))
+
+    def fill(start: int) -> int:
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            result[start : start + _PART] = function(*(each[start : start + _PART] for each in arrays))
+        return 0
+
+    reduce_in_order(fill, range(0, len(result), _PART), max, None)
+    return result
+
+
 class Distribution:
     """The half of `Family` that treats it as a probability distribution.
 
@@ -196,7 +215,8 @@ class Distribution:
         return result.reshape(shape) if shape else result.item()
 
     def _of_law(self, method: Callable[[Law, np.ndarray], np.ndarray], *arguments: Any) -> Any:
-        return self._row_by_row(lambda at, *rows: method(self._law(*rows), at), self.no_distribution, *arguments)
+        task = partial(_in_parts, lambda at, *rows: method(self._law(*rows), at))
+        return self._row_by_row(task, self.no_distribution, *arguments)
 
     def log_density(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
         """Each row's log-likelihood, with all its constants.
@@ -230,4 +250,5 @@ class Distribution:
     def sample(self, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0, seed: Any = None) -> Any:
         """One random response for each mean. `seed` is anything that `numpy.random.default_rng` takes."""
         generator = np.random.default_rng(seed)
-        return self._of_law(lambda law, _: law.draw(generator), 0.0, mu, dispersion, weights)
+        given = self.no_distribution, 0.0, mu, dispersion, weights
+        return self._row_by_row(lambda _, *rows: self._law(*rows).draw(generator), *given)

@@ -62,20 +62,23 @@ class WeibullLaw(Law):
         return self.scale * generator.standard_exponential(len(self.scale)) ** (1 / self.shape)
 
 
-def _gamma_quantiles(shape: np.ndarray, score: np.ndarray, upper: bool) -> np.ndarray:
-    """For scores on one side of zero. Rows of one shape lie on one curve, and a series for it is ten times as quick."""
-    special = scipy.special
+def _exact_gamma_quantiles(shape: Any, score: np.ndarray) -> np.ndarray:
+    special, upper, found = scipy.special, score > 0, np.empty(len(score))
+    shape, tail = np.broadcast_to(shape, score.shape), special.ndtr(-np.abs(score))
+    found[upper] = special.gammainccinv(shape[upper], tail[upper])
+    found[~upper] = special.gammaincinv(shape[~upper], tail[~upper])
+    return found
 
-    def exact(shape: Any, score: np.ndarray) -> np.ndarray:
-        return (special.gammainccinv if upper else special.gammaincinv)(shape, special.ndtr(-np.abs(score)))
 
-    if len(score) > 1000 and shape.min() == shape.max():
+def _gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """Rows of one shape lie on one curve, and a series for it is ten times as quick."""
+    if len(score) > 1000 and shape.min() == shape.max() and np.abs(score).max() < inf:
         ends = score.min() - 0.01, score.max() + 0.01
-        if 0 < np.prod(ends) < inf:
-            series = Chebyshev.interpolate(lambda at: np.log(exact(shape[0], at)), 20, ends)
+        for degree in (20, 48):
+            series = Chebyshev.interpolate(lambda at: np.log(_exact_gamma_quantiles(shape[0], at)), degree, ends)
             if np.abs(series.coef[-4:]).max() < 1e-14:
                 return np.exp(series.trim(1e-14)(score))
-    return exact(shape, score)
+    return _exact_gamma_quantiles(shape, score)
 
 
 @dataclass
@@ -87,10 +90,11 @@ class GammaLaw(Law):
         return (scipy.special.gammaincc if upper else scipy.special.gammainc)(self.shape, np.maximum(y, 0) / self.scale)
 
     def at_score(self, score: np.ndarray) -> np.ndarray:
+        if len(score) <= 1000:
+            return self.scale * _exact_gamma_quantiles(self.shape, score)
         standard = np.empty(len(score))
-        for upper in (False, True):
-            rows = (score > 0) == upper
-            standard[rows] = _gamma_quantiles(self.shape[rows], score[rows], upper)
+        for rows in (score > 0, score <= 0):  # an interval's two ends each lie in a narrow range
+            standard[rows] = _gamma_quantiles(self.shape[rows], score[rows])
         return self.scale * standard
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:

@@ -186,3 +186,13 @@ def test_a_predicted_proportion_is_a_share_of_whole_trials():
     post = gf.bayes_fit(np.empty((100, 0)), np.arange(100) % 2, gf.Binomial())
     band = post.predict_interval(np.empty((1, 0)), "observation", weights=10.4)
     assert_allclose(np.r_[band.lower, band.upper], stats.betabinom.ppf([0.025, 0.975], 10, 50, 50) / 10)
+
+
+@pytest.mark.parametrize("totals", [(40, 70, 200), (400, 900, 150)])
+@pytest.mark.parametrize(("alpha", "within"), [(0.05, 0.02), (0.002, 0.05)])
+def test_mildly_skewed_means_have_the_gamma_quantiles(totals, alpha, within):
+    """Under flat priors, each group's Poisson mean is gamma."""
+    X, totals = np.eye(3)[:, 1:] + 1000, np.array(totals)
+    band = gf.bayes_fit(X, totals, gf.Poisson(), prior_precision=0).predict_interval(X, alpha=alpha)
+    wanted = [totals, *stats.gamma.ppf([[alpha / 2], [1 - alpha / 2]], totals)]
+    assert_allclose(np.log(np.array(band[:3]) / wanted) * np.sqrt(totals), 0, atol=within)
