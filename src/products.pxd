@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product, fill_entries
 from bundles cimport share_gram, share_score
-from simd cimport TILE_COLUMNS, TILE_ROWS
+from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, Vec, fabs as lane_sizes, load, reduce_max, select
 from vectors cimport add_multiple, dot, dot_tile, multiply, sum_of
 
 
@@ -203,11 +203,15 @@ cdef inline void add_squares(Block* block, const double* weights, double* panel,
 cdef inline void raise_reach(Block* block, const double* weights, double* reach) noexcept nogil:
     """reach = max(reach, |x|) per slot, over the rows of positive weight."""
     cdef Py_ssize_t j, r
+    cdef Vec largest, size
     fill_entries(block)
-    for r in range(block.n):
+    for j in range(block.n_dense):
+        largest = Vec(reach[j])
+        for r in range(block.padded // LANES):
+            size = lane_sizes(load(block.tile + j * TILE_STRIDE + r * LANES))
+            largest = select((load(weights + r * LANES) > 0.0) & (size > largest), size, largest)
+        reach[j] = reduce_max(largest)
+    for r in range(block.n if block.has_entries else 0):
         if weights[r] > 0:
-            for j in range(block.n_dense):
-                reach[j] = max(reach[j], fabs(block.tile[j * TILE_STRIDE + r]))
-            if block.has_entries:
-                for j in range(block.row_ends[r], block.row_ends[r + 1]):
-                    reach[block.entries[j].slot] = max(reach[block.entries[j].slot], fabs(block.entries[j].value))
+            for j in range(block.row_ends[r], block.row_ends[r + 1]):
+                reach[block.entries[j].slot] = max(reach[block.entries[j].slot], fabs(block.entries[j].value))

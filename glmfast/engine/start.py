@@ -48,7 +48,8 @@ def _near_the_mean(problem: Problem) -> tuple[np.ndarray, bool]:
 
 def _within(problem: Problem, start: np.ndarray, bounds: Constraints) -> np.ndarray:
     """The coefficients that satisfy `bounds` and change eta least, roughly."""
-    reach = tasks.reach(problem.basis, problem.source.sample)
+    sample = problem.source.sample
+    reach = tasks.reach(problem.basis, sample._replace(every=max(sample.design.n_rows // 2048, 1)))
     reach[~(reach > 0) | np.isinf(reach)] = 1
     nearest = solver.nearest_point(start * reach, bounds.rows / reach, bounds.limits, bounds.n_equal)
     if nearest is None:
