@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cache
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.encoder import Encoder
@@ -21,11 +20,13 @@ from glmfast.engine.shape import estimate_with_family
 from glmfast.engine.tally import NonFiniteDesign
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
-from glmfast.progress import Progress, watched
 from glmfast.result import Fit
 from glmfast.results.estimates import Record
 from glmfast.results.findings import findings
 from glmfast.results.model import check_exposure_link
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 def fit(
@@ -193,8 +194,11 @@ class FitScope:
             check_exposure_link(family)
         if source.sample.design.n_columns == 0:
             raise ValueError("The model has no coefficients. Give it a column or an intercept.")
-        shown = progress or (progress is None and source.whole is None and watched())
-        self.bar = Progress(bool(progress)) if shown else None
+        self.bar = None
+        if progress or (progress is None and source.whole is None):
+            from glmfast.progress import Progress, watched
+
+            self.bar = Progress(bool(progress)) if progress or watched() else None
 
     def __enter__(self) -> Options:
         return self.options._replace(report=self.bar) if self.bar else self.options

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
 from glmfast.data.threads import reduce_in_order
 from glmfast.errors import DomainError
 from glmfast.interval import NEGATIVE, POSITIVE, REAL, UNIT, Interval
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 __all__ = [
     "CLogLog", "Cauchit", "Identity", "Inverse", "InverseSquared", "Link", "Log", "LogLog", "Logit", "NegativeInverse",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -42,12 +41,14 @@ class _Reduction(Generic[Item, Result]):
     """Threads take items in turn, and whichever finishes the next one due merges it."""
 
     def __init__(self, task: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Any, Result], Any]):
+        from threading import Lock  # a small fit needs no threads, and its import time counts
+
         self.task, self.merge = task, merge
         self.queue = enumerate(items)
         self.finished: dict[int, Result] = {}
         self.errors: dict[int, BaseException] = {}
         self.n_merged, self.total, self.stopped = 0, None, False
-        self.taking, self.merging = threading.Lock(), threading.Lock()
+        self.taking, self.merging = Lock(), Lock()
 
     def work(self) -> None:
         while not self.stopped:

@@ -8,7 +8,6 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
 from glmfast.errors import BoundaryWarning
@@ -20,6 +19,8 @@ from glmfast.interval import REAL, Interval
 from glmfast.links import Link, as_link
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from glmfast.data.source import Source
     from glmfast.families.custom import Traits
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
 from glmfast.families.base import Estimated, Family
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 # FamilyKind in families.pxd
 GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, TWEEDIE = range(7)

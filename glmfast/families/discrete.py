@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from functools import cache
 from math import expm1, inf, log1p
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast._native import elementwise
 from glmfast.families.base import Support
@@ -16,6 +15,9 @@ from glmfast.families.distribution import Averaged
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
 from glmfast.interval import POSITIVE, UNIT
 from glmfast.links import Link
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 COUNTS = Support(0.0, inf, True, "y >= 0", "For a response of either sign, try Gaussian(link='log').")
 PROPORTIONS = Support(

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast.data.threads import reduce_in_order
 from glmfast.errors import DomainError
 from glmfast.interval import POSITIVE, Interval
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from glmfast.families.counts import Counts
 
 _PART = 131_072  # rows; no fewer than two per row of a chunk, whose task is already on a thread
@@ -51,12 +51,11 @@ class Law(ABC):
         return self.at_score(ndtri(q))
 
 
-@dataclass
 class Averaged(Law):
     """Counts divided by `weights`: a rate or a proportion."""
 
-    counts: Counts
-    weights: np.ndarray
+    def __init__(self, counts: Counts, weights: np.ndarray) -> None:
+        self.counts, self.weights = counts, weights
 
     def _count(self, y: np.ndarray, rounding: np.ufunc) -> np.ndarray:
         """A proportion times its trials is a whole number but for rounding, which may be that of a float32."""

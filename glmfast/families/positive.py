@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast.families.base import Family
 from glmfast.families.compiled import INVERSE_GAMMA, LOG_NORMAL, WEIBULL, CompiledFamily, ShapedFamily
@@ -17,6 +16,8 @@ from glmfast.interval import POSITIVE
 from glmfast.links import Link
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from glmfast.data.source import Source
 
 

@@ -8,7 +8,6 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast.families.base import Family, as_interval, support_between
 from glmfast.families.calculus import difference_step, per_row, rounded_inwards, terms_in_eta
@@ -19,6 +18,8 @@ from glmfast.interval import POSITIVE, REAL, UNIT, Interval
 from glmfast.links import Link
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from glmfast.data.source import Source
 
 # Each compiled variance: the family that it is like, and how it differs.

@@ -7,7 +7,6 @@ from math import inf, log
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast.families.compiled import GAMMA, INVERSE_GAUSSIAN, POISSON, TWEEDIE, ShapedFamily
 from glmfast.families.continuous import AMOUNTS, Gamma, InverseGaussian
@@ -17,6 +16,8 @@ from glmfast.interval import POSITIVE
 from glmfast.links import Link
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from glmfast.data.chunk import Chunk
     from glmfast.data.source import Source
 

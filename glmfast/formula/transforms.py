@@ -42,6 +42,12 @@ def _bs(x: np.ndarray, df: int | None = None, knots: Any = None, *more: Any, **o
     return TRANSFORMS["bs"](x, df, None if knots is None else np.sort(knots, axis=None).tolist(), *more, **options)
 
 
+def _cr(x: np.ndarray, df: int | None = None, *more: Any, **options: Any) -> Any:
+    if df is not None and df < 3 and not more and options.get("constraints") is None:
+        raise ValueError("df must be at least 3, or 2 with constraints='center'. Two columns would be a straight line")
+    return TRANSFORMS["cr"](x, df, *more, **options)
+
+
 # Each gives a row's value from that row alone.
 _POINTWISE: dict[str, Any] = {
     **{name: value for name, value in vars(np).items() if isinstance(value, np.ufunc) and value.signature is None},
@@ -53,7 +59,9 @@ STATEFUL: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in ("center", "scale", "standardize")},
     "poly": _poly,
     "bs": _bs,
-    **{name: TRANSFORMS[name] for name in ("cr", "cs", "cc")},
+    "cr": _cr,
+    "cs": _cr,
+    "cc": TRANSFORMS["cc"],
 }
 
 CONTRASTS: dict[str, Any] = {

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from glmfast._native import rows
 from glmfast.data.arrays import ArrayEncoder
@@ -26,6 +25,9 @@ from glmfast.errors import DomainError, choose
 from glmfast.families.base import Family, as_family
 from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _MOST_ALONE = 3_000_000  # rows * (columns + 10); more are worth several threads
 

@@ -119,6 +119,17 @@ print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdli
     assert all("cython" in name for name in eval(run(code)))
 
 
+def test_fitting_arrays_leaves_out_the_slow_standard_modules():
+    code = """
+import sys, numpy
+before = set(sys.modules)
+import glmfast as gf
+gf.fit([0, 1, 2, 3], [1, 2, 2, 5], gf.Gamma()).bse
+print(sorted({"dataclasses", "inspect", "threading"} & set(sys.modules) - before))
+"""
+    assert eval(run(code)) == []
+
+
 def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "glmfast", ignore=shutil.ignore_patterns("*.so", "*.pyd", "__pycache__"))
     libraries = {"PYTHONPATH": str(Path(np.__file__).parents[1])}  # without site, which would find an installed copy

@@ -205,3 +205,8 @@ def test_a_column_named_like_another_term_is_refused(name, terms):
 def test_a_column_that_cannot_be_read_is_named(values):
     with pytest.raises(TypeError, match="Cannot read 'x'"):
         gf.glm("y ~ x", {"y": [1, 2], "x": pd.Series(values)}, gf.Poisson())
+
+
+def test_a_natural_spline_of_two_columns_is_explained():
+    with pytest.raises(ValueError, match="df must be at least 3"):
+        gf.glm("y ~ 0 + cr(x, df=2)", {"x": np.arange(9.0), "y": np.arange(9.0) ** 2}, gf.Gaussian())
