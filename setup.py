@@ -41,23 +41,21 @@ CORES = os.cpu_count() or 1
 
 def extensions(level, sources):
     flags, (tile_rows, tile_columns) = LEVELS[level]
-    modules = [
-        Extension(
-            f"glmfast._native.{source.stem}_{level}",
-            [source.as_posix()],
-            language="c++",
-            include_dirs=[XSIMD_FOLDER, np.get_include()],
-            extra_compile_args=COMMON_FLAGS + flags,
-            extra_link_args=LINK_FLAGS,
-            define_macros=[
-                ("TILE_ROWS", str(tile_rows)),
-                ("TILE_COLUMNS", str(tile_columns)),
-                ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-            ],
-        )
-        for source in sources
-    ]
-    return cythonize(modules, build_dir=f"build/{level}", include_path=["src"], compiler_directives=DIRECTIVES)
+    modules = cythonize(
+        [Extension(f"glmfast._native.{path.stem}_{level}", [path.as_posix()], language="c++") for path in sources],
+        build_dir=f"build/{level}",
+        include_path=["src"],
+        compiler_directives=DIRECTIVES,
+    )
+    for module in modules:  # only now, since cythonize remembers each source's settings from one level to the next
+        module.include_dirs = [XSIMD_FOLDER, np.get_include()]
+        module.extra_compile_args, module.extra_link_args = COMMON_FLAGS + flags, LINK_FLAGS
+        module.define_macros = [
+            ("TILE_ROWS", str(tile_rows)),
+            ("TILE_COLUMNS", str(tile_columns)),
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ]
+    return modules
 
 
 cpu = Path("src/cpu.pyx")

@@ -15,7 +15,7 @@ from observations cimport (
     parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_reach
-from simd cimport LANES, TILE_ROWS, load
+from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, load
 from sums cimport DEVIANCE, N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
 from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
 from vectors cimport add_multiple, multiply_rows, round_up, sum_of
@@ -23,6 +23,7 @@ from vectors cimport add_multiple, multiply_rows, round_up, sum_of
 cnp.import_array()
 
 BLOCK_ROWS = BLOCK
+REGISTER_TILE = TILE_ROWS, TILE_COLUMNS
 
 cdef enum:  # mirrors engine/tasks.py
     MEAN, ETA, TERMS

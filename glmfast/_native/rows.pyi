@@ -7,6 +7,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design
 
 BLOCK_ROWS: int
+REGISTER_TILE: tuple[int, int]
 
 class Rows:
     def __init__(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,12 @@ print(json.dumps([gf._native.LEVEL, figures]))
     (_, ours), (used, theirs) = (json.loads(run(SETUP + code, GLMFAST_LEVEL=each)) for each in (_native.LEVEL, level))
     assert used == level
     assert_allclose(theirs, ours, rtol=1e-9)
+
+
+@pytest.mark.parametrize("level", _native.LEVELS)
+def test_each_level_is_built_with_its_own_settings(level):
+    tiles = {"baseline": (3, 3), "avx2": (3, 4), "avx512": (4, 4)}
+    assert tiles[level] == import_module(f"glmfast._native.rows_{level}").REGISTER_TILE
 
 
 def test_fitting_arrays_loads_only_numpy():
