@@ -24,7 +24,9 @@ GNU_FLAGS = [
     "-std=c++17",
     "-fno-math-errno",
     "-fno-wrapv",
-    "--param=max-inline-insns-single=400",  # a call in the row loop spills every vector register
+    "--param=max-inline-insns-single=400",  # these three, since a call in the row loop spills every vector register
+    "--param=inline-unit-growth=200",
+    "--param=large-function-growth=400",
     "-Wno-uninitialized",
     "-Wno-maybe-uninitialized",
 ]

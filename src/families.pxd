@@ -2,9 +2,9 @@
 
 from libc.math cimport expm1 as scalar_expm1, lgamma
 
+from elementary cimport exp, expm1, log, times
 from links cimport BOTH_TAILS, LEVEL, LOG_MEAN, SLOPES, Detail, Mean, Tail, log_tail
-from simd cimport Mask, Vec, any_lane, expm1, fabs, select
-from special cimport exp, log, times
+from simd cimport Mask, Vec, any_lane, fabs, select
 
 cdef enum FamilyKind:
     GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, TWEEDIE

@@ -2,8 +2,9 @@
 
 from libc.math cimport M_1_PI, M_PI, fma as scalar_fma
 
-from simd cimport Mask, Vec, any_lane, atan, expm1, fabs, fma, greater, lesser, log1p, select, sqrt, tan
-from special cimport exp, log, mills_ratio, normal_density, normal_log_tail, normal_tail_quantile, power, times
+from elementary cimport exp, expm1, log, log1p, power, times
+from normal cimport mills_ratio, normal_density, normal_log_tail, normal_tail_quantile
+from simd cimport Mask, Vec, any_lane, atan, fabs, fma, greater, lesser, select, sqrt, tan
 
 cdef enum LinkKind:
     IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, LOGLOG, CAUCHIT, SQRT, INVERSE, INVERSE_SQUARED, NEGATIVE_INVERSE, POWER

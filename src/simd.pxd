@@ -29,6 +29,14 @@ cdef extern from "xsimd/xsimd.hpp" namespace "xsimd" nogil:
         Mask operator>=(double)
         Mask operator==(double)
 
+    cdef cppclass Bits "xsimd::batch<uint64_t>":
+        Bits operator+(Bits)
+        Bits operator-(Bits)
+        Bits operator<<(int)
+        Bits operator>>(int)
+
+    Bits bits_of "xsimd::bitwise_cast<uint64_t>"(Vec)
+    Vec from_bits "xsimd::bitwise_cast<double>"(Bits)
     Vec load "xsimd::batch<double>::load_unaligned"(const double*)
     void store "xsimd::store_unaligned"(double*, Vec)
     Vec select(Mask, Vec, Vec)
@@ -45,13 +53,8 @@ cdef extern from "xsimd/xsimd.hpp" namespace "xsimd" nogil:
     Vec fabs(Vec)
     Vec sqrt(Vec)
     Vec trunc(Vec)
-    Vec expm1(Vec)
-    Vec log1p(Vec)
     Vec atan(Vec)
     Vec tan(Vec)
-    # Wrong near underflow: use special.exp and special.log.
-    Vec midrange_exp "xsimd::exp"(Vec)
-    Vec normal_log "xsimd::log"(Vec)
 
 cdef extern from * nogil:
     # The register tile of X'WX, set per instruction set in setup.py.

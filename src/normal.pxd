@@ -1,43 +1,7 @@
-# Elementary and normal-tail functions that stay accurate where xsimd's do not.
+# The normal distribution's tails. xsimd's erfc is off by up to 6e-9.
 
-from libc.math cimport M_LN2, pow as scalar_pow
-
-from simd cimport (
-    LANES, Mask, Vec, any_lane, fabs, fma, lesser, load, midrange_exp, normal_log, select, sqrt, store, trunc,
-)
-
-
-cdef inline Vec exp(Vec x) noexcept nogil:
-    """xsimd's exp gives up near 708 either side, so square the exponential of half."""
-    cdef Mask far = fabs(x) > 700.0
-    cdef Vec value
-    if not any_lane(far):
-        return midrange_exp(x)
-    value = midrange_exp(select(far, x * 0.5, x))
-    return select(far, value * value, value)
-
-
-cdef inline Vec log(Vec x) noexcept nogil:
-    """xsimd misreads the exponent of a subnormal, so scale it up by 2^64 first."""
-    cdef Mask tiny = x < 1e-300
-    if not any_lane(tiny):
-        return normal_log(x)
-    return normal_log(select(tiny, x * 18446744073709551616.0, x)) - select(tiny, Vec(64 * M_LN2), Vec(0.0))
-
-
-cdef inline Vec power(Vec x, double exponent) noexcept nogil:
-    """By libm, lane by lane: exp(exponent * log(x)) is off by as many ulp as its argument is large."""
-    cdef double lanes[LANES]
-    cdef int k
-    store(lanes, x)
-    for k in range(LANES):
-        lanes[k] = scalar_pow(lanes[k], exponent)
-    return load(lanes)
-
-
-cdef inline Vec times(Vec factor, Vec x) noexcept nogil:
-    """factor * x, where a zero factor cancels an infinite or undefined x."""
-    return select(factor == 0.0, factor, factor * x)
+from elementary cimport exp, log
+from simd cimport Mask, Vec, fabs, fma, lesser, select, sqrt, trunc
 
 
 cdef inline Vec normal_density(Vec x) noexcept nogil:
