@@ -13,7 +13,7 @@ from glmfast.errors import require
 
 
 def frozen(values: np.ndarray) -> np.ndarray:
-    values.setflags(False)  # by position, which takes a third of the time
+    values.setflags(write=False)
     return values
 
 
