@@ -130,13 +130,13 @@ class Estimates(Model):
             self._check_deviance(sum(deviances))
         return by_row(self._encoder, values, training.index)
 
-    @cached_property
-    def _takes_any_matrix(self) -> bool:
-        return super()._takes_any_matrix and self._estimate.probe is None
+    @property
+    def _probe(self) -> np.ndarray | None:
+        return self._estimate.probe
 
     def _encode(self, new: Any, offset: Any, exposure: Any, options: Mapping[str, Any]) -> Encoded:
         encoded = super()._encode(new, offset, exposure, options)
-        probe = self._estimate.probe
+        probe = self._probe
         if probe is not None and (found := new_source(encoded).map_rows(partial(breaks, probe))).any():
             row = new_source(encoded).sample.origin.describe([int(found.argmax())])[0]
             warn(
@@ -242,12 +242,12 @@ class Estimates(Model):
             errors = basis.standard_errors(matrix, self.dispersion)
         if (mask := self._no_wald) is not None:
             errors[mask] = nan
-        return frozen(errors)
+        return errors
 
     @property
     def bse(self) -> Any:
         """Standard errors, from the expected information. They are NaN where Wald tests do not hold."""
-        return by_coefficient(self._encoder, self._bse)
+        return by_coefficient(self._encoder, frozen(self._bse))
 
     @property
     def _tvalues(self) -> np.ndarray:

@@ -176,11 +176,16 @@ class Model:
             check_exposure_link(self.family)
         return self._encoder.encode(new, offset, exposure, **options)
 
+    @property
+    def _probe(self) -> np.ndarray | None:
+        """Picks out the new rows that need an aliased column, if any can."""
+        return None
+
     @cached_property
     def _takes_any_matrix(self) -> bool:
         """Whether new rows need nothing but the right number of columns, and the kernel has the link."""
         plain = isinstance(self._encoder, ArrayEncoder) and not self._encoder.required
-        return plain and self.family.link.code is not None
+        return plain and self._probe is None and self.family.link.code is not None
 
     def predict(
         self,

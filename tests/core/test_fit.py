@@ -193,6 +193,8 @@ def test_results_are_immutable_and_pickle_without_rows(counts):
     again = pickle.loads(stored)
     assert str(again.summary()) == str(fit.summary())
     assert_array_equal(again.predict(X), fit.predict(X))
+    with pytest.raises(ValueError, match="read-only"):
+        pickle.loads(pickle.dumps(again)).bse[0] = 0  # with its standard errors already worked out
     with pytest.raises(ValueError, match="training rows"):
         again.fittedvalues  # noqa: B018
     assert_array_equal(copy.deepcopy(fit).fittedvalues, fit.fittedvalues)
