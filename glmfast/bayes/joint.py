@@ -24,6 +24,8 @@ from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family
 from glmfast.results.bands import predictor_variance
 
+# The departure of eta from normal that moves a limit by about 0.01 sd: of the mean, and of a new observation.
+NORMAL_FOR_MEAN, NORMAL_FOR_OBSERVATION = 0.03, 0.15
 _WORTH = 12_000
 _LEAST_POINTS = 32  # of a cloud, when only some are used
 
@@ -158,11 +160,12 @@ def joint(nest: Nest) -> Joint:
     least = np.inf if part.expansion.near_edge else departures.min()
     if PRECISION in nest.hyper:  # the tails of Student's t
         least += 2 * (nest.hyper[PRECISION].sd / nest.hyper[PRECISION].mean) ** 2
-    few = np.flatnonzero(departures > max(2 * least, 0.03))
+    few = np.flatnonzero(departures > max(2 * least, NORMAL_FOR_MEAN))
     loadings = problem.basis.covariance_to_user(covariance)[few]
     loadings /= np.sqrt(loadings[np.arange(len(few)), few, None])
     drifts = np.array([cloud.weights @ cloud.params / cloud.share for cloud in clouds]) - mean
-    shape = None if part.expansion.near_edge else cumulants(problem.basis, away, weights)
+    skewed = not part.expansion.near_edge and (least > NORMAL_FOR_MEAN or len(few) > 0)
+    shape = cumulants(problem.basis, away, weights) if skewed else None
     spread = Covariance(problem.basis, covariance)
     return Joint(clouds, mean, spread, drifts, float(least), departures[few], loadings, shape)
 

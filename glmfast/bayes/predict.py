@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast.bayes.cumulants import cornish_fisher
-from glmfast.bayes.joint import Joint, dense_rows, normal_rule, pooled
+from glmfast.bayes.joint import NORMAL_FOR_MEAN, NORMAL_FOR_OBSERVATION, Joint, dense_rows, normal_rule, pooled
 from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
@@ -18,8 +18,6 @@ from glmfast.families.distribution import Averaged
 from glmfast.results.bands import limit_means
 from glmfast.results.model import checked_means, predictions
 
-# The departure of eta from normal that moves a limit by about 0.01 sd: of the mean, and of a new observation.
-_NORMAL_FOR_MEAN, _NORMAL_FOR_OBSERVATION = 0.03, 0.15
 _PREDICTIVE_POINTS = 1024
 _BLOCK_VALUES = 262_144
 _LARGEST = 1e150
@@ -74,7 +72,7 @@ def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, ch
     """Rows for the posterior mean of mu, its quantiles at `levels`, and the mean and sd of eta."""
     from scipy.special import ndtri
 
-    eta, sd, skewed = _predictor(joint, family, chunk, _NORMAL_FOR_MEAN)
+    eta, sd, skewed = _predictor(joint, family, chunk, NORMAL_FOR_MEAN)
     known = ~np.isnan(checked_means(family, eta, chunk, invalid))
     levels = levels if family.valid.increasing else 1 - levels
     mean, limits = np.full(len(eta), np.nan), np.where(known, eta + np.outer(ndtri(levels), sd), np.nan)
@@ -192,8 +190,8 @@ def observation_band(
 ) -> np.ndarray:
     """As `mean_band`, with the quantiles of a new response. `weights` is for all the chunk's source."""
     band = mean_band(joint, family, levels[:0], invalid, chunk)
-    eta, sd, skewed = _predictor(joint, family, chunk, _NORMAL_FOR_OBSERVATION)
-    weights = weights[chunk.origin.first : chunk.origin.first + len(eta)]
+    eta, sd, skewed = _predictor(joint, family, chunk, NORMAL_FOR_OBSERVATION)
+    weights = weights[chunk.positions]
     known, limits = ~np.isnan(band[0] + weights), np.full((len(levels), len(eta)), np.nan)
     n_skewed = _n_predictive_points(joint, levels[0])
     groups: list[tuple[np.ndarray, int, Callable[[np.ndarray], Iterator[_Nodes]]]] = [
@@ -203,6 +201,7 @@ def observation_band(
     for mask, n_points, nodes in groups:
         for chosen in _batches(known & mask, n_points):
             predictive = _Predictive(nodes(chosen), weights[chosen])
+            unit = predictive.unit()
             for row, level in zip(limits, levels.tolist(), strict=True):
-                row[chosen] = _invert(predictive.cdf, level, *predictive.bracket(level), predictive.unit())
+                row[chosen] = _invert(predictive.cdf, level, *predictive.bracket(level), unit)
     return np.vstack([band[0], limits, eta, sd])

@@ -59,6 +59,11 @@ class Chunk(NamedTuple):
         mask = self.total_weights != 0
         return None if mask.all() else mask
 
+    @property
+    def positions(self) -> slice:
+        """Where a chunk of rows in memory stands among them all."""
+        return slice(self.origin.first, self.origin.first + self.design.n_rows)
+
     def without(self, rows: np.ndarray) -> Chunk:
         """The same chunk with the rows of this mask absent."""
         return self._replace(freq_weights=np.where(rows, 0.0, 1.0 if self.freq_weights is None else self.freq_weights))

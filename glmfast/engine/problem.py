@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,9 +184,8 @@ class Problem:
         settings = self.settings(tol, max_iter, final, patience, stop_damped, check_rank)
         status = loop.run(start, settings, shift, ridge, constraints, self.find_edge, curvature, lasso, resumable)
         coef, figures, (lower, upper) = loop.coef, Figures._make(loop.figures), self.family.valid.predictors
-        restricted = lower > -inf or upper < inf
         if (
-            restricted
+            self.family.valid.predictors.restricted
             and status <= STALLED
             and min(figures.eta_min - lower, upper - figures.eta_max) < 1e-7 * self.room
             and not loop.active

@@ -69,10 +69,10 @@ def figures(
     return values[first:stop].copy(), float(sums[DEVIANCE]) if sums[VALID] else np.nan
 
 
-def row_terms(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, Terms]:
-    """eta, and each row's terms per unit of weight, at coefficients that are valid."""
-    eta, *terms = figures(basis, family, coef, ETA, N_FIGURES, chunk)[0]
-    return eta, Terms(*terms)
+def row_terms(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, Terms, float]:
+    """eta, each row's terms per unit of weight, and the deviance, as in `figures`."""
+    values, deviance = figures(basis, family, coef, ETA, N_FIGURES, chunk)
+    return values[0], Terms(values[1], values[2], values[3], values[4], values[5]), deviance
 
 
 def means(family: Family, eta: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from glmfast._native import rows
 from glmfast.data.chunk import Chunk
 from glmfast.data.threads import reduce_in_order
 from glmfast.families.base import Terms
-from glmfast.inference.point import Point, rows_of, weighted
+from glmfast.inference.point import Point, weighted
 from glmfast.results.estimates import Estimates
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
@@ -97,20 +97,20 @@ class _HeldScores:
 
     def _fill(self, chunk: Chunk) -> float:
         _, terms, deviance = self.point.terms(chunk)
-        self.values[rows_of(chunk)] = _scores(chunk, terms)
+        self.values[chunk.positions] = _scores(chunk, terms)
         return deviance
 
     def _sums(self, codes: np.ndarray, count: int) -> np.ndarray:
         """For the clusters 0 to `count`. Each chunk has sums of its own only if they are few."""
 
         def part(chunk: Chunk) -> np.ndarray:
-            at = rows_of(chunk)
+            at = chunk.positions
             return rows.Rows(chunk.design, self.basis).group_sums(self.values[at], codes[at], count)
 
         return self.source.reduce(part) if count * self.n_coef <= _IN_CACHE else part(self.source.sample)
 
     def _lone_scatter(self, lone: np.ndarray, chunk: Chunk) -> np.ndarray:
-        at = rows_of(chunk)
+        at = chunk.positions
         return rows.Rows(chunk.design, self.basis).accumulate(None, lone[at] * self.values[at] ** 2)[1]
 
     def _range_scatter(self, codes: np.ndarray, count: int, first: int) -> np.ndarray:

@@ -22,14 +22,13 @@ from glmfast.inference.point import (
     require_dispersion,
     require_maximum,
     require_model_based,
-    rows_of,
 )
 from glmfast.inference.wald import HypothesisTest, chosen_test, refer
 from glmfast.results.estimates import Estimates
 
 
 def _target(values: np.ndarray, chunk: Chunk) -> np.ndarray:
-    part = values[rows_of(chunk)]
+    part = values[chunk.positions]
     return np.where(chunk.total_weights > 0, part if chunk.offset is None else part - chunk.offset, 0.0)
 
 

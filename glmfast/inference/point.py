@@ -33,8 +33,7 @@ class Point(NamedTuple):
 
     def terms(self, chunk: Chunk) -> tuple[np.ndarray, Terms, float]:
         """eta, the terms of each row per unit of weight, and the deviance, which shows if the data have changed."""
-        values, deviance = tasks.figures(self.basis, self.family, self.coef, tasks.ETA, tasks.N_FIGURES, chunk)
-        return values[0], Terms(values[1], values[2], values[3], values[4], values[5]), deviance
+        return tasks.row_terms(self.basis, self.family, self.coef, chunk)
 
     def leverage(self, chunk: Chunk, terms: Terms) -> np.ndarray:
         """Of one copy of each row; exactly 1 for a row that has a coefficient to itself."""
@@ -51,11 +50,6 @@ class Point(NamedTuple):
 
 def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return values if weights is None else values * weights
-
-
-def rows_of(chunk: Chunk) -> slice:
-    """Where a chunk of rows in memory stands among them all."""
-    return slice(chunk.origin.first, chunk.origin.first + chunk.design.n_rows)
 
 
 def largest_values(source: Source, basis: Basis) -> np.ndarray:

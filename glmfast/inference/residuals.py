@@ -19,6 +19,7 @@ from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
 from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
 from glmfast.results.estimates import Estimates
+from glmfast.results.simulation import entropy_of
 
 KINDS = ("deviance", "pearson", "working", "response", "standardised", "standardised_pearson", "quantile")
 _STREAM = 0x9E3779B9  # keeps these uniforms apart from data that the user simulated with the same seed
@@ -104,11 +105,6 @@ class Diagnostics:
 
 
 _Figure = Callable[[Diagnostics], np.ndarray]
-
-
-def entropy_of(seed: Any) -> int:
-    """One number from which every chunk, wherever it lives, derives its random numbers."""
-    return int(np.random.default_rng(seed).integers(2**63))
 
 
 def uniforms(entropy: int, chunk: Chunk) -> np.ndarray:

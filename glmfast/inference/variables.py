@@ -15,7 +15,6 @@ from glmfast.errors import listing
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.tables import Rows
-from glmfast.inference.point import rows_of
 from glmfast.results.estimates import Estimates
 
 Columns = Mapping[str, Column]
@@ -35,7 +34,7 @@ def offset_variables(encoder: Any) -> set[str]:
 
 
 def _with_columns(columns: Columns, task: Callable[[Chunk, Columns], Any], chunk: Chunk) -> Any:
-    return task(chunk, {name: column.take(rows_of(chunk)) for name, column in columns.items()})
+    return task(chunk, {name: column.take(chunk.positions) for name, column in columns.items()})
 
 
 def reduce_with_columns(

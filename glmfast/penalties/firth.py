@@ -29,7 +29,7 @@ def _adjustment(
     basis: Basis, family: Family, coef: np.ndarray, inverse: np.ndarray, root: np.ndarray | None, chunk: Chunk
 ) -> tuple[Any, ...]:
     """What the penalty adds to the score and the curvature; with `root`, also the derivatives of the information."""
-    kernel, (eta, terms) = rows.Rows(chunk.design, basis), tasks.row_terms(basis, family, coef, chunk)
+    kernel, (eta, terms, _) = rows.Rows(chunk.design, basis), tasks.row_terms(basis, family, coef, chunk)
     weights = chunk.total_weights * terms.expected
     used = np.flatnonzero(weights > 0)
     slope, bend = np.zeros((2, len(eta)))

@@ -28,7 +28,7 @@ class Fold(NamedTuple):
 
 
 def _own_part(values: np.ndarray, chunk: Chunk) -> np.ndarray:
-    return values[chunk.origin.first : chunk.origin.first + chunk.design.n_rows]
+    return values[chunk.positions]
 
 
 def _labelled(labels: np.ndarray, label: int, chunk: Chunk) -> np.ndarray:

@@ -11,9 +11,10 @@ import numpy as np
 from glmfast.data.chunk import Chunk
 from glmfast.errors import require
 from glmfast.inference.point import Point
-from glmfast.inference.residuals import Diagnostics, NotCounts, entropy_of, normal_scores, uniforms
+from glmfast.inference.residuals import Diagnostics, NotCounts, normal_scores, uniforms
 from glmfast.plots import panels
 from glmfast.results.estimates import Estimates
+from glmfast.results.simulation import entropy_of
 
 MOST_ROWS = 2_000_000  # gathered for a plot; past this, a random share of them
 _MOST_QUANTILES = 30_000  # a distribution function can cost ten microseconds a row

@@ -23,6 +23,11 @@ def threads_of(fit: Estimates) -> int | None:
     return None if fit._rows is None else getattr(fit._rows.source, "threads", None)
 
 
+def entropy_of(seed: Any) -> int:
+    """One number from which every chunk, wherever it lives, derives its random numbers."""
+    return int(np.random.default_rng(seed).integers(2**63))
+
+
 def _weights(chunk: Chunk) -> np.ndarray:
     return np.where(chunk.total_weights != 0, 1.0 if chunk.weights is None else chunk.weights, np.nan)
 
@@ -44,7 +49,7 @@ def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets:
     """Sets by rows. Each block has its own generator, so neither threads nor the data's chunks change a draw."""
     draws, height = np.empty((n_sets, len(mu))), max(_BLOCK // len(mu), 1)
     corners = list(product(range(0, n_sets, height), range(0, len(mu), _BLOCK)))
-    entropy = int(np.random.default_rng(seed).integers(2**63)) if len(corners) > 1 else None
+    entropy = entropy_of(seed) if len(corners) > 1 else None
 
     def fill(corner: tuple[int, int]) -> int:
         sets, rows = slice(corner[0], corner[0] + height), slice(corner[1], corner[1] + _BLOCK)
