@@ -29,6 +29,7 @@ GNU_FLAGS = [
     "--param=large-function-growth=400",
     "-Wno-uninitialized",
     "-Wno-maybe-uninitialized",
+    "-Wno-unused-function",  # Cython writes converters for every enumeration
 ]
 COMMON_FLAGS = ["/O2", "/std:c++17"] if WINDOWS else GNU_FLAGS
 DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "boundscheck": False, "wraparound": False}
@@ -43,8 +44,12 @@ CORES = os.cpu_count() or 1
 
 def extensions(level, sources):
     flags, (tile_rows, tile_columns) = LEVELS[level]
+    names = [path.stem if path.stem == "enums" else f"{path.stem}_{level}" for path in sources]
     modules = cythonize(
-        [Extension(f"glmfast._native.{path.stem}_{level}", [path.as_posix()], language="c++") for path in sources],
+        [
+            Extension(f"glmfast._native.{name}", [path.as_posix()], language="c++")
+            for name, path in zip(names, sources, strict=True)
+        ],
         build_dir=f"build/{level}",
         include_path=["src"],
         compiler_directives=DIRECTIVES,
@@ -60,10 +65,10 @@ def extensions(level, sources):
     return modules
 
 
-cpu = Path("src/cpu.pyx")
-kernels = sorted(set(Path("src").glob("*.pyx")) - {cpu})
+portable = [Path("src/cpu.pyx"), Path("src/enums.pyx")]
+kernels = sorted(set(Path("src").glob("*.pyx")) - set(portable))
 levels = os.environ.get("GLMFAST_BUILD_LEVELS", " ".join(LEVELS)).split()
 setup(
-    ext_modules=extensions("baseline", [cpu]) + [module for level in levels for module in extensions(level, kernels)],
+    ext_modules=extensions("baseline", portable) + [each for level in levels for each in extensions(level, kernels)],
     options={"build_ext": {"parallel": CORES}},
 )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast._native.enums import LinkFunction, LinkKind
 from glmfast.data.threads import reduce_in_order
 from glmfast.errors import DomainError
 from glmfast.interval import NEGATIVE, POSITIVE, REAL, UNIT, Interval
@@ -20,7 +21,6 @@ __all__ = [
     "Power", "Probit", "Sqrt",
 ]  # fmt: skip
 
-_LINK, _DERIVATIVE, _INVERSE, _INVERSE_DERIVATIVE, _INVERSE_SECOND_DERIVATIVE = range(5)
 _MOST_ALONE = 262_144  # values; more are worth several threads
 
 
@@ -96,7 +96,7 @@ class Link:
 class CompiledLink(Link):
     """A link that the kernel evaluates."""
 
-    kind: ClassVar[int]  # LinkKind in links.pxd
+    kind: ClassVar[LinkKind]
     name: str
     _exponent = 0.0
 
@@ -107,22 +107,22 @@ class CompiledLink(Link):
         cls.code = cls.kind, 0.0
 
     def __call__(self, mu: ArrayLike) -> Any:
-        return self._apply(_LINK, mu, "mu", self.mean_domain)
+        return self._apply(LinkFunction.ETA_OF_MU, mu, "mu", self.mean_domain)
 
     def _at(self, mu: float) -> float:
         return elementwise.link_at(self.kind, self._exponent, mu)
 
     def derivative(self, mu: ArrayLike) -> Any:
-        return self._apply(_DERIVATIVE, mu, "mu", self.mean_domain)
+        return self._apply(LinkFunction.DETA, mu, "mu", self.mean_domain)
 
     def inverse(self, eta: ArrayLike) -> Any:
-        return self._apply(_INVERSE, eta, "eta", self.predictor_domain)
+        return self._apply(LinkFunction.MU_OF_ETA, eta, "eta", self.predictor_domain)
 
     def inverse_derivative(self, eta: ArrayLike) -> Any:
-        return self._apply(_INVERSE_DERIVATIVE, eta, "eta", self.predictor_domain)
+        return self._apply(LinkFunction.DMU, eta, "eta", self.predictor_domain)
 
     def inverse_second_derivative(self, eta: ArrayLike) -> Any:
-        return self._apply(_INVERSE_SECOND_DERIVATIVE, eta, "eta", self.predictor_domain)
+        return self._apply(LinkFunction.D2MU, eta, "eta", self.predictor_domain)
 
     def _apply(self, function: int, given: ArrayLike, symbol: str, domain: Interval) -> Any:
         result = elementwise.apply_link(self.kind, self._exponent, function, domain, given, _MOST_ALONE)
@@ -152,67 +152,67 @@ class CompiledLink(Link):
 class Identity(CompiledLink):
     """``eta = mu``."""
 
-    kind, name = 0, "identity"
+    kind, name = LinkKind.IDENTITY, "identity"
 
 
 class Log(CompiledLink):
     """``eta = log(mu)``."""
 
-    kind, name, mean_domain = 1, "log", POSITIVE
+    kind, name, mean_domain = LinkKind.LOG, "log", POSITIVE
 
 
 class Logit(CompiledLink):
     """``eta = log(mu / (1 - mu))``."""
 
-    kind, name, mean_domain = 2, "logit", UNIT
+    kind, name, mean_domain = LinkKind.LOGIT, "logit", UNIT
 
 
 class Probit(CompiledLink):
     """`eta` is the standard normal quantile of `mu`."""
 
-    kind, name, mean_domain = 3, "probit", UNIT
+    kind, name, mean_domain = LinkKind.PROBIT, "probit", UNIT
 
 
 class CLogLog(CompiledLink):
     """``eta = log(-log(1 - mu))``."""
 
-    kind, name, mean_domain = 4, "cloglog", UNIT
+    kind, name, mean_domain = LinkKind.CLOGLOG, "cloglog", UNIT
 
 
 class LogLog(CompiledLink):
     """``eta = -log(-log(mu))``."""
 
-    kind, name, mean_domain = 5, "loglog", UNIT
+    kind, name, mean_domain = LinkKind.LOGLOG, "loglog", UNIT
 
 
 class Cauchit(CompiledLink):
     """``eta = tan(pi * (mu - 1/2))``."""
 
-    kind, name, mean_domain = 6, "cauchit", UNIT
+    kind, name, mean_domain = LinkKind.CAUCHIT, "cauchit", UNIT
 
 
 class Sqrt(CompiledLink):
     """``eta = sqrt(mu)``, for eta > 0."""
 
-    kind, name, mean_domain, predictor_domain = 7, "sqrt", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = LinkKind.SQRT, "sqrt", POSITIVE, POSITIVE
 
 
 class Inverse(CompiledLink):
     """``eta = 1 / mu``, for eta > 0."""
 
-    kind, name, mean_domain, predictor_domain = 8, "inverse", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = LinkKind.INVERSE, "inverse", POSITIVE, POSITIVE
 
 
 class InverseSquared(CompiledLink):
     """``eta = 1 / mu**2``, for eta > 0."""
 
-    kind, name, mean_domain, predictor_domain = 9, "inverse_squared", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = LinkKind.INVERSE_SQUARED, "inverse_squared", POSITIVE, POSITIVE
 
 
 class NegativeInverse(CompiledLink):
     """``eta = -1 / mu``, for eta < 0."""
 
-    kind, name, mean_domain, predictor_domain = 10, "negative_inverse", POSITIVE, NEGATIVE
+    kind, name, mean_domain, predictor_domain = LinkKind.NEGATIVE_INVERSE, "negative_inverse", POSITIVE, NEGATIVE
 
 
 class Power(CompiledLink):
@@ -224,7 +224,7 @@ class Power(CompiledLink):
         Any finite exponent but zero.
     """
 
-    kind, name, mean_domain, predictor_domain = 11, "power", POSITIVE, POSITIVE
+    kind, name, mean_domain, predictor_domain = LinkKind.POWER, "power", POSITIVE, POSITIVE
 
     def __init__(self, p: float) -> None:
         if not math.isfinite(p) or p == 0:

@@ -6,9 +6,10 @@ from libc.string cimport memset
 
 from arrays cimport as_doubles, checked, data, doubles, new_vector
 from block cimport BLOCK, Codes, read_codes
+from codes cimport DETA, DMU, ETA_OF_MU, MU_OF_ETA, LinkFunction, LinkKind
 from families cimport Family, Terms, detail_needed, family_of, terms_of
 from layout cimport parse_codes
-from links cimport LEVEL, MEAN_ONLY, Detail, Link, LinkKind, Mean, derivative_of, fill_tails, mean_of, predictor_of
+from links cimport LEVEL, MEAN_ONLY, Detail, Link, Mean, derivative_of, fill_tails, mean_of, predictor_of
 from observations cimport Observations, parse_observations
 from ragged cimport load_part, store_part
 from simd cimport LANES, Vec, all_lanes
@@ -16,22 +17,19 @@ from tally cimport TALLY_LENGTH, tally_rows
 
 cnp.import_array()
 
-cdef enum Function:  # mirrors links.py
-    LINK, DERIVATIVE, INVERSE, INVERSE_DERIVATIVE, INVERSE_SECOND_DERIVATIVE
 
-
-cdef inline Vec evaluate(Link link, Function function, Vec x) noexcept nogil:
+cdef inline Vec evaluate(Link link, LinkFunction function, Vec x) noexcept nogil:
     cdef Mean mean
-    if function == LINK:
+    if function == ETA_OF_MU:
         return predictor_of(link, x)
-    if function == DERIVATIVE:
+    if function == DETA:
         return derivative_of(link, x)
-    mean_of(link, x, MEAN_ONLY if function == INVERSE else LEVEL, &mean)
-    return mean.mu.value if function == INVERSE else mean.dmu if function == INVERSE_DERIVATIVE else mean.d2mu
+    mean_of(link, x, MEAN_ONLY if function == MU_OF_ETA else LEVEL, &mean)
+    return mean.mu.value if function == MU_OF_ETA else mean.dmu if function == DMU else mean.d2mu
 
 
 cdef inline bint evaluate_all(
-    Link link, Function function, double lower, double upper, const double* given, Py_ssize_t n, double* out
+    Link link, LinkFunction function, double lower, double upper, const double* given, Py_ssize_t n, double* out
 ) noexcept nogil:
     cdef Py_ssize_t i = 0
     cdef Vec x
@@ -44,7 +42,7 @@ cdef inline bint evaluate_all(
     return True
 
 
-def apply_link(int kind, double exponent, Function function, domain, given, Py_ssize_t most, cnp.ndarray result=None):
+def apply_link(int kind, double exponent, int function, domain, given, Py_ssize_t most, cnp.ndarray result=None):
     """One of a link's functions at each value, or None if any is outside the open `domain` or there are over `most`."""
     cdef Link link = Link(<LinkKind>kind, exponent)
     cdef cnp.ndarray values = as_doubles(given)
@@ -58,7 +56,7 @@ def apply_link(int kind, double exponent, Function function, domain, given, Py_s
     cdef const double* first = data(values)
     cdef double* out = doubles(result, n)
     with nogil:
-        valid = evaluate_all(link, function, lower, upper, first, n, out)
+        valid = evaluate_all(link, <LinkFunction>function, lower, upper, first, n, out)
     return None if not valid else result if values.ndim else out[0]
 
 

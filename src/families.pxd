@@ -1,14 +1,14 @@
 # What one row adds to the deviance, the score and the information, before its weight.
 
-from libc.math cimport expm1 as scalar_expm1, lgamma
+from libc.math cimport NAN, expm1 as scalar_expm1, lgamma
 
+from codes cimport (
+    BINOMIAL, GAMMA, GAMMA_WITH_ZEROS, GAUSSIAN, INVERSE_GAMMA, INVERSE_GAUSSIAN, LOG_NORMAL, NEGATIVE_BINOMIAL,
+    POISSON, TWEEDIE, WEDDERBURN, WEIBULL, FamilyKind,
+)
 from elementary cimport exp, expm1, log, times
 from links cimport BOTH_TAILS, LEVEL, LOG_MEAN, SLOPES, Detail, Mean, Tail, log_tail
 from simd cimport Mask, Vec, any_lane, fabs, select
-
-cdef enum FamilyKind:
-    GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, TWEEDIE
-    LOG_NORMAL, INVERSE_GAMMA, WEIBULL, WEDDERBURN, GAMMA_WITH_ZEROS
 
 cdef struct Family:
     FamilyKind kind
@@ -25,7 +25,7 @@ cdef struct Terms:
 
 cdef inline Family family_of(int kind, double parameter) noexcept nogil:
     cdef Family family = Family(<FamilyKind>kind, parameter, 0, 0)
-    if kind == WEIBULL:
+    if family.kind == WEIBULL:
         family.log_mean = lgamma(1 + 1 / parameter)
         family.precision = 1 / scalar_expm1(lgamma(1 + 2 / parameter) - 2 * family.log_mean)
     return family
@@ -226,6 +226,8 @@ cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, T
         inverse_gamma_terms(y, mean.mu.value, Vec(family.parameter) / weights, out)
     elif family.kind == WEIBULL:
         weibull_terms(y, mean.mu.value, &family, out)
-    else:
+    elif family.kind == GAMMA_WITH_ZEROS:
         gamma_with_zeros_terms(y, &mean.mu, out)
+    else:  # a kind with no formulas, which families/compiled.py refuses
+        out.deviance = out.pearson = out.score = out.expected = out.observed = Vec(NAN)
     through_link(&mean.mu, out)

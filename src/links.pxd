@@ -1,13 +1,14 @@
 # The links. Each gives everything that a family needs from one eta, so that tails do not cancel.
 
-from libc.math cimport M_1_PI, M_PI, fma as scalar_fma
+from libc.math cimport M_1_PI, M_PI, NAN, fma as scalar_fma
 
+from codes cimport (
+    CAUCHIT, CLOGLOG, IDENTITY, INVERSE, INVERSE_SQUARED, LOG, LOGIT, LOGLOG, NEGATIVE_INVERSE, POWER, PROBIT, SQRT,
+    LinkKind,
+)
 from elementary cimport exp, expm1, log, log1p, power, times
 from normal cimport mills_ratio, normal_density, normal_log_tail, normal_tail_quantile
 from simd cimport Mask, Vec, any_lane, atan, fabs, fma, greater, lesser, select, sqrt, tan
-
-cdef enum LinkKind:
-    IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, LOGLOG, CAUCHIT, SQRT, INVERSE, INVERSE_SQUARED, NEGATIVE_INVERSE, POWER
 
 cdef struct Link:
     LinkKind kind
@@ -189,8 +190,10 @@ cdef inline void mean_of(Link link, Vec eta, Detail detail, Mean* out) noexcept 
         power_mean(eta, fabs(Vec(1.0) / eta), -1.0, detail, out)
     elif link.kind == INVERSE_SQUARED:
         power_mean(eta, Vec(1.0) / sqrt(eta), -0.5, detail, out)
-    else:
+    elif link.kind == POWER:
         power_mean(eta, root(eta, link.exponent), 1.0 / link.exponent, detail, out)
+    else:  # a kind with no formulas, which links.py refuses
+        power_mean(eta, Vec(NAN), NAN, detail, out)
 
 
 cdef inline Vec predictor_of(Link link, Vec mu) noexcept nogil:
@@ -222,9 +225,11 @@ cdef inline Vec predictor_of(Link link, Vec mu) noexcept nogil:
             size = select(tail < 1e-300, -log(tail), size)
     elif link.kind == PROBIT:
         size = normal_tail_quantile(tail)
-    else:
+    elif link.kind == CAUCHIT:
         size = tan(select(tail > 0.25, Vec(0.5) - tail, tail) * M_PI)
         size = select(tail > 0.25, size, Vec(1.0) / size)
+    else:
+        return Vec(NAN)
     return select(mu < 0.5, -size, size)
 
 

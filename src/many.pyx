@@ -7,14 +7,15 @@ from libc.string cimport memcpy, memset
 from arrays cimport checked, data, doubles, new_matrix
 from block cimport Strided
 from cholesky cimport Cholesky, new_rows, whiten_rows
+from codes cimport CONVERGED, PEARSON
 from loop cimport run_loop
 from observations cimport Observations
-from state cimport CONVERGED, Loop
-from sums cimport DEVIANCE, PEARSON, Sweeper
+from state cimport Loop, total
+from sums cimport Sweeper
 from sweep cimport Sweep
 from tally cimport TALLY_LENGTH, tally_rows
 from vectors cimport dot
-from workspace cimport allocate_loop, parse_settings
+from workspace cimport allocate_loop, read_goal, read_traits
 
 cnp.import_array()
 
@@ -72,19 +73,19 @@ cdef int report(
     cdef const Cholesky* factor = &loop.stepper.factor
     cdef Py_ssize_t j, p = factor.p
     for j in range(n_columns):
-        out[j] = dot(to_user + j * p, loop.here.coef, p)
+        out[j] = dot(to_user + j * p, loop.solution, p)
         memcpy(work + j * factor.stride, to_user + j * p, p * sizeof(double))
     whiten_rows(factor, work, n_columns, False)
     for j in range(n_columns):
         out[n_columns + j] = dot(work + j * factor.stride, work + j * factor.stride, p)
     out += 2 * n_columns
-    out[<int>OUT_DEVIANCE], out[<int>OUT_PEARSON] = loop.here.sums[<int>DEVIANCE], loop.here.sums[<int>PEARSON]
-    out[<int>OUT_N_ITER], out[<int>OUT_SETTLED] = loop.n_iter, 1
+    out[<int>OUT_DEVIANCE], out[<int>OUT_PEARSON] = loop.deviance, total(&loop.here, PEARSON)
+    out[<int>OUT_N_ITER], out[<int>OUT_SETTLED] = loop.counts.iterations, 1
     return 0
 
 
-def fit_models(sweeper, batch, cnp.ndarray starts not None, cnp.ndarray wanted not None, tuple settings not None,
-               shift, cnp.ndarray to_user not None, double sound_ratio):
+def fit_models(sweeper, batch, cnp.ndarray starts not None, cnp.ndarray wanted not None, traits, goal, shift,
+               cnp.ndarray to_user not None, double sound_ratio):
     """Fit each model in the mask `wanted` from its row of `starts`.
 
     `sweeper` is the capsule of a Rows that no other thread is using. Each model gets a row of user coefficients,
@@ -106,7 +107,7 @@ def fit_models(sweeper, batch, cnp.ndarray starts not None, cnp.ndarray wanted n
     cdef double* out = data(results)
     cdef list owners = []
     allocate_loop(&loop, p, owners)
-    loop.settings, loop.stepper.shift = parse_settings(settings), doubles(shift, p)
+    loop.traits, loop.goal, loop.stepper.shift = read_traits(traits), read_goal(goal), doubles(shift, p)
     cdef double* work = new_rows(&loop.stepper.factor, n_columns, owners)
     with nogil:
         for k in range(n_models):
@@ -114,7 +115,7 @@ def fit_models(sweeper, batch, cnp.ndarray starts not None, cnp.ndarray wanted n
                 continue
             sweep.observations = observations_of(&values, k)
             memcpy(loop.here.coef, first + k * p, p * sizeof(double))
-            if (run_loop(&loop, NULL) == CONVERGED and not loop.doubtful
+            if (run_loop(&loop, NULL, 0, True) == CONVERGED and loop.movement <= loop.goal.row_tol
                     and loop.stepper.factor.least_ratio > sound_ratio):
                 report(&loop, change, n_columns, work, out + k * width)
         sweep.observations = own

@@ -5,16 +5,19 @@ from libc.math cimport INFINITY, NAN
 
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
+from codes cimport (
+    CONVEX, DEVIANCE, ETA_MAX, EXPECTED, INVALID, MAGNITUDE, MINUS_ETA_MIN, MOVEMENT, OVERSHOOT, PEARSON, LinkKind, Want,
+)
 from families cimport Family, Terms, detail_needed, family_of, terms_of
-from links cimport MEAN_ONLY, Detail, Link, LinkKind, Mean, mean_of
+from links cimport MEAN_ONLY, Detail, Link, Mean, mean_of
 from ragged cimport load_part, store_part
 from simd cimport (
-    LANES, Mask, Vec, all_lanes, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
+    LANES, Mask, Vec, all_lanes, fabs, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
 )
-from sums cimport CONVEX, DEVIANCE, ETA_MIN, EXPECTED, LEAST_PEARSON, MAGNITUDE, MINUS_ETA_MAX, PEARSON, VALID, Want
+from sums cimport own_scale
 from vectors cimport round_up
 
-cdef struct Model:  # mirrors Family.kernel_model
+cdef struct Model:  # families.base.KernelModel
     Link link
     Family family
     double eta_lower, eta_upper
@@ -38,12 +41,13 @@ cdef struct RowValues:  # one block, padded with absent rows
     double working[BLOCK]
 
 
-cdef inline Model parse_model(tuple model) except *:
-    """From a family's `kernel_model`, or from its `link_model` where only means are wanted."""
+cdef inline Model parse_model(object model) except *:
     cdef Model out
-    out.link.kind, out.link.exponent = <LinkKind><int>model[0], model[1]
-    out.eta_lower, out.eta_upper, out.eta_inside, out.y_lower, out.y_upper, out.unit = model[2:8]
-    out.family = family_of(model[8], model[9]) if len(model) > 8 else family_of(0, 0)
+    cdef object valid = model.valid
+    out.link.kind, out.link.exponent = <LinkKind><int>model.link, model.exponent
+    out.family = family_of(model.family, model.parameter)
+    out.eta_lower, out.eta_upper = valid.predictors
+    out.eta_inside, out.y_lower, out.y_upper, out.unit = valid.inside, valid.y_lower, valid.y_upper, valid.unit
     out.near = 0
     return out
 
@@ -96,8 +100,8 @@ cdef inline bint read_observations(
 
 cdef inline void start_totals(double* totals) noexcept nogil:
     totals[<int>DEVIANCE] = totals[<int>PEARSON] = totals[<int>MAGNITUDE] = 0
-    totals[<int>VALID] = 1
-    totals[<int>ETA_MIN] = totals[<int>MINUS_ETA_MAX] = totals[<int>LEAST_PEARSON] = INFINITY
+    totals[<int>INVALID] = totals[<int>MOVEMENT] = totals[<int>OVERSHOOT] = 0
+    totals[<int>MINUS_ETA_MIN] = totals[<int>ETA_MAX] = -INFINITY
 
 
 cdef inline bint check_domain(const Model* model, RowValues* rows, Py_ssize_t padded, double* totals) noexcept nogil:
@@ -112,10 +116,10 @@ cdef inline bint check_domain(const Model* model, RowValues* rows, Py_ssize_t pa
         valid = valid & (eta > model.eta_lower) & (eta < model.eta_upper)
         lowest = select(present, lesser(lowest, eta), lowest)
         highest = select(present, greater(highest, eta), highest)
-    totals[<int>ETA_MIN] = min(totals[<int>ETA_MIN], reduce_min(lowest))
-    totals[<int>MINUS_ETA_MAX] = min(totals[<int>MINUS_ETA_MAX], -reduce_max(highest))
+    totals[<int>MINUS_ETA_MIN] = max(totals[<int>MINUS_ETA_MIN], -reduce_min(lowest))
+    totals[<int>ETA_MAX] = max(totals[<int>ETA_MAX], reduce_max(highest))
     if not all_lanes(valid):
-        totals[<int>VALID] = 0
+        totals[<int>INVALID] = 1
     return all_lanes(valid)
 
 
@@ -133,27 +137,23 @@ cdef inline void invert_link(const Model* model, double* values, Py_ssize_t n) n
 
 
 cdef struct Running:
-    Vec deviance, pearson, magnitude, least
+    Vec deviance, pearson, magnitude
 
 
 cdef inline void start_running(Running* running) noexcept nogil:
     running.deviance = running.pearson = running.magnitude = Vec(0.0)
-    running.least = Vec(INFINITY)
 
 
 cdef inline void weigh_terms(
     const Model* model, const Terms* terms, Want want, RowValues* rows, Py_ssize_t at, Running* running
 ) noexcept nogil:
     """Apply the weights to the terms of the rows from `at`, and add them to the running totals."""
-    cdef Vec zero = Vec(0.0), weights = load(rows.weights + at), y = load(rows.y + at), eta = load(rows.eta + at)
+    cdef Vec zero = Vec(0.0), weights = load(rows.weights + at), eta = load(rows.eta + at)
     cdef Mask present = weights > 0.0
-    cdef Vec pearson = select(present, weights * terms.pearson, zero)
     cdef Vec working = select(present, weights * terms.expected, zero)
     running.deviance = running.deviance + select(present, weights * terms.deviance, zero)
-    running.pearson = running.pearson + pearson
+    running.pearson = running.pearson + select(present, weights * terms.pearson, zero)
     running.magnitude = running.magnitude + (working * eta * eta + working * model.unit)
-    running.least = select(present & ((y <= model.y_lower) | (y >= model.y_upper)), lesser(running.least, pearson),
-                           running.least)
     store(rows.score + at, select(present, weights * terms.score, zero))
     if want != EXPECTED:
         working = select(present, weights * terms.observed, zero)
@@ -170,7 +170,6 @@ cdef inline void finish_running(const Running* running, double* totals) noexcept
     totals[<int>DEVIANCE] += reduce_add(running.deviance)
     totals[<int>PEARSON] += reduce_add(running.pearson)
     totals[<int>MAGNITUDE] += reduce_add(running.magnitude)
-    totals[<int>LEAST_PEARSON] = min(totals[<int>LEAST_PEARSON], reduce_min(running.least))
 
 
 cdef inline void keep_terms(const Terms* terms, Mask present, double* out) noexcept nogil:
@@ -205,3 +204,24 @@ cdef inline void add_row_terms(
                 keep_terms(&terms, load(rows.weights + at) > 0.0, kept + at)
         first += 8 * LANES
     finish_running(&running, totals)
+
+
+cdef inline void measure_movement(
+    const Model* model, const RowValues* rows, const double* change, double floor, Py_ssize_t padded, double* totals
+) noexcept nogil:
+    """For a step that changed eta by `change`, and whose scores are in `rows`."""
+    cdef Vec zero = Vec(0.0), most = zero, overshoot = zero, step, before, scale, moved, y, pull
+    cdef Mask onward
+    cdef double share = own_scale(model.unit)
+    cdef Py_ssize_t i
+    for i in range(padded // LANES):
+        step, y = load(change + i * LANES), load(rows.y + i * LANES)
+        before, pull = load(rows.eta + i * LANES) - step, load(rows.score + i * LANES) * step
+        scale = lesser(before - model.eta_lower, Vec(model.eta_upper) - before)
+        scale = lesser(fabs(scale), fabs(before) * share + model.unit) + floor
+        moved = select(load(rows.weights + i * LANES) > 0.0, fabs(step) / scale, zero)
+        # A score that has underflowed marks a plateau, unless the response is itself at the limit of the mean.
+        onward = (pull > 0.0) | ((pull == 0.0) & ((y <= model.y_lower) | (y >= model.y_upper)))
+        most, overshoot = greater(most, moved), greater(overshoot, select(onward, zero, moved))
+    totals[<int>MOVEMENT] = max(totals[<int>MOVEMENT], reduce_max(most))
+    totals[<int>OVERSHOOT] = max(totals[<int>OVERSHOOT], reduce_max(overshoot))

@@ -200,18 +200,20 @@ cdef inline void add_squares(Block* block, const double* weights, double* panel,
             out[block.entries[j].slot] += weights[r] * block.entries[j].value * block.entries[j].value
 
 
-cdef inline void raise_reach(Block* block, const double* weights, double* reach) noexcept nogil:
-    """reach = max(reach, |x|) per slot, over the rows of positive weight."""
+cdef inline void raise_extents(Block* block, const double* weights, bint exact, double* extents) noexcept nogil:
+    """extents = max(extents, |x|) per slot, over the rows of positive weight. Unless `exact`, skip plain factors."""
     cdef Py_ssize_t j, r
     cdef Vec largest, size
-    fill_entries(block)
     for j in range(block.n_dense):
-        largest = Vec(reach[j])
+        largest = Vec(extents[j])
         for r in range(block.padded // LANES):
             size = lane_sizes(load(block.tile + j * TILE_STRIDE + r * LANES))
             largest = select((load(weights + r * LANES) > 0.0) & (size > largest), size, largest)
-        reach[j] = reduce_max(largest)
-    for r in range(block.n if block.has_entries else 0):
+        extents[j] = reduce_max(largest)
+    if not block.has_entries or block.plain_factors and not exact:
+        return
+    fill_entries(block)
+    for r in range(block.n):
         if weights[r] > 0:
             for j in range(block.row_ends[r], block.row_ends[r + 1]):
-                reach[block.entries[j].slot] = max(reach[block.entries[j].slot], fabs(block.entries[j].value))
+                extents[block.entries[j].slot] = max(extents[block.entries[j].slot], fabs(block.entries[j].value))

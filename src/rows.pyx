@@ -8,26 +8,23 @@ from libc.string cimport memcpy, memset
 
 from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
+from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, SCORE_ONLY, TERMS, Want
 from families cimport Terms
 from layout cimport lay_out, place, spread
 from observations cimport (
     Model, Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
     parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
-from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_reach
+from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_extents
 from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, load
-from sums cimport DEVIANCE, N_TOTALS, OBSERVED, SCORE_ONLY, VALID, Sweeper, Want, sums_length
-from sweep cimport Sweep, collect_sums, predict_rows, run_sweep, start_sums, visit
+from sums cimport Request, Sweeper, sums_length
+from sweep cimport Sweep, add_block, collect_sums, predict_rows, run_sweep, start_request, start_sums, visit
 from vectors cimport add_multiple, multiply_rows, round_up, sum_of
 
 cnp.import_array()
 
 BLOCK_ROWS = BLOCK
 REGISTER_TILE = TILE_ROWS, TILE_COLUMNS
-
-cdef enum:  # mirrors engine/tasks.py
-    MEAN, ETA, TERMS
-    N_FIGURES = TERMS + 5
 
 
 cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
@@ -52,7 +49,7 @@ cdef class Rows:
     cdef list owners
     cdef bint has_chunk, has_model
 
-    def __cinit__(self, design, basis, chunk=None, tuple model=None, double near=0):
+    def __cinit__(self, design, basis, chunk=None, model=None, double near=0):
         cdef Py_ssize_t n_slots
         self.owners = [design, basis, chunk]
         lay_out(&self.sweep.layout, design, basis, self.owners)
@@ -68,9 +65,11 @@ cdef class Rows:
             self.sweep.model.near = near
         n_slots = self.block.n_all_slots
         self.sweep.panel = <double*>scratch(
-            self.owners, (TILE_ROWS * TILE_STRIDE + (1 + self.block.n_scores) * n_slots) * sizeof(double))
+            self.owners, (TILE_ROWS * TILE_STRIDE + (3 + self.block.n_scores) * n_slots) * sizeof(double))
         self.sweep.coef = self.sweep.panel + TILE_ROWS * TILE_STRIDE
-        self.sweep.score = self.sweep.coef + n_slots
+        self.sweep.move = self.sweep.coef + n_slots
+        self.sweep.extents = self.sweep.move + n_slots
+        self.sweep.score = self.sweep.extents + n_slots
 
     cdef double* gram(self) except NULL:
         cdef Py_ssize_t size = self.block.n_all_slots
@@ -83,6 +82,15 @@ cdef class Rows:
             raise ValueError("A sweep needs a chunk and a model.")
         if want != SCORE_ONLY:
             self.gram()
+
+    cdef Request read_request(self, object given) except *:
+        cdef Py_ssize_t p = self.sweep.layout.n_coef
+        cdef Request out = Request(doubles(given.coef, p), <Want><int>given.want, doubles(given.move, p),
+                                   given.scale_floor, given.extents)
+        if given.coef is None:
+            raise ValueError("A sweep needs coefficients.")
+        self.prepare(out.want)
+        return out
 
     cdef Py_ssize_t length(self, Py_ssize_t start) noexcept nogil:
         return min(<Py_ssize_t>BLOCK, self.block.n_rows - start)
@@ -99,31 +107,29 @@ cdef class Rows:
         PyCapsule_SetContext(capsule, <void*>self)
         return capsule
 
-    def sums(self, cnp.ndarray coef not None, Want want):
-        """The fused sweep: totals, score and information, laid out as in sums.pxd."""
-        self.prepare(want)
-        cdef const double* at = doubles(coef, self.sweep.layout.n_coef)
-        cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, want))
+    def sums(self, given):
+        """The fused sweep, for an engine.sums.Request. The result is laid out as in sums.pxd."""
+        cdef Request request = self.read_request(given)
+        cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, request.want))
         cdef double* out = data(sums)
         with nogil:
-            run_sweep(&self.sweep, at, want, out)
+            run_sweep(&self.sweep, &request, out)
         return sums
 
-    def sums_of_terms(self, cnp.ndarray eta not None, cnp.ndarray terms not None, Want want):
+    def sums_of_terms(self, given, cnp.ndarray eta not None, cnp.ndarray terms not None):
         """The same sums from row terms worked out elsewhere: five rows, in the order of families.Terms."""
-        self.prepare(want)
+        cdef Request request = self.read_request(given)
         cdef Py_ssize_t b, k, i, n, start, n_rows = self.block.n_rows
         cdef const double* predictor = doubles(eta, n_rows)
-        cdef const double* given = doubles(terms, 5 * n_rows)
-        cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, want))
+        cdef const double* values = doubles(terms, 5 * n_rows)
+        cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, request.want))
         cdef double* out = data(sums)
         cdef double padded[5][BLOCK]
         cdef RowValues rows
         cdef Running running
         cdef Terms part
         with nogil:
-            start_totals(out)
-            start_sums(&self.sweep, want != SCORE_ONLY)
+            start_request(&self.sweep, &request, out)
             for b in range(self.n_blocks()):
                 start, n = b * BLOCK, self.length(b * BLOCK)
                 visit(&self.sweep, start, n)
@@ -132,19 +138,17 @@ cdef class Rows:
                 if not check_domain(&self.sweep.model, &rows, self.block.padded, out):
                     break
                 for k in range(5):
-                    read_padded(given + k * n_rows + start, n, padded[k])
+                    read_padded(values + k * n_rows + start, n, padded[k])
                 start_running(&running)
                 for k in range(self.block.padded // LANES):
                     i = k * LANES
                     part.deviance, part.pearson, part.score = load(&padded[0][i]), load(&padded[1][i]), load(
                         &padded[2][i])
                     part.expected, part.observed = load(&padded[3][i]), load(&padded[4][i])
-                    weigh_terms(&self.sweep.model, &part, want, &rows, i, &running)
+                    weigh_terms(&self.sweep.model, &part, request.want, &rows, i, &running)
                 finish_running(&running, out)
-                add_score(self.block, rows.score, self.sweep.score)
-                if want != SCORE_ONLY:
-                    add_gram(self.block, rows.working, self.sweep.panel, self.sweep.gram)
-            collect_sums(&self.sweep, want != SCORE_ONLY, out)
+                add_block(&self.sweep, &request, &rows, out)
+            collect_sums(&self.sweep, request.want != SCORE_ONLY, out)
         return sums
 
     def predict(self, cnp.ndarray coef not None, bint means=False):
@@ -171,16 +175,16 @@ cdef class Rows:
         return eta.reshape(count, n_rows) if coef.ndim == 2 else eta
 
     def figures(self, cnp.ndarray coef not None, Py_ssize_t first, Py_ssize_t stop):
-        """A range of each row's figures, which engine/tasks.py lists, and the deviance: NaN if any eta is invalid."""
+        """A range of each row's figures, which codes.RowFigure lists, and the deviance: NaN if any eta is invalid."""
         self.prepare(SCORE_ONLY)
-        if not 0 <= first <= stop <= N_FIGURES:
-            raise ValueError(f"There are {N_FIGURES} figures.")
+        if not 0 <= first <= stop <= <int>N_ROW_FIGURES:
+            raise ValueError(f"There are {<int>N_ROW_FIGURES} figures.")
         cdef Py_ssize_t b, k, n, n_rows = self.block.n_rows
         cdef cnp.npy_intp[2] shape = [stop - first, n_rows]
         cdef cnp.ndarray result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
         cdef double* out = data(result)
-        cdef double values[N_FIGURES][BLOCK]
-        cdef double totals[N_TOTALS]
+        cdef double values[<int>N_ROW_FIGURES][BLOCK]
+        cdef double totals[<int>N_TOTALS]
         cdef RowValues rows
         spread(&self.sweep.layout, doubles(coef, self.sweep.layout.n_coef), self.sweep.coef)
         with nogil:
@@ -191,16 +195,16 @@ cdef class Rows:
                 predict_rows(&self.sweep, b * BLOCK, n, rows.eta, False)
                 for k in range(first, min(stop, <Py_ssize_t>TERMS)):
                     memcpy(values[k], rows.eta, n * sizeof(double))
-                    if k == MEAN:
+                    if k == <int>MEAN:
                         invert_link(&self.sweep.model, values[k], n)
                 if check_domain(&self.sweep.model, &rows, self.block.padded, totals):
                     add_row_terms(&self.sweep.model, &rows, self.block.padded, SCORE_ONLY, totals,
-                                  &values[<int>TERMS][0] if stop > TERMS else NULL)
+                                  &values[<int>TERMS][0] if stop > <int>TERMS else NULL)
                 else:
                     memset(values[<int>TERMS], 0, 5 * BLOCK * sizeof(double))
                 for k in range(first, stop):
                     convert(<const double*>values[k], sizeof(double), n, 0.0, out + (k - first) * n_rows + b * BLOCK)
-        return result, totals[<int>DEVIANCE] if totals[<int>VALID] else NAN
+        return result, NAN if totals[<int>INVALID] else totals[<int>DEVIANCE]
 
     def accumulate(self, values=None, weights=None):
         """X' values and X' diag(weights) X; each is None where its argument is."""
@@ -223,7 +227,8 @@ cdef class Rows:
                     read_padded(second + b * BLOCK, self.block.n, part)
                     add_gram(self.block, part, self.sweep.panel, self.sweep.gram)
             collect_sums(&self.sweep, second != NULL, out)
-        return sums[N_TOTALS:N_TOTALS + p] if first else None, sums[N_TOTALS + p:].reshape(p, p) if second else None
+        b = sums_length(p, SCORE_ONLY)
+        return sums[b - p:b] if first else None, sums[b:].reshape(p, p) if second else None
 
     def squares(self, cnp.ndarray weights not None):
         """The diagonal of X' diag(weights) X."""
@@ -296,7 +301,7 @@ cdef class Rows:
                     add_row(self.block, chosen[r], factors[row], out + codes[row] * n_slots)
         return self.by_coefficient(sums)
 
-    def reach(self):
+    def extents(self):
         """The largest |x| in each column, over the chunk's present rows."""
         cdef cnp.ndarray largest = new_matrix(1, self.block.n_slots)
         cdef double* out = data(largest)
@@ -308,13 +313,17 @@ cdef class Rows:
             while start < self.block.n_rows:
                 if read_observations(&self.sweep.observations, start, self.length(start), &rows):
                     visit(&self.sweep, start, self.length(start))
-                    raise_reach(self.block, rows.weights, out)
+                    raise_extents(self.block, rows.weights, True, out)
                 start += BLOCK * self.sweep.every
         return self.by_coefficient(largest)[0]
 
     def centres(self):
-        """The mean of each dense column over about 64 evenly spread present rows, and zero for other columns."""
-        cdef Py_ssize_t j, start = 0, count = 0, step = max(1, self.block.n_rows // 64)
+        """The mean of each dense column over about 64 evenly spread present rows, and zero for other columns.
+
+        A column with a zero in those rows gets zero too: centring could gain little, and would smear an indicator's
+        rounding over the rows of other levels.
+        """
+        cdef Py_ssize_t j, row, start = 0, count = 0, step = max(1, self.block.n_rows // 64)
         cdef const double* weights = self.sweep.observations.weights
         cdef const double* repeats = self.sweep.observations.freq_weights
         cdef cnp.ndarray centres = new_vector(self.sweep.layout.n_coef)
@@ -323,20 +332,20 @@ cdef class Rows:
             if weights and weights[start] == 0 or repeats and repeats[start] == 0:
                 start += 1
                 continue
-            if self.block.n_rows <= BLOCK:
-                visit(&self.sweep, 0, self.block.n_rows)
-                add_row(self.block, start, 1.0, self.sweep.score)
-            else:
-                visit(&self.sweep, start, 1)
-                add_row(self.block, 0, 1.0, self.sweep.score)
+            row = start if self.block.n_rows <= BLOCK else 0
+            visit(&self.sweep, start - row, self.block.n_rows if self.block.n_rows <= BLOCK else 1)
+            for j in range(self.block.n_read):
+                self.sweep.score[j] += self.block.tile[j * TILE_STRIDE + row] or NAN
             start, count = start + step, count + 1
         for j in range(self.sweep.layout.n_coef):
             start = self.sweep.layout.slots[j]
-            data(centres)[j] = self.sweep.score[start] / count if count and 0 < start < self.block.n_read else 0
+            data(centres)[j] = self.sweep.score[start] / count if 0 < start < self.block.n_read else 0
+            if isnan(data(centres)[j]):
+                data(centres)[j] = 0
         return centres
 
 
-def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint intercept, tuple model, Py_ssize_t most):
+def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint intercept, model, Py_ssize_t most):
     """Rows.predict without its set-up, for contiguous rows of float64; with a model, the means.
 
     None if X is anything else, or rows * (columns + 10) is over `most`, or if any result may be NaN.
@@ -357,15 +366,15 @@ def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint inter
     return None if isnan(sum_of(out, X.shape[0])) else result
 
 
-def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None):
+def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None, Py_ssize_t n_coef):
     """The sums of two chunks together."""
-    cdef Py_ssize_t k, size = max(len(total), <Py_ssize_t>N_TOTALS)
+    cdef Py_ssize_t k, size = max(len(total), sums_length(max(n_coef, 0), SCORE_ONLY))
     cdef const double* first = doubles(total, size)
     cdef const double* second = doubles(part, size)
     cdef cnp.ndarray merged = new_vector(size)
     cdef double* out = data(merged)
     memcpy(out, first, size * sizeof(double))
     add_multiple(out, 1.0, second, size)
-    for k in range(VALID, N_TOTALS):
-        out[k] = min(first[k], second[k])
+    for k in range(<int>INVALID, <int>N_TOTALS + n_coef):
+        out[k] = max(first[k], second[k])
     return merged

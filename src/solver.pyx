@@ -7,14 +7,15 @@ from libc.string cimport memcpy
 
 from arrays cimport as_doubles, data, doubles, new_matrix, new_vector
 from cholesky cimport Cholesky, allocate_factor, decompose, invert, new_rows, set_matrix, unwhiten, whiten
+from codes cimport ETA_MAX, MINUS_ETA_MIN, PEARSON
 from descent cimport allocate_lasso
 from loop cimport resume_loop, run_loop
 from projection cimport Polyhedron, allocate_polyhedron, project
-from state cimport Loop, information_at, objective_noise, score_at
+from state cimport Loop, information_at, objective_noise, score_at, total
 from step cimport Constraints
-from sums cimport DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, Sweeper, Want, sums_length
+from sums cimport Request, Sweeper, sums_length
 from vectors cimport dot
-from workspace cimport allocate_loop, parse_settings
+from workspace cimport allocate_loop, read_goal, read_traits
 
 cnp.import_array()
 
@@ -36,16 +37,18 @@ cdef cnp.ndarray inverse_of(const Cholesky* factor, double* work):
 cdef class Solver:
     """The loop, with its working memory. After `run`, the properties describe where it ended.
 
-    `sweep` is a Rows.sweeper_capsule(), or a function of the coefficients and a Want that gives the sums.
+    `sweep` is a Rows.sweeper_capsule(), or a function that takes the fields of engine.sums.Request and gives the sums.
+    `shift` is what was subtracted from each column, if anything.
     """
 
     cdef Loop loop
     cdef list owners, constraint_owners
-    cdef object sweep, find_edge
+    cdef object sweep, find_edge, penalty
     cdef readonly object constraints
 
-    def __cinit__(self, sweep, Py_ssize_t p):
-        self.owners, self.sweep = [], sweep
+    def __cinit__(self, sweep, Py_ssize_t p, traits, shift):
+        self.owners, self.sweep = [shift], sweep
+        self.loop.traits, self.loop.stepper.shift = read_traits(traits), doubles(shift, p)
         if PyCapsule_CheckExact(sweep):
             self.loop.sweeper = (<Sweeper*>PyCapsule_GetPointer(sweep, "glmfast.Sweeper"))[0]
             if self.loop.sweeper.n_coef != p:
@@ -68,54 +71,55 @@ cdef class Solver:
                                 self.constraint_owners)
             constraints.n = n
 
-    def run(self, cnp.ndarray start, tuple settings not None, shift=None, penalty=None, constraints=None,
-            find_edge=None, curvature=None, lasso=None, bint resumable=False):
-        """Fit from `start`, and return a Status. See engine/options.py for the arguments.
+    def run(self, start, goal, penalty, find_edge=None, bint check_rank=False, bint resumable=False):
+        """Fit, and return a Status. engine/records.py describes the first three arguments.
 
-        With no start, it goes on from the end of a converged, `resumable` run.
+        A start with no coefficients goes on from the end of a converged, `resumable` run.
         `find_edge(coef, trial, constraints)` gives constraints with the blocking rows added, or None.
         """
         cdef Py_ssize_t p = self.loop.stepper.p
-        cdef const double* estimate = doubles(curvature, p * p)
-        cdef bint resuming = start is None
+        cdef object ridge = penalty.ridge
+        cdef const double* estimate = doubles(start.information, p * p)
+        cdef const double* coef = doubles(start.coef, p)
+        cdef double age = start.age
+        cdef bint resuming = start.coef is None
         cdef int status
-        self.loop.settings, self.loop.stepper.shift = parse_settings(settings), doubles(shift, p)
-        self.loop.stepper.penalty.ridge = doubles(None if penalty is None else penalty.ridge, p * p)
-        self.loop.stepper.penalty.centre = doubles(None if penalty is None else penalty.centre, p)
-        self.loop.settings.resumable = resumable
-        self.loop.stepper.lasso.weights = doubles(lasso, p)
-        if lasso is not None and not self.loop.stepper.lasso.hessian:
+        self.loop.goal, self.loop.keep_latest, self.penalty = read_goal(goal), resumable, penalty
+        self.loop.stepper.penalty.ridge = doubles(None if ridge is None else ridge.matrix, p * p)
+        self.loop.stepper.penalty.centre = doubles(None if ridge is None else ridge.centre, p)
+        self.loop.stepper.lasso.weights = doubles(penalty.lasso, p)
+        if penalty.lasso is not None and not self.loop.stepper.lasso.hessian:
             allocate_lasso(&self.loop.stepper.lasso, p, self.owners)
-        self.set_constraints(constraints)
+        self.set_constraints(penalty.constraints)
         self.find_edge = find_edge
         self.loop.find_edge = NULL
         if find_edge is not None:
             self.loop.find_edge = call_find_edge
         if not resuming:
-            memcpy(self.loop.here.coef, doubles(start, p), p * sizeof(double))
+            memcpy(self.loop.here.coef, coef, p * sizeof(double))
         try:
             with nogil:
-                status = resume_loop(&self.loop) if resuming else run_loop(&self.loop, estimate)
+                status = resume_loop(&self.loop) if resuming else run_loop(&self.loop, estimate, age, check_rank)
         finally:
             self.find_edge = None
         return status
 
     @property
     def coef(self):
-        return copy_of(self.loop.here.coef, self.loop.stepper.p)
+        return copy_of(self.loop.solution, self.loop.stepper.p)
 
     @property
     def move(self):
-        """The step that would come next."""
+        """The last step worked out."""
         return copy_of(self.loop.step.move, self.loop.stepper.p)
 
     @property
     def score(self):
-        return copy_of(score_at(&self.loop.here), self.loop.stepper.p)
+        return copy_of(score_at(&self.loop, &self.loop.here), self.loop.stepper.p)
 
     @property
     def information(self):
-        """The information that the settings asked to end with, without the penalty."""
+        """The information that the goal asked to end with, without the penalty."""
         cdef Py_ssize_t p = self.loop.stepper.p
         return copy_of(information_at(&self.loop, &self.loop.here), p * p).reshape(p, p)
 
@@ -125,28 +129,33 @@ cdef class Solver:
         cdef const Polyhedron* shape = &self.loop.stepper.constraints.shape
         return [shape.active[k] for k in range(shape.n_active) if shape.active[k] < self.loop.stepper.constraints.n]
 
+    def figures(self, record):
+        """As an engine.records.Figures."""
+        cdef const Loop* loop = &self.loop
+        return record(
+            objective=loop.here.objective, deviance=loop.deviance, pearson=total(&loop.here, PEARSON),
+            eta_min=-total(&loop.here, MINUS_ETA_MIN), eta_max=total(&loop.here, ETA_MAX), noise=objective_noise(loop),
+            least_ratio=loop.stepper.factor.least_ratio, movement=loop.movement, n_iter=loop.counts.iterations,
+            n_sweeps=loop.counts.sweeps,
+        )
+
     @property
-    def figures(self):
-        """The fields of engine.options.Figures."""
-        cdef const double* sums = self.loop.here.sums
-        return (self.loop.here.objective, sums[<int>DEVIANCE], sums[<int>PEARSON], sums[<int>ETA_MIN],
-                -sums[<int>MINUS_ETA_MAX], objective_noise(&self.loop), self.loop.stepper.factor.least_ratio,
-                self.loop.doubtful, self.loop.n_iter, self.loop.n_sweeps)
+    def extents(self):
+        """No less than each column's largest |x|."""
+        return copy_of(self.loop.extents, self.loop.stepper.p)
 
     def covariance(self):
         """The inverse of the final information, penalty included."""
-        cdef const Cholesky* factor = &self.loop.stepper.factor
-        cdef double deviance = self.loop.trial.sums[<int>DEVIANCE]  # all that resuming needs of the trial's sums
-        try:
-            return inverse_of(factor, self.loop.trial.sums)
-        finally:
-            self.loop.trial.sums[<int>DEVIANCE] = deviance
+        return inverse_of(&self.loop.stepper.factor, self.loop.trial.sums)  # a run has no more use for its last trial
 
 
-cdef int call_sweep(void* owner, const double* coef, Want want, double* sums) except -1 with gil:
+cdef int call_sweep(void* owner, const Request* request, double* sums) except -1 with gil:
     cdef Solver solver = <Solver>owner
-    cdef Py_ssize_t p = solver.loop.stepper.p, length = sums_length(p, want)
-    cdef cnp.ndarray result = solver.sweep(copy_of(coef, p), want)
+    cdef Py_ssize_t p = solver.loop.stepper.p, length = sums_length(p, request.want)
+    cdef cnp.ndarray result = solver.sweep(
+        coef=copy_of(request.coef, p), want=<int>request.want, scale_floor=request.scale_floor,
+        move=copy_of(request.move, p) if request.move else None, extents=request.extents,
+    )
     if result is None:
         raise TypeError("The sweep returned no sums.")
     memcpy(sums, doubles(result, length), length * sizeof(double))

@@ -1,36 +1,28 @@
 # What the loop knows as it goes, and how it asks its source for sums.
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.string cimport memcpy
 
+from codes cimport (
+    CONSTANT, DEVIANCE, ETA_MAX, INVALID, MAGNITUDE, MINUS_ETA_MIN, PEARSON, SCORE_ONLY, Curvature, Want,
+)
 from step cimport Step, Stepper, penalty_value
-from sums cimport DEVIANCE, ETA_MIN, MAGNITUDE, MINUS_ETA_MAX, N_TOTALS, PEARSON, SCORE_ONLY, VALID, Sweeper, Want
+from sums cimport Request, Sweeper, extents_in, information_in, own_scale, score_in
 from vectors cimport dot
 
-cdef enum Status:  # mirrors engine.options.Status
-    CONVERGED
-    OUT_OF_STEPS
-    STALLED  # no step lowers the objective
-    INVALID_START
-    SINGULAR  # the columns look dependent
-    SLOW  # converging no faster than a separated fit does
-    BLOCKED  # the edge of the valid range is in the way, and there is nobody to ask for its rows
-    MOVED  # the last two are for the loop's own use
-    RETRY
-
-cdef struct Settings:  # mirrors engine.options.Settings
+cdef struct Traits:  # engine.records.Traits
     double eta_lower, eta_upper
-    bint canonical  # the observed information is the expected
-    bint constant_information
-    double tol
+    double finite_lower, finite_upper
+    double unit
+    Curvature curvature
+    double information_cost
+    int free_blocks
+
+cdef struct Goal:  # engine.records.Goal
+    double tol, row_tol, skip_tol
     int max_iter
-    double information_cost  # a sweep with X'WX over one without
-    bint cheap  # sweeps cost so little that it is not worth saving one
-    int patience  # slow steps before handing back SLOW, or 0 never to
-    bint stop_damped  # hand back STALLED after a few damped steps
-    bint check_rank
-    Want final  # the information to end with
-    bint rough  # the result is only a start, so its last step need not be valid
-    bint resumable  # keep the latest information, for resume_loop
+    Want final
+    int patience
 
 cdef struct Point:
     double* coef
@@ -38,77 +30,133 @@ cdef struct Point:
     Want want
     double objective  # infinite where it is not defined
 
+cdef enum Metric:  # the matrix that steps are taken on
+    NEWTON  # the observed information, or all of it that counts against a constraint
+    SCORING  # the expected information, taken because it was at hand
+    FALLBACK  # the expected information, taken because the observed was indefinite
+    DAMPED
+
 # Adds the rows that block the way from `coef` to `trial` to the constraints; 1 if any were new.
 ctypedef int (*EdgeFunction)(void* owner, const double* coef, const double* trial) except -1 nogil
 
+cdef struct Counts:
+    int iterations, sweeps
+    int blocked  # whole steps that the edge cut short
+    int slow  # steps whose decrement hardly shrank
+    int steep  # successive steps that fell well short of the minimum along their line
+
 cdef struct Loop:
-    Settings settings
+    Traits traits
+    Goal goal
     Sweeper sweeper
     EdgeFunction find_edge
     void* owner
     Stepper stepper
     Point here, trial
     Step step
+    double movement  # of that step: a bound, until a sweep has measured it
+    double* extents  # each column's largest |x|
+    double* floors  # under which a column's pivot counts as zero
     double* reference  # the first sound information matrix, for damping
     bint has_reference
-    bint sound_once  # the columns have passed the test of rank
+    bint keep_latest  # keep the latest information instead, for resume_loop
+    bint rank_unknown  # the columns have yet to pass the test of rank
+    Metric metric
     bint fresh  # the factor is of the information at `here`
-    bint exact  # and was not damped
+    double age  # how far any row has moved since it was
     double approach  # the least share of its distance from the edge that a row keeps in one step
-    bint blind  # the last step was taken without a sweep
+    double radius  # the furthest that one step may carry a row away from its response
     bint closing  # the last step went a good way towards the edge
-    int n_iter, n_sweeps, n_blocked, n_slow, n_steep
-    bint doubtful  # the end point is not proved to be a finite optimum
+    Counts counts
+    double* solution  # `here`, plus any last step that needed no sweep
+    double deviance  # at the solution
 
 
-cdef inline double* score_at(const Point* point) noexcept nogil:
-    return point.sums + N_TOTALS
+cdef inline double total(const Point* point, int which) noexcept nogil:
+    return point.sums[which]
+
+
+cdef inline double* score_at(const Loop* loop, const Point* point) noexcept nogil:
+    return score_in(point.sums, loop.stepper.p)
 
 
 cdef inline double* information_at(const Loop* loop, const Point* point) noexcept nogil:
-    return point.sums + N_TOTALS + loop.stepper.p
-
-
-cdef inline int evaluate(Loop* loop, Point* point, Want want) except -1 nogil:
-    cdef const double* score = score_at(point)
-    if loop.settings.constant_information and loop.has_reference:
-        want = SCORE_ONLY
-    loop.sweeper.sweep(loop.sweeper.rows, point.coef, want, point.sums)
-    loop.n_sweeps += 1
-    point.want, point.objective = want, point.sums[<int>DEVIANCE] + penalty_value(&loop.stepper, point.coef)
-    if not (point.sums[<int>VALID] and isfinite(point.objective) and dot(score, score, loop.stepper.p) >= 0):
-        point.objective = INFINITY
-    return 0
+    return information_in(point.sums, loop.stepper.p)
 
 
 cdef inline double edge_distance(const Loop* loop, const Point* point) noexcept nogil:
-    return min(point.sums[<int>ETA_MIN] - loop.settings.eta_lower,
-               loop.settings.eta_upper + point.sums[<int>MINUS_ETA_MAX])
+    return min(-total(point, MINUS_ETA_MIN) - loop.traits.eta_lower, loop.traits.eta_upper - total(point, ETA_MAX))
+
+
+cdef inline double scale_floor(const Loop* loop) noexcept nogil:
+    """What to add to each row's scale where it can be next to nothing: as eta changes sign, and on the edge."""
+    cdef double lowest = -total(&loop.here, MINUS_ETA_MIN), highest = total(&loop.here, ETA_MAX), floor = 0
+    cdef Py_ssize_t i, k
+    if not loop.traits.unit:
+        floor = max(-lowest, highest) if lowest <= 0 <= highest else 0
+        if edge_distance(loop, &loop.here) == INFINITY:  # a mean of zero is known only to rounding
+            floor = max(floor, 1e-8 * max(-lowest, highest))
+    for k in range(loop.stepper.constraints.shape.n_active):
+        i = loop.stepper.constraints.shape.active[k]
+        if i < loop.stepper.constraints.n and not loop.step.approaching:
+            floor = max(floor, 1e6 * loop.stepper.constraints.margins[i])
+    return floor + 1e-300
+
+
+cdef inline double movement_bound(const Loop* loop) noexcept nogil:
+    """No row's movement under the whole step is more than this."""
+    cdef double change = 0, nearest_zero = max(-total(&loop.here, MINUS_ETA_MIN), -total(&loop.here, ETA_MAX), 0.0)
+    cdef double unit = loop.traits.unit
+    cdef Py_ssize_t j
+    for j in range(loop.stepper.p):
+        change += fabs(loop.step.move[j]) * loop.extents[j]
+    return change / (min(edge_distance(loop, &loop.here), unit + own_scale(unit) * nearest_zero) + scale_floor(loop))
+
+
+cdef inline int sweep_at(Loop* loop, Point* point, Request request) except -1 nogil:
+    cdef const double* score = score_at(loop, point)
+    if loop.traits.curvature == CONSTANT and loop.has_reference:
+        request.want = SCORE_ONLY
+    loop.sweeper.sweep(loop.sweeper.rows, &request, point.sums)
+    loop.counts.sweeps += 1
+    point.want, point.objective = request.want, total(point, DEVIANCE) + penalty_value(&loop.stepper, point.coef)
+    if (total(point, INVALID) or not (isfinite(point.objective) and dot(score, score, loop.stepper.p) >= 0)
+            or total(point, ETA_MAX) > loop.traits.finite_upper
+            or -total(point, MINUS_ETA_MIN) < loop.traits.finite_lower):
+        point.objective = INFINITY
+    if request.extents:
+        memcpy(loop.extents, extents_in(point.sums), loop.stepper.p * sizeof(double))
+    return 0
+
+
+cdef inline int evaluate(Loop* loop, Point* point, Want want) except -1 nogil:
+    return sweep_at(loop, point, Request(point.coef, want, NULL, 0, False))
 
 
 cdef inline double misfit(const Point* point) noexcept nogil:
     """The scale against which a decrement counts as small. Either figure alone can be huge when the other is not."""
-    return min(fabs(point.objective), point.sums[<int>PEARSON] + point.objective - point.sums[<int>DEVIANCE])
+    return min(fabs(point.objective), total(point, PEARSON) + point.objective - total(point, DEVIANCE))
 
 
 cdef inline double rounding_floor(const Loop* loop) noexcept nogil:
     """The decrement that rounding eta alone would give, which is all that is left of a perfect fit."""
-    cdef double total = loop.here.sums[<int>MAGNITUDE]
+    cdef double size = total(&loop.here, MAGNITUDE)
     cdef Py_ssize_t j
     for j in range(loop.stepper.p):
-        total += loop.stepper.factor.diagonal[j] * loop.here.coef[j] * loop.here.coef[j]
-    return 1e-28 * total if isfinite(total) else 0
+        size += loop.stepper.factor.diagonal[j] * loop.here.coef[j] * loop.here.coef[j]
+    return 1e-28 * size if isfinite(size) else 0
 
 
 cdef inline double threshold(const Loop* loop) noexcept nogil:
-    return loop.settings.tol * loop.settings.tol * misfit(&loop.here) + rounding_floor(loop)
+    """The decrement under which the objective has settled."""
+    return loop.goal.tol * loop.goal.tol * misfit(&loop.here) + rounding_floor(loop)
 
 
 cdef inline double noise_of(const Loop* loop, double size) noexcept nogil:
     cdef double floor = rounding_floor(loop), slope = 0
     cdef Py_ssize_t j
     for j in range(loop.stepper.p):  # against a constraint the score is not zero
-        slope += fabs(score_at(&loop.here)[j] * loop.here.coef[j])
+        slope += fabs(score_at(loop, &loop.here)[j] * loop.here.coef[j])
     return 1e-12 * size + sqrt(size) * sqrt(floor) + floor + 1e-14 * slope
 
 

@@ -12,7 +12,7 @@ cdef struct Penalty:  # adds (coef - centre)' ridge (coef - centre) to the devia
     const double* ridge
     const double* centre
 
-cdef struct Constraints:  # mirrors engine.options.Constraints
+cdef struct Constraints:  # engine.records.Constraints
     Py_ssize_t n, n_equal
     const double* rows
     const double* limits
@@ -21,6 +21,7 @@ cdef struct Constraints:  # mirrors engine.options.Constraints
 
 cdef struct Step:
     double* move
+    double* taken  # the part of it being tried
     double size  # move' H move: the Newton decrement, when no constraint binds
     double gain  # half the rate at which the objective falls along the move
     bint approaching  # a row is held short of its margin, so this cannot be the last step

@@ -1,22 +1,16 @@
-# What a sweep hands to the loop: one flat array of the totals below, the score, then the information if wanted.
+# What the loop asks of a sweep, and the flat array that it gets back: the totals of codes.Total, each column's largest
+# |x|, the score, and then the information if wanted. glmfast/engine/sums.py has the same two records for Python.
 
-cdef enum:
-    # These add across chunks,
-    DEVIANCE
-    PEARSON
-    MAGNITUDE  # the sum of W (eta^2 + unit), which sets the level of rounding noise
-    # and these take the minimum.
-    VALID  # 0 once a row's eta is outside the valid range; the other sums are then unfinished
-    ETA_MIN
-    MINUS_ETA_MAX
-    LEAST_PEARSON  # over the rows whose mean could run off to their response; see engine/separation.py
-    N_TOTALS
+from codes cimport N_TOTALS, SCORE_ONLY, Want
 
-cdef enum Want:
-    SCORE_ONLY, OBSERVED, EXPECTED
-    CONVEX  # the observed information without the rows of negative curvature
+cdef struct Request:
+    const double* coef
+    Want want
+    const double* move  # the step that led to `coef`, if its movement is to be measured
+    double scale_floor  # added to each row's scale of movement
+    bint extents  # whether to find each column's largest |x|
 
-ctypedef int (*SweepFunction)(void* rows, const double* coef, Want want, double* sums) except -1 nogil
+ctypedef int (*SweepFunction)(void* rows, const Request* request, double* sums) except -1 nogil
 
 cdef struct Sweeper:
     SweepFunction sweep
@@ -24,5 +18,25 @@ cdef struct Sweeper:
     Py_ssize_t n_coef
 
 
+cdef inline double* extents_in(double* sums) noexcept nogil:
+    return sums + <int>N_TOTALS
+
+
+cdef inline double* score_in(double* sums, Py_ssize_t n_coef) noexcept nogil:
+    return extents_in(sums) + n_coef
+
+
+cdef inline double* information_in(double* sums, Py_ssize_t n_coef) noexcept nogil:
+    return score_in(sums, n_coef) + n_coef
+
+
 cdef inline Py_ssize_t sums_length(Py_ssize_t n_coef, Want want) noexcept nogil:
-    return N_TOTALS + n_coef + (0 if want == SCORE_ONLY else n_coef * n_coef)
+    return <int>N_TOTALS + 2 * n_coef + (0 if want == SCORE_ONLY else n_coef * n_coef)
+
+
+cdef inline double own_scale(double unit) noexcept nogil:
+    """A row's movement is measured against `unit` plus this share of its |eta|, or its distance from an edge if less.
+
+    Where eta has no units, a change of 1 matters about as much anywhere, until rounding or a slow tail takes over.
+    """
+    return 1.0 / 32 if unit else 1.0

@@ -3,10 +3,13 @@
 from libc.string cimport memset
 
 from block cimport BLOCK, Block, Strided, fetch, load_block, predict_block
+from codes cimport SCORE_ONLY
 from layout cimport Layout, spread
-from observations cimport Model, Observations, RowValues, add_row_terms, check_domain, read_observations, start_totals
-from products cimport add_gram, add_score, finish_gram, finish_score
-from sums cimport N_TOTALS, SCORE_ONLY, Want
+from observations cimport (
+    Model, Observations, RowValues, add_row_terms, check_domain, measure_movement, read_observations, start_totals,
+)
+from products cimport add_gram, add_score, finish_gram, finish_score, raise_extents
+from sums cimport Request, extents_in, information_in, score_in
 from vectors cimport multiply_rows
 
 cdef struct Sweep:
@@ -16,6 +19,8 @@ cdef struct Sweep:
     Py_ssize_t every  # visit one block in this many
     # Working memory, per slot.
     double* coef
+    double* move
+    double* extents
     double* score
     double* gram
     double* panel
@@ -69,31 +74,54 @@ cdef inline void collect_gram(const Sweep* sweep, double* out) noexcept nogil:
 
 
 cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) noexcept nogil:
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, p = sweep.layout.n_coef
     finish_score(&sweep.layout.block, sweep.score)
-    for j in range(sweep.layout.n_coef):
-        sums[N_TOTALS + j] = sweep.score[sweep.layout.slots[j]]
+    for j in range(p):
+        extents_in(sums)[j] = sweep.extents[sweep.layout.slots[j]]
+        score_in(sums, p)[j] = sweep.score[sweep.layout.slots[j]]
     if with_gram:
-        collect_gram(sweep, sums + N_TOTALS + sweep.layout.n_coef)
+        collect_gram(sweep, information_in(sums, p))
 
 
-cdef inline int run_sweep(void* context, const double* coef, Want want, double* sums) except -1 nogil:
+cdef inline void start_request(Sweep* sweep, const Request* request, double* sums) noexcept nogil:
+    cdef const Block* block = &sweep.layout.block
+    cdef Py_ssize_t j
+    start_totals(sums)
+    start_sums(sweep, request.want != SCORE_ONLY)
+    if request.move:
+        spread(&sweep.layout, request.move, sweep.move)
+    for j in range(block.n_slots):
+        sweep.extents[j] = block.plain_factors and j >= block.n_dense
+
+
+cdef inline void add_block(Sweep* sweep, const Request* request, const RowValues* rows, double* sums) noexcept nogil:
+    """The last stage: add up a block whose scores and working weights are known."""
+    cdef Block* block = &sweep.layout.block
+    cdef double change[BLOCK]
+    add_score(block, rows.score, sweep.score)
+    if request.want != SCORE_ONLY:
+        add_gram(block, rows.working, sweep.panel, sweep.gram)
+    if request.move:
+        predict_block(block, sweep.move, block.n_dense, change)
+        measure_movement(&sweep.model, rows, change, request.scale_floor, block.padded, sums)
+    if request.extents:
+        raise_extents(block, rows.weights, False, sweep.extents)
+
+
+cdef inline int run_sweep(void* context, const Request* request, double* sums) except -1 nogil:
     cdef Sweep* sweep = <Sweep*>context
     cdef RowValues rows
     cdef Py_ssize_t start = 0, n
-    spread(&sweep.layout, coef, sweep.coef)
-    start_totals(sums)
-    start_sums(sweep, want != SCORE_ONLY)
+    spread(&sweep.layout, request.coef, sweep.coef)
+    start_request(sweep, request, sums)
     while start < sweep.layout.block.n_rows:
         n = min(<Py_ssize_t>BLOCK, sweep.layout.block.n_rows - start)
         if read_observations(&sweep.observations, start, n, &rows):
             predict_rows(sweep, start, n, rows.eta, False)
             if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):
                 break
-            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, want, sums, NULL)
-            add_score(&sweep.layout.block, rows.score, sweep.score)
-            if want != SCORE_ONLY:
-                add_gram(&sweep.layout.block, rows.working, sweep.panel, sweep.gram)
+            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, sums, NULL)
+            add_block(sweep, request, &rows, sums)
         start += BLOCK * sweep.every
-    collect_sums(sweep, want != SCORE_ONLY, sums)
+    collect_sums(sweep, request.want != SCORE_ONLY, sums)
     return 0

@@ -1,18 +1,23 @@
-# Set the loop up from Python's values.
+# Set the loop up from Python's records.
 
 from arrays cimport scratch
 from cholesky cimport SPARE_ROWS, allocate_factor
-from state cimport Loop, Settings
-from sums cimport OBSERVED, Want, sums_length
+from codes cimport OBSERVED, Curvature, Want
+from state cimport Goal, Loop, Traits
+from sums cimport sums_length
 
 
-cdef inline Settings parse_settings(tuple given) except *:
-    cdef Settings out
-    (out.eta_lower, out.eta_upper, out.canonical, out.constant_information, out.tol, out.max_iter,
-     out.information_cost, out.cheap, out.patience, out.stop_damped, out.check_rank, final) = given
-    out.rough, out.resumable = out.tol > 1e-3, False
-    out.final = <Want><int>final
+cdef inline Traits read_traits(object given) except *:
+    cdef Traits out
+    out.eta_lower, out.eta_upper = given.predictors
+    out.finite_lower, out.finite_upper = given.finite
+    out.unit, out.curvature = given.unit, <Curvature><int>given.curvature
+    out.information_cost, out.free_blocks = given.information_cost, given.free_blocks
     return out
+
+
+cdef inline Goal read_goal(object given) except *:
+    return Goal(given.tol, given.row_tol, given.skip_tol, given.max_iter, <Want><int>given.final, given.patience)
 
 
 cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
@@ -21,10 +26,14 @@ cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
     allocate_factor(&loop.stepper.factor, p, owners)
     # Either set of sums has room for invert() to work in.
     cdef Py_ssize_t length = max(sums_length(p, OBSERVED), (p + SPARE_ROWS) * loop.stepper.factor.stride)
-    loop.here.coef = <double*>scratch(owners, (4 * p + 2 * length + p * p) * sizeof(double))
+    loop.here.coef = <double*>scratch(owners, (8 * p + 2 * length + p * p) * sizeof(double))
     loop.trial.coef = loop.here.coef + p
-    loop.step.move = loop.trial.coef + p
-    loop.stepper.gradient = loop.step.move + p
+    loop.solution = loop.trial.coef + p
+    loop.step.move = loop.solution + p
+    loop.step.taken = loop.step.move + p
+    loop.extents = loop.step.taken + p
+    loop.floors = loop.extents + p
+    loop.stepper.gradient = loop.floors + p
     loop.here.sums = loop.stepper.gradient + p
     loop.trial.sums = loop.here.sums + length
     loop.reference = loop.trial.sums + length

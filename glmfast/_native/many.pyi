@@ -1,7 +1,6 @@
-from typing import Any
-
 import numpy as np
 
+from glmfast.engine.records import Goal, Traits
 from glmfast.many.batch import Batch
 
 def tallies(batch: Batch, n_models: int, n_rows: int) -> np.ndarray: ...
@@ -10,7 +9,8 @@ def fit_models(
     batch: Batch,
     starts: np.ndarray,
     wanted: np.ndarray,
-    settings: tuple[Any, ...],
+    traits: Traits,
+    goal: Goal,
     shift: np.ndarray | None,
     to_user: np.ndarray,
     sound_ratio: float,

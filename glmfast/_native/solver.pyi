@@ -1,22 +1,18 @@
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from glmfast.engine.options import Constraints, Ridge
+from glmfast.engine.records import Constraints, Figures, Goal, Penalty, Start, Traits
 
 class Solver:
-    def __init__(self, sweep: object, p: int) -> None: ...
+    def __init__(self, sweep: object, p: int, traits: Traits, shift: np.ndarray | None) -> None: ...
     def run(
         self,
-        start: np.ndarray | None,
-        settings: tuple[Any, ...],
-        shift: np.ndarray | None = None,
-        penalty: Ridge | None = None,
-        constraints: Constraints | None = None,
+        start: Start,
+        goal: Goal,
+        penalty: Penalty,
         find_edge: Callable[[np.ndarray, np.ndarray, Constraints | None], Constraints | None] | None = None,
-        curvature: np.ndarray | None = None,
-        lasso: np.ndarray | None = None,
+        check_rank: bool = False,
         resumable: bool = False,
     ) -> int: ...
     @property
@@ -32,7 +28,8 @@ class Solver:
     @property
     def active(self) -> list[int]: ...
     @property
-    def figures(self) -> tuple[Any, ...]: ...
+    def extents(self) -> np.ndarray: ...
+    def figures(self, record: type[Figures]) -> Figures: ...
     def covariance(self) -> np.ndarray: ...
 
 class Factorisation:

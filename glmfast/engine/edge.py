@@ -12,12 +12,12 @@ from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.engine import tasks
-from glmfast.engine.options import Constraints
+from glmfast.engine.records import Constraints
 from glmfast.families.ranges import ValidRange
 
-# A row on the edge stays this share of a typical row's distance inside it, so that its mean is valid.
+# A row on the edge stays this share of `Problem.edge_scale` inside it, so that its mean is valid.
 MARGIN = 1e-10
-_ON_EDGE = 100  # margins
+_TOUCHING, _ON_EDGE = 4, 100  # margins: of a row that holds the fit, and of any that is counted with it
 _ROUNDING = 64 * np.finfo(float).eps
 _ROWS_NAMED = 10
 
@@ -106,7 +106,7 @@ def edge_width(coef: np.ndarray, constraints: Constraints | None) -> float:
     """The distance within which rows count as on the edge, or 0 if the fit does not touch it."""
     if constraints is None:
         return 0.0
-    touching = constraints.rows @ coef - constraints.limits <= _ON_EDGE * constraints.margins
+    touching = constraints.rows @ coef - constraints.limits <= _TOUCHING * constraints.margins
     return _ON_EDGE * float(constraints.margins[touching].max(initial=0))
 
 

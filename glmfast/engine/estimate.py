@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from glmfast.data.basis import Basis
-from glmfast.engine.options import Figures
-
-if TYPE_CHECKING:
-    from glmfast.engine.edge import EdgeRows
+from glmfast.engine.edge import EdgeRows
+from glmfast.engine.records import Figures
 
 
 class Covariance(NamedTuple):

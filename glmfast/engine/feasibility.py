@@ -1,4 +1,4 @@
-"""Coefficients that give every row a valid mean, by a linear programme on a growing set of rows."""
+"""Coefficients that give every row a valid mean, by projecting onto a growing set of rows."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints, distances, rows_per_round
-from glmfast.engine.options import Constraints
 from glmfast.engine.problem import Problem
+from glmfast.engine.records import Constraints
 from glmfast.errors import DomainError
 from glmfast.families.ranges import ValidRange
+from glmfast.interval import POSITIVE
 
-_LEAST_ROOM = 1e-9  # of the typical distance from the edge; less is taken as none
+# Shares of the typical distance from the edge that the rows are to keep. Less than the last is rounding.
+_ROOMS = 0.5 / 4.0 ** np.arange(21)
+_ROOMY = 1e-3  # a start that keeps this share is left as it is
 
 
 def _nearest(basis: Basis, valid: ValidRange, coef: np.ndarray, limit: int, chunk: Chunk) -> tuple[np.ndarray, ...]:
@@ -26,32 +29,6 @@ def _nearest(basis: Basis, valid: ValidRange, coef: np.ndarray, limit: int, chun
     distance = distances(valid, eta, chunk)
     chosen = tasks.lowest_distinct(distance, limit)
     return distance[chosen], *as_constraints(valid, kernel, chunk, chosen, eta)
-
-
-def _widest_margin(edge: Constraints, bounds: Constraints, most: float) -> tuple[np.ndarray, float]:
-    """A short move that satisfies `bounds` and leaves the most room, up to `most`, in the rows of `edge`."""
-    from scipy.optimize import linprog
-
-    normals, limits = np.concatenate([bounds.rows, edge.rows]), np.r_[bounds.limits, edge.limits] / most
-    lengths = np.abs(edge.rows).max(axis=0)
-    lengths[lengths == 0] = 1
-    scaled, roomy, n_equal = normals / lengths, np.arange(len(limits)) >= len(bounds.limits), bounds.n_equal
-    matrix = np.c_[-scaled, roomy]
-    best = linprog(
-        np.r_[np.zeros(len(lengths)), -1.0],
-        matrix[n_equal:],
-        -limits[n_equal:],
-        matrix[:n_equal],
-        -limits[:n_equal],
-        [(None, None)] * len(lengths) + [(None, 1)],
-        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
-    )
-    if best.x is None:
-        raise RuntimeError(f"The search for a valid start failed: {best.message}")
-    # A vertex may lie far out, where rows not yet seen are invalid; half the room can be had nearer.
-    room = float(best.x[-1])
-    near = solver.nearest_point(np.zeros(len(lengths)), scaled, limits + roomy * room / 2, n_equal)
-    return (best.x[:-1] if near is None else near) * most / lengths, room * most / 2
 
 
 def _refuse(problem: Problem, bounded: bool) -> NoReturn:
@@ -65,22 +42,27 @@ def _refuse(problem: Problem, bounded: bool) -> NoReturn:
 
 
 def make_valid(problem: Problem, origin: np.ndarray, bounds: Constraints | None) -> np.ndarray:
-    """Solve the linear programme on the rows nearest the edge, adding rows until all are valid."""
-    valid, limit = problem.family.valid, rows_per_round(problem.n_coef)
-    wanted = problem.room
-    coef, room, normals, limits = origin, 1e-3 * wanted, np.empty((0, problem.n_coef)), np.empty(0)
-    held = (
-        Constraints(normals, limits, limits)
-        if bounds is None
-        else bounds._replace(limits=bounds.limits - bounds.rows @ origin)
-    )
+    """The nearest coefficients that leave ample room in the rows nearest the edge, adding rows until all have it.
+
+    Each row's room is in proportion to its own size, since one whose covariates are all tiny can have no more.
+    """
+    task, limit = partial(_nearest, problem.basis, problem.family.valid), rows_per_round(problem.n_coef)
+    units = np.where(POSITIVE.contains(extents := problem.extents(problem.source)), extents, 1.0)
+    held = bounds or Constraints(np.empty((0, problem.n_coef)), np.empty(0), np.empty(0))
+    normals, limits, sizes = held.rows / units, held.limits - held.rows @ origin, np.zeros(len(held.limits))
+    coef, rooms = origin, list(problem.room * _ROOMS)
     while True:
-        task = partial(_nearest, problem.basis, valid, coef, limit)
-        distance, found, ends = problem.source.reduce(task, partial(tasks.merge_lowest, limit))
-        if distance[0] > room / 2:
+        distance, found, ends = problem.source.reduce(partial(task, coef, limit), partial(tasks.merge_lowest, limit))
+        size = np.abs(found / units).max(axis=1, initial=0)
+        if (distance > size * (_ROOMY * problem.room if coef is origin else rooms[0] / 2)).all():
             return coef
-        normals, limits = np.concatenate([normals, found]), np.concatenate([limits, ends])
-        move, room = _widest_margin(Constraints(normals, limits - normals @ origin, limits), held, wanted)
-        if room < _LEAST_ROOM * wanted or np.array_equal(origin + move, coef):
+        normals, sizes = np.r_[normals, found / units], np.r_[sizes, size]
+        limits = np.r_[limits, ends - found @ origin]
+        while (move := solver.nearest_point(0 * origin, normals, limits + sizes * rooms[0], held.n_equal)) is None:
+            if not (rooms := rooms[1:]):
+                _refuse(problem, bounds is not None)
+        if np.array_equal(origin + move / units, coef):  # all that is lacking is rounding, or a row that is all zeros
+            if distance[0] > 0:
+                return coef
             _refuse(problem, bounds is not None)
-        coef = origin + move
+        coef = origin + move / units

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,14 @@ from glmfast._native import rows, solver
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source, add_fields
+from glmfast.engine.conclusion import with_sums
 from glmfast.engine.edge import MARGIN
 from glmfast.engine.estimate import Covariance, Estimate, Separation
-from glmfast.engine.options import DEVIANCE, ETA_MIN, MINUS_ETA_MAX, PEARSON, SCORE_ONLY, VALID
 from glmfast.engine.problem import Outcome
-from glmfast.engine.rank import Rank
+from glmfast.engine.rank import Rank, find_rank
+from glmfast.engine.records import Goal
+from glmfast.engine.remedies import without_aliased
 from glmfast.engine.separation import find_direction, push_length, restricted, without_moved
-
-if TYPE_CHECKING:
-    from glmfast.engine.driver import Fitting
 
 
 def _leak_sums(basis: Basis, path: np.ndarray, chunk: Chunk) -> tuple[Any, Any]:
@@ -34,10 +34,12 @@ def _refined(path: np.ndarray, source: Source, basis: Basis) -> np.ndarray:
     return path - basis.to_user(solver.Factorisation(gram).solve(moments))
 
 
-def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
-    """None if the data are not separated."""
-    problem, basis = fitting.problem, fitting.problem.basis
-    direction = find_direction(problem, outcome.coef, outcome.solver.move)
+def fit_in_the_limit(
+    outcome: Outcome, goal: Goal, settle: Callable[[Outcome, Goal], Estimate], aliasing: Rank | None
+) -> Estimate | None:
+    """None if the data are not separated. `settle` is the driver's, for the other rows."""
+    problem, basis = outcome.problem, outcome.problem.basis
+    direction = find_direction(problem, outcome.coef, problem.loop.move)
     if direction is None:
         return None
     rest = restricted(problem, partial(without_moved, basis, problem.family.valid, direction))
@@ -45,14 +47,13 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
     if n_moved == 0:
         return None
     if rest.tally.n_present:
-        inner = type(fitting)(rest, fitting.options)
-        finite = inner.settle(inner.drop_aliased(basis.to_user(outcome.coef)))
-        rank = inner.rank
+        rank, figures = find_rank(rest), outcome.figures._replace(n_iter=0)  # they get steps of their own
+        carried = outcome._replace(problem=rest, coef=rest.basis.from_user(outcome.params), figures=figures)
+        finite = settle(without_aliased(carried, goal, rank), goal)
     else:
         nothing = Basis(basis.n_columns, basis.columns[:0])
         finite = Estimate(nothing, np.zeros(0), Covariance(nothing, np.zeros((0, 0))), outcome.figures, 0)
         rank = Rank(nothing, np.eye(basis.n_columns)[basis.columns], basis.columns, np.zeros(basis.n_columns))
-    assert rank is not None
 
     probe, unbounded = rank.probe(), rank.involved()
     if probe is None:
@@ -65,32 +66,26 @@ def fit_in_the_limit(fitting: Fitting, outcome: Outcome) -> Estimate | None:
     lengths = [wanted / 4**k for k in range(12)]
     if finite.edge is not None and (size := np.abs(path) @ rank.lengths):
         # Prefer a step whose rounding stays inside the margin; a longer one may yet be needed to make all rows valid.
-        safe = MARGIN * rest.room / (16 * np.finfo(float).eps * size)
+        safe = MARGIN * rest.edge_scale / (16 * np.finfo(float).eps * size)
         lengths = [min(wanted, safe), *reversed([length for length in lengths if length > safe]), *lengths]
     basis = Basis(basis.n_columns, basis.columns)
     for length in lengths:
         coef = basis.from_user(finite.params + length * path)
-        sums = problem.with_basis(basis).sums(coef, SCORE_ONLY)
-        if sums[VALID]:
+        sums = problem.with_basis(basis).sums(coef)
+        if sums.valid:
             break
     else:
         return None
 
     if deeper := finite.separation:
         n_moved, unbounded, probe = n_moved + deeper.n_rows, unbounded | deeper.unbounded, probe + deeper.probe
-    figures = finite.figures._replace(
-        objective=float(sums[DEVIANCE]),
-        deviance=float(sums[DEVIANCE]),
-        pearson=float(sums[PEARSON]),
-        eta_min=float(sums[ETA_MIN]),
-        eta_max=-float(sums[MINUS_ETA_MAX]),
-        n_iter=fitting.n_iter + (finite.figures.n_iter if rest.tally.n_present else 0),
-    )
+    n_iter = outcome.figures.n_iter + (finite.figures.n_iter if rest.tally.n_present else 0)
+    figures = with_sums(finite.figures, sums)._replace(objective=sums.deviance, n_iter=n_iter)
     return finite._replace(
         basis=basis,
         coef=coef,
         figures=figures,
         nobs=problem.tally.nobs,
-        probe=None if fitting.rank is None else fitting.rank.probe(),
+        probe=None if aliasing is None else aliasing.probe(),
         separation=Separation(n_moved, unbounded, probe),
     )

@@ -2,42 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from glmfast._native import rows, solver
+from glmfast._native.enums import Curvature, Status, Want
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
-from glmfast.engine import tasks
-from glmfast.engine.options import (
-    DEFAULT_MAX_ITER,
-    DEFAULT_TOL,
-    EXPECTED,
-    STALLED,
-    Constraints,
-    Figures,
-    Options,
-    Ridge,
-)
+from glmfast.engine import edge, tasks
+from glmfast.engine.options import Options
+from glmfast.engine.records import NO_PENALTY, Constraints, Figures, Goal, Penalty, Start, Traits
+from glmfast.engine.sums import Request, Sums, sweep
 from glmfast.engine.tally import Tally, checked_tally
 from glmfast.families.base import Family
 from glmfast.families.ranges import typical_mean
 
-_CHEAP_SWEEP = 40e3  # nanoseconds
-_NEAR = 1e-3  # of the typical distance from the edge
+_CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these
+_NEAR = 1e-3  # of `Problem.edge_scale`: a concave row this near the edge is left to its constraint
+_AT_EDGE = 1e-7  # and a row this near should have one
 
 
 class Outcome(NamedTuple):
-    """One run of the loop. `solver` holds the rest (information, constraints, ...) until the problem's next run."""
+    """One run of the loop. `problem.loop` holds the rest, such as the information, until the problem's next run."""
 
+    problem: Problem
+    penalty: Penalty  # as it was given
     status: int
     coef: np.ndarray
     figures: Figures
-    solver: solver.Solver
+    constraints: Constraints | None  # the penalty's, and then any rows found on the edge
+
+    @property
+    def params(self) -> np.ndarray:
+        """User coefficients."""
+        return self.problem.basis.to_user(self.coef)
+
+    @property
+    def edge_width(self) -> float:
+        """The distance within which rows count as on the edge, or 0 if the fit does not touch it."""
+        return edge.edge_width(self.coef, self.constraints)
 
 
 def centred_basis(source: Source, columns: np.ndarray | None = None) -> Basis:
@@ -50,26 +57,6 @@ def centred_basis(source: Source, columns: np.ndarray | None = None) -> Basis:
     return Basis(design.n_columns, basis.columns, rows.Rows(design, basis, sample).centres())
 
 
-def _merge_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return rows.merge_sums(first, second)
-
-
-def sweep(
-    source: Source,
-    basis: Basis,
-    family: Family,
-    report: Callable[[float], None] | None,
-    coef: np.ndarray,
-    want: int,
-    near: float = 0,
-) -> np.ndarray:
-    """The sums over all rows, laid out as in sums.pxd."""
-    sums = source.reduce(partial(tasks.sums, basis, family, coef, want, near=near), _merge_sums)
-    if report is not None:
-        report(float(sums[0]))
-    return sums
-
-
 class Problem:
     """Everything that stays fixed while coefficients change. Use one in one thread at a time."""
 
@@ -78,11 +65,9 @@ class Problem:
     ) -> None:
         self.source, self.family, self.basis, self.tally, self.report = source, family, basis, tally, report
         self.n_coef = len(basis.columns)
-        self._solver: solver.Solver | None = None
-        self._typical_eta: float | None = None
 
-    def with_basis(self, basis: Basis) -> Problem:
-        return Problem(self.source, self.family, basis, self.tally, self.report)
+    def with_basis(self, basis: Basis) -> Self:
+        return type(self)(self.source, self.family, basis, self.tally, self.report)
 
     @property
     def intercept(self) -> bool:
@@ -102,106 +87,132 @@ class Problem:
 
     @property
     def typical_eta(self) -> float:
-        if self._typical_eta is None:
-            self._typical_eta = self.family.link._at(self.typical_mean)
-        return self._typical_eta
+        return self.family.link._at(self.typical_mean)
 
     @property
     def room(self) -> float:
         """How far a typical row is from the edge of the valid range."""
-        lower, upper = self.family.predictor_domain
-        return min(self.typical_eta - lower, upper - self.typical_eta)
+        return self._distance(self.typical_mean)
 
-    def sums(self, coef: np.ndarray, want: int) -> np.ndarray:
-        return sweep(self.source, self.basis, self.family, self.report, coef, want)
+    @cached_property
+    def edge_scale(self) -> float:
+        """The same for the response nearest the edge. A mean that belongs that near must not pass for one on it."""
+        lower, upper = self.family.valid.means
+        ends = (self._distance(y) for y in (self.tally.y_min, self.tally.y_max) if lower < y < upper)
+        return min([self.room, *(distance for distance in ends if distance > 0)])
 
-    def reach(self, source: Source) -> np.ndarray:
-        """The largest |x| of each working column, over the rows of `source`."""
-        larger: Any = np.maximum
-        return source.reduce(partial(tasks.reach, self.basis), larger)
-
-    def settings(
-        self,
-        tol: float,
-        max_iter: int,
-        final: int,
-        patience: int = 0,
-        stop_damped: bool = False,
-        check_rank: bool = False,
-        cheap: bool = False,
-    ) -> tuple[Any, ...]:
-        """The struct Settings of state.pxd."""
-        family, source = self.family, self.source
-        information_cost = 1.0
-        if not (cheap := cheap or source.n_rows * (self.n_coef + 10) ** 2 < 1e5):
-            cost = sweep_cost(source.sample.design, self.n_coef)
-            cheap = source.n_rows * cost.information + cost.matrix < _CHEAP_SWEEP
-            information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
-            if source.access_cost > cost.information:  # each pass is dear, and X'WX adds little to it
-                information_cost = 0.0
-        link = family.link.name if family.link.code else None
-        traits = link in family.canonical_links, link in family.constant_links
-        rest = tol, max_iter, information_cost, cheap, patience, stop_damped, check_rank, final
-        return family.valid.predictors + traits + rest
-
-    def sweeper(self) -> object:
-        """What the loop calls for its sums."""
-        whole, family = self.source.whole, self.family
-        near = _NEAR * self.room if family.valid.predictors.restricted else 0.0
-        if whole is None or not family.compiled or self.report is not None:
-            return partial(sweep, self.source, self.basis, family, self.report, near=near)
-        return rows.Rows(whole.design, self.basis, whole, family.kernel_model, near).sweeper_capsule()
+    def _distance(self, mu: float) -> float:
+        (lower, upper), eta = self.family.valid.predictors, self.family.link._at(mu)
+        return min(eta - lower, upper - eta)
 
     @property
+    def curvature(self) -> Curvature:
+        return self.family.curvature
+
+    @property
+    def near(self) -> float:
+        return _NEAR * self.edge_scale if self.family.valid.predictors.restricted else 0.0
+
+    def sweep(self, request: Request, near: float = 0) -> Sums:
+        """The sums of the objective, over all rows."""
+        sums = sweep(self.source, self.basis, self.family, request, near)
+        if self.report is not None:
+            self.report(sums.deviance)
+        return sums
+
+    def sums(self, coef: np.ndarray, want: Want = Want.SCORE_ONLY) -> Sums:
+        return self.sweep(Request(coef, want))
+
+    def extents(self, source: Source) -> np.ndarray:
+        """The largest |x| of each working column, over the rows of `source`."""
+        return tasks.extents(source, self.basis)
+
+    @cached_property
+    def cheap(self) -> bool:
+        """Whether a sweep costs so little that it is not worth saving one."""
+        if self.source.n_rows * (self.n_coef + 10) ** 2 < 1e5:  # too small to be worth costing
+            return True
+        cost = sweep_cost(self.source.sample.design, self.n_coef)
+        return self.source.n_rows * cost.information + cost.matrix < _CHEAP_SWEEP
+
+    @property
+    def traits(self) -> Traits:
+        source, valid, information_cost = self.source, self.family.valid, 1.0
+        if not self.cheap:
+            cost = sweep_cost(source.sample.design, self.n_coef)
+            if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
+                information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
+        free_blocks = 4 if self.cheap else 1
+        return Traits(valid.predictors, valid.finite, valid.unit, self.curvature, information_cost, free_blocks)
+
+    def kernel(self) -> rows.Rows | None:
+        """The rows as the loop can sweep them without calling Python, if it can."""
+        whole, family = self.source.whole, self.family
+        if whole is None or not family.compiled or self.report is not None:
+            return None
+        return rows.Rows(whole.design, self.basis, whole, family.kernel_model, self.near)
+
+    @cached_property
     def loop(self) -> solver.Solver:
-        if self._solver is None:
-            self._solver = solver.Solver(self.sweeper(), self.n_coef)
-        return self._solver
+        if kernel := self.kernel():
+            sweeper = kernel.sweeper_capsule()
+        else:  # of a copy, lest the two keep each other and their matrices alive
+            sweeper = partial(_sweep_for_loop, self.with_basis(self.basis), self.near)
+        return solver.Solver(sweeper, self.n_coef, self.traits, self.basis.shift)
+
+    def fitted_to(self, goal: Goal) -> Goal:
+        """Where sweeps are cheap, the last step gets one however short it is."""
+        return goal._replace(skip_tol=0.0) if goal.skip_tol < 1 and self.cheap else goal
+
+    def run(self, starts: Iterable[Start], goal: Goal, penalty: Penalty, **settings: Any) -> Outcome:
+        """Run the loop from the first of the starts that is valid. `settings` are those of `Solver.run`."""
+        loop, goal = self.loop, self.fitted_to(goal)
+        for start in starts:
+            if (status := loop.run(start, goal, penalty, **settings)) != Status.INVALID_START:
+                break
+        return Outcome(self, penalty, status, loop.coef, loop.figures(Figures), loop.constraints)
 
     def solve(
         self,
-        start: np.ndarray | None,
+        starts: Iterable[Start],
+        goal: Goal,
+        penalty: Penalty = NO_PENALTY,
         *,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-        ridge: Ridge | None = None,
-        lasso: np.ndarray | None = None,
-        constraints: Constraints | None = None,
-        final: int = EXPECTED,
-        patience: int = 0,
-        stop_damped: bool = False,
         check_rank: bool = False,
-        curvature: np.ndarray | None = None,
         resumable: bool = False,
     ) -> Outcome:
-        """Run the loop from a valid start, adding rows on the edge to the constraints as they get in the way.
+        """As `run`, adding rows on the edge to the constraints as they get in the way.
 
-        All arguments are in working coordinates; `lasso` adds ``2 * lasso @ |coef|`` to the deviance. With
-        `final=SCORE_ONLY`, only the coefficients and the deviance are brought up to date with the last step.
-        After a `resumable` run that converged, a start of None goes on from its end.
+        After a `resumable` run that converged, a start with no coefficients goes on from its end.
         """
-        loop, shift = self.loop, self.basis.shift
-        settings = self.settings(tol, max_iter, final, patience, stop_damped, check_rank)
-        status = loop.run(start, settings, shift, ridge, constraints, self.find_edge, curvature, lasso, resumable)
-        coef, figures, (lower, upper) = loop.coef, Figures._make(loop.figures), self.family.valid.predictors
+        run = partial(self.run, find_edge=self.find_edge, resumable=resumable)
+        outcome, (lower, upper) = run(starts, goal, penalty, check_rank=check_rank), self.family.valid.predictors
+        figures = outcome.figures
         if (
             self.family.valid.predictors.restricted
-            and status <= STALLED
-            and min(figures.eta_min - lower, upper - figures.eta_max) < 1e-7 * self.room
-            and not loop.active
-            and (found := self.find_edge(coef, coef, loop.constraints))
+            and outcome.status < Status.INVALID_START
+            and min(figures.eta_min - lower, upper - figures.eta_max) < _AT_EDGE * self.edge_scale
+            and not self.loop.active
+            and (found := self.find_edge(outcome.coef, outcome.coef, outcome.constraints))
         ):
             # It came to the edge without ever being blocked, so no constraint holds it there yet.
-            settings = self.settings(tol, max_iter - figures.n_iter, final, patience, stop_damped)
-            status = loop.run(coef, settings, shift, ridge, found, self.find_edge, None, lasso, resumable)
-            coef, again = loop.coef, Figures._make(loop.figures)
-            figures = again._replace(n_iter=figures.n_iter + again.n_iter, n_sweeps=figures.n_sweeps + again.n_sweeps)
-        return Outcome(status, coef, figures, loop)
+            rest = goal._replace(max_iter=goal.max_iter - figures.n_iter)
+            outcome = after(outcome, run([Start(outcome.coef)], rest, penalty._replace(constraints=found)))
+        return outcome._replace(penalty=penalty) if outcome.penalty is not penalty else outcome
 
     def find_edge(self, coef: np.ndarray, trial: np.ndarray, known: Constraints | None) -> Constraints | None:
-        from glmfast.engine.edge import find_edge
+        return edge.find_edge(self.source, self.basis, self.family.valid, self.edge_scale, coef, trial, known)
 
-        return find_edge(self.source, self.basis, self.family.valid, self.room, coef, trial, known)
+
+def _sweep_for_loop(problem: Problem, near: float, **request: Any) -> np.ndarray:
+    return problem.sweep(Request(**request), near).values
+
+
+def after(first: Outcome, second: Outcome) -> Outcome:
+    """The second outcome, counting the work of both."""
+    before, own = first.figures, second.figures
+    total = own._replace(n_iter=before.n_iter + own.n_iter, n_sweeps=before.n_sweeps + own.n_sweeps)
+    return second._replace(figures=total)
 
 
 def checked_problem(source: Source, family: Family, options: Options) -> Problem:

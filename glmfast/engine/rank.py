@@ -17,11 +17,14 @@ from glmfast._native import solver
 from glmfast.data.basis import Basis
 from glmfast.data.source import add_fields
 from glmfast.engine import tasks
-from glmfast.engine.options import Constraints
+from glmfast.engine.records import Constraints
 from glmfast.engine.problem import Problem
 from glmfast.engine.tally import check_design
 
-SOUND_RATIO = 2e-6  # of a pivot to its diagonal entry; a little above what the loop asks for
+# Ratios of a Cholesky pivot to its diagonal entry.
+SOUND_RATIO = 2e-6  # a column under this is replaced; it is a little above what src/metric.pxd asks of a start
+LEAST_RATIO = 1e-7  # standard errors keep nine digits down to here
+NO_RATIO = 1e-12  # and under this a step is mostly rounding
 _ALIASED = 1e-11  # of a column's length, as in R's glm
 _ROUNDING = 1e-14  # of the lengths of the terms that cancel
 
@@ -139,12 +142,18 @@ def refuse_constrained(rank: Rank, constraints: Constraints | None) -> None:
         )
 
 
-def recondition(basis: Basis, information: Callable[[Basis], np.ndarray]) -> Basis:
+def carry(old: Basis, coef: np.ndarray, new: Basis) -> np.ndarray:
+    """Coefficients on another basis of the same centred columns, without the rounding of uncentring them."""
+    return new._replace(shift=None).from_user(old._replace(shift=None).to_user(coef))
+
+
+def recondition(basis: Basis, information: Callable[[Basis], np.ndarray], least_ratio: float) -> Basis:
     """The same columns, well conditioned under weights that the prior weights did not foresee."""
     for _ in range(3):
-        factor = solver.Factorisation(information(basis), SOUND_RATIO)
-        poor = np.flatnonzero(~factor.kept).tolist()
-        if not poor:
+        matrix = information(basis)
+        factor = solver.Factorisation(matrix, least_ratio)
+        poor = np.flatnonzero(~factor.kept & (matrix.diagonal() > 0)).tolist()
+        if not poor or not np.isfinite(matrix).all():
             break
         basis = _revise(basis, {j: basis.to_centred(factor.residual(j)) for j in poor}, [])
     return basis

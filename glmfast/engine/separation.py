@@ -3,8 +3,8 @@
 A row *pulls* if its response is at or past a limit that the mean reaches only as eta goes to infinity: a zero count, or
 a 0 or 1. The data are separated if some direction moves pulling rows only, and each the way that it pulls.
 
-Most fits never come here. If the Newton decrement is below the least squared Pearson residual of a pulling row, the
-score equations have a solution that keeps the sign of every such residual, and by Stiemke's lemma no direction exists.
+Most fits never come here. If a Newton step moves no row by much, it solves the score equations with residuals that keep
+their signs, and by Stiemke's lemma no direction exists.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from glmfast.data.source import add_fields
 from glmfast.engine import tasks
 from glmfast.engine.problem import Problem, centred_basis
 from glmfast.engine.rank import find_rank
+from glmfast.engine.records import Constraints
 from glmfast.engine.tally import tally
 from glmfast.families.ranges import ValidRange
 
@@ -53,16 +54,6 @@ def _movement(basis: Basis, valid: ValidRange, both: np.ndarray, chunk: Chunk) -
     return eta, change if present is None else np.where(present, change, 0.0)
 
 
-def _largest_movement(basis: Basis, valid: ValidRange, both: np.ndarray, chunk: Chunk) -> float:
-    return float(np.abs(_movement(basis, valid, both, chunk)[1]).max(initial=0))
-
-
-def drift(problem: Problem, coef: np.ndarray, move: np.ndarray) -> float:
-    """The largest relative change that the next step makes to any eta. It stays large when the optimum is infinite."""
-    task = partial(_largest_movement, problem.basis, problem.family.valid, np.array([coef, move]))
-    return problem.source.reduce(task, max)
-
-
 def limit_predictors(problem: Problem, closeness: float) -> tuple[float, float]:
     """The eta, going down and going up, at which a pulling row has only this share left of its usual score."""
     family, valid, typical = problem.family, problem.family.valid, problem.typical_eta
@@ -72,7 +63,7 @@ def limit_predictors(problem: Problem, closeness: float) -> tuple[float, float]:
         eta = typical + sign * np.r_[0, steps]
         if np.isfinite(y):
             with np.errstate(all="ignore"):
-                score = np.abs(family.row_terms(np.full(len(eta), y), None, eta)[2]) * np.r_[steps[0], steps]
+                score = np.abs(family.terms(np.full(len(eta), y), None, eta).score) * np.r_[steps[0], steps]
             eta = eta[: 1 + np.flatnonzero(np.r_[score[:-1] <= closeness * score[0], True])[0]]
         ends.append(float(eta[-1]))
     return ends[0], ends[1]
@@ -186,6 +177,26 @@ def find_direction(problem: Problem, coef: np.ndarray, move: np.ndarray) -> Dire
         if direction := direction or cone.any():
             return direction
     return None
+
+
+def is_separated_within(problem: Problem, free: np.ndarray, bounds: Constraints | None) -> bool:
+    """Whether the columns in the mask `free` separate the data, along a direction that `bounds` never stops.
+
+    Both refer to the design's own columns. Such coefficients run off whatever the others are.
+    """
+    columns = problem.basis.columns[free[problem.basis.columns]]
+    if not len(columns):
+        return False
+    part = problem.with_basis(centred_basis(problem.source, columns))
+    if not len(directions := _free_directions(part, partial(_without_pulling, part.family.valid))):
+        return False
+    cone = _Cone(part, directions, *part.source.reduce(partial(_pull_sums, part.basis, part.family.valid), add_fields))
+    if bounds is not None:
+        held = np.r_[bounds.rows, -bounds.rows[: bounds.n_equal]]
+        normals, sizes = (each @ part.basis.matrix() for each in (held, np.abs(held)))
+        normals, sizes = normals @ cone.axes.T, np.abs(sizes) @ np.abs(cone.axes).max(axis=0, initial=0)
+        cone.normals = np.where(np.abs(normals) > _TOLERANCE * sizes[:, None], normals, 0.0)
+    return cone.any() is not None
 
 
 def _push_needed(

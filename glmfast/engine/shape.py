@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from glmfast._native.enums import Want
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
 from glmfast.engine.estimate import Covariance, Estimate
-from glmfast.engine.options import N_TOTALS, OBSERVED, Options
-from glmfast.engine.problem import sweep
+from glmfast.engine.options import Options
+from glmfast.engine.outer import estimate_jointly
+from glmfast.engine.sums import Request, sweep
 from glmfast.engine.tally import checked_tally
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 
 
 def _with_observed_information(source: Source, family: Family, options: Options, found: Estimate) -> Estimate:
-    basis, n_coef = found.basis, len(found.coef)
-    information = sweep(source, basis, family, None, found.coef, OBSERVED)[N_TOTALS + n_coef :].reshape(n_coef, n_coef)
+    basis = found.basis
+    information = sweep(source, basis, family, Request(found.coef, Want.OBSERVED)).information
     if options.ridge is not None:
-        information = information + basis.matrix().T @ options.ridge.ridge @ basis.matrix()
+        information = information + basis.matrix().T @ options.ridge.matrix @ basis.matrix()
     try:
         root = np.linalg.inv(np.linalg.cholesky(information))
     except np.linalg.LinAlgError:
@@ -37,9 +39,7 @@ def estimate_with_family(source: Source, family: Family, options: Options) -> tu
     if isinstance(family, ShapedFamily):
         family = family.as_given()
         if family.free:
-            from glmfast.engine.profiling import SEARCHES
-
-            return SEARCHES[family.free](source, family, options)
+            return estimate_jointly(source, family, options)
     if options.start is None and (pilot := family.pilot):
         checked_tally(source, family)  # so that an error names the right family
         options = options._replace(start=estimate(source, pilot, options).params, warm=True)

@@ -13,8 +13,9 @@ from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
 from glmfast.engine import tasks
-from glmfast.engine.options import Constraints
+from glmfast.engine.feasibility import make_valid
 from glmfast.engine.problem import Problem
+from glmfast.engine.records import Constraints
 from glmfast.engine.tally import Fault, check_design, fault_in, merge_faults
 from glmfast.errors import DomainError
 from glmfast.families.ranges import ValidRange
@@ -49,12 +50,12 @@ def _near_the_mean(problem: Problem) -> tuple[np.ndarray, bool]:
 def _within(problem: Problem, start: np.ndarray, bounds: Constraints) -> np.ndarray:
     """The coefficients that satisfy `bounds` and change eta least, roughly."""
     sample = problem.source.sample
-    reach = tasks.reach(problem.basis, sample._replace(every=max(sample.design.n_rows // 2048, 1)))
-    reach[~(reach > 0) | np.isinf(reach)] = 1
-    nearest = solver.nearest_point(start * reach, bounds.rows / reach, bounds.limits, bounds.n_equal)
+    units = tasks.chunk_extents(problem.basis, sample._replace(every=max(sample.design.n_rows // 2048, 1)))
+    units[~(units > 0) | np.isinf(units)] = 1
+    nearest = solver.nearest_point(start * units, bounds.rows / units, bounds.limits, bounds.n_equal)
     if nearest is None:
         raise ValueError("bounds contradict one another: no coefficients satisfy them all.")
-    return nearest / reach
+    return nearest / units
 
 
 def valid_start(problem: Problem, bounds: Constraints | None = None) -> np.ndarray:
@@ -64,8 +65,6 @@ def valid_start(problem: Problem, bounds: Constraints | None = None) -> np.ndarr
         start, valid = _within(problem, start, bounds), False
     if valid or not problem.family.predictor_domain.restricted:
         return start
-    from glmfast.engine.feasibility import make_valid
-
     return make_valid(problem, start, bounds)
 
 

@@ -2,49 +2,18 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from glmfast._native import rows
+from glmfast._native.enums import RowFigure
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
-from glmfast.engine.options import DEVIANCE, SCORE_ONLY, VALID
+from glmfast.data.source import Source
+from glmfast.engine.sums import Request, Sums, python_terms
 from glmfast.families.base import Family, Terms
-
-MEAN, ETA, TERMS, N_FIGURES = 0, 1, 2, 7  # as in rows.pyx
-
-
-def sums(basis: Basis, family: Family, coef: np.ndarray, want: int, chunk: Chunk, near: float = 0) -> np.ndarray:
-    """One sweep. For a family or link written in Python, its three stages run apart."""
-    if chunk.every > 1 and not family.compiled:  # thin it in pieces long enough to be worth a call to Python
-        length, whole = rows.BLOCK_ROWS * max(1, 128 // chunk.every), chunk._replace(every=1)
-        length = min(length, 1 + chunk.design.n_rows // chunk.every)
-        pieces = (whole.cut(start, start + length) for start in range(0, chunk.design.n_rows, length * chunk.every))
-        return reduce(rows.merge_sums, (sums(basis, family, coef, want, piece, near) for piece in pieces))
-    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model, near)
-    if family.compiled:
-        return kernel.sums(coef, want)
-    eta = kernel.predict(coef)
-    return kernel.sums_of_terms(eta, _terms(family, chunk, eta), want)
-
-
-def _terms(family: Family, chunk: Chunk, eta: np.ndarray) -> np.ndarray:
-    """The family sees present rows alone, and only when all their predictors are valid."""
-    present, y, weights, n_rows = chunk.present, chunk.y, chunk.weights, len(eta)
-    if present is not None:
-        y, eta, weights = y[present], eta[present], None if weights is None else weights[present]
-    lower, upper = family.predictor_domain
-    if not len(eta) or not lower < eta.min() <= eta.max() < upper:
-        return np.zeros((5, n_rows))
-    with np.errstate(all="ignore"):  # a trial step may overflow; the loop then shortens it
-        terms = family.row_terms(y, weights, eta)
-    if present is None:
-        return terms
-    spread = np.zeros((5, n_rows))
-    spread[:, present] = terms
-    return spread
 
 
 def predictor(basis: Basis, coef: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -57,21 +26,21 @@ def figures(
 ) -> tuple[np.ndarray, float]:
     """A range of the figures of each row, and the chunk's deviance, which is NaN if a present row's eta is invalid.
 
-    They are MEAN, ETA, and from TERMS on those of `Terms`, which are zero for absent rows.
+    They are numbered by `RowFigure`. Those of `Terms` are zero for absent rows.
     """
     kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model)
     if family.compiled:
         return kernel.figures(coef, first, stop)
     eta = kernel.predict(coef)
-    terms = _terms(family, chunk, eta)
-    sums = kernel.sums_of_terms(eta, terms, SCORE_ONLY)
-    values = np.vstack([means(family, eta) if first == MEAN < stop else eta, eta, terms])
-    return values[first:stop].copy(), float(sums[DEVIANCE]) if sums[VALID] else np.nan
+    terms = python_terms(family, chunk, eta)
+    sums = Sums(kernel.sums_of_terms(Request(coef), eta, terms), len(coef))
+    values = np.vstack([means(family, eta) if first == RowFigure.MEAN < stop else eta, eta, terms])
+    return values[first:stop].copy(), sums.deviance if sums.valid else np.nan
 
 
 def row_terms(basis: Basis, family: Family, coef: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, Terms, float]:
     """eta, each row's terms per unit of weight, and the deviance, as in `figures`."""
-    values, deviance = figures(basis, family, coef, ETA, N_FIGURES, chunk)
+    values, deviance = figures(basis, family, coef, RowFigure.ETA, RowFigure.N_ROW_FIGURES, chunk)
     return values[0], Terms(values[1], values[2], values[3], values[4], values[5]), deviance
 
 
@@ -91,9 +60,14 @@ def gram(basis: Basis, chunk: Chunk) -> tuple[Any, Any]:
     return rows.Rows(chunk.design, basis).accumulate(weights, weights)
 
 
-def reach(basis: Basis, chunk: Chunk) -> np.ndarray:
-    """The largest |x| of each column. Merge with np.maximum."""
-    return rows.Rows(chunk.design, basis, chunk).reach()
+def chunk_extents(basis: Basis, chunk: Chunk) -> np.ndarray:
+    return rows.Rows(chunk.design, basis, chunk).extents()
+
+
+def extents(source: Source, basis: Basis) -> np.ndarray:
+    """The largest |x| of each column."""
+    larger: Any = np.maximum
+    return source.reduce(partial(chunk_extents, basis), larger)
 
 
 def lowest_distinct(values: np.ndarray, limit: int, below: float = np.inf) -> np.ndarray:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmfast._native import solver
+from glmfast._native.enums import Curvature, Status
 from glmfast.data.cost import sweep_cost
-from glmfast.engine.options import BLOCKED, INVALID_START, SCORE_ONLY, Constraints, Ridge
+from glmfast.engine.correction import corrected_step
 from glmfast.engine.problem import Problem
+from glmfast.engine.records import Penalty, Ridge, Start, for_start
 
 _LEAST_ROWS = 4096
 _ROWS_PER_COEFFICIENT = 50
@@ -17,7 +18,7 @@ _LAST_STAGE = 8  # from one row in this many, Newton's method needs three sweeps
 def _stages(problem: Problem) -> list[int]:
     """How thinly to sample at each stage."""
     tally, family = problem.tally, problem.family
-    if tally.n_present < 4 * _LEAST_ROWS or family.link.name in family.constant_links:
+    if tally.n_present < 4 * _LEAST_ROWS or problem.curvature == Curvature.CONSTANT:
         return []
     if problem.n_coef == 1 and problem.intercept and tally.offset_min == tally.offset_max:  # the mean is a better start
         return []
@@ -30,75 +31,51 @@ def _stages(problem: Problem) -> list[int]:
     return [] if every < 4 else [every] if every < 3 * _LAST_STAGE else [every, _LAST_STAGE]
 
 
-def _blends(start: np.ndarray, base: np.ndarray) -> list[np.ndarray]:
+def _blends(start: Start, base: np.ndarray) -> list[Start]:
     """A start fitted to some rows may be invalid for others, and `base` never is."""
-    return [start, *(base + share * (start - base) for share in (0.97, 0.8, 0.4)), base]
+    assert start.coef is not None
+    return [start, *(Start(base + share * (start.coef - base)) for share in (0.97, 0.8, 0.4)), Start(base)]
 
 
-def starts(
-    problem: Problem,
-    base: np.ndarray,
-    ridge: Ridge | None,
-    constraints: Constraints | None,
-    lasso: np.ndarray | None = None,
-) -> list[tuple[np.ndarray, np.ndarray | None]]:
-    """Starts to try in turn, down to the valid `base`, each with an estimate of the information there if any."""
+def starts(problem: Problem, base: np.ndarray, penalty: Penalty) -> list[Start]:
+    """Starts to try in turn, down to the valid `base`."""
     if not (plan := _stages(problem)):
-        return [(base, None)]
-    near, curvature = _close_in(problem, base, plan, ridge, constraints, lasso)
+        return [Start(base)]
+    near, information = _close_in(problem, base, plan, penalty)
     if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
-        curvature = None  # the true one comes almost free with the first pass
-        if ridge is None and constraints is None and lasso is None:
-            from glmfast.engine.leap import leap
-
-            near = leap(problem, near, plan[-1])
-    return [(start, curvature if start is near else None) for start in _blends(near, base)]
+        information = None  # the true one comes almost free with the first pass
+        if all(part is None for part in penalty):
+            near = corrected_step(problem, near, plan[-1])
+    return _blends(Start(near, information), base)
 
 
 def _close_in(
-    problem: Problem,
-    base: np.ndarray,
-    plan: list[int],
-    ridge: Ridge | None,
-    constraints: Constraints | None,
-    lasso: np.ndarray | None,
+    problem: Problem, base: np.ndarray, plan: list[int], penalty: Penalty
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    tally, coef, curvature, stiffness = problem.tally, base, None, None
+    tally, coef, information, stiffness = problem.tally, base, None, None
     for every in plan:
         source = problem.source.thinned(every)
         if source is None:
             break
         if stiffness is None:
-            stiffness = _one_row_of_information(problem, problem.reach(source))
+            stiffness = _one_row_of_information(problem, problem.extents(source))
         stage = Problem(source, problem.family, problem.basis, tally)
-        # Stop when one more step, taken blind, will land within the sampling error.
-        tol = (0.25 * problem.n_coef * every / tally.n_present) ** 0.25
-        settings = stage.settings(tol, 12, SCORE_ONLY, cheap=True)
-        prior = _anchor(stiffness, coef, ridge, every)
-        for start in _blends(coef, base):
-            status = stage.loop.run(
-                start, settings, None, prior, constraints, lasso=None if lasso is None else lasso / every
-            )
-            if status != INVALID_START:
-                break
-        else:
+        # Stop when one more step, taken unswept, will land within the sampling error.
+        goal = for_start((0.25 * problem.n_coef * every / tally.n_present) ** 0.25, 12)
+        lasso = None if penalty.lasso is None else penalty.lasso / every
+        ridge = penalty.ridge and penalty.ridge._replace(matrix=penalty.ridge.matrix / every)
+        share = Penalty(Ridge(np.diag(stiffness), coef).plus(ridge), lasso, penalty.constraints)
+        outcome = stage.run(_blends(Start(coef), base), goal, share)
+        if outcome.status == Status.INVALID_START:
             break
-        coef, curvature = stage.loop.coef, None if status == BLOCKED else stage.loop.information * every
-    return coef, curvature
+        coef, information = outcome.coef, None if outcome.status == Status.BLOCKED else stage.loop.information * every
+    return coef, information
 
 
-def _one_row_of_information(problem: Problem, reach: np.ndarray) -> np.ndarray:
+def _one_row_of_information(problem: Problem, extents: np.ndarray) -> np.ndarray:
     """What the most extreme row says about each coefficient: enough to hold a level that the sample separates."""
     tally = problem.tally
     y = tally.y_max if problem.family.kind is None else problem.typical_mean  # a user's likelihood needs a real one
     with np.errstate(all="ignore"):
-        terms = problem.family.row_terms(np.array([y]), None, np.array([problem.typical_eta]))
-        return terms[3, 0] * tally.weight / tally.n_present * np.where(reach > 0, reach, 1.0) ** 2
-
-
-def _anchor(stiffness: np.ndarray, coef: np.ndarray, ridge: Ridge | None, every: int) -> Ridge:
-    if ridge is None:
-        return Ridge(np.diag(stiffness), coef)
-    matrix = np.diag(stiffness) + ridge.ridge / every
-    pull = stiffness * coef + (0 if ridge.centre is None else ridge.ridge @ ridge.centre / every)
-    return Ridge(matrix, solver.Factorisation(matrix).solve(pull))
+        terms = problem.family.terms(np.array([y]), None, np.array([problem.typical_eta]))
+        return terms.expected[0] * tally.weight / tally.n_present * np.where(extents > 0, extents, 1.0) ** 2

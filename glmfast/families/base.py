@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast._native.enums import Curvature, FamilyKind, LinkKind
 from glmfast.errors import BoundaryWarning
 from glmfast.families.calculus import per_row, rounded_inwards
 from glmfast.families.distribution import Distribution
+from glmfast.families.parameters import Estimated
 from glmfast.families.ranges import ValidRange, find_compiled_range, find_range
 from glmfast.families.totals import RowSum, row_sum, search_dispersion
 from glmfast.interval import REAL, Interval
@@ -60,14 +62,14 @@ class Terms(NamedTuple):
     observed: np.ndarray  # -d score / d eta
 
 
-class Estimated(NamedTuple):
-    """What a fit found out about a family's own parameter. All of it is plain data, for saving."""
+class KernelModel(NamedTuple):
+    """A family and link as the kernel reads them. It ignores a kind whose formulas are in Python."""
 
-    value: float
-    se: float
-    note: str = ""  # what the user must be told, if the estimate is at the end of its range
-    # How far the user's coefficients move with one standard error of the parameter, where the two are not orthogonal.
-    drift: tuple[float, ...] = ()
+    valid: ValidRange
+    link: int = LinkKind.IDENTITY
+    exponent: float = 0.0  # of the power link
+    family: int = FamilyKind.GAUSSIAN
+    parameter: float = 0.0
 
 
 class Family(Distribution):
@@ -99,7 +101,7 @@ class Family(Distribution):
     mean_domain: Interval = REAL
     support: Support = Support()
     fixed_dispersion: bool = False  # True where it is 1 by definition
-    kind: int | None = None  # FamilyKind in families.pxd; None for a family written in Python
+    kind: FamilyKind | None = None  # None for a family written in Python
     canonical_links: tuple[str, ...] = ()  # under these the observed information is the expected
     constant_links: tuple[str, ...] = ()  # and under these it does not depend on eta
     # True where the deviance itself depends on the dispersion, which is then the kernel's parameter.
@@ -110,7 +112,7 @@ class Family(Distribution):
 
     link: Link
     valid: ValidRange
-    link_model: tuple[Any, ...]  # the part of `kernel_model` that gives means, which needs no shape parameter
+    link_model: KernelModel  # the part of `kernel_model` that gives means, which needs no shape parameter
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -137,8 +139,7 @@ class Family(Distribution):
                 f"The {link.name} link gives {Interval(*link.mean_domain).describe('mu')}, but the {self.name} "
                 f"family needs {Interval(*self.mean_domain).describe('mu')}. Choose another link."
             )
-        link_model = (link.code or (0, 0.0)) + valid.predictors + valid[3:]  # inside, y_lower, y_upper and unit
-        self.__dict__.update(link=link, valid=valid, link_model=link_model)
+        self.__dict__.update(link=link, valid=valid, link_model=KernelModel(valid, *link.code or ()))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("link", "valid"):
@@ -205,9 +206,18 @@ class Family(Distribution):
         return self.kind is not None and self.link.code is not None
 
     @property
-    def kernel_model(self) -> tuple[Any, ...]:
-        """The struct Model of observations.pxd."""
-        return (*self.link_model, self.kind or 0, self.parameter)
+    def kernel_model(self) -> KernelModel:
+        """All that a sweep needs."""
+        link = self.link_model
+        return KernelModel(link.valid, link.link, link.exponent, self.kind or FamilyKind.GAUSSIAN, self.parameter)
+
+    @property
+    def curvature(self) -> Curvature:
+        """How the observed information behaves under this link."""
+        link = self.link.name if self.link.code else None
+        if link in self.constant_links:
+            return Curvature.CONSTANT
+        return Curvature.CANONICAL if link in self.canonical_links else Curvature.GENERAL
 
     def row_terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
         """The five rows of `Terms`, for contiguous float64 arrays and a valid eta."""
@@ -220,6 +230,10 @@ class Family(Distribution):
             at[1], at[2] = link.inverse_derivative(eta), link.inverse_second_derivative(eta)
             eta = at
         return elementwise.row_terms(link.code, (self.kind, self.parameter), y, weights, eta)
+
+    def terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> Terms:
+        """The same, by name."""
+        return Terms._make(self.row_terms(y, weights, eta))
 
     def infinite_deviance(self, y: np.ndarray) -> np.ndarray:
         """Which of these responses have an infinite deviance at every mean."""

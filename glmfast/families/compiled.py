@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from glmfast._native import elementwise
-from glmfast.families.base import Estimated, Family
+from glmfast._native.enums import LinkKind
+from glmfast.families.base import Family
+from glmfast.families.parameters import Estimated, FirstFit, Parameter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-# FamilyKind in families.pxd
-GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, TWEEDIE = range(7)
-LOG_NORMAL, INVERSE_GAMMA, WEIBULL, WEDDERBURN, GAMMA_WITH_ZEROS = range(7, 12)
-
-_IDENTITY = (0, 0.0)
+_IDENTITY = (LinkKind.IDENTITY, 0.0)
 _FORMULAS = frozenset(
     "loglike log_density saturated_loglike saturated_mean score hessian information variance row_terms".split()  # noqa: SIM905
 )
@@ -56,7 +54,14 @@ class ShapedFamily(CompiledFamily):
     """A built-in family with one parameter in its kernel, which a fit can estimate."""
 
     parameter_name: ClassVar[str]
+    first_guess: ClassVar[float]  # a value at which the fit is easy
+    has_shape_terms: ClassVar[bool] = True
     _value: float | None = None
+
+    @staticmethod
+    def declare(first: FirstFit) -> Parameter | Estimated:
+        """How to search for the parameter, or its estimate if the fit at `first_guess` settles that."""
+        raise NotImplementedError
 
     @property
     def free(self) -> str | None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from glmfast.families.base import Support
-from glmfast.families.compiled import GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, CompiledFamily
+from glmfast._native.enums import FamilyKind
+from glmfast.families.compiled import CompiledFamily
 from glmfast.families.special import gamma_peak, gamma_peak_slope
 from glmfast.families.totals import RowSum
 from glmfast.interval import POSITIVE
@@ -33,7 +34,7 @@ class Gaussian(_ExactSaddlepoint):
     link : str or Link, optional
     """
 
-    kind, canonical_links, constant_links = GAUSSIAN, ("identity",), ("identity",)
+    kind, canonical_links, constant_links = FamilyKind.GAUSSIAN, ("identity",), ("identity",)
     variance_power = 0
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
@@ -59,7 +60,7 @@ class Gamma(CompiledFamily):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = GAMMA, "inverse", ("inverse", "negative_inverse")
+    kind, default_link, canonical_links = FamilyKind.GAMMA, "inverse", ("inverse", "negative_inverse")
     mean_domain, support = POSITIVE, AMOUNTS
     variance_power = 2
 
@@ -106,7 +107,7 @@ class InverseGaussian(_ExactSaddlepoint):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = INVERSE_GAUSSIAN, "inverse_squared", ("inverse_squared",)
+    kind, default_link, canonical_links = FamilyKind.INVERSE_GAUSSIAN, "inverse_squared", ("inverse_squared",)
     mean_domain, support = POSITIVE, AMOUNTS
     variance_power = 3
 

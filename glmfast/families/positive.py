@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast.families import parameters
 from glmfast.families.base import Family
-from glmfast.families.compiled import INVERSE_GAMMA, LOG_NORMAL, WEIBULL, CompiledFamily, ShapedFamily
+from glmfast._native.enums import FamilyKind
+from glmfast.families.compiled import CompiledFamily, ShapedFamily
 from glmfast.families.continuous import AMOUNTS
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
 from glmfast.families.totals import RowSum
@@ -26,6 +28,7 @@ class _JointDispersion(ShapedFamily):
 
     default_link, parameter_name, dispersion_in_deviance = "log", "dispersion", True
     mean_domain, support, variance_power = POSITIVE, AMOUNTS, 2
+    first_guess, declare = 0.0, staticmethod(parameters.dispersion)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -49,7 +52,7 @@ class LogNormal(_JointDispersion):
     link : str or Link, optional
     """
 
-    kind = LOG_NORMAL
+    kind = FamilyKind.LOG_NORMAL
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
         from glmfast.families.laws import LogNormalLaw
@@ -76,7 +79,7 @@ class InverseGamma(_JointDispersion):
     link : str or Link, optional
     """
 
-    kind = INVERSE_GAMMA
+    kind = FamilyKind.INVERSE_GAMMA
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
         from glmfast.families.laws import GammaLaw, ReciprocalLaw
@@ -107,7 +110,7 @@ class Weibull(CompiledFamily):
     link : str or Link, optional
     """
 
-    kind, default_link = WEIBULL, "log"
+    kind, default_link = FamilyKind.WEIBULL, "log"
     mean_domain, support, fixed_dispersion = POSITIVE, AMOUNTS, True
 
     def __init__(self, shape: float, link: str | Link | None = None) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from math import inf, isinf
+from math import copysign, inf, isinf, isnan
 from typing import NamedTuple
 
 import numpy as np
 
 from glmfast.interval import Interval
 from glmfast.links import Link
+
+_LARGEST_MEAN = 1e300  # leaves room to add some up
 
 
 class ValidRange(NamedTuple):
@@ -24,6 +26,7 @@ class ValidRange(NamedTuple):
     y_lower: float
     y_upper: float
     unit: float  # 1 where eta has no units, as under the log; 0 where it scales with y
+    finite: Interval  # the predictors whose means do not overflow
 
     @property
     def separable(self) -> bool:
@@ -55,13 +58,15 @@ def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
         return None
 
     def at(mu: float) -> float:
-        with np.errstate(divide="ignore"):  # the family's range may end where the link has a pole
+        with np.errstate(all="ignore"):  # the family's range may end where the link has a pole
             return float(np.ravel(link(np.array([mu])))[0])
 
     middle = point_inside(means)
     increasing = at(middle) < at(point_inside(Interval(middle, means.upper)))
     limits = link_predictors if increasing else link_predictors[::-1]
     ends = [limit if mean == own else at(mean) for mean, own, limit in zip(means, link_means, limits, strict=True)]
+    largest = (at(copysign(_LARGEST_MEAN, mean)) if isinf(mean) else end for mean, end in zip(means, ends, strict=True))
+    finite = [end if isnan(eta) else eta for eta, end in zip(largest, ends, strict=True)]
     unitless = link_means.restricted and not link_predictors.restricted
     return ValidRange(
         means,
@@ -71,6 +76,7 @@ def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
         means.lower if isinf(ends[0]) else -inf,
         means.upper if isinf(ends[1]) else inf,
         float(unitless),
+        Interval(*sorted(finite)),
     )
 
 

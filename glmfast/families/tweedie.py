@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfast.families.compiled import GAMMA, INVERSE_GAUSSIAN, POISSON, TWEEDIE, ShapedFamily
+from glmfast._native.enums import FamilyKind
+from glmfast.families import parameters
+from glmfast.families.compiled import ShapedFamily
 from glmfast.families.continuous import AMOUNTS, Gamma, InverseGaussian
 from glmfast.families.discrete import COUNTS
 from glmfast.families.totals import present_rows, search_dispersion
@@ -56,8 +58,9 @@ class Tweedie(ShapedFamily):
     link : str or Link, optional
     """
 
-    kind, default_link, parameter_name = TWEEDIE, "log", "power"
+    kind, default_link, parameter_name = FamilyKind.TWEEDIE, "log", "power"
     mean_domain, support = POSITIVE, COUNTS
+    first_guess, declare, has_shape_terms = 1.5, staticmethod(parameters.power), False
 
     def __init__(self, power: float | None = None, link: str | Link | None = None) -> None:
         if power is not None:
@@ -68,7 +71,7 @@ class Tweedie(ShapedFamily):
 
     def _set(self, value: float) -> None:
         super()._set(value)
-        self.kind = {1.0: POISSON, 2.0: GAMMA, 3.0: INVERSE_GAUSSIAN}.get(value, TWEEDIE)
+        self.kind = {1.0: FamilyKind.POISSON, 2.0: FamilyKind.GAMMA, 3.0: FamilyKind.INVERSE_GAUSSIAN}.get(value, FamilyKind.TWEEDIE)
         self.support = COUNTS if value < 2 else AMOUNTS
 
     @property
@@ -93,9 +96,9 @@ class Tweedie(ShapedFamily):
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
         from glmfast.families.tweedie_law import TweedieLaw
 
-        if self.kind == TWEEDIE:
+        if self.kind == FamilyKind.TWEEDIE:
             return TweedieLaw(self.parameter, mu, dispersion)
-        return (Gamma() if self.kind == GAMMA else InverseGaussian()).distribution(mu, dispersion)
+        return (Gamma() if self.kind == FamilyKind.GAMMA else InverseGaussian()).distribution(mu, dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         from glmfast.families.tweedie_density import log_peak
@@ -105,7 +108,7 @@ class Tweedie(ShapedFamily):
         return loglike
 
     def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
-        from glmfast.families.tweedie_density import log_peak
+        from glmfast.families.tweedie_density import lattice_peaks, log_peak
 
         points, weights, log_y = source.responses().reduce(partial(_condensed, self.parameter), _merge_condensed)
         if not len(points) or deviance <= 0:
@@ -114,5 +117,6 @@ class Tweedie(ShapedFamily):
         def saturated(dispersion: float) -> float:
             return float(weights @ log_peak(self.parameter, points + log(dispersion))) - log_y
 
-        best = search_dispersion(saturated, deviance, nobs)
-        return saturated(best) - deviance / (2 * best)
+        guesses = lattice_peaks(self.parameter, points, weights, deviance, nobs)
+        peaks = (search_dispersion(saturated, deviance, nobs, *guess) for guess in guesses)
+        return max(saturated(best) - deviance / (2 * best) for best in peaks)

@@ -15,6 +15,7 @@ from scipy import special
 from glmfast.families.special import gamma_peak, per_distinct_count
 
 _SADDLEPOINT_BELOW = 1e-6  # of xi; the first term left out is of order xi^2
+_BUMPY_BELOW = 1.25  # the power under which a claim's size varies little enough to leave gaps between counts
 _STENCIL = np.arange(-2, 4)
 _FROM_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # polynomial coefficients from values
 BATCH = 1 << 16  # values in a table of rows by nodes
@@ -126,3 +127,23 @@ def condense(power: float, log_xi: np.ndarray, repeats: np.ndarray) -> tuple[np.
     for k, shares in enumerate(_FROM_POWERS.T @ moments):
         weights[k : k + len(shares)] += shares
     return nodes[weights != 0], weights[weights != 0]
+
+
+def lattice_peaks(
+    power: float, points: np.ndarray, weights: np.ndarray, deviance: float, nobs: float
+) -> list[tuple[float, ...]]:
+    """Near each peak of the likelihood that could be the highest: log(dispersion / mean deviance), and a step in it.
+
+    Towards power 1 the responses gather at multiples of the dispersion, and any that suits them makes a peak. The gain
+    is at most log(shape) / 2 in a row, which bounds how far from the mean deviance such a peak can win.
+    """
+    if not 1 < power < _BUMPY_BELOW:
+        return [()]
+    shape = (2 - power) / (power - 1)
+    step = min(0.1, 1 / shape)
+    scan = np.arange(-2, 1.5 + np.log(shape), step)
+    batches = np.array_split(scan + np.log(deviance / nobs), 1 + len(scan) * len(points) // (16 * BATCH))
+    heights = [log_peak(power, np.add.outer(part, points).ravel()).reshape(-1, len(points)) @ weights for part in batches]
+    height = np.r_[-inf, np.concatenate(heights) - nobs / 2 * np.exp(-scan), -inf]
+    peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:]))
+    return [(scan[k], step / 4) for k in peaks[np.argsort(-height[1:-1][peaks])[:3]]] or [()]

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Status
 from glmfast.data.basis import Basis
 from glmfast.engine.driver import estimate
-from glmfast.engine.options import CONVERGED, DEFAULT_TOL, SCORE_ONLY, Options
+from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem
+from glmfast.engine.records import DEFAULT_TOL, Start, for_deviance
 from glmfast.engine.tally import tally
 from glmfast.errors import ConvergenceWarning, DomainError, require, warn
 from glmfast.inference.point import least_deviance, require_maximum, require_model_based
@@ -67,8 +69,8 @@ class Submodels:
         curvature = self.information[np.ix_(columns, columns)]
         start = np.linalg.solve(curvature, self.information[np.ix_(columns, before)] @ coef)
         problem = Problem(self.source, self.fit.family, basis, self.tally)
-        outcome = problem.solve(start, tol=self.tol, max_iter=25, final=SCORE_ONLY, curvature=curvature)
-        if outcome.status != CONVERGED:
+        outcome = problem.solve([Start(start, curvature, age=0)], for_deviance(self.tol, max_iter=25))
+        if outcome.status != Status.CONVERGED:
             return None
         if chained:
             self.last = columns, outcome.coef

@@ -9,21 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from math import inf, nan, sqrt
+from math import inf, isnan, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Status, Want
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source, add_fields
 from glmfast.engine import tasks
-from glmfast.engine.options import CONVERGED, INVALID_START, SCORE_ONLY, Constraints, Ridge
-from glmfast.engine.problem import Problem
+from glmfast.engine.problem import Outcome, Problem
+from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_deviance, for_estimate
 from glmfast.engine.start import valid_start
 from glmfast.engine.tally import tally
 from glmfast.errors import ConvergenceWarning, listing, warn
 from glmfast.inference.deviance import deviance_tolerance
 from glmfast.inference.point import least_deviance, require_dispersion, require_maximum, require_model_based
+from glmfast.penalties.firth.objective import FirthProblem
+from glmfast.penalties.firth.peaks import all_peaks, highest_peak
 from glmfast.results.estimates import Estimates, breaks
 
 _STIFFNESS = 1e3  # of the spring, against the profile's own curvature
@@ -53,7 +56,8 @@ class Profiler:
         rise: float = 0,
     ) -> None:
         self.problem, self.centre, self.covariance = problem, centre, covariance
-        self.least, self.rise, self.dispersion, self.tol = least, rise, fit.dispersion, deviance_tolerance(fit)
+        self.least, self.rise, self.dispersion = least, rise, fit.dispersion
+        self.goal = for_deviance(deviance_tolerance(fit))
         self.regular = not (rise or fit.on_boundary)
         self.curvature = np.linalg.inv(covariance) if self.regular else None
         self.edge: Constraints | None = problem.find_edge(centre, centre, None) if fit.on_boundary else None
@@ -63,15 +67,20 @@ class Profiler:
         stiffness = _STIFFNESS / self.width**2
         target = goal + slope / (2 * stiffness)
         spring = Ridge(self.dispersion * stiffness * np.outer(row, row), start + (target - row @ start) * self.along)
-        solve = partial(self.problem.solve, tol=self.tol, ridge=spring, constraints=self.edge, final=SCORE_ONLY)
         for each in self._starts(start, last.coef):
-            outcome = solve(each, curvature=self.curvature if each is start else None)
+            begin = Start(each, self.curvature if each is start else None, age=0)
+            outcome = self._settle(self.problem.solve([begin], self.goal, Penalty(spring, None, self.edge)))
             rise = (outcome.figures.deviance - self.least) / self.dispersion
             # Where other coefficients run off to infinity the loop never ends, but there is no lower deviance to find.
-            if outcome.status == CONVERGED or (outcome.status != INVALID_START and rise < 1e-4):
-                value, self.edge = float(row @ outcome.coef), outcome.solver.constraints
+            settled = outcome.status in (Status.CONVERGED, Status.FLAT, Status.SADDLE)
+            if settled or (outcome.status != Status.INVALID_START and rise < 1e-4):
+                value, self.edge = float(row @ outcome.coef), outcome.constraints
                 return Place(value, max(rise, 0.0), 2 * stiffness * (target - value), outcome.coef)
         return None
+
+    def _settle(self, outcome: Outcome) -> Outcome:
+        """The least objective, given a run of the loop."""
+        return outcome
 
     def _starts(self, guess: np.ndarray, last: np.ndarray) -> Iterator[np.ndarray]:
         """The last point may be on the edge, or a rounding error past it, so fall back to points further in."""
@@ -136,6 +145,36 @@ class Profiler:
         return place.value + min(gap * width, longest), bend * gap**2 < _ACCURACY
 
 
+class FirthProfiler(Profiler):
+    """Firth's objective can have several peaks, both in all the coefficients and with one of them held."""
+
+    def __init__(self, fit: Estimates, problem: FirthProblem, centre: np.ndarray, covariance: np.ndarray) -> None:
+        top = problem.solve([Start(centre)], for_deviance(deviance_tolerance(fit)))
+        super().__init__(fit, problem, centre, covariance, top.figures.deviance)
+        self.peaks, self.thorough, self.curvature = all_peaks(top), False, None
+
+    def _settle(self, outcome: Outcome) -> Outcome:
+        if outcome.status == Status.INVALID_START:
+            return outcome
+        self.latest = highest_peak(outcome, self.goal) if self.thorough else outcome
+        return self.latest
+
+    def _from_peak(self, peak: Outcome, row: np.ndarray, critical: float) -> float:
+        """Follow one ridge, which is quick, and start again looking at every step for others if the end is on none."""
+        self.centre, self.rise = peak.coef, max(peak.figures.deviance - self.least, 0.0)
+        information = self.problem.plain.sums(peak.coef, Want.EXPECTED).information
+        self.covariance, self.regular = np.linalg.inv(information), self.rise < 1e-6
+        for self.thorough in (False, True):
+            limit = super().limit(row, critical)
+            if not isnan(limit) and (self.thorough or all_peaks(last := self.latest)[0] is last):
+                break
+        return limit
+
+    def limit(self, row: np.ndarray, critical: float) -> float:
+        inside = (peak for peak in self.peaks if peak.figures.deviance - self.least < critical**2)
+        return float(np.max([self._from_peak(peak, row, critical) for peak in inside]))
+
+
 def _without_separated(probe: np.ndarray, chunk: Chunk) -> Chunk:
     return chunk.without(breaks(probe, chunk))
 
@@ -145,16 +184,13 @@ def _finite_part(fit: Estimates, source: Source) -> Profiler:
     estimate = fit._estimate
     basis, covariance = estimate.covariance
     if fit._record.method == "Firth":
-        from glmfast.penalties.firth import FirthProblem
-
-        penalised = FirthProblem(source, fit.family, basis, tally(source))
-        return Profiler(fit, penalised, estimate.coef, covariance, penalised.penalised_deviance(estimate.coef))
+        return FirthProfiler(fit, FirthProblem(source, fit.family, basis, tally(source)), estimate.coef, covariance)
     if estimate.separation is None:
         problem = Problem(source, fit.family, basis, tally(source))
         return Profiler(fit, problem, estimate.coef, covariance, least_deviance(fit))
     rest = source.changed(partial(_without_separated, estimate.separation.probe))
     problem = Problem(rest, fit.family, basis, tally(rest))
-    outcome = problem.solve(valid_start(problem))
+    outcome = problem.solve([Start(valid_start(problem))], for_estimate())
     return Profiler(fit, problem, outcome.coef, covariance, outcome.figures.deviance)
 
 
@@ -165,12 +201,12 @@ def _unbounded_part(fit: Estimates, source: Source, critical: float) -> Profiler
     coef = base = valid_start(problem)
     strength = fit.dispersion / (fit.family.valid.unit or abs(problem.typical_eta)) ** 2
     for _ in range(40):
-        outcome = problem.solve(coef, ridge=Ridge(strength * gram, base))
+        outcome = problem.solve([Start(coef)], for_estimate(), Penalty(Ridge(strength * gram, base)))
         coef, rise = outcome.coef, (outcome.figures.deviance - least_deviance(fit)) / fit.dispersion
         if rise < critical**2 / 2:
             break
         strength /= 8
-    return Profiler(fit, problem, coef, outcome.solver.covariance(), least_deviance(fit), max(rise, 1e-300))
+    return Profiler(fit, problem, coef, problem.loop.covariance(), least_deviance(fit), max(rise, 1e-300))
 
 
 def profile_limits(fit: Estimates, critical: float, columns: list[int]) -> np.ndarray:

@@ -19,9 +19,10 @@ from glmfast.data.source import add_fields
 from glmfast.data.threads import reduce_in_order
 from glmfast.data.training import Training
 from glmfast.engine import tasks
-from glmfast.engine.options import EXPECTED, Options
+from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem, centred_basis
 from glmfast.engine.rank import SOUND_RATIO, find_rank
+from glmfast.engine.records import for_estimate
 from glmfast.engine.shape import estimate_with_family
 from glmfast.engine.tally import Tally, tally
 from glmfast.families.base import Family
@@ -148,14 +149,12 @@ class Models:
     def _fit_together(self, batch: Batch, table: np.ndarray) -> None:
         shared, family, problem, width = self.shared, self.family, self.problem, len(self.dropped)
         totals = Tally(*kernel.tallies(batch, len(table), shared.design.n_rows).T)
-        patience = _PATIENCE if family.valid.separable else 0
-        settings = problem.settings(
-            self.options.tol, self.options.max_iter, EXPECTED, patience, stop_damped=True, check_rank=True
-        )
+        goal = for_estimate(self.options.tol, self.options.max_iter)
+        goal = problem.fitted_to(goal._replace(patience=_PATIENCE if family.valid.separable else goal.max_iter + 1))
         sweep, shift = rows.Rows(shared.design, problem.basis, shared, family.kernel_model), problem.basis.shift
         starts, sound = self._starts(batch, totals)
         found = kernel.fit_models(
-            sweep.sweeper_capsule(), batch, starts, sound, settings, shift, self.to_user, SOUND_RATIO
+            sweep.sweeper_capsule(), batch, starts, sound, problem.traits, goal, shift, self.to_user, SOUND_RATIO
         )
         deviance, pearson, n_iter, settled = found[:, 2 * width :].T
         df_resid = np.asarray(totals.nobs) - problem.n_coef

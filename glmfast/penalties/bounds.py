@@ -10,7 +10,7 @@ import numpy as np
 
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers
-from glmfast.engine.options import Constraints
+from glmfast.engine.records import Constraints
 from glmfast.penalties.naming import by_column, columns_named, is_named, number_for
 
 

@@ -16,6 +16,7 @@ from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
 from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
+from glmfast.engine.estimate import Estimate
 from glmfast.engine.problem import Problem
 from glmfast.families.base import Family
 
@@ -114,8 +115,15 @@ class Narrowed:
         source = MemorySource(chunk._replace(design=design), _threads(whole.source))
         return Problem(source, whole.family, Basis(count, numbers, self.basis.shift), whole.tally, whole.report)
 
-    def score(self, coef: np.ndarray) -> np.ndarray:
-        """Of every column, centred, at these working coefficients."""
+    def to_whole(self, found: Estimate) -> np.ndarray:
+        """The coefficients of all the columns, from an estimate of `problem`."""
+        params = np.zeros(self.whole.n_coef)
+        params[self.columns] = found.params[self.problem.basis.columns]
+        return params
+
+    def score(self, params: np.ndarray) -> np.ndarray:
+        """Of every column, centred, at these coefficients of them all."""
+        coef = self.basis.from_user(params)
         source, row_scores = self.whole.source, partial(_row_scores, self.problem.basis, self.whole.family, coef)
         if self.problem.source is not source:
             values = self.problem.source.map_rows(row_scores)

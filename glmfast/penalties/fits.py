@@ -9,13 +9,14 @@ import numpy as np
 from glmfast.data.basis import Basis
 from glmfast.data.training import Training
 from glmfast.engine.estimate import Estimate
-from glmfast.engine.options import Constraints, Options
+from glmfast.engine.options import Options
+from glmfast.engine.records import Constraints
 from glmfast.engine.shape import estimate_with_family
 from glmfast.errors import listing
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.penalties.bounds import binding, onto_bounds, parse_bounds
-from glmfast.penalties.firth import estimate_firth
+from glmfast.penalties.firth.peaks import estimate_firth
 from glmfast.penalties.kinds import ElasticNet, Firth
 from glmfast.penalties.net import Net
 from glmfast.result import Fit
@@ -29,11 +30,8 @@ _SHRUNKEN = (
 
 def with_bounds(options: Options, bounds: Any, training: Training) -> Options:
     constraints = parse_bounds(bounds, training.encoder)
-    if constraints is not None and options.start is not None:
-        slack = constraints.rows @ options.start - constraints.limits
-        noise = 1e-12 * np.abs(constraints.rows) @ np.abs(options.start)
-        if (slack < -noise).any() or (slack > noise)[: constraints.n_equal].any():
-            raise ValueError("start does not satisfy bounds. Leave start out, and one that does will be found.")
+    if constraints is not None and options.start is not None and not constraints.admit(options.start):
+        raise ValueError("start does not satisfy bounds. Leave start out, and one that does will be found.")
     return options._replace(constraints=constraints)
 
 

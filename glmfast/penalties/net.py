@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, partial
 from math import inf
-from typing import Any
 
 import numpy as np
 
+from glmfast._native.enums import Status, Want
 from glmfast.data.basis import Basis
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
-from glmfast.engine import thinning
-from glmfast.engine.driver import estimate, failure_of
-from glmfast.engine.edge import edge_width, rows_on_edge
+from glmfast.engine import driver
 from glmfast.engine.estimate import Covariance, Estimate
-from glmfast.engine.options import CONVERGED, INVALID_START, SCORE_ONLY, Constraints, Options, Ridge
-from glmfast.engine.problem import Outcome, checked_problem
-from glmfast.engine.start import refuse_start, valid_start
+from glmfast.engine.options import Options
+from glmfast.engine.problem import Problem, checked_problem
+from glmfast.engine.rank import find_rank
+from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_estimate
+from glmfast.engine.separation import is_separated_within
 from glmfast.engine.tally import check_design
-from glmfast.errors import DomainError
 from glmfast.families.base import Family
-from glmfast.penalties.columns import Narrowed, standard_deviations
+from glmfast.penalties.columns import Narrowed, standard_deviations, subset
 from glmfast.penalties.kinds import ElasticNet, Strengths
 
 _SCREEN_FROM = 400  # columns; below this, X'WX on all of them costs less than the passes that screening adds
 _LEAST_GROWTH = 100  # columns that may join the working set at once
 _LOOKAHEAD = 0.7  # admit what would enter at this share of alpha, so that the set lasts for several steps
+
+
+def _aliased(whole: Problem, free: np.ndarray, bounds: Constraints | None) -> np.ndarray:
+    """A mask of the free columns that earlier free ones can stand in for. No penalty chooses, so they stay at zero."""
+    aliased, free = np.zeros(len(free), bool), free & (True if bounds is None else ~bounds.rows.any(axis=0))
+    if free.sum() > 1:
+        aliased[find_rank(whole.with_basis(subset(whole.basis, np.flatnonzero(free)))).dropped] = True
+    return aliased
 
 
 class Net:
@@ -43,58 +49,43 @@ class Net:
             self.kept |= options.constraints.rows.any(axis=0)
         if family.predictor_domain.restricted and not whole.intercept:  # a valid start may need any column
             self.kept[:] = True
+        self.aliased = _aliased(whole, self.kept & ~self.strengths.penalised, options.constraints)
         self.screening = whole.n_coef >= _SCREEN_FROM and not self.kept.all()
         self.params, self.alpha = options.start, inf
         self.part: Narrowed | None = None
         self.constraints: Constraints | None = None  # in the coordinates of `part`, with any rows on the edge
         self.resumable = False
         self.entry: np.ndarray | None = None
+        self.runs_off = cache(partial(is_separated_within, whole, ~self.strengths.penalised, options.constraints))
 
     def _narrow(self, wanted: np.ndarray) -> None:
-        self.part, self.resumable = Narrowed(self.whole, np.flatnonzero(wanted)), False
+        self.part, self.resumable = Narrowed(self.whole, np.flatnonzero(wanted & ~self.aliased)), False
         given = self.options.constraints
         self.constraints = None if given is None else given._replace(rows=given.rows @ self.part.basis.matrix())
 
-    def _run(self, alpha: float) -> Outcome:
-        """Solve on the working set."""
+    def _run(self, alpha: float) -> Estimate:
+        """Solve on the working set, and give the estimate in the coordinates of all the columns."""
         assert self.part is not None
-        problem, columns, options = self.part.problem, self.part.columns, self.options
-        lasso = alpha * self.strengths.lasso[columns] if self.strengths.lasso.any() else None
-        ridge = Ridge(alpha * self.strengths.ridge_on(columns)) if self.strengths.ridge.any() else None
-        for start, curvature in self._starts(ridge, lasso):
-            outcome = problem.solve(
-                start,
-                tol=options.tol,
-                max_iter=options.max_iter,
-                ridge=ridge,
-                lasso=lasso,
-                constraints=self.constraints,
-                final=SCORE_ONLY,
-                curvature=curvature,
-                resumable=True,
-            )
-            if outcome.status != INVALID_START:
-                self.params, self.constraints = self.part.basis.to_user(outcome.coef), outcome.solver.constraints
-                self.resumable = outcome.status == CONVERGED
-                return outcome
-            check_design(self.whole.source)
-            if self.params is options.start is not None:
-                break
-        refuse_start(problem, outcome.coef, given=self.params is options.start is not None)
-
-    def _starts(self, ridge: Ridge | None, lasso: np.ndarray | None) -> Iterator[tuple[Any, Any]]:
-        assert self.part is not None
-        problem = self.part.problem
-        if self.resumable:
-            yield None, None
+        part, options = self.part, self.options
+        lasso = alpha * self.strengths.lasso[part.columns] if self.strengths.lasso.any() else None
+        ridge = Ridge(alpha * self.strengths.ridge_on(part.columns)) if self.strengths.ridge.any() else None
+        goal = for_estimate(options.tol, options.max_iter, Want.SCORE_ONLY)
+        own = Options(warm=self.params is not options.start)
         if self.params is not None:
-            yield self.part.basis.from_user(self.params), None
-        yield from thinning.starts(problem, valid_start(problem, self.constraints), ridge, self.constraints, lasso)
+            own = own._replace(start=part.problem.basis.to_user(part.basis.from_user(self.params)))
+        nearby = [Start(None)] if self.resumable else []
+        first = driver.begin(part.problem, goal, Penalty(ridge, lasso, self.constraints), own, nearby, path=True)
+        found = driver.settle(first, goal, own, self.runs_off)
+        self.resumable = found.coef is first.coef and first.status == Status.CONVERGED
+        self.params, self.constraints = part.to_whole(found), first.constraints
+        nothing = Covariance(Basis(self.whole.n_coef, np.zeros(0, np.int32)), np.zeros((0, 0)))
+        basis = self.whole.basis if found.basis.shift is not None else self.whole.basis._replace(shift=None)
+        return found._replace(basis=basis, coef=basis.from_user(self.params), covariance=nothing)
 
-    def _measure(self, outcome: Outcome, alpha: float) -> np.ndarray:
+    def _measure(self, alpha: float) -> np.ndarray:
         """For each column, the alpha at which its coefficient would leave zero."""
         assert self.part is not None and self.params is not None
-        gradient = self.part.score(outcome.coef) - alpha * self.strengths.ridge_times(self.params)
+        gradient = self.part.score(self.params) - alpha * self.strengths.ridge_times(self.params)
         if not np.isfinite(gradient).all():
             check_design(self.whole.source)
         return np.abs(gradient) / np.where(self.strengths.lasso > 0, self.strengths.lasso, inf)
@@ -118,9 +109,9 @@ class Net:
             raise ValueError("With no intercept, zero coefficients give no valid mean under this link. Pass alphas.")
         if not penalised.any():
             raise ValueError("No coefficient is penalised, so there is no path. Use fit, or change factors.")
-        self.part, self.constraints = Narrowed(self.whole, np.flatnonzero(~penalised)), None
-        outcome = self._run(0.0)
-        score = np.abs(self.part.score(outcome.coef))
+        self.part, self.constraints = Narrowed(self.whole, np.flatnonzero(~penalised & ~self.aliased)), None
+        self.resumable = False
+        score = np.abs(self.part.score(self._run(0.0).params))
         if not np.isfinite(score).all():
             check_design(self.whole.source)
         ridge = self.strengths.ridge_diagonal
@@ -137,48 +128,16 @@ class Net:
             self._admit(self.entry, alpha)
         n_iter = 0
         while True:
-            outcome = self._run(alpha)
-            n_iter += outcome.figures.n_iter
-            if not self.screening or outcome.status != CONVERGED:
+            found = self._run(alpha)
+            n_iter += found.figures.n_iter
+            if not self.screening or found.failure:
                 break
-            if edge_width(outcome.coef, self.constraints):  # the edge's multipliers act on every column
+            if found.edge:  # the edge's multipliers act on every column
                 self.screening, self.entry = False, None
                 self._narrow(np.ones(self.whole.n_coef, bool))
                 continue
-            self.entry = self._measure(outcome, alpha)
+            self.entry = self._measure(alpha)
             if not self._admit(self.entry, alpha):
                 break
         self.alpha = alpha
-        return self._estimate(outcome, n_iter)
-
-    @cached_property
-    def _separated(self) -> bool:
-        """Only free coefficients can run off to infinity, and they do so whatever the others are."""
-        free, bounds = ~self.strengths.penalised, self.options.constraints
-        if bounds is not None:
-            free &= ~bounds.rows.any(axis=0)
-        if not (self.whole.separable and free.any()):
-            return False
-        try:
-            alone = estimate(
-                self.whole.source, self.whole.family, Options(columns=np.flatnonzero(free).astype(np.int32))
-            )
-        except DomainError:
-            return False
-        return alone.separation is not None
-
-    def _estimate(self, outcome: Outcome, n_iter: int) -> Estimate:
-        assert self.part is not None and self.params is not None
-        problem, valid, edge = self.part.problem, self.whole.family.valid, None
-        if width := edge_width(outcome.coef, self.constraints):
-            edge = rows_on_edge(problem.source, problem.basis, valid, outcome.coef, width)
-        running_off = outcome.figures.n_sweeps > 8 and self._separated  # running off takes many steps to seem converged
-        return Estimate(
-            self.whole.basis,
-            self.whole.basis.from_user(self.params),
-            Covariance(Basis(self.whole.n_coef, np.zeros(0, np.int32)), np.zeros((0, 0))),
-            outcome.figures._replace(n_iter=n_iter),
-            self.whole.tally.nobs,
-            failure_of(outcome.status, self.options.max_iter, running_off),
-            edge=edge,
-        )
+        return found._replace(figures=found.figures._replace(n_iter=n_iter))

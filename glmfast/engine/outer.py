@@ -1,0 +1,220 @@
+"""The outer optimiser: maximise the profile likelihood of a parameter that the family declares.
+
+It scans the parameter's range, climbs from every peak of that scan, and keeps the best. The coefficients are refitted
+at each value from a warm start. On many rows the scan runs on a sample of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import exp, inf, isfinite, isnan, nan, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import Basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.design import Design
+from glmfast.data.memory import MemorySource
+from glmfast.data.source import Source, add_fields
+from glmfast.engine import tasks
+from glmfast.engine.driver import estimate
+from glmfast.engine.estimate import Estimate
+from glmfast.engine.options import MANY_ROWS, Options
+from glmfast.engine.tally import checked_tally
+from glmfast.families.calculus import rounded_inwards
+from glmfast.families.compiled import ShapedFamily
+from glmfast.families.parameters import Estimated, FirstFit, Parameter
+from glmfast.families.totals import present_rows, repeated_sum
+
+_SAMPLE_ROWS = 10_000
+_SCAN_TOL = 1e-4  # the error of a likelihood is about its square
+_MOST_ROUNDS = 80
+_DIFFERENCE = 2e-3  # in t, for a family that does not know the derivatives
+_LONGEST_GUESS = 0.3  # in t, of a step taken on those differences
+
+
+class Slope(NamedTuple):
+    """The profile likelihood's derivatives in t."""
+
+    step: float  # roughly Newton's
+    information: float
+    drift: np.ndarray | None = None  # d params / d t, where the two are not orthogonal
+
+
+def _shape_sums(family: ShapedFamily, basis: Basis, coef: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
+    """The score and information for t, and the information that it shares with the coefficients (or 0)."""
+    y, weights, repeats = present_rows(chunk)
+    if not len(y):
+        return 0.0, 0.0, 0.0
+    kernel, present = rows.Rows(chunk.design, basis, chunk), slice(None) if chunk.present is None else chunk.present
+    eta = kernel.predict(coef)[present]
+    with np.errstate(all="ignore"):
+        mu = rounded_inwards(family.mean_domain, family.link.inverse(eta))
+        score, information, shared = family.shape_terms(y, mu, weights)
+        sums = repeated_sum(score, repeats, len(y)), repeated_sum(information, repeats, len(y))
+    if shared is None:
+        return *sums, 0.0
+    spread = np.zeros(chunk.design.n_rows)
+    spread[present] = shared * family.link.inverse_derivative(eta) / mu * (1 if repeats is None else repeats)
+    return *sums, kernel.accumulate(spread)[0]
+
+
+class Profile:
+    """The fit at one value of the parameter after another."""
+
+    def __init__(self, source: Source, family: ShapedFamily, options: Options) -> None:
+        self.source, self.family, self.options, self.tally = source, family, options, checked_tally(source, family)
+        self.n_iter, self.value = 0, nan
+        self.start: np.ndarray | None = None
+        self.last: Estimate
+
+    def fit(self, value: float, tol: float = 0) -> Estimate:
+        """With a `tol`, it is a rough fit."""
+        if value != self.value:
+            options = self.options if self.start is None else self.options._replace(start=self.start, warm=True)
+            self.last = estimate(self.source, self.family.at(value), options._replace(tol=max(tol, options.tol)))
+            self.value, self.n_iter = nan if tol else value, self.n_iter + self.last.figures.n_iter
+            # A fit that ended on an edge or far along a separating direction is no place to start.
+            self.start = None if self.last.edge or self.last.separation or self.last.failure else self.last.params
+        return self.last
+
+    def loglike(self, value: float, tol: float = 0) -> float:
+        found = self.fit(value, tol)
+        loglike = self.family.at(value).max_loglike(self.source, found.figures.deviance, found.nobs)
+        return -inf if isnan(loglike) else loglike
+
+    def slope(self, parameter: Parameter, t: float) -> Slope:
+        if not self.family.has_shape_terms:
+            below, above, here = (self.loglike(parameter.value(t + side * _DIFFERENCE)) for side in (-1, 1, 0))
+            score, information = (above - below) / (2 * _DIFFERENCE), (2 * here - below - above) / _DIFFERENCE**2
+            return Slope(score / max(information, abs(score) / _LONGEST_GUESS, 1e-300), information)
+        family, found, drift = self.family.at(value := parameter.value(t)), self.fit(value), None
+        task = partial(_shape_sums, family, found.basis, found.coef)
+        score, information, shared = self.source.reduce(task, add_fields)
+        if np.ndim(shared) and found.separation is None and found.covariance.basis is found.basis:
+            move = -found.covariance.matrix @ shared * value
+            information, drift = information + float(shared @ move), found.basis.to_user(move)
+        return Slope(family.shape_step(score, information, self.tally.y_sum / self.tally.weight), information, drift)
+
+
+def _sampled_rows(found: Estimate, every: int, chunk: Chunk) -> list[np.ndarray]:
+    chosen, weights = np.flatnonzero(chunk.total_weights)[::every], (chunk.weights, chunk.freq_weights)
+    columns = chunk.y, *weights, tasks.predictor(found.basis, found.coef, chunk)
+    return [np.array([np.ones(len(chosen)) if column is None else column[chosen] for column in columns])]
+
+
+def _scout(profile: Profile) -> Profile:
+    """The profile to scan: on many rows, that of a sample of them, whose predictors can shift only as one."""
+    if (every := int(profile.tally.n_present / _SAMPLE_ROWS)) < 2:
+        return profile
+    y, weights, repeats, eta = np.hstack(profile.source.reduce(partial(_sampled_rows, profile.last, every)))
+    if y.min() == y.max():
+        return profile
+    sample = Chunk(Design((), len(y), 1, True), y, weights, repeats, eta)
+    return Profile(MemorySource(sample, 1), profile.family, Options(np.zeros(1), warm=True))
+
+
+def _climb(step_at: Callable[[float], float], t: float, limits: tuple[float, float], tol: float) -> float:
+    """Where a function peaks, or the limit that it rises to, or NaN. `step_at` gives a rough Newton step.
+
+    The steps are kept inside a bracket, and once they are short or slow, corrected by the secant through the last two.
+    """
+    below, above, last, last_step = -inf, inf, nan, nan
+    for k in range(_MOST_ROUNDS):
+        step = move = step_at(t)
+        if isnan(step):
+            break
+        if step == 0 or t == limits[step > 0]:
+            return t
+        below, above = (t, above) if step > 0 else (below, t)
+        if k > 3 or abs(step) + abs(last_step) < 0.2:
+            slope = (last_step - step) / (t - last)
+            move = step / max(slope, 0.2) if isfinite(slope) else step
+        if abs(move) < tol:
+            return t
+        last, last_step = t, step
+        t = min(max(t + move, limits[0]), limits[1])
+        if not below < t < above:
+            t = (below + above) / 2
+        if above - below < tol / 100:
+            return last
+    return nan
+
+
+class Peak(NamedTuple):
+    """Where a climb ended."""
+
+    t: float
+    slope: Slope
+    settled: bool
+    start: np.ndarray | None  # the coefficients there
+
+
+def _peak(profile: Profile, parameter: Parameter, t: float, tol: float) -> Peak:
+    trail: list[tuple[float, Slope]] = []
+
+    def step_at(t: float) -> float:
+        trail.append((t, profile.slope(parameter, t)))
+        return trail[-1][1].step
+
+    limits = parameter.position(parameter.lower.value), parameter.position(parameter.upper.value)
+    settled = not isnan(_climb(step_at, min(max(t, limits[0]), limits[1]), limits, tol))
+    return Peak(*trail[-1], settled, profile.start)
+
+
+def _candidates(profile: Profile, parameter: Parameter) -> list[tuple[float, np.ndarray | None]]:
+    """A position near each peak of the scan, with coefficients to start from."""
+    scout, heights, starts = _scout(profile), [-inf], []
+    for value in parameter.scan if len(parameter.scan) > 1 else ():
+        heights.append(scout.loglike(value, _SCAN_TOL))
+        starts.append(scout.start)
+    heights.append(-inf)
+    peaks = [k for k in range(len(starts)) if heights[k] < heights[k + 1] >= heights[k + 2]]
+    found = [(parameter.position(parameter.scan[k]), starts[k] if starts else scout.start) for k in peaks or [0]]
+    if scout is profile:
+        return found
+    return [(_peak(scout, parameter, t, 1e-2).t, profile.start) for t, _ in found]
+
+
+def _reported(parameter: Parameter, peak: Peak, name: str) -> tuple[Estimated, str | None]:
+    """The estimate, and why it is not one if it is not."""
+    value, failure = parameter.value(peak.t), None if peak.settled else f"the search for the {name} did not settle"
+    for end in (parameter.lower, parameter.upper):
+        if peak.t == parameter.position(end.value) and peak.settled:
+            if end.result:
+                return end.result, None
+            failure = end.failure
+    error = 1 / sqrt(peak.slope.information) if peak.slope.information > 0 and not failure else nan
+    drift = () if peak.slope.drift is None or failure else tuple((peak.slope.drift * error).tolist())
+    return Estimated(value, exp(peak.t) * error, drift=drift), failure
+
+
+def _highest(profile: Profile, parameter: Parameter) -> tuple[Estimated, str | None]:
+    enough = min(5 * profile.options.tol, 5e-7 if profile.tally.n_present >= MANY_ROWS else 1e-9)
+    peaks, tol = [], max(enough, parameter.accuracy)
+    for t, profile.start in _candidates(profile, parameter):
+        peaks.append(_peak(profile, parameter, t, tol))
+
+    def height(peak: Peak) -> float:
+        profile.start = peak.start
+        return profile.loglike(parameter.value(peak.t))
+
+    best = max(peaks, key=height) if len(peaks) > 1 else peaks[0]
+    profile.start = best.start
+    return _reported(parameter, best, profile.family.parameter_name)
+
+
+def estimate_jointly(source: Source, family: ShapedFamily, options: Options) -> tuple[ShapedFamily, Estimate]:
+    """The family with its open parameter estimated, and the estimate under it."""
+    profile = Profile(source, family, options)
+    found, totals = profile.fit(family.first_guess, _SCAN_TOL), profile.tally
+    exact = found.figures.deviance <= found.figures.noise or found.nobs <= len(found.coef)
+    means = totals.weight / totals.nobs, totals.y_sum / totals.weight
+    declared = family.declare(FirstFit(totals.nobs, *means, totals.y_min, totals.y_max, found.figures.deviance, exact))
+    estimated, failure = (declared, None) if isinstance(declared, Estimated) else _highest(profile, declared)
+    found = profile.fit(estimated.value)
+    found = found._replace(figures=found.figures._replace(n_iter=profile.n_iter), failure=found.failure or failure)
+    return family.with_estimate(estimated), found

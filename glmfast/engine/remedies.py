@@ -1,0 +1,106 @@
+"""What can be done for a run of the loop that ended short of a proved optimum. Each remedy gives the next outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from glmfast._native.enums import Status, Want
+from glmfast.data.basis import Basis, plain_basis
+from glmfast.engine import rank
+from glmfast.engine.problem import Outcome, Problem, after
+from glmfast.engine.records import Goal, Penalty, Ridge, Start
+from glmfast.engine.start import refuse_start, valid_start
+
+_ROUNDING = 1e-2  # the least pivot ratio that is left alone when rounding is what keeps some row from settling
+_OFF_SADDLE = 0.3  # of the scale of eta
+
+
+def in_basis(penalty: Penalty, old: Basis, new: Basis) -> Penalty:
+    """The penalty for coefficients on other columns, which span no more than the old ones. A lasso has no such form."""
+    ridge, constraints = penalty.ridge, penalty.constraints
+    if ridge is None and constraints is None:
+        return penalty
+    change = old.from_user(new.matrix().T).T
+    if ridge is not None:
+        centre = None if ridge.centre is None else new.from_user(old.to_user(ridge.centre))
+        ridge = Ridge(change.T @ ridge.matrix @ change, centre)
+    return Penalty(ridge, None, None if constraints is None else constraints._replace(rows=constraints.rows @ change))
+
+
+def in_working_basis(penalty: Penalty, basis: Basis) -> Penalty:
+    """From a penalty on the user's coefficients."""
+    return in_basis(penalty, plain_basis(basis.n_columns), basis)
+
+
+def _solve(outcome: Outcome, goal: Goal, problem: Problem, starts: Iterable[Start], penalty: Penalty) -> Outcome:
+    rest = goal._replace(max_iter=goal.max_iter - outcome.figures.n_iter)
+    return after(outcome, problem.solve(starts, rest, penalty))
+
+
+def go_on(outcome: Outcome, goal: Goal) -> Outcome:
+    """From where it stopped, with the rows already found on the edge."""
+    held = outcome.penalty._replace(constraints=outcome.constraints)
+    return _solve(outcome, goal, outcome.problem, [Start(outcome.coef)], held)._replace(penalty=outcome.penalty)
+
+
+def without_aliased(outcome: Outcome, goal: Goal, found: rank.Rank) -> Outcome:
+    """On the independent columns alone."""
+    problem = outcome.problem.with_basis(found.basis)
+    penalty = in_basis(outcome.penalty, outcome.problem.basis, found.basis)
+
+    def starts() -> Iterable[Start]:
+        yield Start(found.carry(outcome.params))
+        yield Start(valid_start(problem, penalty.constraints))  # the rounding of cancelling terms can cross an edge
+
+    again = _solve(outcome, goal, problem, starts(), penalty)
+    if again.status == Status.INVALID_START:
+        refuse_start(problem, again.coef, given=False)
+    return again
+
+
+def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
+    """On columns that are well conditioned under the present weights. None if there are no better ones."""
+    old, params = outcome.problem, outcome.params
+    if outcome.penalty.lasso is not None or outcome.edge_width:
+        return None
+
+    def information(basis: Basis) -> np.ndarray:
+        ridge = in_basis(outcome.penalty, old.basis, basis).ridge
+        sums = old.with_basis(basis).sums(rank.carry(old.basis, outcome.coef, basis), Want.EXPECTED)
+        return sums.information + (0 if ridge is None else ridge.matrix)
+
+    unsettled = outcome.figures.movement > goal.row_tol
+    basis = rank.recondition(old.basis, information, _ROUNDING if unsettled else rank.SOUND_RATIO)
+    if basis is old.basis:
+        return None
+    starts = Start(rank.carry(old.basis, outcome.coef, basis)), Start(basis.from_user(params))
+    again = _solve(outcome, goal, old.with_basis(basis), starts, in_basis(outcome.penalty, old.basis, basis))
+    return None if again.status == Status.INVALID_START else again
+
+
+def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Outcome | None:
+    """A run from other starts, if it ends no higher. It has a loop of its own, so that `outcome` stays whole."""
+    again = _solve(outcome, goal, outcome.problem.with_basis(outcome.problem.basis), starts, outcome.penalty)
+    return again if again.figures.objective <= outcome.figures.objective + outcome.figures.noise else None
+
+
+def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
+    """Rows whose weights have vanished show no way back, so begin again where every row has a middling mean."""
+    return _try_elsewhere(outcome, goal, [Start(valid_start(outcome.problem, outcome.penalty.constraints))])
+
+
+def leave_saddle(outcome: Outcome, goal: Goal) -> Outcome | None:
+    """Go along the direction in which the objective curves down most. None if that leads nowhere lower."""
+    problem, ridge = outcome.problem, outcome.penalty.ridge
+    if outcome.penalty.lasso is not None or outcome.penalty.constraints is not None:
+        return None
+    scales = 1 / np.where((extents := problem.loop.extents) > 0, extents, 1)
+    curvature = problem.sums(outcome.coef, Want.OBSERVED).information + (0 if ridge is None else ridge.matrix)
+    if not np.isfinite(curvature).all():
+        return None
+    direction = np.linalg.eigh(curvature * scales * scales[:, None]).eigenvectors[:, 0]
+    move = direction * scales / np.abs(direction).sum() * (problem.family.valid.unit or abs(problem.typical_eta))
+    again = _try_elsewhere(outcome, goal, (Start(outcome.coef + move * _OFF_SADDLE / 4**k) for k in range(8)))
+    return again if again and again.figures.objective < outcome.figures.objective - outcome.figures.noise else None

@@ -1,0 +1,1 @@
+"""Firth's penalty: its objective, and the search among that objective's peaks."""
