@@ -1,5 +1,9 @@
 """The textbook formulas in NumPy and SciPy, sharing nothing with the kernel."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 from scipy import optimize, special
 
@@ -22,36 +26,102 @@ INVERSES = {
 }
 LINKS = [gf.links.Power(0.4) if name.startswith("power") else gf.links.as_link(name) for name in INVERSES]
 
-VARIANCES = {
-    "Gaussian": lambda mu, rest: np.ones_like(mu),
-    "Binomial": lambda mu, rest: mu * rest,
-    "Poisson": lambda mu, rest: mu,
-    "Gamma": lambda mu, rest: mu**2,
-    "Exponential": lambda mu, rest: mu**2,
-    "InverseGaussian": lambda mu, rest: mu**3,
-    "NegativeBinomial": lambda mu, rest: mu + mu**2 / 2,
-    "Tweedie": lambda mu, rest: mu**1.5,
-    "QuasiPoisson": lambda mu, rest: mu,
-    "QuasiBinomial": lambda mu, rest: mu * rest,
+THETA, SHAPE, SPREAD = 2.0, 1.5, 0.2  # of the negative binomial, the Weibull, and the log-normal and inverse gamma
+
+
+class Formulas(NamedTuple):
+    """A compiled family, and how to check it."""
+
+    make: Callable  # from a link
+    draw: Callable  # from a generator and the means
+    variance: Callable  # from mu and 1 - mu; where there is a `score`, it is one over that score's variance
+    score: Callable | None = None  # in mu, if it is not (y - mu) / variance
+    level_mean: Callable | None = None  # the best common mean, from a function that averages over each level
+
+
+def _normal(rng, mu):
+    return rng.normal(mu, 0.2 * np.abs(mu).mean())
+
+
+def _bernoulli(rng, mu):
+    return rng.random(len(mu)) < mu
+
+
+def _poisson(rng, mu):
+    return rng.poisson(mu)
+
+
+_GAMMA = special.gamma(1 + 1 / SHAPE)
+FAMILIES = {
+    "Gaussian": Formulas(gf.Gaussian, _normal, lambda mu, rest: np.ones_like(mu)),
+    "Binomial": Formulas(gf.Binomial, _bernoulli, lambda mu, rest: mu * rest),
+    "Poisson": Formulas(gf.Poisson, _poisson, lambda mu, rest: mu),
+    "Gamma": Formulas(gf.Gamma, lambda rng, mu: rng.gamma(3, mu / 3), lambda mu, rest: mu**2),
+    "Exponential": Formulas(gf.Exponential, lambda rng, mu: rng.exponential(mu), lambda mu, rest: mu**2),
+    "InverseGaussian": Formulas(gf.InverseGaussian, lambda rng, mu: rng.wald(mu, 3), lambda mu, rest: mu**3),
+    "NegativeBinomial": Formulas(
+        partial(gf.NegativeBinomial, THETA),
+        lambda rng, mu: rng.poisson(rng.gamma(THETA, mu / THETA)),
+        lambda mu, rest: mu + mu**2 / THETA,
+    ),
+    "Tweedie": Formulas(
+        partial(gf.Tweedie, 1.5),
+        lambda rng, mu: rng.gamma(rng.poisson(2 * np.sqrt(mu)), np.sqrt(mu) / 2),
+        lambda mu, rest: mu**1.5,
+    ),
+    "QuasiPoisson": Formulas(gf.QuasiPoisson, _poisson, lambda mu, rest: mu),
+    "QuasiBinomial": Formulas(gf.QuasiBinomial, _bernoulli, lambda mu, rest: mu * rest),
+    "LogNormal": Formulas(
+        lambda link: gf.LogNormal(link).at(SPREAD),
+        lambda rng, mu: rng.lognormal(np.log(mu) - SPREAD / 2, SPREAD**0.5),
+        lambda mu, rest: mu**2,
+        lambda y, mu, s: (np.log(y / mu) + s / 2) / mu,
+        lambda average, y: np.exp(average(np.log(y)) + SPREAD / 2),
+    ),
+    "InverseGamma": Formulas(
+        lambda link: gf.InverseGamma(link).at(SPREAD),
+        lambda rng, mu: mu / SPREAD / rng.gamma(1 + 1 / SPREAD, size=len(mu)),
+        lambda mu, rest: mu**2,
+        lambda y, mu, s: (1 + s) / mu - 1 / y,
+        lambda average, y: (1 + SPREAD) / average(1 / y),
+    ),
+    "Weibull": Formulas(
+        partial(gf.Weibull, SHAPE),
+        lambda rng, mu: mu / _GAMMA * rng.weibull(SHAPE, len(mu)),
+        lambda mu, rest: (mu / SHAPE) ** 2,
+        lambda y, mu, s: SHAPE * ((y * _GAMMA / mu) ** SHAPE - 1) / mu,
+        lambda average, y: _GAMMA * average(y**SHAPE) ** (1 / SHAPE),
+    ),
+    "Quasi (variance = mu^2(1-mu)^2)": Formulas(
+        partial(gf.Quasi, "mu^2(1-mu)^2"), lambda rng, mu: rng.beta(20 * mu, 20 - 20 * mu), lambda mu, rest: (mu * rest) ** 2
+    ),
+    "Quasi (variance = mu^2)": Formulas(
+        partial(gf.Quasi, "mu^2"),
+        lambda rng, mu: rng.gamma(3, mu / 2.85) * (rng.random(len(mu)) < 0.95),
+        lambda mu, rest: mu**2,
+    ),
 }
 
 
+def formulas_of(family):
+    return FAMILIES[family.label if family.name == "Quasi" else family.name]
+
+
 def make_family(name, link):
-    return getattr(gf, name)(*{"NegativeBinomial": (2.0,), "Tweedie": (1.5,)}.get(name, ()), link=link)
+    return FAMILIES[name].make(link)
 
 
 def draw(rng, name, mu):
-    draws = {
-        "Gaussian": lambda: rng.normal(mu, 0.2 * np.abs(mu).mean()),
-        "Binomial": lambda: rng.random(len(mu)) < mu,
-        "Poisson": lambda: rng.poisson(mu),
-        "Gamma": lambda: rng.gamma(3, mu / 3),
-        "Exponential": lambda: rng.exponential(mu),
-        "InverseGaussian": lambda: rng.wald(mu, 3),
-        "NegativeBinomial": lambda: rng.poisson(rng.gamma(2, mu / 2)),
-        "Tweedie": lambda: rng.gamma(rng.poisson(2 * np.sqrt(mu)), np.sqrt(mu) / 2),
-    }
-    return draws[name.removeprefix("Quasi")]().astype(float)
+    return FAMILIES[name].draw(rng, mu).astype(float)
+
+
+def level_means(family, y, group):
+    """The mean that maximises each level's likelihood."""
+
+    def average(values):
+        return np.bincount(group, values) / np.bincount(group)
+
+    return (formulas_of(family).level_mean or (lambda average, y: average(y)))(average, y)
 
 
 def simulate(rng, family, n_rows, n_columns, strength=0.5):
@@ -62,15 +132,18 @@ def simulate(rng, family, n_rows, n_columns, strength=0.5):
     lower, upper = family.predictor_domain
     room = min(centre - lower, upper - centre, 4.0)
     mu = INVERSES[family.link.name](centre + strength * room * signal / np.abs(signal).max())[0]
-    return X * rng.uniform(0.2, 5, n_columns) + rng.normal(0, 3, n_columns), draw(rng, family.name, mu)
+    return X * rng.uniform(0.2, 5, n_columns) + rng.normal(0, 3, n_columns), formulas_of(family).draw(rng, mu) * 1.0
 
 
-def row_terms(family, y, eta):
+def row_terms(family, y, eta, weights=1.0):
     """Each row's score, working weight and squared Pearson residual."""
     with np.errstate(all="ignore"):
         mu, rest, dmu = INVERSES[family.link.name](eta)
-        variance = VARIANCES[family.name](mu, rest)
-        residual = y * rest - (1 - y) * mu if "Binomial" in family.name and family.support.upper == 1 else y - mu
+        formulas = formulas_of(family)
+        variance = formulas.variance(mu, rest)
+        residual = y * rest - (1 - y) * mu if family.support.upper == 1 else y - mu
+        if formulas.score:
+            residual = formulas.score(y, mu, SPREAD / weights) * variance
         terms = residual * (dmu / variance), dmu * (dmu / variance), residual * (residual / variance)
     return [np.where((dmu == 0) | (variance == 0), 0.0, term) for term in terms]
 

@@ -62,7 +62,7 @@ def check_fit(family, X, y, weights, offset, intercept):
         return "runs off"
     moved = reference.separated_rows(design, reference.pulls(family, y))
     assert fit.separated == moved.any()
-    score, working, pearson = (weights * term for term in reference.row_terms(family, y, eta))
+    score, working, pearson = (weights * term for term in reference.row_terms(family, y, eta, weights))
     typical = family.valid.distance(family.link(min(np.abs(y).mean(), 0.9) or 0.5)) if domain.restricted else 1
     on_edge = family.valid.distance(eta) < 1e-7 * typical
     assert fit.on_boundary == on_edge.any()
@@ -83,7 +83,7 @@ def check_fit(family, X, y, weights, offset, intercept):
 
 
 @pytest.mark.parametrize("link", reference.LINKS, ids=lambda link: link.name)
-@pytest.mark.parametrize("name", reference.VARIANCES)
+@pytest.mark.parametrize("name", reference.FAMILIES)
 def test_fit_is_optimal_or_flagged(name, link):
     family = reference.make_family(name, link)
     for seed in range(30):

@@ -97,7 +97,7 @@ def test_instruction_sets_agree(level):
     code = """
 import json
 figures = []
-for name in reference.VARIANCES:
+for name in reference.FAMILIES:
     for link in reference.LINKS:
         family = reference.make_family(name, link)
         fit = gf.fit(*reference.simulate(np.random.default_rng(1), family, 1001, 9, 0.3), family)
