@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast.data.alignment import check_order
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.encoder import Encoder
-from glmfast.data.inputs import as_numbers, is_reordered, make_chunk
+from glmfast.data.inputs import as_numbers, make_chunk
 from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
@@ -132,23 +133,12 @@ def prepare_arrays(
     if type(X) is not np.ndarray and not hasattr(X, "tocsr") and (isinstance(X, Mapping) or hasattr(X, "columns")):
         from glmfast.formula.frames import prepare_frame
 
-        training = prepare_frame(X, y, intercept, names, per_row, threads, all_levels)
-        check_aligned(training.index, {"y": y, **per_row})
-        return training
+        return prepare_frame(X, y, intercept, names, per_row, threads, all_levels)
+    labels = check_order({"X": X, "y": y, **per_row})
     design = matrix_design(X, intercept)
     required = ("offset",) * (per_row["offset"] is not None) + ("exposure",) * (per_row["exposure"] is not None)
     encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, names, required)
-    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder)
-
-
-def check_aligned(index: Any, columns: dict[str, Any]) -> None:
-    """Refuse per-row arguments that have the labels of X's rows in another order."""
-    for argument, values in columns.items():
-        if index is not None and is_reordered(getattr(values, "index", None), index):
-            raise ValueError(
-                f"{argument} has the row labels of X in another order. Use {argument}.loc[X.index] to pair rows by "
-                f"label, or {argument}.to_numpy() to pair them by position."
-            )
+    return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder, labels=labels)
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.data.alignment import check_order
 from glmfast.data.basis import plain_basis
 from glmfast.data.design import MAX_COLUMNS, Design, Numeric, Piece, Sparse
 from glmfast.data.encoder import Encoded, Encoder
@@ -102,6 +103,8 @@ class ArrayEncoder(Encoder):
 
     def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:
         self._check_required(offset, exposure)
+        named = {name: new.get(name) for name in self.covariates} if isinstance(new, Mapping) else {"new": new}
+        labels = check_order(named).check({"offset": offset, "exposure": exposure})
         if type(new) is not np.ndarray and (isinstance(new, Mapping) or (self.given_names and hasattr(new, "columns"))):
             new = self._by_name(new)
         if not hasattr(new, "tocsr"):
@@ -114,7 +117,7 @@ class ArrayEncoder(Encoder):
                 f"new has {design.n_columns - self.intercept} columns, but the model has {self.n_columns} "
                 f"({listing(self.covariates)}). Leave the intercept out."
             )
-        return Encoded(design, row_offset(design.n_rows, offset, exposure))
+        return Encoded(design, row_offset(design.n_rows, offset, exposure), labels=labels)
 
     def _check_required(self, offset: Any, exposure: Any) -> None:
         for argument in self.required:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.design import Design
 from glmfast.interval import Interval
 
@@ -19,6 +20,7 @@ class Encoded(NamedTuple):
     offset: np.ndarray | None = None  # contiguous float64, with log(exposure) added in
     present: np.ndarray | None = None  # over the input rows: those in `design`, when some had missing values
     index: Any = None  # the pandas index of the input rows, if they had one
+    labels: RowLabels = NO_LABELS  # to check the order of further per-row arguments
 
 
 class Encoder(ABC):

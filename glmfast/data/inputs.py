@@ -46,13 +46,6 @@ def _objects_as_numbers(array: np.ndarray, argument: str) -> np.ndarray:
     return numbers
 
 
-def is_reordered(labels: Any, others: Any) -> bool:
-    """Whether a pandas index is another's in a new order. Rows pair up by position, so that is surely a mistake."""
-    if not hasattr(labels, "equals") or labels.equals(others):
-        return False
-    return len(labels) == len(others) and bool(labels.isin(others).all())
-
-
 def _check_length(array: np.ndarray, n_rows: int, argument: str) -> np.ndarray:
     if array.shape == (n_rows,):
         return array

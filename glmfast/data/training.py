@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
 
@@ -17,3 +18,4 @@ class Training(NamedTuple):
     index: Any = None  # type: ignore[assignment]  # the pandas index of the rows kept
     n_dropped: int = 0  # rows left out for missing values
     table: Any = None  # the original columns, for fits from a table
+    labels: RowLabels = NO_LABELS  # to check the order of later per-row arguments, such as clusters

@@ -129,6 +129,7 @@ def prepare(
         table.index_of(rows.kept),
         table.n_rows - rows.n_rows,
         TrainingTable(table, rows),
+        rows.labels,
     )
 
 

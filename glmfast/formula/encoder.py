@@ -112,7 +112,7 @@ class FormulaEncoder(Encoder):
     def encode(self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: str = "raise") -> Encoded:
         """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
         choose("unseen", unseen, ("raise", "base"))
-        table = Table(self._by_position(new))
+        table = Table(self._by_position(new), "new")
         columns = table.columns(tuple(self.variables), None)
         for key, given in (("offset", offset), ("exposure", exposure)):
             source = self.recipe.arguments.get(key) if given is None else given
@@ -123,8 +123,8 @@ class FormulaEncoder(Encoder):
             elif key in self.recipe.arguments:
                 column = "" if source is None else f"a column {source!r} or "
                 raise ValueError(f"The model was fitted with an {key}, so new rows need {column}the argument {key}=.")
-        rows = complete_rows(columns, table.n_rows)
-        return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index)
+        rows = complete_rows(columns, table.n_rows, table.labels)
+        return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index, labels=rows.labels)
 
     def encode_rows(self, rows: Rows, *, unseen: str = "raise", lenient: bool = False) -> Encoded:
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""

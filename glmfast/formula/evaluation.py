@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmfast.data.alignment import RowLabels, index_of
 from glmfast.errors import DomainError, listing
 from glmfast.formula.columns import Column
 from glmfast.formula.levels import refuse_text
@@ -83,8 +84,7 @@ class Interpreter:
         except DomainError:
             raise
         except Exception as error:
-            read = {getattr(each, "path", None) for each in ast.walk(node)}
-            labelled = [name for name in self._variables if name in read and self.rows.columns[name].labels is not None]
+            labelled = [name for name in self._read_by(node) if self.rows.columns[name].labels is not None]
             if isinstance(error, TypeError | AttributeError | ValueError):
                 for name in labelled:
                     refuse_text(self.rows.columns[name], name, self._atom.text, only_if_numeric=True)
@@ -107,11 +107,29 @@ class Interpreter:
         known = len(values)
         # Each type of node has a method of its own name: _binop for ast.BinOp.
         result = getattr(self, f"_{type(node).__name__.lower()}")(node)
+        if (index := index_of(result)) is not None and len(index) == self.rows.n_rows:
+            self._check_order(node, result, index)
         if self.learning and isinstance(node, ast.Call | ast.Attribute | ast.Subscript) and self._is_summary(result):
             while len(values) > known:  # the parts of a frozen value are never needed again
                 values.popitem()
             values[vars(node)["key"]] = deepcopy(result)
         return result
+
+    def _check_order(self, node: Any, result: pd.Series | pd.DataFrame, index: pd.Index) -> None:
+        """The caller's own data go by the table's labels. A function gets rows that are labelled 0, 1, 2 and so on."""
+        labels, read = self.rows.labels, self._read_by(node)
+        if read:
+            numbered = pd.RangeIndex(self.rows.n_rows)
+            if index.equals(numbered) or not index.is_unique:
+                return
+            if any(np.array_equal(index, self.rows.columns[name].decoded()) for name in read):
+                return  # as in rates[key], which is labelled by the keys
+            labels = RowLabels((*labels.indexes, ("its input", numbered)), labels.kept)
+        labels.check({node.key: result})
+
+    def _read_by(self, node: Any) -> list[str]:
+        paths = {getattr(each, "path", None) for each in ast.walk(node)}
+        return [name for name in self._variables if name in paths]
 
     def _is_summary(self, result: Any) -> bool:
         if hasattr(result, "__formulaic_metadata__") or isinstance(result, dict):

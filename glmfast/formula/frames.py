@@ -31,7 +31,7 @@ def prepare_frame(
     `names` relabels the columns in the results, and `arguments` holds the weights, freq_weights, offset and exposure.
     With `all_levels`, factors have no base level.
     """
-    table = Table(X)
+    table = Table(X, "X")
     given: dict[str, Any] = {
         key: per_row(values, table.n_rows, key) for key, values in arguments.items() if values is not None
     }
@@ -42,6 +42,7 @@ def prepare_frame(
                 f"Column {name!r} of X is missing in {column.missing.sum():,} of {table.n_rows:,} rows; the first is "
                 f"row {column.missing.argmax()}. Fill them in, or use glmfast.glm, which drops such rows."
             )
+    row_labels = table.labels.check({"y": y, **arguments})
     if not table.n_rows:
         raise ValueError("X has no rows.")
     atoms = tuple([parse_atom(name, True) for name in columns])
@@ -52,4 +53,4 @@ def prepare_frame(
     labels = None if names is None else check_names(names, len(atoms), intercept)
     encoder, interpreter, values = learn(recipe, rows, labels)
     source = MemorySource(make_chunk(encoder.design(interpreter, values), y, **given), threads)
-    return Training(source, encoder, index=table.index, table=TrainingTable(table, rows))
+    return Training(source, encoder, index=table.index, table=TrainingTable(table, rows), labels=row_labels)

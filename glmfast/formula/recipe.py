@@ -48,7 +48,7 @@ class Recipe:
         columns = table.columns(self.columns, threads)
         for key, name in self.arguments.items():
             columns[f"{key}="] = table.aligned(arguments[key], key) if name is None else columns[name]
-        return complete_rows(columns, table.n_rows)
+        return complete_rows(columns, table.n_rows, table.labels)
 
     def evaluate(self, interpreter: Interpreter, atom: Atom) -> Value:
         """The value of an atom, as codes if it is marked as a factor."""

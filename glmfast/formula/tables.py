@@ -11,8 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.chunk import Origin
-from glmfast.data.inputs import is_reordered
 from glmfast.data.lazy import is_lazy
 from glmfast.data.threads import check_threads, reduce_in_order
 from glmfast.errors import listing
@@ -28,7 +28,7 @@ class Table:
     index: pd.Index | None = None
     n_rows: int
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, argument: str = "the table") -> None:
         self._repeated: Collection[str] = ()
         self._beside: dict[str, Any] = {}
         if isinstance(data, np.ndarray) and data.dtype.names:
@@ -49,6 +49,7 @@ class Table:
         else:
             self._data = _eager_frame(data)
             keys, self.n_rows = self._data.columns, len(self._data)
+        self.labels = NO_LABELS if self.index is None else RowLabels(((argument, self.index),))
         self.names: dict[str, Any] = {str(key): key for key in keys}
         if len(self.names) < len(keys):
             names = pd.Index(map(str, keys))
@@ -85,19 +86,9 @@ class Table:
         return no_such_column(name, self.names)
 
     def aligned(self, values: Any, name: str) -> Column:
-        """Read values that go with the table's rows, by position. A single value stands for every row."""
-        if _is_scalar(values):
-            column = read_column([values], name)
-            missing = None if column.missing is None else np.ones(self.n_rows, bool)
-            return column._replace(values=column.values.repeat(self.n_rows), missing=missing)
-        column = read_column(values, name)
-        if len(column.values) != self.n_rows:
-            raise ValueError(f"{name!r} has {len(column.values):,} values, but the table has {self.n_rows:,} rows.")
-        if isinstance(values, pd.Series) and self.index is not None and is_reordered(values.index, self.index):
-            raise ValueError(
-                f"{name!r} has the table's index in another order. Reindex it like the table, "
-                "or pass its .to_numpy() to match the rows by position."
-            )
+        """Read values that go with the table's rows, and check that they are in its order."""
+        column = by_position(values, name, self.n_rows)
+        self.labels = self.labels.check({name: values})
         return column
 
     def index_of(self, kept: np.ndarray | None) -> pd.Index | None:
@@ -126,6 +117,7 @@ class Rows(NamedTuple):
     n_rows: int
     kept: np.ndarray | None = None  # a mask over the table's rows, if any was dropped
     origin: Origin | None = None  # for a batch of a larger table
+    labels: RowLabels = NO_LABELS
 
     def position(self, row: int) -> int | str:
         """Where a row stands in the user's table."""
@@ -137,15 +129,28 @@ class Rows(NamedTuple):
         return Rows({name: column.take(rows) for name, column in self.columns.items()}, n_rows)
 
 
-def complete_rows(columns: dict[str, Column], n_rows: int) -> Rows:
+def by_position(values: Any, name: str, n_rows: int) -> Column:
+    """Read one value for each row. A single value stands for every row."""
+    if _is_scalar(values):
+        column = read_column([values], name)
+        missing = None if column.missing is None else np.ones(n_rows, bool)
+        return column._replace(values=column.values.repeat(n_rows), missing=missing)
+    column = read_column(values, name)
+    if len(column.values) != n_rows:
+        raise ValueError(f"{name!r} has {len(column.values):,} values, but the table has {n_rows:,} rows.")
+    return column
+
+
+def complete_rows(columns: dict[str, Column], n_rows: int, labels: RowLabels = NO_LABELS) -> Rows:
     """Drop each row with a missing value from all the columns at once."""
     masks = [column.missing for column in columns.values() if column.missing is not None]
     if not masks:
-        return Rows(columns, n_rows)
+        return Rows(columns, n_rows, labels=labels)
     kept = ~masks[0]
     for mask in masks[1:]:
         kept &= ~mask
-    return Rows({name: column.take(kept) for name, column in columns.items()}, int(np.count_nonzero(kept)), kept)
+    columns = {name: column.take(kept) for name, column in columns.items()}
+    return Rows(columns, int(np.count_nonzero(kept)), kept, labels=labels._replace(kept=kept))
 
 
 def no_such_column(name: str, names: Iterable[str], noun: str = "The table has no column") -> ValueError:

@@ -12,7 +12,7 @@ from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.replay import replays
 from glmfast.formula.survey import survey_of
-from glmfast.formula.tables import Rows, Table
+from glmfast.formula.tables import Rows, Table, by_position
 
 
 def learn(
@@ -51,10 +51,10 @@ class TrainingTable:
         """
         if isinstance(values, str):
             column, name = self._table.column(values), values
-        elif self.rows.kept is not None and len(values) == self.rows.n_rows:
-            column = Table({name: values}).column(name)
         else:
-            column = self._table.aligned(values, name)
+            self.rows.labels.check({name: values})
+            covers_kept = self.rows.kept is not None and len(values) == self.rows.n_rows
+            column = by_position(values, name, self.rows.n_rows if covers_kept else self._table.n_rows)
         if column.missing is not None and (missing := self._cut(column.missing)).any():
             raise ValueError(
                 f"{name} is missing in {np.count_nonzero(missing):,} of the fitted rows; the first is row "

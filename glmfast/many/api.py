@@ -15,7 +15,7 @@ from glmfast.engine.tally import checked_tally
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
 from glmfast.families.continuous import Gaussian
-from glmfast.fitting import FitScope, check_aligned, prepare_arrays
+from glmfast.fitting import FitScope, prepare_arrays
 from glmfast.many.batch import Batch, Models
 from glmfast.many.fits import Fits, findings
 from glmfast.progress import counting
@@ -80,7 +80,7 @@ def fit_many(
     shared = {name: values[name] for name in ("weights", "freq_weights") if name in values and values[name].ndim == 1}
     training = prepare_arrays(X, np.zeros(n_rows), intercept, names, dict.fromkeys(list(given)[1:]) | shared, threads)
     source, encoder = training.source, training.encoder
-    check_aligned(training.index, given)
+    training.labels.check(given)
     with FitScope(training, family, start, tol, max_iter, progress=False) as options:
         checked_tally(source, Gaussian())  # refuses bad weights that all the models share
         models = Models(source.sample, encoder, family, options, threads)

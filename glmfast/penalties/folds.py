@@ -16,7 +16,6 @@ from glmfast.data.source import Source
 from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.families.base import Family
-from glmfast.fitting import check_aligned
 
 RowCounts = Callable[[Chunk], np.ndarray]  # how many times each row is used; often a mask
 _MODELS_AT_ONCE = 16
@@ -103,7 +102,7 @@ def make_folds(cv: Any, seed: int, training: Training) -> list[Fold]:
     cv = cv if hasattr(cv, "__len__") else list(cv)
     if isinstance(cv, list | tuple) and len(cv) and isinstance(cv[0], list | tuple):
         return [Fold(_at_positions(training, test), _at_positions(training, train)) for train, test in cv]
-    check_aligned(training.index, {"cv": cv})
+    training.labels.check({"cv": cv})
     return _from_labels(_kept(training, np.asarray(cv)))
 
 
