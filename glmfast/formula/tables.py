@@ -26,6 +26,7 @@ class Table:
     """A pandas, polars or Arrow table, or a mapping of names to arrays. Columns are read when asked for."""
 
     index: pd.Index | None = None
+    labels: RowLabels = NO_LABELS  # of the table, and of the values that have been read beside it
     n_rows: int
 
     def __init__(self, data: Any, argument: str = "the table") -> None:
@@ -49,7 +50,8 @@ class Table:
         else:
             self._data = _eager_frame(data)
             keys, self.n_rows = self._data.columns, len(self._data)
-        self.labels = NO_LABELS if self.index is None else RowLabels(((argument, self.index),))
+        if self.index is not None:
+            self.labels = RowLabels(((argument, self.index),))
         self.names: dict[str, Any] = {str(key): key for key in keys}
         if len(self.names) < len(keys):
             names = pd.Index(map(str, keys))
