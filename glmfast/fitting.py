@@ -204,6 +204,14 @@ class FitScope:
             ) from None
 
 
+def too_few_rows(nobs: float, df_resid: float) -> ValueError:
+    """The refusal of frequencies that leave negative degrees of freedom, as shares that add up to 1 do."""
+    return ValueError(
+        f"freq_weights add up to {nobs:g}, which is fewer rows than the {nobs - df_resid:g} coefficients. They count "
+        "how often each row occurs. Pass shares or relative weights as weights= instead."
+    )
+
+
 def fit_training(
     training: Training,
     family: Family,
@@ -225,6 +233,10 @@ def fit_training(
             from glmfast.penalties.fits import fit_penalised
 
             result = fit_penalised(training, family, options, penalty, bounds)
-    for category, text in () if quiet else findings(result):
+    if quiet:
+        return result
+    if result.df_resid < 0 and not getattr(penalty, "keeps_all_levels", False):  # an elastic net needs no more rows
+        raise too_few_rows(result.nobs, result.df_resid)
+    for category, text in findings(result):
         warn(text, category)
     return result

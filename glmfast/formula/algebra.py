@@ -13,12 +13,21 @@ from formulaic.parser.types import Operator, OrderedSet
 from glmfast.data.design import MAX_COLUMNS
 
 
+class SelfProduct(Exception):
+    """A term is multiplied by itself, which in the algebra of terms does nothing, and so was meant as arithmetic."""
+
+    def __init__(self, term: Any, power: int) -> None:
+        self.factors: list[str] = [factor.expr for factor in term.factors]
+        self.power = power
+
+
 class _Operators(DefaultOperatorResolver):
     @property
     def operators(self) -> list[Operator]:
         operators = super().operators
         limited = {each.symbol: partial(_limited, each.to_terms) for each in operators if each.symbol in ("*", ":")}
-        rules = limited | dict.fromkeys(("**", "^"), partial(_power, limited[":"]))
+        rules = {symbol: partial(_product, multiply) for symbol, multiply in limited.items()}
+        rules |= dict.fromkeys(("**", "^"), partial(_power, limited[":"]))
         within = Operator("in", arity=2, precedence=250, associativity="left", to_terms=_within)  # between * and :
         others = [each for each in operators if each.symbol != "in"]
         return [within, *(_with_rule(each, rules[each.symbol]) if each.symbol in rules else each for each in others)]
@@ -37,6 +46,12 @@ def _limited(multiply: Any, left: Any, right: Any) -> Any:
     return terms
 
 
+def _product(multiply: Any, left: Any, right: Any) -> Any:
+    if len(left) == 1 and list(left) == list(right) and next(iter(left)).degree:
+        raise SelfProduct(next(iter(left)), 2)
+    return multiply(left, right)
+
+
 def _within(inner: Any, outer: Any) -> Any:
     """formulaic's own also adds the outer terms, as / does."""
     return OrderedSet(reduce(operator.mul, outer) * term for term in inner)
@@ -47,6 +62,9 @@ def _power(cross: Any, terms: Any, exponent: Any) -> Any:
     text = " + ".join(map(str, exponent))
     if not text.isdecimal():
         raise ValueError("A power of terms must be a positive whole number. Put arithmetic inside I(), as in I(x^0.5).")
+    varying = [term for term in terms if term.degree]
+    if len(varying) == 1 and int(text) > 1:
+        raise SelfProduct(varying[0], int(text))
     result = terms
     for _ in range(min(int(text), len(terms)) - 1):
         result = cross(result, terms)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,14 @@ from glmfast.data.inputs import add_exposure, make_chunk, per_row
 from glmfast.errors import choose, listing
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
+from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.layout import Matched, lay_out, pieces_of
-from glmfast.formula.levels import level_of_each_code, relabelled
+from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
+from glmfast.formula.parsing import Atom
 from glmfast.formula.ranges import Extreme, box_extremes, valid_interval
 from glmfast.formula.recipe import Recipe, argument, as_numbers
-from glmfast.formula.scope import Scope
+from glmfast.formula.replay import counts_in_units
 from glmfast.formula.survey import (
     Survey,
     Variable,
@@ -66,13 +67,26 @@ class FormulaEncoder(Encoder):
 
     @classmethod
     def from_survey(
-        cls, recipe: Recipe, survey: Survey, unreplayable: tuple[str, ...] = (), labels: Sequence[str] | None = None
+        cls,
+        recipe: Recipe,
+        survey: Survey,
+        unreplayable: tuple[str, ...] = (),
+        labels: Sequence[str] | None = None,
+        needed: Sequence[Atom] | None = None,
     ) -> FormulaEncoder:
-        """The encoder for the rows that `survey` sums up."""
+        """The encoder for the rows that `survey` sums up. It can evaluate the atoms `needed`, by default all."""
         outcomes = response_levels(recipe, survey) if recipe.response else None
         codings = [coding_of(atom, recipe, survey) for atom in recipe.parsed.atoms]
         warn_of_single_levels(recipe, codings)
-        return cls(recipe, codings, describe_variables(recipe, survey, codings), outcomes, unreplayable, labels)
+        variables = describe_variables(recipe, survey, codings)
+        return cls(
+            recipe.trimmed(recipe.atoms if needed is None else needed),
+            codings,
+            variables,
+            outcomes,
+            unreplayable,
+            labels,
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -109,9 +123,9 @@ class FormulaEncoder(Encoder):
             return text
         return f"{text} == {self.outcomes[1]!r}"
 
-    def encode(self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: str = "raise") -> Encoded:
+    def encode(self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: Unseen = "raise") -> Encoded:
         """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
-        choose("unseen", unseen, ("raise", "base"))
+        choose("unseen", unseen, ("raise", "base", "warn"))
         table = Table(self._by_position(new), "new")
         columns = table.columns(tuple(self.variables), None)
         for key, given in (("offset", offset), ("exposure", exposure)):
@@ -126,7 +140,7 @@ class FormulaEncoder(Encoder):
         rows = complete_rows(columns, table.n_rows, table.labels)
         return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index, labels=rows.labels)
 
-    def encode_rows(self, rows: Rows, *, unseen: str = "raise", lenient: bool = False) -> Encoded:
+    def encode_rows(self, rows: Rows, *, unseen: Unseen = None, lenient: bool = False) -> Encoded:
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
         self.require_replayable("applied to new rows")
         if not rows.n_rows:
@@ -148,13 +162,9 @@ class FormulaEncoder(Encoder):
                 "other rows. Use center(), scale() or a constant, or make it a column of the table."
             )
 
-    def __getstate__(self) -> dict[str, Any]:
-        # An atom such as I(x * other["z"]) keeps rows in the scope, which no later call could use.
-        return vars(self) | ({"recipe": replace(self.recipe, scope=Scope())} if self.unreplayable else {})
-
     def encode_training(self, rows: Rows) -> Chunk:
         """Encode one batch of training rows, as `Recipe.read` gives them. It must have a row."""
-        return self.chunk(Interpreter(rows, self.recipe.scope), {})
+        return self.chunk(Interpreter(self._in_training_units(rows), self.recipe.scope), {})
 
     def chunk(self, interpreter: Interpreter, values: Mapping[str, Value]) -> Chunk:
         """The interpreter's rows as a chunk. `values` has the atoms that are already evaluated."""
@@ -172,7 +182,7 @@ class FormulaEncoder(Encoder):
             skipped=origin.skipped,
         )
 
-    def design(self, interpreter: Interpreter, values: Mapping[str, Value], unseen: str = "raise") -> Design:
+    def design(self, interpreter: Interpreter, values: Mapping[str, Value], unseen: Unseen = None) -> Design:
         """The design of the interpreter's rows."""
         inputs: list[Matched | np.ndarray] = []
         for atom, coding in zip(self.recipe.parsed.atoms, self.codings, strict=True):
@@ -181,9 +191,11 @@ class FormulaEncoder(Encoder):
                 inputs.append(_matrix(value, atom.text, len(coding.full.suffixes)))
             else:
                 column = interpreter.as_factor(value)
-                fallback = coding.base if unseen == "base" else None
-                lookup = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, fallback)
-                inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing))
+                lookup, strangers = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, unseen)
+                lookup[strangers] = coding.base
+                # A penalty shrinks the effect of a level with no rows to zero.
+                blank = np.isin(column.values, strangers) if strangers and self.recipe.all_levels else None
+                inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing, blank))
         pieces = tuple([piece for block in self._layout.blocks for piece in pieces_of(block, inputs)])
         return Design(pieces, interpreter.rows.n_rows, len(self.names), self.intercept)
 
@@ -211,7 +223,7 @@ class FormulaEncoder(Encoder):
         value = values.get(text) or self.recipe.evaluate(interpreter, response[0])
         if isinstance(value, Matrix) or value.labels is None or self.outcomes is None:
             return as_numbers(value, text, "The response")
-        return level_of_each_code(value, self.outcomes, text, interpreter.rows).astype(np.float64)[value.values]
+        return level_of_each_code(value, self.outcomes, text, interpreter.rows)[0].astype(np.float64)[value.values]
 
     def _conformed(self, rows: Rows) -> Rows:
         """Give each column the type that it had in the fit, where that can be done without a guess."""
@@ -225,7 +237,26 @@ class FormulaEncoder(Encoder):
                     columns[name] = column._replace(kind="categories")
             elif column.labels is not None:
                 columns[name] = Column("number", as_numbers(column, name, "the model"))
-        return rows._replace(columns=columns)
+        return self._in_training_units(rows._replace(columns=columns))
+
+    def _in_training_units(self, rows: Rows) -> Rows:
+        """Give dates and durations the unit that they had in the fit, in which ``day.astype("int64")`` counts."""
+        for name, variable in self.variables.items():
+            if variable.unit is None or (column := rows.columns[name]).kind != "time":
+                continue
+            if unit_of(column.values) == variable.unit:
+                continue
+            values = in_unit(column.values, variable.unit)
+            lost = values.astype(column.values.dtype) != column.values
+            if not lost.any():
+                rows = rows._replace(columns=rows.columns | {name: column._replace(values=values)})
+            elif counts_in_units(self.recipe, rows, name, variable.unit):
+                row = int(lost.argmax())
+                raise ValueError(
+                    f"The formula counts {name} in the unit {variable.unit!r} of the fit, which cannot hold "
+                    f"{column.values[row]} in row {rows.position(row)}. Round or remove such values."
+                )
+        return rows
 
     def _by_position(self, new: Any) -> Any:
         """A model fitted to a data frame without a formula also takes a matrix of the same columns."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import builtins
+from contextlib import suppress
 from copy import deepcopy
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +15,19 @@ import pandas as pd
 from glmfast.data.alignment import RowLabels, index_of
 from glmfast.errors import DomainError, listing
 from glmfast.formula.columns import Column
+from glmfast.formula.frequencies import SUMMARIES
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.libraries import read_column
 from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
 from glmfast.formula.parsing import Atom
-from glmfast.formula.scope import Scope, is_plain
+from glmfast.formula.scope import Scope, is_plain, reached
+from glmfast.formula.spelling import tidy, tidy_all
+from glmfast.formula.states import learn_state
 from glmfast.formula.tables import Rows
 from glmfast.formula.transforms import FUNCTIONS, STATEFUL
+
+_MOST_WRITTEN_OUT = 10_000_000  # rows added by repeating each as often as its frequency says
+_MATCHING = frozenset({"isin", "eq", "ne"})  # the conditions that are written as calls
 
 
 class Matrix(NamedTuple):
@@ -109,7 +117,14 @@ class Interpreter:
         result = getattr(self, f"_{type(node).__name__.lower()}")(node)
         if (index := index_of(result)) is not None and len(index) == self.rows.n_rows:
             self._check_order(node, result, index)
-        if self.learning and isinstance(node, ast.Call | ast.Attribute | ast.Subscript) and self._is_summary(result):
+        if not (self.learning and isinstance(node, ast.Call | ast.Attribute | ast.Subscript)):
+            return result
+        if isinstance(result, pd.Series) and _called(node) == "quantile" and self._frequencies is not None:
+            return pd.Series(self._counted_summary(node), result.index)
+        if self._is_summary(result):
+            parts = reached(node, self._variables, self.scope)
+            if self._frequencies is not None and any(part.path in self._variables for part in parts):
+                result = self._counted_summary(node)
             while len(values) > known:  # the parts of a frozen value are never needed again
                 values.popitem()
             values[vars(node)["key"]] = deepcopy(result)
@@ -137,6 +152,44 @@ class Interpreter:
         per_row = isinstance(result, np.ndarray | list) and np.shape(result)[:1] == (self.rows.n_rows,)
         return not per_row and is_plain(result)
 
+    @cached_property
+    def _frequencies(self) -> np.ndarray | None:
+        """None if they could make no difference, or if the fit is going to refuse them."""
+        frequencies = self.rows.frequencies
+        return frequencies if frequencies is not None and frequencies.any() and (frequencies != 1).any() else None
+
+    def _counted_summary(self, node: Any) -> Any:
+        """A summary such as x.mean() or np.quantile(x, 0.5), with each row counted as often as it occurs."""
+        assert self._frequencies is not None
+        if (name := _called(node)) in SUMMARIES:
+            args = [self._evaluate(arg) for arg in node.args]
+            options = {keyword.arg: self._evaluate(keyword.value) for keyword in node.keywords}
+            is_method = isinstance(node.func, ast.Attribute) and bool(self._read_by(node.func))
+            if is_method:
+                args.insert(0, self._evaluate(node.func.value))
+            elif self.scope.functions.get(node.func.path) not in (getattr(np, name), getattr(builtins, name, np)):
+                args.clear()  # the caller's own function of that name
+            if name in ("std", "var"):
+                options.setdefault("ddof", int(is_method))  # as in pandas, or in NumPy
+            if args and self._is_per_row(x := widened(args[0])) and has_type(x, "bf"):
+                present = self._frequencies > 0
+                with suppress(TypeError):  # an option that only the original has
+                    return SUMMARIES[name](x[present].astype(float), self._frequencies[present], *args[1:], **options)
+        return self._written_out(node)
+
+    def _written_out(self, node: Any) -> Any:
+        """Learn a node from the rows, each repeated as often as it occurs."""
+        frequencies, n_rows = self._frequencies, self.rows.n_rows
+        assert frequencies is not None
+        if (frequencies % 1).any() or frequencies.sum() > n_rows + _MOST_WRITTEN_OUT:
+            raise ValueError(
+                f"{node.key} needs each row repeated, for which freq_weights are too large or not whole. "
+                "Work it out first, and put the value in the formula"
+            )
+        rows = Rows({name: self.rows.columns[name] for name in self._variables}, n_rows)
+        rows = rows.take(np.repeat(np.arange(n_rows), frequencies.astype(np.intp)))
+        return Interpreter(rows, self.scope, learning=True).setting(self._atom, self._variables, node)
+
     def _binop(self, node: ast.BinOp) -> Any:
         return binary(node.op, self._evaluate(node.left), self._evaluate(node.right))
 
@@ -148,17 +201,26 @@ class Interpreter:
         if any(isinstance(symbol, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for symbol in node.ops):
             for side in nodes:
                 self._check_alphabetical(side)
-        sides = [widened(self._evaluate(side)) for side in nodes]
+        sides = [self._compared(side) for side in nodes]
         for side in sides:
             # A comparison would turn NaN into False. Under np.where, the other branch may be the one taken.
             if self._is_per_row(side) and side.dtype.kind == "f" and "where(" not in self._atom.text:
                 self._check_finite(side)
         return reduce(np.logical_and, map(compare, node.ops, sides, sides[1:]))
 
+    def _compared(self, node: Any) -> Any:
+        """One side of a condition, in which the spellings of a label are equal."""
+        if self.scope.exact_text:
+            return widened(self._evaluate(node))
+        if node.path in self._variables and (column := self.rows.columns[node.path]).labels is not None:
+            return widened(column._replace(labels=[tidy(label) for label in column.labels]).decoded())
+        value = widened(self._evaluate(node))
+        return tidy_all(value) if is_text(value) else value
+
     def _check_alphabetical(self, node: Any) -> None:
         """Labels compare as text, which would go against any other order that their column declares."""
         if node.path in self._variables and (column := self.rows.columns[node.path]).kind == "declared":
-            words = [label for label in column.labels or () if isinstance(label, str)]
+            words = [tidy(label) for label in column.labels or () if isinstance(label, str)]
             if words != sorted(words):
                 raise DomainError(
                     f"{self._atom.text} would compare the levels of {node.path} alphabetically, not in their declared "
@@ -190,7 +252,12 @@ class Interpreter:
         built_in = path in FUNCTIONS and path not in self.scope.functions
         convert = widened if built_in else self._for_caller
         function = FUNCTIONS[path] if built_in else self.scope.functions.get(path) or self._evaluate(node.func)
-        args = [convert(self._evaluate(arg)) for arg in node.args]
+        evaluate = self._evaluate
+        if _called(node) in _MATCHING and path not in self.scope.functions:
+            evaluate = self._compared
+            if not built_in:
+                function = getattr(pd.Series(self._compared(node.func.value)), node.func.attr)
+        args = [convert(evaluate(arg)) for arg in node.args]
         options = {keyword.arg: convert(self._evaluate(keyword.value)) for keyword in node.keywords}
         if built_in and path != "I":
             args = [arg.astype(float) if has_type(arg, "b") else arg for arg in args]
@@ -198,7 +265,17 @@ class Interpreter:
             return function(*args, **options)
         if built_in:
             args[0] = self._measurements(args[0])
-            if self.lenient and path == "bs" and options.get("extrapolation", "raise") == "raise":
+        if self.learning and self._frequencies is not None and node.key not in self.scope.states:
+            if built_in:
+                present = self._frequencies > 0
+                counted = args[0][present], self._frequencies[present]
+                self.scope.states[node.key] = learn_state(path, *counted, *args[1:], **options)
+            else:
+                self._written_out(node)
+        if built_in and path == "bs" and options.get("extrapolation", "raise") == "raise":
+            if (frequencies := self.rows.frequencies) is not None and not frequencies.all():
+                options["extrapolation"] = "extend"  # a row that never occurs had no say in the bounds
+            elif self.lenient:
                 options["extrapolation"] = "na"
         state = self.scope.states.setdefault(node.key, {}) if self.learning else dict(self.scope.states[node.key])
         return function(*args, **options, _state=state)
@@ -259,6 +336,11 @@ class Interpreter:
             f"{self._atom.text} has no finite value in {np.count_nonzero(bad):,} of {len(bad):,} rows; the first is "
             f"row {self.rows.position(row)}, where {listing(inputs)}. Correct or remove those rows, or change the term."
         )
+
+
+def _called(node: Any) -> str:
+    """The name of a call's function or method, without its owner."""
+    return node.func.key.rpartition(".")[2] if hasattr(node, "func") else ""
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ class Matched(NamedTuple):
     lookup: np.ndarray
     n_levels: int
     undefined: np.ndarray | None = None  # rows with no level, as past the last bin of pd.cut
+    blank: np.ndarray | None = None  # rows that are zero in all the factor's columns
 
     def levels(self) -> np.ndarray:
         """The level of each row."""
@@ -84,12 +85,14 @@ def too_many_columns(term: str, width: int, before: int = 0) -> ValueError:
 def pieces_of(block: Block, values: Sequence[Matched | np.ndarray]) -> Iterator[Piece]:
     """The pieces of a block, given each atom's value: a factor's codes, or a matrix."""
     matrices: list[np.ndarray] = [values[atom][:, first:] for atom, first in block.numbers]  # type: ignore
+    factors: list[Matched] = [values[atom] for atom in block.factors]  # type: ignore[misc]
+    matrices += [~factor.blank[:, None] for factor in factors if factor.blank is not None]
     numbers = reduce(_row_products, matrices) if matrices else None
     if not block.factors:
         assert numbers is not None
         yield Numeric(block.columns[:, 0].copy(), numbers)
         return
-    codes, lookup = _cells([values[atom] for atom in block.factors])  # type: ignore[misc]
+    codes, lookup = _cells(factors)
     for position, columns in enumerate(block.columns):
         scale = None if numbers is None else np.ascontiguousarray(numbers[:, position], np.float64)
         if block.table is not None:

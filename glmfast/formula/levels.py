@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from glmfast.errors import listing, warn
 from glmfast.formula.columns import Column, Kind, Label
+from glmfast.formula.spelling import folded, tidy
 from glmfast.formula.tables import Rows
+
+Unseen = Literal["raise", "base", "warn"] | None  # None raises too, for a call that has no such argument
 
 # Numbers as people type them: 1,5  1 234.5  (12)  5%  $3  <0.01  1e-3, with a hyphen or a true minus sign.
 _NUMBER = re.compile(r"\s*['(<>]?[-+\u2212]?[$€£¥]?\s?[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$€£)-]?\s*")
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
-_INVISIBLE = re.compile("[\0\xad\u200b-\u200f\u2060\ufeff]")  # padding, soft hyphens, zero-width marks
 _MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 _NO_NUMBER_MARKS = _MISSING_MARKS | {"-", "--", ".", "?", "none", "missing", "unknown"}
 
@@ -45,10 +46,11 @@ class Seen(NamedTuple):
         return Seen("text" if "text" in (self.kind, other.kind) else "categories", self.used | other.used)
 
     def levels(self) -> tuple[Label, ...]:
-        """The labels in use: as declared, or else sorted, whole numbers as numbers even if they are text."""
+        """The labels in use, tidied: as declared, or else sorted, whole numbers as numbers even if they are text."""
+        used = dict.fromkeys(map(tidy, self.used))
         if self.declared:
-            return tuple(dict.fromkeys(label for label in self.declared if label in self.used))
-        labels: list[Any] = sorted(self.used, key=lambda label: (isinstance(label, str), label))
+            return tuple(dict.fromkeys(label for label in map(tidy, self.declared) if label in used))
+        labels: list[Any] = sorted(used, key=lambda label: (isinstance(label, str), label))
         if all(isinstance(label, str) and _INTEGER.fullmatch(label) for label in labels):
             labels.sort(key=int)
         return tuple(labels)
@@ -82,67 +84,82 @@ def refuse_text(column: Column, name: str, use: str, only_if_numeric: bool = Fal
         raise ValueError(f"{use} needs numbers, but {name!r} holds labels: {listing(map(repr, labels), 3)}.")
 
 
-def doubt_levels(levels: Sequence[Label], name: str, wrapped: bool) -> None:
+def doubt_levels(levels: Sequence[Label], name: str, wrapped: bool, in_formula: bool = True) -> None:
     """Warn of levels that look like slips of the keyboard, or like missing values."""
     spellings: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):
-            spellings.setdefault(_folded(level), []).append(level)
+            spellings.setdefault(folded(level), []).append(level)
     if twins := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
         warn(
-            f"{name} has levels that differ only in case, spacing or Unicode form: {listing(twins, 3)}. "
-            "They are fitted apart. Clean the column if they are the same, or list them in C(..., levels=[...]) if "
-            "they are not."
+            f"{name} has levels that differ only in case, inner spaces or look-alike characters: {listing(twins, 3)}. "
+            "They are fitted apart. Clean the column if they are the same, or "
+            f"{'list them in C(..., levels=[...])' if in_formula else 'rename one'} if they are not."
         )
     if not wrapped and (marks := sorted(_MISSING_MARKS.intersection(spellings))):
+        keep = f"write C({name})" if in_formula else "make the column categorical"
         warn(
             f"{name} has the level {spellings[marks[0]][0]!r}, which looks like a missing value and is fitted as a "
-            f"level. Make it null to drop those rows, or write C({name}) to keep it."
+            f"level. Drop those rows, or {keep} to keep it."
         )
 
 
 def match_labels(labels: Sequence[Any], levels: Sequence[Label]) -> list[int]:
-    """The level of each label, or -1. The number 3 and the text "3" match, where that can mean only one level."""
+    """The level of each label, or -1.
+
+    An equal level comes first, so that levels listed as both "a" and "a " stay apart. Failing that, "a " matches "a",
+    and the number 3 matches the text "3", where that can mean only one level.
+    """
     positions = {level: position for position, level in enumerate(levels)}
     found = [positions.get(label, -1) for label in labels]
-    if -1 in found:
-        by_number: dict[tuple[bool, float | None], int] = {}
-        for level, position in positions.items():
-            if (number := _as_number(level)) is not None:
-                key = (isinstance(level, str), number)
-                by_number[key] = -1 if key in by_number else position
-        if by_number:
-            for code, label in enumerate(labels):
-                if found[code] < 0 and label is not None:
-                    found[code] = by_number.get((not isinstance(label, str), _as_number(label)), -1)
+    if -1 not in found:
+        return found
+    by_spelling = _unambiguous((tidy(level), position) for level, position in positions.items()) | positions
+    numbers = ((isinstance(level, str), _as_number(level), position) for level, position in positions.items())
+    by_number = _unambiguous(((is_text, number), at) for is_text, number, at in numbers if number is not None)
+    for code, label in enumerate(map(tidy, labels)):
+        if found[code] < 0 and label is not None:
+            found[code] = by_spelling.get(label, -1)
+            if found[code] < 0 and by_number:
+                found[code] = by_number.get((not isinstance(label, str), _as_number(label)), -1)
     return found
 
 
+def _unambiguous(entries: Iterable[tuple[Hashable, int]]) -> dict[Any, int]:
+    """A key that repeats gets -1."""
+    positions: dict[Hashable, int] = {}
+    for key, position in entries:
+        positions[key] = -1 if key in positions else position
+    return positions
+
+
 def level_of_each_code(
-    column: Column, levels: Sequence[Label], name: str, rows: Rows, fallback: int | None = None
-) -> np.ndarray:
-    """Match a column of codes to known levels. Unseen labels get the level `fallback`, or else an error."""
+    column: Column, levels: Sequence[Label], name: str, rows: Rows, unseen: Unseen = None
+) -> tuple[np.ndarray, list[int]]:
+    """Match a column of codes to known levels. Also returns the codes in use that have none, if `unseen` allows any."""
     labels: Any = column.labels
     lookup = np.array(match_labels(labels, levels), np.int32)
     if all(label is None for label, level in zip(labels, lookup.tolist(), strict=True) if level < 0):
-        return lookup
-    unseen = [code for code in column.used() if lookup[code] < 0]
-    if not unseen:
-        return lookup
-    shown, known = listing((repr(labels[code]) for code in unseen[:5]), 5, len(unseen)), listing(map(repr, levels))
-    spelling = {_folded(level): level for level in levels if isinstance(level, str)}
-    near = next((label for code in unseen if _folded(str(label := labels[code])) in spelling), None)
-    hint = "" if near is None else f" {near!r} differs from {spelling[_folded(str(near))]!r} only in case or spaces."
-    if fallback is None:
+        return lookup, []
+    codes = [code for code in column.used() if lookup[code] < 0]
+    if not codes:
+        return lookup, []
+    shown, known = listing((repr(labels[code]) for code in codes[:5]), 5, len(codes)), listing(map(repr, levels))
+    spelling = {folded(level): level for level in levels if isinstance(level, str)}
+    near = next((label for code in codes if folded(str(label := labels[code])) in spelling), None)
+    hint = "" if near is None else f" {near!r} differs from {spelling[folded(str(near))]!r} only in case or spaces."
+    if unseen in (None, "raise"):
         row = rows.position(int((lookup[column.values] < 0).argmax()))
+        advice = " To predict such rows all the same, pass unseen='base'." if unseen else ""
         raise ValueError(
-            f"{name} has levels that the fit has not seen: {shown}, first in row {row}.{hint} Its levels are {known}. "
-            "To predict such rows at the base level, pass unseen='base'."
+            f"{name} has levels that the fit has not seen: {shown}, first in row {row}.{hint} Its levels are {known}."
+            + advice
         )
-    if hint:
-        warn(f"In {name},{hint} It is treated as the base level.")
-    lookup[unseen] = fallback
-    return lookup
+    if unseen == "warn":
+        warn(f"{name} has levels that the fit has not seen, which are taken as the base level: {shown}.{hint}")
+    elif hint:
+        warn(f"In {name},{hint} It is treated as an unseen level.")
+    return lookup, codes
 
 
 def relabelled(column: Column, levels: Sequence[Label], name: str) -> Column:
@@ -155,10 +172,6 @@ def relabelled(column: Column, levels: Sequence[Label], name: str) -> Column:
         )
     found = zip(labels, match_labels(labels, levels), strict=True)
     return column._replace(labels=[levels[level] if level >= 0 else f"{label} (a number)" for label, level in found])
-
-
-def _folded(text: str) -> str:
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).split()).casefold()
 
 
 def _as_number(label: Any) -> float | None:

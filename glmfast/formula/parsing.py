@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
-from glmfast.formula.algebra import expand
+from glmfast.formula.algebra import SelfProduct, expand
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _MASK = re.compile(r"_quoted(\d+)_")
@@ -110,8 +110,18 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
     response, words = split_formula(formula)
     if "." in words and not others:
         raise ValueError(f"The dot in {formula!r} stands for the table's other columns, and there are none.")
+    text = " ".join(map(spell, words))
+    if "." in words and len(others) == 1:  # all the interactions of one column are just that column
+        text = re.sub(r"(\(a\d+\)) (?:\*\*|\^) \d+", r"\1", text)
     try:
-        terms = expand(" ".join(map(spell, words)))
+        terms = expand(text)
+    except SelfProduct as product:
+        base = " * ".join(_in_code(atoms[name]) for name in product.factors if name in atoms)
+        base = base if len(product.factors) == 1 else f"({base})"
+        raise ValueError(
+            f"In {formula!r}, {base} is crossed with itself, which adds no term. For its power, write "
+            f"I({base}**{product.power}), or use poly(). Outside I(), ** and * make interactions."
+        ) from None
     except (FormulaicError, TypeError) as error:
         raise _unreadable(formula, error) from None
     if any(name not in atoms and name != "1" for term in terms for name in term):
@@ -127,6 +137,10 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
         if atom.wrapper == "offset" and atom not in parsed.offsets:  # R would add it all the same
             raise ValueError(f"An offset cannot be subtracted. For its negative, write + offset(-({atom.tree.key})).")
     return parsed
+
+
+def _in_code(atom: Atom) -> str:
+    return f"`{atom.text}`" if atom.is_name and not _DOTTED_NAME.fullmatch(atom.text) else atom.text
 
 
 def _check_subtractions(formula: str, words: Sequence[Atom | str]) -> None:

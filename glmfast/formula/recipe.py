@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from glmfast.formula.columns import Column
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
-from glmfast.formula.scope import Scope, bind
+from glmfast.formula.scope import Scope, bind, reached
 from glmfast.formula.tables import Rows, Table, complete_rows
 
 
@@ -42,6 +43,23 @@ class Recipe:
         """Every column that a fit reads."""
         named = dict.fromkeys(name for name in self.arguments.values() if name is not None)
         return tuple(self.variables_of(self.atoms) | named)
+
+    def trimmed(self, atoms: Iterable[Atom]) -> Recipe:
+        """The recipe with only what these atoms still need in its scope.
+
+        Of ``train.income.mean()`` that is the number, and not the method, which holds a whole column.
+        """
+        scope, keys = replace(self.scope, values=dict(self.scope.values)), set[str]()
+        for atom in atoms:
+            variables = self.inputs[atom.text]
+            for node in () if atom.is_name else reached(atom.tree, variables, scope):
+                keys.add(node.key)
+                unsettled = isinstance(node, ast.Call | ast.Subscript) and node.key not in scope.values
+                if unsettled and not any(getattr(each, "path", None) in variables for each in ast.walk(node)):
+                    Interpreter(Rows({}, 0), scope, learning=True).setting(atom, (), node)
+        values = {key: value for key, value in scope.values.items() if key in keys}
+        functions = {key: function for key, function in scope.functions.items() if key in keys}
+        return replace(self, scope=replace(scope, values=values, functions=functions))
 
     def read(self, table: Table, arguments: Mapping[str, Any], threads: int | None = 1) -> Rows:
         """The complete rows of a training table. Each per-row argument is among the columns, as ``weights=``."""

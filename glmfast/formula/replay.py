@@ -7,11 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from glmfast.formula.dates import in_unit
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import foreign_parts
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import FREQUENCIES, Rows
+
+_UNIT_SAMPLE = 200  # rows
 
 
 def replays(recipe: Recipe, atom: Atom, rows: Rows, whole: Value) -> bool:
@@ -19,7 +22,7 @@ def replays(recipe: Recipe, atom: Atom, rows: Rows, whole: Value) -> bool:
     variables = recipe.inputs[atom.text]
     if atom.is_name or not any(foreign_parts(atom.tree, variables, recipe.scope)):
         return True
-    rows = Rows({name: rows.columns[name] for name in variables}, rows.n_rows)
+    rows = Rows({name: rows.columns[name] for name in (*variables, FREQUENCIES) if name in rows.columns}, rows.n_rows)
     agreed = False
     for subset in _subsets(rows):
         try:
@@ -31,6 +34,22 @@ def replays(recipe: Recipe, atom: Atom, rows: Rows, whole: Value) -> bool:
             return False
         agreed = True
     return agreed
+
+
+def counts_in_units(recipe: Recipe, rows: Rows, name: str, unit: str) -> bool:
+    """Whether some atom changes its value when the same dates or durations come in another unit."""
+    rows = rows.take(slice(_UNIT_SAMPLE))
+    column = rows.columns[name]
+    converted = in_unit(column.values, unit)
+    both = [
+        Rows(rows.columns | {name: column._replace(values=values)}, rows.n_rows)
+        for values in (converted, converted.astype(column.values.dtype))
+    ]
+    return not all(
+        _same(*(recipe.evaluate(Interpreter(each, recipe.scope, lenient=True), atom) for each in both))
+        for atom in recipe.parsed.predictors
+        if name in recipe.inputs[atom.text]
+    )
 
 
 def _subsets(rows: Rows) -> Iterator[np.ndarray]:

@@ -40,6 +40,7 @@ class Scope:
     values: dict[str, Any] = field(default_factory=dict)  # the caller's constants, and summaries such as x.mean()
     states: dict[str, dict[str, Any]] = field(default_factory=dict)  # of center(x), bs(x, df=4) and the like
     functions: dict[str, Any] = field(default_factory=dict)  # the caller's own
+    exact_text: bool = False  # whether conditions tell "a" from "a ", as in some saved models of format 1
 
 
 class Reference(NamedTuple):
@@ -108,6 +109,14 @@ def foreign_parts(node: Any, variables: Collection[str], scope: Scope) -> Iterat
         return
     for child in children:
         yield from foreign_parts(child, variables, scope)
+
+
+def reached(node: Any, variables: Collection[str], scope: Scope) -> Iterator[Any]:
+    """The nodes that evaluation would visit, the outer ones first."""
+    yield node
+    if not (node.key in scope.values or node.path in variables or node.path in scope.functions):
+        for child in [node.func, *operands(node)] if isinstance(node, ast.Call) else operands(node):
+            yield from reached(child, variables, scope)
 
 
 def operands(node: ast.AST) -> list[Any]:

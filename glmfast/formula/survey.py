@@ -12,14 +12,17 @@ from glmfast.data.design import MAX_COLUMNS
 from glmfast.errors import AliasedWarning, listing, warn
 from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding, matrix_coding
 from glmfast.formula.columns import Column, Kind, Label, span_of
+from glmfast.formula.dates import unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.scope import foreign_parts
+from glmfast.formula.spelling import folded, tidy
 
 _MOST_LABELS_KEPT = 1000  # of a column that only feeds an expression; more would amount to keeping its rows
+_FEW_LABELS = 20  # are kept even where most rows have their own
 
 
 class Variable(NamedTuple):
@@ -31,6 +34,7 @@ class Variable(NamedTuple):
     base: Label | None = None
     low: float | None = None  # the range of a number in the training rows
     high: float | None = None
+    unit: str | None = None  # NumPy's name for that of a date or duration, such as "ns"
 
 
 class Extent(NamedTuple):
@@ -39,10 +43,11 @@ class Extent(NamedTuple):
     kind: Kind
     low: float
     high: float
+    unit: str | None = None
 
     def merge(self, other: Extent) -> Extent:
         kind = self.kind if self.kind == other.kind else "number"
-        return Extent(kind, min(self.low, other.low), max(self.high, other.high))
+        return Extent(kind, min(self.low, other.low), max(self.high, other.high), self.unit)
 
 
 class Survey(NamedTuple):
@@ -52,10 +57,12 @@ class Survey(NamedTuple):
     variables: dict[str, Seen | Extent]
     options: dict[str, FactorOptions]
     boolean_response: bool
+    n_rows: int
 
     def merge(self, other: Survey) -> Survey:
         """The survey of the rows of both."""
-        return self._replace(atoms=_merged(self.atoms, other.atoms), variables=_merged(self.variables, other.variables))
+        atoms, variables = _merged(self.atoms, other.atoms), _merged(self.variables, other.variables)
+        return self._replace(atoms=atoms, variables=variables, n_rows=self.n_rows + other.n_rows)
 
 
 def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[str, Value]]:
@@ -74,7 +81,7 @@ def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[st
     options = {atom.text: _options(atom, recipe, interpreter) for atom in factors}
     response = [values.get(atom.text) for atom in recipe.response]
     is_boolean = len(response) == 1 and getattr(response[0], "kind", "") == "boolean"
-    return Survey(atoms, variables, options, is_boolean), values
+    return Survey(atoms, variables, options, is_boolean, interpreter.rows.n_rows), values
 
 
 def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
@@ -86,10 +93,12 @@ def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
     if len(seen.used) > MAX_COLUMNS:
         raise too_many_columns(atom.text, len(seen.used) - 1)
     options = survey.options.get(atom.text, FactorOptions())
-    coding = factor_coding(atom.text, seen.levels(), options, recipe.all_levels)
+    levels = seen.levels() if options.levels is None else tuple(seen.used)  # a list may keep two spellings apart
+    coding = factor_coding(atom.text, levels, options, recipe.all_levels)
     assert coding.levels is not None
     if options.levels is None:
-        doubt_levels(coding.levels, atom.text, wrapped=atom.wrapper == "C" or seen.kind != "text")
+        wrapped = atom.wrapper == "C" or seen.kind != "text"
+        doubt_levels(coding.levels, atom.text, wrapped, in_formula=recipe.formula is not None)
     return coding
 
 
@@ -102,17 +111,18 @@ def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
     if seen.kind == "text" and atom.wrapper is None and (error := numbers_as_text(seen.used, atom.text, "")):
         raise error
     options = survey.options.get(atom.text, FactorOptions())
-    levels = seen.declared if len(seen.declared) == 2 else seen.levels()
+    declared = tuple(dict.fromkeys(map(tidy, seen.declared)))
+    levels = declared if len(declared) == 2 else seen.levels()
     if len(levels) == 2:
         coding = factor_coding(atom.text, levels, options, all_levels=False)
         assert coding.levels is not None
         if options.levels is None:
             doubt_levels(coding.levels, atom.text, wrapped=atom.wrapper == "C" or seen.kind != "text")
         return coding.levels[coding.base], coding.levels[1 - coding.base]
-    twins = len({str(level).strip().casefold() for level in levels}) < len(levels)
+    twins = len({folded(str(level)) for level in levels}) < len(levels)
     raise ValueError(
         f"A response of labels needs two levels, but {atom.text} has {len(levels):,}: {listing(map(repr, levels))}. "
-        + ("Some differ only in case or surrounding spaces. " if twins else "")
+        + ("Some differ only in case or spaces. " if twins else "")
         + f'To model one of them, write "I({atom.text} == {levels[-1]!r}) ~ ...".'
     )
 
@@ -120,21 +130,21 @@ def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
 def describe_variables(recipe: Recipe, survey: Survey, codings: Sequence[Coding]) -> dict[str, Variable]:
     """Describe each column that prediction reads."""
     coded = {atom.tree.path: coding for atom, coding in zip(recipe.parsed.atoms, codings, strict=True) if coding.levels}
-    variables = {}
+    variables, most_labels = {}, min(_MOST_LABELS_KEPT, max(_FEW_LABELS, survey.n_rows // 2))
     for name in recipe.variables_of(recipe.parsed.predictors):
         found = survey.variables[name]
         if name in coded:
             levels: Any = coded[name].levels
             variables[name] = Variable(name, "factor", levels, levels[coded[name].base])
         elif isinstance(found, Seen):
-            levels = found.levels() if len(found.used) <= _MOST_LABELS_KEPT else ()
+            levels = found.levels() if len(found.used) <= most_labels else ()
             variables[name] = Variable(name, "factor", levels, levels[0] if levels else None)
         elif found.kind == "number":
             variables[name] = Variable(name, "number", None, None, found.low, found.high)
         elif found.kind == "boolean":
             variables[name] = Variable(name, "boolean", (False, True), False)
         else:
-            variables[name] = Variable(name, "time")
+            variables[name] = Variable(name, "time", unit=found.unit)
     return variables
 
 
@@ -158,7 +168,7 @@ def _extent(column: Column) -> Seen | Extent:
     if column.labels is not None:
         return Seen.of(column)
     if column.kind != "number":
-        return Extent(column.kind, 0.0, 1.0)
+        return Extent(column.kind, 0.0, 1.0, unit_of(column.values) if column.kind == "time" else None)
     return Extent("number", *(column.span or span_of(column.values)))
 
 
@@ -180,7 +190,8 @@ def _check_labels(atom: Atom, recipe: Recipe, survey: Survey) -> None:
         source = survey.variables[name]
         if isinstance(source, Seen) and source.kind == "text":
             quoted = f"`{name}`" if atom.is_name and not name.isidentifier() else atom.text
-            error = numbers_as_text(source.used, name, f", or write C({quoted}) if the values are levels")
+            remedy = "make it categorical" if recipe.formula is None else f"write C({quoted})"
+            error = numbers_as_text(source.used, name, f", or {remedy} if the values are levels")
             if not error or any(foreign_parts(atom.tree, variables, recipe.scope)):
                 continue
             if numbers_as_text(seen.used, name, ""):

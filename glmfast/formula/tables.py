@@ -20,6 +20,7 @@ from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 
 _LONG = 100_000  # rows
+FREQUENCIES = "freq_weights="  # their name among the columns of `Rows`
 
 
 class Table:
@@ -124,6 +125,14 @@ class Rows(NamedTuple):
     def position(self, row: int) -> int | str:
         """Where a row stands in the user's table."""
         return (self.origin or Origin(0, self.kept)).describe([row])[0]
+
+    @property
+    def frequencies(self) -> np.ndarray | None:
+        """How often each row occurs, if that was given. Unsound values count as none, and are for the fit to refuse."""
+        column = self.columns.get(FREQUENCIES)
+        if column is None or (values := column.decoded()).dtype.kind not in "biuf":
+            return None
+        return values.astype(float, copy=False) if ((values >= 0) & (values < np.inf)).all() else None
 
     def take(self, rows: np.ndarray | slice) -> Rows:
         """Some of the rows."""

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.replay import replays
+from glmfast.formula.spelling import tidy
 from glmfast.formula.survey import survey_of
 from glmfast.formula.tables import Rows, Table, by_position
 
@@ -24,7 +26,9 @@ def learn(
     values |= {atom.text: recipe.evaluate(interpreter, atom) for atom in recipe.parsed.offsets}
     predictors = recipe.parsed.predictors
     unreplayable = tuple([atom.text for atom in predictors if not replays(recipe, atom, rows, values[atom.text])])
-    return FormulaEncoder.from_survey(recipe, survey, unreplayable, labels), interpreter, values
+    # No later call evaluates the response, or anything at all if new rows cannot be encoded.
+    needed = () if unreplayable else predictors
+    return FormulaEncoder.from_survey(recipe, survey, unreplayable, labels, needed), interpreter, values
 
 
 class TrainingTable:
@@ -34,10 +38,10 @@ class TrainingTable:
         self._table, self.rows = table, rows
 
     def column(self, name: str) -> np.ndarray:
-        """Any column of the table over the kept rows. Labels come as objects, and missing values as None or NaN."""
-        if name in self.rows.columns:
-            return self.rows.columns[name].decoded()
-        column = self._table.column(name)
+        """Any column of the table over the kept rows. Labels come tidied, and missing values as None or NaN."""
+        column = self.rows.columns[name] if name in self.rows.columns else self._table.column(name)
+        if column.labels is not None:
+            column = column._replace(labels=[tidy(label) for label in column.labels])
         if column.missing is None:
             return self._cut(column.decoded())
         values = np.full(len(column.values), np.nan if column.kind == "number" else None)
@@ -62,7 +66,10 @@ class TrainingTable:
             )
         column = column._replace(values=self._cut(column.values), missing=None).coded()
         assert column.labels is not None
-        return column.values, column.labels
+        codes, labels = pd.factorize(np.fromiter(map(tidy, column.labels), object), use_na_sentinel=False)
+        if len(labels) == len(codes):
+            return column.values, column.labels
+        return codes.astype(column.values.dtype)[column.values], labels.tolist()
 
     def _cut(self, values: np.ndarray) -> np.ndarray:
         return values if len(values) == self.rows.n_rows else values[self.rows.kept]

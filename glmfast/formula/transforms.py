@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from inspect import signature
 from numbers import Integral
 from typing import Any
 
@@ -100,6 +102,14 @@ FOR_R_NAMES = {
     "TRUE": "True",
     "FALSE": "False",
 }
+
+
+_SPLINE_SETTINGS = {name: tuple(signature(TRANSFORMS[name]).parameters)[1:] for name in ("bs", "cr", "cs", "cc")}
+
+
+def settings_of(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a spline after its first, all by name."""
+    return dict(**dict(zip(_SPLINE_SETTINGS[name], args, strict=False)), **options)
 
 
 def stands_for_built_in(name: str, function: Any) -> bool:

@@ -15,8 +15,8 @@ from glmfast.engine.tally import checked_tally
 from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
 from glmfast.families.continuous import Gaussian
-from glmfast.fitting import FitScope, prepare_arrays
-from glmfast.many.batch import Batch, Models
+from glmfast.fitting import FitScope, prepare_arrays, too_few_rows
+from glmfast.many.batch import Batch, Models, new_table
 from glmfast.many.fits import Fits, findings
 from glmfast.progress import counting
 from glmfast.results.model import check_exposure_link
@@ -86,9 +86,12 @@ def fit_many(
         models = Models(source.sample, encoder, family, options, threads)
     with counting(progress, "models", n_models) as report:
         table, errors = models.fit(n_models, partial(_load, values), report)
+    for model in np.flatnonzero(table["df_resid"] < 0).tolist():
+        errors[model] = too_few_rows(table["nobs"][model], table["df_resid"][model])
+        table[model] = new_table(1, len(encoder.names))[0]
     if len(errors) == n_models:
         raise errors[0]
-    fits = Fits.from_table(family, encoder.names, table, errors)
+    fits = Fits.from_table(family, encoder.names, table, dict(sorted(errors.items())))
     for category, text in findings(fits, "models"):
         warn(text, category)
     return fits

@@ -209,7 +209,8 @@ class Model:
         offset, exposure : array_like or float, optional
             Needed if the model was fitted with one, unless `new` is a table that has its column.
         **options
-            For a model of a table, ``unseen="base"`` treats a level that the fit never saw as the base level.
+            For a model of a table, ``unseen="base"`` treats a level that the fit never saw as the base level, or under
+            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning.
 
         Returns
         -------
@@ -240,7 +241,13 @@ class Model:
         raise ValueError("This model holds no rows: pass new rows, or bounds={name: (lower, upper), ...}.")
 
     def predictor_range(
-        self, new: Any = None, *, bounds: Mapping[str, Any] | None = None, offset: Any = None, exposure: Any = None
+        self,
+        new: Any = None,
+        *,
+        bounds: Mapping[str, Any] | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+        **options: Any,
     ) -> PredictorRange:
         """The least and greatest linear predictor, and how near they come to the edge of the valid range.
 
@@ -252,11 +259,15 @@ class Model:
             Instead of rows, a box: ``(lower, upper)``, or one value, for each covariate.
         offset, exposure : optional
             As for `predict`; single numbers with `bounds`.
+        **options
+            As for `predict`, with `new`.
 
         Returns
         -------
         PredictorRange
         """
+        if options and new is None:
+            raise TypeError(f"{next(iter(options))} goes with new rows only.")
         if bounds is not None:
             if new is not None:
                 raise ValueError("Give new or bounds, not both.")
@@ -264,7 +275,7 @@ class Model:
         else:
             if new is None and (offset is not None or exposure is not None):
                 raise ValueError("offset and exposure go with new or bounds; the training rows have their own.")
-            source = self._own_rows() if new is None else new_source(self._encode(new, offset, exposure, {}))
+            source = self._own_rows() if new is None else new_source(self._encode(new, offset, exposure, options))
             low, high = source.reduce(partial(_extremes, self._params), _merge_extremes)
             if low[1] is None:
                 raise ValueError("new has no complete rows.")
