@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from glmfast.errors import choose, listing, require
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_coefficient, by_row
+from glmfast.results.reference import critical_value
 
 if TYPE_CHECKING:
     from glmfast.inference.wald import HypothesisTest
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from glmfast.results.summary import Summary
 
 Test = Literal["chi2", "F"] | None
+Wald = Literal["z", "t"] | None
+Method = Literal["z", "t", "profile"] | None
 
 
 class Fit(Estimates):
@@ -33,17 +37,18 @@ class Fit(Estimates):
 
     # Intervals
 
-    def conf_int(self, alpha: float = 0.05, method: Literal["z", "t", "profile"] = "z", *, names: Any = None) -> Any:
+    def conf_int(self, alpha: float = 0.05, method: Method = None, *, names: Any = None) -> Any:
         """Confidence intervals for the coefficients.
 
         Parameters
         ----------
         alpha : float
             One less the coverage.
-        method : {"z", "t", "profile"}
-            A profile limit is where the deviance, with the other coefficients refitted, has risen by `dispersion`
-            times the chi-squared(1) quantile. It keeps every mean valid, holds on the edge of the valid range, and is
-            infinite on the side where the data are separated.
+        method : {"z", "t", "profile"}, optional
+            The default follows `pvalues`: t on `df_tests` where the dispersion is estimated or the errors are
+            clustered, else z. A profile limit is where the deviance, with the other coefficients refitted, has risen by
+            `dispersion` times the chi-squared(1) quantile. It keeps every mean valid, holds on the edge of the valid
+            range, and is infinite on the side where the data are separated.
         names : str or sequence of str, optional
             Only these coefficients, which saves time on profiles.
 
@@ -52,12 +57,13 @@ class Fit(Estimates):
         ndarray or pandas.DataFrame
             The lower and upper limit of each coefficient.
         """
-        choose("method", method, ("z", "t", "profile"))
+        if method is not None:
+            choose("method", method, ("z", "t", "profile"))
         columns = self._positions(names)
         if method == "profile":
             from glmfast.inference.profile import profile_limits
 
-            limits = profile_limits(self, self._critical_value(alpha, "z"), columns)
+            limits = profile_limits(self, critical_value(alpha, inf), columns)
         else:
             limits = self._wald_limits(alpha, method)
         table = by_coefficient(self._encoder, limits, ["lower", "upper"])
@@ -78,11 +84,12 @@ class Fit(Estimates):
         kind: Literal["mean", "observation"] = "mean",
         *,
         alpha: float = 0.05,
-        method: Literal["z", "t"] | None = None,
+        method: Wald = None,
         invalid: Literal["raise", "nan"] = "raise",
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
+        dispersion: float | None = None,
         **options: Any,
     ) -> Band:
         """Predictions with intervals, for the mean or for a new observation.
@@ -99,9 +106,11 @@ class Fit(Estimates):
         alpha : float
             One less the coverage.
         method : {"z", "t"}, optional
-            The default is "z", but "t" for an observation where the dispersion is estimated.
+            As for `conf_int`.
         weights : array_like or float, default 1
             The prior weights of the new observations: for a proportion, its trials.
+        dispersion : float, optional
+            Of the new observations. The default is `distribution_dispersion`.
 
         Returns
         -------
@@ -111,19 +120,17 @@ class Fit(Estimates):
         from glmfast.results.bands import Band, mean_band, observation_band
 
         choose("kind", kind, ("mean", "observation"))
-        if method is None:
-            method = "t" if kind == "observation" and self._uses_t else "z"
-        choose("method", method, ("z", "t"))
         choose("invalid", invalid, ("raise", "nan"))
-        if kind == "mean" and weights is not None:
-            raise ValueError("weights has no bearing on the mean. Leave it out, or pass kind='observation'.")
-        given = self, self._encode(new, offset, exposure, options), self._critical_value(alpha, method), invalid
-        band = mean_band(*given) if kind == "mean" else observation_band(*given, weights)
+        for name, value in {"weights": weights, "dispersion": dispersion}.items():
+            if kind == "mean" and value is not None:
+                raise ValueError(f"{name} has no bearing on the mean. Leave it out, or pass kind='observation'.")
+        given = self, self._encode(new, offset, exposure, options), alpha, method, invalid
+        band = mean_band(*given) if kind == "mean" else observation_band(*given, weights, dispersion)
         return Band(*(by_row(self._encoder, row, given[1].index) for row in band))
 
     # Diagnostics
 
-    def residuals(self, kind: str = "deviance", *, seed: Any = 0) -> Any:
+    def residuals(self, kind: str = "deviance", *, seed: Any = 0, dispersion: float | None = None) -> Any:
         """A residual for each training row. With frequency weights, it is that of one copy of the row.
 
         Parameters
@@ -135,6 +142,8 @@ class Fit(Estimates):
             which is standard normal under a right model even for counts.
         seed : int, numpy.random.Generator or None
             Places each quantile residual at random within a jump of the distribution.
+        dispersion : float, optional
+            For quantile residuals. The default is `distribution_dispersion`.
 
         Returns
         -------
@@ -142,7 +151,7 @@ class Fit(Estimates):
         """
         from glmfast.inference.residuals import residuals
 
-        return residuals(self, kind, seed)
+        return residuals(self, kind, seed, dispersion)
 
     def leverage(self) -> Any:
         """The diagonal of the hat matrix, under the working weights. It sums to the number of coefficients."""
@@ -158,26 +167,28 @@ class Fit(Estimates):
 
     # Covariances and tests
 
-    def robust(self, kind: Literal["HC0", "HC1", "HC2", "HC3"] | None = None, *, cluster: Any = None) -> Self:
+    def robust(self, kind: Literal["HC0", "HC1", "HC2", "HC3", "CR2"] | None = None, *, cluster: Any = None) -> Self:
         """The same fit with a sandwich covariance, which holds even if the variance function is wrong.
 
         Parameters
         ----------
-        kind : {"HC0", "HC1", "HC2", "HC3"}, optional
+        kind : {"HC0", "HC1", "HC2", "HC3", "CR2"}, optional
             HC1 multiplies HC0 by ``n / (n - p)``; HC2 and HC3 divide each squared score by ``1 - leverage`` and by its
-            square. The default is HC3, or HC0 with `cluster`.
+            square. The default is HC3; with `cluster`, it is CR2 under 50 clusters, and HC0 from there up.
         cluster : array_like or str, or a pair of them, optional
-            Ids of any type, or the name of their column; a pair clusters two ways. With G clusters the covariance is
-            multiplied by ``G / (G - 1)``, and under HC1 by ``(n - 1) / (n - p)`` too.
+            Ids of any type, or the name of their column; a pair clusters two ways. CR2 corrects each cluster for its
+            leverage, and its tests have Satterthwaite's degrees of freedom. HC0 multiplies the covariance of G clusters
+            by ``G / (G - 1)``, and HC1 by ``(n - 1) / (n - p)`` too; their tests are t on ``G - 1``.
 
         Returns
         -------
         Fit
-            Its standard errors, tests, intervals, margins and summary use that covariance.
+            Its standard errors, tests, intervals, margins and summary use that covariance. A standard error is NaN,
+            with a warning, where the residuals cannot show it, as for an effect that rests on one cluster.
         """
-        from glmfast.inference.robust import sandwich
+        from glmfast.inference.robust import robust
 
-        return self._with_covariance(*sandwich(self, kind, cluster))
+        return robust(self, kind, cluster)
 
     def wald_test(self, hypothesis: Any, value: Any = 0.0, *, test: Test = None) -> HypothesisTest:
         """Test that some coefficients, or linear combinations of them, equal `value`.
@@ -189,7 +200,7 @@ class Fit(Estimates):
             coefficient; or a matrix with a row for each constraint. A list is tested jointly.
         value : float or array_like
         test : {"chi2", "F"}, optional
-            The default is F where the dispersion is estimated.
+            The default is F where the dispersion is estimated or the errors are clustered.
 
         Returns
         -------
@@ -237,7 +248,7 @@ class Fit(Estimates):
 
     # Effects
 
-    def margins(self, names: Any = None, *, alpha: float = 0.05, method: Literal["z", "t"] = "z") -> Any:
+    def margins(self, names: Any = None, *, alpha: float = 0.05, method: Wald = None) -> Any:
         """Average marginal effects on the mean response, for each original variable.
 
         A variable acts through every transform, interaction and offset that reads it. The average is over the training
@@ -256,16 +267,23 @@ class Fit(Estimates):
         pandas.DataFrame
             By variable: `contrast`, `effect`, `se` (by the delta method), `lower`, `upper` and `pvalue`.
         """
-        choose("method", method, ("z", "t"))
         require("formulaic", "formula")
         from glmfast.inference.margins import margins
 
         return margins(self, names, alpha, method)
 
-    def relativities(self, alpha: float = 0.05, method: Literal["z", "t", "profile"] = "z") -> Any:
-        """Exponentiated coefficients: ratios of means under the log link, and of odds under the logit.
+    def relativities(self, alpha: float = 0.05, method: Method = None, *, at: Mapping[str, Any] | None = None) -> Any:
+        """Exponentiated effects: ratios of means under the log link, and of odds under the logit.
 
-        The arguments are those of `conf_int`.
+        A spline or a polynomial is shown as its curve, against a base value at which the intercept is then given.
+
+        Parameters
+        ----------
+        alpha, method
+            As for `conf_int`.
+        at : dict, optional
+            For the variable of a spline or a polynomial, the values to show, of which the first is the base. One number
+            sets the base alone. The default is round values over its range, with the best determined as the base.
 
         Returns
         -------
@@ -276,18 +294,20 @@ class Fit(Estimates):
         from glmfast.inference.relativities import check_link, relativities
 
         check_link(self)
-        return relativities(self, self.conf_int(alpha, method), alpha, method)
+        return relativities(self, self.conf_int(alpha, method), alpha, method, at or {})
 
     # Resampling
 
-    def simulate(self, n: int | None = None, *, seed: Any = None) -> Any:
-        """Draw new responses for the training rows, at the fitted means and `dispersion`.
+    def simulate(self, n: int | None = None, *, seed: Any = None, dispersion: float | None = None) -> Any:
+        """Draw new responses for the training rows, at the fitted means.
 
         Parameters
         ----------
         n : int, optional
             How many sets to draw, one to a column. By default one, as a vector.
         seed : int or numpy.random.Generator, optional
+        dispersion : float, optional
+            The default is `distribution_dispersion`, or the one that a log-normal or inverse gamma fit estimated.
 
         Returns
         -------
@@ -296,12 +316,12 @@ class Fit(Estimates):
         """
         from glmfast.results.simulation import simulate
 
-        return simulate(self, n, seed)
+        return simulate(self, n, seed, dispersion)
 
     def bootstrap(
         self, n: int = 1000, *, seed: Any = 0, threads: int | None = None, progress: bool | None = None
     ) -> Bootstrap:
-        """Refit the model to resamples of its rows.
+        """Refit the model to resamples of its rows, or after ``robust(cluster=...)`` of its clusters.
 
         Parameters
         ----------

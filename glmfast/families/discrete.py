@@ -13,11 +13,15 @@ from glmfast.families.base import Support
 from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
 from glmfast.families.distribution import Averaged
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
+from glmfast.families.totals import is_fractional, present_rows, row_sum
 from glmfast.interval import POSITIVE, UNIT
 from glmfast.links import Link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from glmfast.data.chunk import Chunk
+    from glmfast.data.source import Source
 
 COUNTS = Support(0.0, inf, True, "y >= 0", "For a response of either sign, try Gaussian(link='log').")
 PROPORTIONS = Support(
@@ -27,6 +31,58 @@ PROPORTIONS = Support(
     "0 <= y <= 1",
     "Give counts as two columns, successes and failures, or as proportions with the trials as weights.",
 )
+
+
+def _n_fractional_weights(chunk: Chunk) -> int:
+    return int(np.count_nonzero(is_fractional(present_rows(chunk)[1])))
+
+
+def has_fractional_weights(source: Source) -> bool:
+    """Whether some present row's weight is not a whole number."""
+    return source.responses().reduce(_n_fractional_weights) > 0
+
+
+def _signs_of_rates(y: np.ndarray, weights: Any) -> np.ndarray:
+    """Among the positive responses with a weight other than 1, how many have a fractional y, weight and product."""
+    telling = (y > 0) & (weights != 1)
+    return np.array([np.count_nonzero(telling & is_fractional(values)) for values in (y, weights, y * weights)])
+
+
+def _chunk_signs_of_rates(chunk: Chunk) -> np.ndarray:
+    return _signs_of_rates(*present_rows(chunk)[:2])
+
+
+def _are_rates(signs: np.ndarray) -> bool:
+    """Weighted responses are rates if they cannot be counts, or if fractional weights all turn them into counts."""
+    n_responses, n_weights, n_products = signs
+    return bool(n_responses or (n_weights and not n_products))
+
+
+def _holds_rates(source: Source) -> bool:
+    return source.sample.weights is not None and _are_rates(source.responses().reduce(_chunk_signs_of_rates))
+
+
+class _CountsOrRates(CompiledFamily):
+    """A weighted response is a count whose log-likelihood the weight multiplies, or a rate: a count over its weight.
+
+    The two have the same deviance, and differ in the saturated likelihood. It takes all the rows to tell them apart.
+    """
+
+    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+        """`saturated_loglike`, for the counts ``weights * y``."""
+        raise NotImplementedError
+
+    def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+        density, weights = super()._log_density(y, mu, dispersion), 1 / dispersion
+        if (weights != 1).any() and _are_rates(_signs_of_rates(y, weights)):
+            y = np.where(np.isfinite(density), y, 0.0)
+            density += self._saturated_rates(y, weights) - self.saturated_loglike(y, weights, 1.0)
+        return density
+
+    def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
+        if _holds_rates(source):
+            return row_sum(source, self._saturated_rates) - deviance / 2
+        return super().total_loglike(source, deviance, dispersion)
 
 
 class Binomial(CompiledFamily):
@@ -83,11 +139,12 @@ def _poisson_peaks(counts: np.ndarray) -> np.ndarray:
     return per_distinct_count(_poisson_peak, counts) if peaks is None else peaks
 
 
-class Poisson(CompiledFamily):
+class Poisson(_CountsOrRates):
     """Counts: ``V(mu) = mu``. The default link is the log.
 
-    As in R, a weight multiplies its row's log-likelihood. `cdf`, `quantile` and `sample` take a weighted row to be a
-    rate: ``weights * y`` is a count.
+    Rates with their exposures as `weights` have the likelihood of the counts ``weights * y``. Where y itself holds
+    counts, a weight multiplies its row's log-likelihood, as in R. `cdf`, `quantile` and `sample` always take a weighted
+    row to be a rate.
 
     Parameters
     ----------
@@ -107,11 +164,15 @@ class Poisson(CompiledFamily):
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return weights * _poisson_peaks(y)
 
+    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+        return _poisson_peaks(y * weights)
 
-class NegativeBinomial(ShapedFamily):
+
+class NegativeBinomial(_CountsOrRates, ShapedFamily):
     """Overdispersed counts: ``V(mu) = mu + mu**2 / theta``. The default link is the log.
 
-    Weights act as they do for `Poisson`.
+    Weights act as they do for `Poisson`. They divide the whole variance, which an exposure does not, so theta is not
+    estimated from rates: give their counts, with `exposure`.
 
     Parameters
     ----------
@@ -163,6 +224,18 @@ class NegativeBinomial(ShapedFamily):
             return _poisson_peaks(count) + (0 if theta == inf else gamma_peak(theta) - gamma_peak(count + theta))
 
         return weights * per_distinct_count(at, y)
+
+    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+        counts, shape = y * weights, self.parameter * weights
+        return _poisson_peaks(counts) + (0 if self.parameter == inf else gamma_peak(shape) - gamma_peak(counts + shape))
+
+    def check(self, source: Source) -> None:
+        super().check(source)
+        if self.free and _holds_rates(source):
+            raise ValueError(
+                "NegativeBinomial() estimates theta from counts, but y holds rates, with weights. Give the counts as y "
+                "and the weights as exposure=, or fix theta."
+            )
 
     def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
         theta = self.parameter

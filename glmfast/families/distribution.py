@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast.data.threads import reduce_in_order
 from glmfast.errors import DomainError
+from glmfast.families.totals import is_fractional
 from glmfast.interval import POSITIVE, Interval
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Averaged(Law):
         nearest = np.rint(count)
         if (nearest == count).all():
             return count
-        return np.where(np.abs(count - nearest) <= 2e-7 * np.abs(count), nearest, rounding(count))
+        return np.where(is_fractional(count), rounding(count), nearest)
 
     def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
         return self.counts.tail(self._count(y, np.floor), upper)

@@ -42,6 +42,12 @@ def row_sum(source: Source, function: RowFunction) -> float:
     return source.responses().reduce(partial(_chunk_sum, function))
 
 
+def is_fractional(values: np.ndarray) -> np.ndarray:
+    """Which values are not whole numbers, beyond the rounding of a float32. NaN is not among them."""
+    with np.errstate(invalid="ignore"):
+        return np.abs(values - np.rint(values)) > 2e-7 * np.abs(values)
+
+
 def search_dispersion(saturated: Callable[[float], float], deviance: float, nobs: float) -> float:
     """The dispersion that maximises the likelihood, given the saturated log-likelihood as a function of it."""
     from scipy.optimize import minimize_scalar

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from functools import partial
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,24 @@ from glmfast._native import rows
 from glmfast.data.chunk import Chunk
 from glmfast.data.threads import reduce_in_order
 from glmfast.families.base import Terms
+from glmfast.inference.cr2 import Moments, cluster_moments, members_of, reduced_bias, whitening_of
 from glmfast.inference.point import Point, weighted
 from glmfast.results.estimates import Estimates
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
 _Scatter = tuple[np.ndarray, int]  # with the number of clusters
+
+
+class Clustering(NamedTuple):
+    """The middle of a clustered sandwich, with what its tests and its bootstrap need."""
+
+    scatter: np.ndarray
+    names: tuple[str | None, ...]  # this and the next two have an entry for each way
+    counts: tuple[int, ...]
+    codes: tuple[np.ndarray, ...]  # of each row; none for rows that are not in memory
+    whitening: np.ndarray | None  # as in a `Reference`
+    roots: tuple[np.ndarray, ...]
 
 
 def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
@@ -80,15 +93,39 @@ def _scores(chunk: Chunk, terms: Terms) -> np.ndarray:
     return weighted(weighted(terms.score, chunk.weights), chunk.freq_weights)
 
 
+def _working_weights(chunk: Chunk, terms: Terms) -> np.ndarray:
+    return weighted(weighted(terms.expected, chunk.weights), chunk.freq_weights)
+
+
+def _information(point: Point, chunk: Chunk) -> np.ndarray:
+    """At the fitted coefficients. The fit's own can be from before its last step, which would hide a leverage of 1."""
+    weights = _working_weights(chunk, point.terms(chunk)[1])
+    return rows.Rows(chunk.design, point.covariance.basis).accumulate(None, weights)[1]
+
+
+def _group_moments(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """A line for each group: its score, and then its information."""
+    terms, basis = point.terms(chunk)[1], point.covariance.basis
+    of_members = partial(cluster_moments, chunk.design, basis, _scores(chunk, terms), _working_weights(chunk, terms))
+    lines = [np.vstack(of_members(members)).ravel() for members in members_of(codes)]
+    return np.reshape(lines, (n_groups, len(basis.columns) * (len(basis.columns) + 1)))
+
+
 def _group_sums(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
     scores = _scores(chunk, point.terms(chunk)[1])
     return rows.Rows(chunk.design, point.covariance.basis).group_sums(scores, codes, n_groups)
 
 
+def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A code for each pair of codes."""
+    return np.where(first < 0, -1, first * (int(second.max()) + 1) + second)
+
+
 class _HeldScores:
     """The scores of rows in memory."""
 
-    def __init__(self, fit: Estimates) -> None:
+    def __init__(self, fit: Estimates, ways: tuple[Any, ...]) -> None:
+        self.codes = tuple(_codes(fit, way) for way in ways)
         self.source: Any = fit._training.source
         self.point, self.values = Point.of(fit), np.empty(self.source.n_rows)
         self.basis = self.point.covariance.basis
@@ -136,7 +173,7 @@ class _HeldScores:
     def two_way(self, first: np.ndarray, second: np.ndarray) -> list[_Scatter]:
         """For each way, and then for their intersection."""
         shape = int(first.max()) + 1, int(second.max()) + 1
-        cells, n_cells = np.where(first < 0, -1, first * shape[1] + second), shape[0] * shape[1]
+        cells, n_cells = _cells(first, second), shape[0] * shape[1]
         if n_cells * self.n_coef > _SUMS_AT_ONCE:
             return [self.one_way(codes) for codes in (first, second, np.where(first < 0, -1, _numbered(cells)))]
         sums = self._sums(cells, n_cells)  # one pass serves all three
@@ -145,24 +182,54 @@ class _HeldScores:
         ways = (grid.sum(axis=1), used.any(axis=1)), (grid.sum(axis=0), used.any(axis=0)), (sums, used)
         return [(totals.T @ totals, int(filled.sum())) for totals, filled in ways]
 
+    def scatters(self) -> list[_Scatter]:
+        """For each way, and for two ways also for their intersection."""
+        return self.two_way(*self.codes) if len(self.codes) == 2 else [self.one_way(self.codes[0])]
 
-def _scatters(fit: Estimates, ways: list[Any]) -> list[_Scatter]:
-    """For each way, and for two ways also for their intersection."""
-    if fit._training.source.lazy:
-        source: Any = fit._own_rows()
-        groupings = [(way,) for way in ways] + [tuple(ways)] * (len(ways) == 2)
-        totals = (source.sum_by_group(by, partial(_group_sums, Point.of(fit))) for by in groupings)
+    def moments(self, grouping: int) -> Iterator[Moments]:
+        """Of each cluster, in one of the groupings that `scatters` lists."""
+        codes = self.codes[grouping] if grouping < 2 else _cells(*self.codes)
+        weights = self.source.map_rows(lambda chunk: _working_weights(chunk, self.point.terms(chunk)[1]))
+        for members in filter(len, members_of(codes if grouping < 2 else np.where(codes < 0, -1, _numbered(codes)))):
+            yield cluster_moments(self.source.sample.design, self.basis, self.values, weights, members)
+
+
+class _StreamedScores:
+    """The same for rows that are streamed or distributed, with a pass for each grouping."""
+
+    codes: tuple[np.ndarray, ...] = ()
+
+    def __init__(self, fit: Estimates, ways: tuple[Any, ...]) -> None:
+        self.source: Any = fit._own_rows()
+        self.point, self.groupings = Point.of(fit), [(way,) for way in ways] + [ways] * (len(ways) == 2)
+
+    def scatters(self) -> list[_Scatter]:
+        totals = (self.source.sum_by_group(by, partial(_group_sums, self.point)) for by in self.groupings)
         return [(sums.T @ sums, len(sums)) for sums in totals]
-    codes, scores = [_codes(fit, way) for way in ways], _HeldScores(fit)
-    return scores.two_way(*codes) if len(codes) == 2 else [scores.one_way(codes[0])]
+
+    def moments(self, grouping: int) -> Iterator[Moments]:
+        for line in self.source.sum_by_group(self.groupings[grouping], partial(_group_moments, self.point)):
+            stacked = line.reshape(-1, len(self.point.covariance.matrix))
+            yield stacked[0], stacked[1:]
 
 
-def cluster_scatter(fit: Estimates, cluster: Any) -> tuple[np.ndarray, str]:
-    """Each way's scatter times G / (G - 1), less their intersection's (Cameron, Gelbach and Miller, 2011)."""
+def cluster_scores(fit: Estimates, cluster: Any, reduce_bias_below: float) -> Clustering:
+    """The sum of each way's scatter, less their intersection's (Cameron, Gelbach and Miller, 2011).
+
+    A grouping into G clusters has CR2 if G is under `reduce_bias_below`, and otherwise the factor G / (G - 1).
+    """
     names, ways = zip(*_ways(cluster), strict=True)
-    parts = _scatters(fit, list(ways))
-    if any(count < 2 for _, count in parts):
+    fit._training.labels.check({"cluster": ways[0]} if len(ways) == 1 else {f"cluster[{k}]": ways[k] for k in (0, 1)})
+    scores = (_StreamedScores if fit._training.source.lazy else _HeldScores)(fit, ways)
+    plain, counts = zip(*scores.scatters(), strict=True)
+    if min(counts) < 2:
         raise ValueError("cluster puts every row in one cluster. Clustered errors need at least two, and better many.")
-    total = sum(sign * count / (count - 1) * scatter for sign, (scatter, count) in zip((1, 1, -1), parts, strict=False))
-    groups = (f"{name or 'id'} ({count:,} clusters)" for name, (_, count) in zip(names, parts, strict=False))
-    return np.asarray(total), " and ".join(groups)
+    scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
+    whitening, roots = None, {}
+    if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
+        whitening = whitening_of(scores.source.reduce(partial(_information, scores.point)))
+        for grouping in few:
+            scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), whitening)
+    total = scatters[0] if len(ways) == 1 else scatters[0] + scatters[1] - scatters[2]
+    of_ways = tuple(roots[grouping] for grouping in few if grouping < len(ways))
+    return Clustering(total, names, counts[: len(ways)], scores.codes, whitening, of_ways)

@@ -16,17 +16,19 @@ from glmfast._native import rows
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
-from glmfast.engine.tasks import means
+from glmfast.engine.tasks import means, predictor
 from glmfast.families.base import Family
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.inference.variables import Columns, at_level, encode, offset_variables, reduce_with_columns
-from glmfast.results.estimates import DataChanged, Estimates
+from glmfast.inference.variables import Columns, at_level, encode, offset_variables, reduce_with_columns, without_absent
+from glmfast.results.estimates import Estimates
 
 ALIASED = "the data cannot tell it, as the change leads to combinations or classes that the fit does not determine"
 _INVALID = "some rows have no valid mean at that value. See valid_interval()"
 _ROUGH = "the model jumps or is infinitely steep at the values of some rows, so it has no slope there"
 _STEP = 1e-5  # of the variable's size: about the cube root of the rounding error, the best for a central difference
+_SHRINK, _MOST_SHRINKS = 64, 6  # of the step, in rows where the model bends on a smaller scale than the variable's
+_SETTLED, _SMOOTH = 1e-6, 1e-4  # changes in a rate, as a share of it, when the step is quadrupled
 _SIZE, _N_INVALID, _N_UNDETERMINED, _N_ROUGH, _GRADIENT = range(5)  # the layout of a line of sums
 
 
@@ -74,6 +76,15 @@ class _Scenario(NamedTuple):
     probed: np.ndarray  # beyond 1 in size where the row breaks a dependency
 
 
+class _Secant(NamedTuple):
+    """A central difference of eta in each row."""
+
+    below: _Scenario
+    above: _Scenario
+    width: np.ndarray
+    rate: np.ndarray
+
+
 class _Changes:
     """The changes of one variable in one chunk. Each gives a line of weighted sums."""
 
@@ -114,20 +125,31 @@ class _Changes:
             changed = self.scenario(Column("number", moved := np.where(inside, moved, x)))
         return moved, changed
 
+    def _secant(self, x: np.ndarray, step: np.ndarray) -> _Secant:
+        (left, below), (right, above) = self._nudged(x, -step), self._nudged(x, step)
+        rate = np.where(self.weights > 0, (above.part - below.part) / (right - left), 0.0)
+        return _Secant(below, above, right - left, rate)
+
+    def _tangent(self, x: np.ndarray, step: np.ndarray) -> tuple[_Secant, bool]:
+        """The secant once its rate does not depend on the step, and whether it still does, as across a jump."""
+        for _ in range(_MOST_SHRINKS + 1):
+            secant = self._secant(x, step)
+            doubt, sizes = np.abs(self._secant(x, 4 * step).rate - secant.rate), np.abs(secant.rate)
+            rounding = 64 * np.finfo(float).eps * np.abs(secant.above.part) / secant.width
+            coarse = (doubt > _SETTLED * sizes + rounding) & (step > 1e-10 * np.abs(x))
+            if not doubt[coarse].sum() > _SETTLED * sizes.sum():
+                break
+            step = np.where(coarse, step / _SHRINK, step)
+        return secant, not np.nansum(doubt) <= _SMOOTH * sizes.sum()
+
     def slope(self) -> np.ndarray:
         """Of the means' derivatives."""
         link, variable = self.model.family.link, self.model.encoder.variables[self.name]
         x, low, high = self.columns[self.name].values.astype(float), variable.low or 0.0, variable.high or 0.0
-        span = (high - low) or abs(high) or 1.0
+        span, present = (high - low) or abs(high) or 1.0, self.weights > 0
         # On positive values, a transform such as the log bends on the scale of the value itself.
         step = _STEP * (np.minimum(x, span) if low > 0 else np.minimum(np.abs(x) + 1e-3 * span, span))
-        (left, below), (right, above) = self._nudged(x, -step), self._nudged(x, step)
-        width, present = right - left, self.weights > 0
-        rate = np.where(present, (above.part - below.part) / width, 0.0)
-        # Across a jump, or at the root of zero, the rate depends on the step.
-        (far_left, far_below), (far_right, far_above) = self._nudged(x, -4 * step), self._nudged(x, 4 * step)
-        doubt = np.where(present, np.abs((far_above.part - far_below.part) / (far_right - far_left) - rate), 0.0)
-        rough = not np.nansum(doubt) <= 1e-4 * np.abs(rate).sum()
+        (below, above, width, rate), rough = self._tangent(x, step)
         undetermined = (present & (np.abs(above.probed - below.probed) * span > 100 * width)).sum()
         slopes = self.weights * link.inverse_derivative(self.eta)
         gradient = np.zeros(len(self.coef))
@@ -168,17 +190,12 @@ class _Model(NamedTuple):
 
 
 def _sums(model: _Model, names: list[str], chunk: Chunk, columns: Columns) -> tuple[float, np.ndarray]:
-    weights, basis = chunk.total_weights, plain_basis(len(model.params))
-    if (present := chunk.present) is not None:  # an absent row may hold anything, so give it a present row's values
-        if not present.any():
-            return 0.0, np.zeros(1)
-        stand_ins = np.where(present, np.arange(len(present)), present.argmax())
-        columns = {name: column.take(stand_ins) for name, column in columns.items()}
-    designs = chunk.design, encode(model.encoder, columns, len(weights)).design
-    fitted, again = (rows.Rows(design, basis).predict(model.params) for design in designs)
-    if (np.abs(fitted - again) > 1e-8 * np.abs(fitted).max())[weights > 0].any():
-        raise DataChanged
-    eta = np.where(weights > 0, fitted if chunk.offset is None else fitted + chunk.offset, model.family.valid.inside)
+    weights = chunk.total_weights
+    if not weights.any():
+        return 0.0, np.zeros(1)
+    columns = without_absent(chunk, columns)
+    eta = predictor(plain_basis(len(model.params)), model.params, chunk)
+    eta = np.where(weights > 0, eta, model.family.valid.inside)
     with np.errstate(divide="ignore", invalid="ignore"):
         lines = [line for name in names for line in _Changes(model, name, chunk, columns, eta).lines()]
     return float(weights.sum()), np.array(lines)

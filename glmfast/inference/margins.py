@@ -13,10 +13,12 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.errors import listing, warn
+from glmfast.inference.combinations import wald_figures
 from glmfast.inference.counterfactual import ALIASED, Effect, counterfactual_effects, linear_columns
 from glmfast.inference.point import Point, largest_values
 from glmfast.inference.variables import covariates
 from glmfast.results.estimates import Estimates
+from glmfast.results.reference import critical_value, two_sided
 
 
 def _mean_derivatives(point: Point, chunk: Chunk) -> np.ndarray:
@@ -62,35 +64,26 @@ def _effects(fit: Estimates, names: Any) -> list[Effect]:
     return sorted(effects, key=lambda effect: order[effect.variable])
 
 
-def _errors(fit: Estimates, effects: list[Effect]) -> np.ndarray:
-    """NaN where the estimates are not normal."""
-    if fit.on_boundary or fit._record.no_inference or not effects:
-        return np.full(len(effects), np.nan)
-    (basis, covariance), separation = fit._covariance, fit._estimate.separation
-    gradients = np.array([effect.gradient for effect in effects]) @ basis.matrix()
-    variances = (gradients @ covariance * gradients).sum(axis=1)
-    lost = [bool(each.flaw or (separation and separation.unbounded[each.columns].any())) for each in effects]
-    return np.sqrt(np.where(lost | (variances < 0), np.nan, variances))
-
-
-def margins(fit: Estimates, names: Any, alpha: float, method: str) -> Any:
-    from scipy.special import ndtr, stdtr
-
-    critical = fit._critical_value(alpha, method)
+def margins(fit: Estimates, names: Any, alpha: float, method: str | None) -> Any:
+    critical_value(alpha, fit._reference(method).df)  # refuse bad arguments before any pass over the rows
     effects = _effects(fit, names)
     for flaw in dict.fromkeys(effect.flaw for effect in effects if effect.flaw):
         flawed = (f"{effect.variable} ({effect.contrast})" for effect in effects if effect.flaw == flaw)
         warn(f"The marginal effect of {listing(flawed)} is NaN: {flaw}.")
     size = np.array([np.nan if effect.flaw else effect.size for effect in effects])
-    error = _errors(fit, effects)
+    separation = fit._estimate.separation
+    lost = [bool(each.flaw or (separation and separation.unbounded[each.columns].any())) for each in effects]
+    gradients = np.reshape([effect.gradient for effect in effects], (len(effects), len(fit.names)))
+    labels = [f"{effect.variable} ({effect.contrast})" for effect in effects]
+    error, df, half = wald_figures(fit, gradients, np.array(lost, bool), alpha, method, labels)
     with np.errstate(divide="ignore", invalid="ignore"):
-        tail = -np.abs(size / error)
+        pvalue = two_sided(size / error, df)
     table = {
         "contrast": [effect.contrast for effect in effects],
         "effect": size,
         "se": error,
-        "lower": size - critical * error,
-        "upper": size + critical * error,
-        "pvalue": 2 * (stdtr(fit.df_resid, tail) if fit._uses_t else ndtr(tail)),
+        "lower": size - half,
+        "upper": size + half,
+        "pvalue": pvalue,
     }
     return pd.DataFrame(table, pd.Index([effect.variable for effect in effects], name="variable"), copy=False)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
-from glmfast.errors import require
+from glmfast.errors import listing, require, warn
+from glmfast.inference.combinations import wald_figures
 from glmfast.results.estimates import Estimates
+
+if TYPE_CHECKING:
+    from glmfast.inference.splines import Curve
 
 _Line = tuple[Any, ...]  # term, level, the estimate and its limits as logarithms, base, exposure
 
@@ -33,9 +38,46 @@ def _exposures(log_link: bool, chunk: Chunk) -> np.ndarray:
     return np.r_[sizes.sum(), rows.Rows(chunk.design, plain_basis(chunk.design.n_columns)).accumulate(sizes)[0]]
 
 
+def _curves(fit: Estimates, at: Mapping[str, Any]) -> dict[str, Curve]:
+    encoder: Any = fit._encoder
+    if not isinstance(at, Mapping):
+        raise TypeError(f"at must be a dict such as {{'age': [40, 20, 60]}}, not {at!r}.")
+    if isinstance(encoder, ArrayEncoder):
+        if at:
+            raise ValueError("at is for the splines and polynomials of a formula, and this fit is of arrays.")
+        return {}
+    from glmfast.inference.splines import curves  # it needs formulaic, which a fit of arrays does not
+
+    return curves(encoder, at)
+
+
+def _base_of(fit: Estimates, curve: Curve, given: Any) -> int:
+    """The point that the user put first, or else the one whose comparisons with the others are the most precise."""
+    if given is not None:
+        return curve.levels.index(float(np.ravel(given)[0]))
+    if fit.on_boundary or fit._record.no_inference:
+        return len(curve.levels) // 2
+    basis, matrix = fit._estimate.covariance  # the model's own, so that robust() keeps the base
+    contrasts = curve.multipliers @ basis.matrix()
+    gaps = contrasts[:, None] - contrasts
+    variances = (gaps @ matrix * gaps).sum(axis=2)
+    # The product of the variances, since their sum would draw the base towards a sparse tail.
+    return int(np.log(np.where(variances > 0, variances, 1)).sum(axis=1).argmin())
+
+
 class _Rating:
-    def __init__(self, fit: Estimates, limits: np.ndarray, alpha: float, method: str) -> None:
-        self.fit, self.alpha, self.method = fit, alpha, method
+    def __init__(
+        self, fit: Estimates, limits: np.ndarray, alpha: float, method: str | None, at: Mapping[str, Any]
+    ) -> None:
+        self.fit, self.alpha, self.method, self.curves = fit, alpha, method, _curves(fit, at)
+        # The intercept takes up each curve's value at its base, so that the table still multiplies up to a prediction.
+        self.bases = {
+            term: _base_of(fit, curve, at.get(curve.variable))
+            for term, curve in self.curves.items()
+            if curve.variable is not None and fit._encoder.intercept
+        }
+        if self.curves and method == "profile":
+            warn(f"The curve of {listing(self.curves)} has no profile limits, so they are NaN. Leave method out.")
         self.figures, self.encoder = np.column_stack([fit._reported, limits]), fit._encoder
         sums = np.full(len(limits) + 1, np.nan)
         if fit._rows is not None:
@@ -45,7 +87,7 @@ class _Rating:
     def lines(self) -> Iterator[_Line]:
         encoder: Any = self.encoder
         if encoder.intercept:
-            yield encoder.names[0], "", *self.figures[0], False, self.total
+            yield encoder.names[0], "", *self._intercept(), False, self.total
         codings = dict(zip(getattr(encoder, "labels", ()), getattr(encoder, "codings", ()), strict=True))
         products = getattr(encoder, "term_atoms", {})
         indicators = {
@@ -53,6 +95,9 @@ class _Rating:
         }
         indicators |= {name for name, each in getattr(encoder, "variables", {}).items() if each.kind == "boolean"}
         for term, columns in encoder.terms.items():
+            if term in self.curves:
+                yield from self._curve(term)
+                continue
             if term in codings and codings[term].levels is not None:
                 yield from self._factor(term, codings[term], list(columns))
                 continue
@@ -60,6 +105,18 @@ class _Rating:
             for column in columns:
                 level = "" if encoder.names[column] == term else encoder.names[column]
                 yield term, level, *self.figures[column], False, self.sums[column] if cells else np.nan
+
+    def _intercept(self) -> np.ndarray:
+        if not self.bases:
+            return self.figures[0]
+        multipliers = sum(self.curves[term].multipliers[[base]] for term, base in self.bases.items())
+        return self._with_limits(self.encoder.names[0], multipliers + np.eye(1, len(self.figures)))[0]
+
+    def _curve(self, term: str) -> Iterator[_Line]:
+        curve, base = self.curves[term], self.bases.get(term)
+        multipliers = curve.multipliers - (0 if base is None else curve.multipliers[base])
+        for place, (level, figures) in enumerate(zip(curve.levels, self._with_limits(term, multipliers), strict=True)):
+            yield term, level, *figures, not multipliers[place].any(), np.nan
 
     def _factor(self, term: str, coding: Any, columns: list[int]) -> Iterator[_Line]:
         basis = coding.full if len(columns) == len(coding.full.suffixes) else coding.reduced
@@ -78,15 +135,28 @@ class _Rating:
     def _combined(self, term: str, table: np.ndarray, columns: list[int]) -> np.ndarray:
         """Each level's part of eta, under contrasts other than indicators."""
         if self.method == "profile":
-            raise ValueError(f"The levels of {term} are not coefficients, so they have no profiles. Use method='z'.")
-        covariance = np.asarray(self.fit.cov_params())[np.ix_(columns, columns)]
-        half = self.fit._critical_value(self.alpha, self.method) * np.sqrt((table @ covariance * table).sum(axis=1))
-        return (table @ self.figures[columns, 0])[:, None] + half[:, None] * [0, -1, 1]
+            raise ValueError(f"The levels of {term} are not coefficients, so they have no profiles. Leave method out.")
+        multipliers = np.zeros((len(table), len(self.figures)))
+        multipliers[:, columns] = table
+        return self._with_limits(term, multipliers) * (np.nan if self.fit._dropped[columns].any() else 1)
+
+    def _with_limits(self, term: str, multipliers: np.ndarray) -> np.ndarray:
+        """The estimate and the Wald limits of each combination of the coefficients."""
+        fit, used = self.fit, multipliers != 0
+        lost = used.any(axis=1) & (self.method == "profile")
+        if separation := fit._estimate.separation:
+            lost |= used[:, separation.unbounded].any(axis=1)
+        method = None if self.method == "profile" else self.method
+        half = wald_figures(fit, multipliers, lost, self.alpha, method, [term] * len(lost)).half_widths
+        estimates = multipliers @ fit._params
+        half[~used.any(axis=1)] = 0
+        return np.column_stack([estimates, estimates - half, estimates + half])
 
 
-def relativities(fit: Estimates, limits: Any, alpha: float, method: str) -> Any:
+def relativities(fit: Estimates, limits: Any, alpha: float, method: str | None, at: Mapping[str, Any]) -> Any:
     pandas = require("pandas", "formula")
-    terms, levels, *logs, base, exposure = zip(*_Rating(fit, np.asarray(limits), alpha, method).lines(), strict=True)
+    rating = _Rating(fit, np.asarray(limits), alpha, method, at)
+    terms, levels, *logs, base, exposure = zip(*rating.lines(), strict=True)
     with np.errstate(over="ignore"):
         table = dict(zip(("relativity", "lower", "upper"), np.exp(logs), strict=True), base=np.array(base))
     if fit._rows is not None:

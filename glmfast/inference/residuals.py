@@ -17,6 +17,7 @@ from glmfast.engine.tasks import TERMS, figures, means
 from glmfast.errors import choose
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
+from glmfast.families.totals import is_fractional
 from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
 from glmfast.results.estimates import Estimates
 from glmfast.results.simulation import entropy_of
@@ -125,7 +126,7 @@ def normal_scores(
     from scipy.special import ndtri
 
     weights, counts = np.broadcast_to(1.0 if weights is None else weights, y.shape), is_counted(family)
-    if counts and (off := np.abs(y * weights - np.rint(y * weights)) > 2e-7 * y * weights).any():
+    if counts and (off := is_fractional(y * weights)).any():
         raise NotCounts(
             f"Quantile residuals of the {family.name} family need y * weights to be whole numbers, but one is "
             f"{(y * weights)[off.argmax()]:.8g}. Use kind='standardised'."
@@ -147,13 +148,13 @@ def normal_scores(
     return scores
 
 
-def _quantile(entropy: int, rows: Diagnostics) -> np.ndarray:
+def _quantile(entropy: int, dispersion: float, rows: Diagnostics) -> np.ndarray:
     point, chunk = rows.point, rows.chunk
     present = slice(None) if chunk.present is None else chunk.present
     weights = None if chunk.weights is None else chunk.weights[present]
     scores = np.full(chunk.design.n_rows, np.nan)
     scores[present] = normal_scores(
-        point.family, chunk.y[present], rows.mu[present], weights, point.dispersion, uniforms(entropy, chunk)[present]
+        point.family, chunk.y[present], rows.mu[present], weights, dispersion, uniforms(entropy, chunk)[present]
     )
     return scores
 
@@ -168,9 +169,11 @@ def _per_row(fit: Estimates, figure: _Figure) -> Any:
     return fit._for_own_rows(partial(_figure, figure, Point.of(fit)))
 
 
-def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
+def residuals(fit: Estimates, kind: str, seed: Any, dispersion: float | None) -> Any:
     kind = kind.replace("standardized", "standardised") if isinstance(kind, str) else kind
     choose("kind", kind, KINDS)
+    if dispersion is not None and kind != "quantile":
+        raise ValueError(f"dispersion is for kind='quantile', not {kind!r}. Leave it out.")
     if kind in ("deviance", "pearson"):
         return fit._for_own_rows(partial(_root_residuals, kind, fit.family, fit._estimate))
     if kind.startswith("standardised"):
@@ -179,8 +182,9 @@ def residuals(fit: Estimates, kind: str, seed: Any) -> Any:
         return _per_row(fit, attrgetter(kind))
     if reason := fit.family.no_distribution:
         raise ValueError(f"{fit.family.name} has no quantile residuals. {reason} Use kind='standardised'.")
-    require_dispersion(fit, "quantile residuals")
-    return _per_row(fit, partial(_quantile, entropy_of(seed)))
+    if dispersion is None:
+        require_dispersion(fit, "quantile residuals")
+    return _per_row(fit, partial(_quantile, entropy_of(seed), fit._checked_dispersion(dispersion)))
 
 
 def influence(fit: Estimates, name: str) -> Any:

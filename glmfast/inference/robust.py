@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from math import inf
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from glmfast._native import rows
 from glmfast.data.chunk import Chunk
 from glmfast.engine.estimate import Covariance
 from glmfast.engine.tally import Fault, fault_in, merge_faults
-from glmfast.errors import choose
-from glmfast.inference.clusters import cluster_scatter
+from glmfast.errors import choose, warn
+from glmfast.inference.clusters import cluster_scores
 from glmfast.inference.point import Point, require_wald, weighted
 from glmfast.results.estimates import Estimates
+from glmfast.results.findings import lost_errors
 
+_FEW_CLUSTERS = 50  # with fewer, the default is CR2
+_Fit = TypeVar("_Fit", bound=Estimates)
 _Scatter = tuple[np.ndarray, float, Fault]  # with the deviance, and the rows of leverage 1
 
 
@@ -47,21 +51,43 @@ def _independent_scatter(fit: Estimates, kind: str) -> np.ndarray:
     return scatter
 
 
-def sandwich(fit: Estimates, kind: str | None, cluster: Any) -> tuple[Covariance, str]:
-    """The covariance, and its name for the summary."""
-    if kind is None:
-        kind = "HC3" if cluster is None else "HC0"
-    choose("kind", kind, ("HC0", "HC1", "HC2", "HC3"))
+def _sandwich(fit: Estimates, scatter: np.ndarray) -> Covariance:
+    basis, bread = fit._estimate.covariance
+    matrix = bread @ scatter @ bread
+    return Covariance(basis, (matrix + matrix.T) / 2)
+
+
+def _by_rows(fit: _Fit, kind: str) -> _Fit:
+    if kind == "CR2":
+        raise ValueError("CR2 is for clustered errors. Pass cluster=, or use 'HC2', which is the same for single rows.")
+    scatter = _independent_scatter(fit, kind) * (fit.nobs / fit.df_resid if kind == "HC1" else 1)
+    record = fit._record._replace(robust=f"robust ({kind})", n_clusters=(), cluster_whitening=None, cluster_roots=())
+    return fit._with_covariance(_sandwich(fit, scatter), record)
+
+
+def _by_clusters(fit: _Fit, kind: str | None, cluster: Any) -> _Fit:
+    if kind in ("HC2", "HC3"):
+        raise ValueError(f"With cluster, kind must be 'CR2', 'HC0' or 'HC1', not {kind!r}.")
+    found = cluster_scores(fit, cluster, _FEW_CLUSTERS if kind is None else inf if kind == "CR2" else 0)
+    scatter = found.scatter * ((fit.nobs - 1) / fit.df_resid if kind == "HC1" else 1)
+    groups = (f"{name or 'id'} ({count:,} clusters)" for name, count in zip(found.names, found.counts, strict=True))
+    record = fit._record._replace(
+        robust=f"clustered by {' and '.join(groups)}, {'CR2' if found.roots else kind or 'HC0'}",
+        n_clusters=found.counts,
+        cluster_whitening=found.whitening,
+        cluster_roots=found.roots,
+    )
+    return fit._with_covariance(_sandwich(fit, scatter), record, found.codes)
+
+
+def robust(fit: _Fit, kind: str | None, cluster: Any) -> _Fit:
+    """As `Fit.robust`."""
+    if kind is not None:
+        choose("kind", kind, ("HC0", "HC1", "HC2", "HC3", "CR2"))
     require_wald(fit, "robust errors")
     if fit.df_resid <= 0:
         raise ValueError("Robust errors come from residuals, and this fit has none. Use fewer coefficients.")
-    if cluster is None:
-        scatter, name, count = _independent_scatter(fit, kind), f"robust ({kind})", fit.nobs
-    elif kind in ("HC2", "HC3"):
-        raise ValueError(f"With cluster, kind must be 'HC0' or 'HC1', not {kind!r}.")
-    else:
-        scatter, groups = cluster_scatter(fit, cluster)
-        name, count = f"clustered by {groups}, {kind}", fit.nobs - 1
-    basis, bread = fit._estimate.covariance
-    matrix = bread @ scatter @ bread * (count / fit.df_resid if kind == "HC1" else 1)
-    return Covariance(basis, (matrix + matrix.T) / 2), name
+    result = _by_rows(fit, kind or "HC3") if cluster is None else _by_clusters(fit, kind, cluster)
+    if text := lost_errors(result):
+        warn(text)
+    return result

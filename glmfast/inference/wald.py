@@ -14,6 +14,7 @@ from glmfast.data.inputs import as_numbers
 from glmfast.errors import choose, listing, require
 from glmfast.inference.point import require_dispersion, require_wald
 from glmfast.results.estimates import Estimates
+from glmfast.results.reference import NO_VARIANCE
 
 
 class HypothesisTest(NamedTuple):
@@ -47,15 +48,22 @@ def chosen_test(fit: Estimates, test: str | None) -> str:
     return test
 
 
-def refer(fit: Estimates, chi2: float, df: int, test: str) -> HypothesisTest:
-    """Find the p-value of a statistic that is already divided by the dispersion."""
+def refer(fit: Estimates, chi2: float, df: int, test: str, df_covariance: float | None = None) -> HypothesisTest:
+    """Find the p-value of a statistic that is already divided by the dispersion.
+
+    `df_covariance` is that of a clustered covariance, where it depends on the constraints.
+    """
     from scipy.special import chdtrc, fdtrc
 
     chi2 = float(chi2) if df else nan
     if test == "chi2":
         return HypothesisTest(chi2, df, None, float(chdtrc(df, chi2)))
-    ratio = chi2 / max(df, 1)
-    return HypothesisTest(ratio, df, fit.df_resid, float(fdtrc(df, fit.df_resid, ratio)))
+    ratio, df_resid = chi2 / max(df, 1), fit.df_resid
+    if fit._record.n_clusters:  # the whole matrix is estimated, not just its scale, so this is Hotelling's T-squared
+        wishart = fit._reference().df if df_covariance is None else df_covariance
+        df_resid = wishart - (df - 1)
+        ratio *= df_resid / wishart if df_resid > 0 else nan
+    return HypothesisTest(ratio, df, df_resid, float(fdtrc(df, df_resid, ratio)))
 
 
 def selecting(fit: Estimates, columns: Sequence[int]) -> np.ndarray:
@@ -146,7 +154,7 @@ def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> flo
     basis, covariance = fit._covariance
     working, gap = matrix @ basis.matrix(), matrix @ fit._params - values
     factor = solver.Factorisation(working @ covariance @ working.T, 1e-5)
-    if factor.kept.all():
+    if factor.kept.all() and not fit._robust:
         return float(gap @ factor.solve(gap))
     from scipy.linalg import solve_triangular
 
@@ -157,7 +165,22 @@ def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> flo
     if not np.isfinite(covariance).all():
         return nan
     variances, vectors = np.linalg.eigh(axes.T @ (covariance / scale / scale[:, None]) @ axes)
-    return float(((gap @ vectors) ** 2 / variances).sum()) if variances[0] > 1e-11 * variances[-1] else nan
+    if not variances[0] > 1e-11 * variances[-1]:
+        return nan
+    if fit._robust:
+        clearance = axes.T @ ((covariance - fit._least_variance) / scale / scale[:, None]) @ axes
+        if np.linalg.eigvalsh(clearance)[0] <= 0:
+            return nan
+    return float(((gap @ vectors) ** 2 / variances).sum())
+
+
+def tested(fit: Estimates, matrix: np.ndarray, test: str, values: Any = 0.0) -> HypothesisTest:
+    """The Wald test of independent constraints, with NaN where the covariance cannot support one."""
+    chi2 = wald_statistic(fit, matrix, values)
+    if np.isnan(chi2) or not fit._record.n_clusters:
+        return refer(fit, chi2, len(matrix), test)
+    df_covariance = fit._reference().joint(matrix @ fit._covariance.basis.matrix())
+    return refer(fit, nan if np.isnan(df_covariance) else chi2, len(matrix), test, df_covariance)
 
 
 def wald_test(fit: Estimates, hypothesis: Any, value: Any, test: str | None) -> HypothesisTest:
@@ -170,9 +193,12 @@ def wald_test(fit: Estimates, hypothesis: Any, value: Any, test: str | None) -> 
         raise ValueError(f"There is no Wald test of {fit.names[column]}, which {cause}.")
     matrix, values = _independent(matrix, values)
     require_dispersion(fit, "Wald tests")
-    if np.isnan(chi2 := wald_statistic(fit, matrix, values)):
+    result = tested(fit, matrix, test, values)
+    if np.isnan(result.statistic):
+        if np.isnan(fit._errors_and_df(matrix @ fit._covariance.basis.matrix())[0]).any():
+            raise ValueError(f"There is no Wald test of this hypothesis: {NO_VARIANCE}. Test it without robust().")
         raise ValueError(
-            f"The covariance of these {len(matrix)} constraints is not positive definite, as happens with too few "
-            "clusters. Test fewer constraints at once."
+            f"The covariance of these {len(matrix)} constraints is not positive definite, or has too few degrees of "
+            "freedom, as happens with too few clusters. Test fewer constraints at once."
         )
-    return refer(fit, chi2, len(matrix), test)
+    return result

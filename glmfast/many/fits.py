@@ -12,6 +12,7 @@ import numpy as np
 from glmfast.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.families.base import Family
 from glmfast.results.labels import frozen
+from glmfast.results.reference import two_sided
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,10 +78,7 @@ class Fits:
     @cached_property
     def pvalues(self) -> np.ndarray:
         """Two-sided Wald tests, as models x coefficients."""
-        from scipy.special import ndtr, stdtr
-
-        tail = -np.abs(self.tvalues)
-        return frozen(2 * (ndtr(tail) if self.family.fixed_dispersion else stdtr(self.df_resid[:, None], tail)))
+        return frozen(two_sided(self.tvalues, np.inf if self.family.fixed_dispersion else self.df_resid[:, None]))
 
 
 def findings(fits: Fits, noun: str) -> Iterator[tuple[type[Warning], str]]:

@@ -1,9 +1,8 @@
-"""The bootstrap: refit under frequencies drawn by resampling the rows."""
+"""The bootstrap: refit under frequencies drawn by resampling the rows or the clusters."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from math import ceil
 from numbers import Integral
 from typing import Any
@@ -73,18 +72,31 @@ class Bootstrap:
         return by_coefficient(self._encoder, limits, ["lower", "upper"])
 
 
-def _resample(chunk: Chunk, y: np.ndarray, units: np.ndarray, entropy: Any, start: int, stop: int) -> Batch:
-    """`units` holds how many observations each row stands for."""
-    rng, n_models, n_rows = np.random.default_rng([entropy, start]), stop - start, len(units)
+def _counts(units: np.ndarray, rng: np.random.Generator, n_models: int) -> np.ndarray:
+    """How often each entry is drawn for each model. `units` holds how many observations each stands for."""
     if units.max() > 1:
-        counts = rng.multinomial(int(units.sum()), units / units.sum(), n_models)
-    else:  # ten times as quick as the multinomial
-        present = np.flatnonzero(units)
-        drawn = rng.integers(len(present), size=(n_models, len(present)))
-        drawn = drawn if len(present) == n_rows else present[drawn]
-        drawn += np.arange(n_models)[:, None] * n_rows
-        counts = np.bincount(drawn.ravel(), minlength=n_models * n_rows).reshape(n_models, n_rows)
-    return Batch(y, chunk.weights, counts.astype(float), chunk.offset)
+        return rng.multinomial(int(units.sum()), units / units.sum(), n_models)
+    present = np.flatnonzero(units)  # the rest is ten times as quick as the multinomial
+    drawn = rng.integers(len(present), size=(n_models, len(present)))
+    drawn = drawn if len(present) == len(units) else present[drawn]
+    drawn += np.arange(n_models)[:, None] * len(units)
+    return np.bincount(drawn.ravel(), minlength=n_models * len(units)).reshape(n_models, len(units))
+
+
+class _Resampler:
+    """Draws batches of frequencies: of single observations, or of whole clusters if there are `codes`."""
+
+    def __init__(self, chunk: Chunk, codes: np.ndarray | None, entropy: int) -> None:
+        self.chunk, self.y, self.codes, self.entropy = chunk, chunk.y, codes, entropy
+        self.repeats = (chunk.total_weights != 0) * (1.0 if chunk.freq_weights is None else chunk.freq_weights)
+        self.units = self.repeats if codes is None else np.bincount(codes + 1)[1:] > 0
+        if codes is None and (self.repeats % 1).any():
+            raise ValueError("bootstrap draws whole observations, so freq_weights must be whole numbers. Use weights.")
+
+    def __call__(self, start: int, stop: int) -> Batch:
+        counts = _counts(self.units, np.random.default_rng([self.entropy, start]), stop - start)
+        repeats = counts.astype(float) if self.codes is None else counts.take(self.codes, axis=1) * self.repeats
+        return Batch(self.y, self.chunk.weights, repeats, self.chunk.offset)
 
 
 def _draws(table: np.ndarray) -> np.ndarray:
@@ -101,9 +113,10 @@ def _training_rows(fit: Estimates) -> Chunk:
         )
     if fit._record.no_inference or fit._record.method:
         raise ValueError("bootstrap refits by plain maximum likelihood. Fit without the penalty or bounds to use it.")
-    if "cluster" in (fit._record.robust or ""):
-        warn(
-            "bootstrap resamples single rows, so it ignores this fit's clusters. Use the fit's own bse and conf_int()."
+    if len(fit._clusters) > 1:
+        raise ValueError(
+            "bootstrap draws whole clusters, and no resample keeps those of two ways whole. Use this fit's own bse and "
+            "conf_int(), or cluster one way."
         )
     return fit._own_rows().sample
 
@@ -116,18 +129,16 @@ def bootstrap(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
-    """Refit a model to `n` resamples of its rows; see `Fit.bootstrap`."""
+    """Refit a model to `n` resamples of its rows or clusters; see `Fit.bootstrap`."""
     if not isinstance(n, Integral) or n < 2:
         raise ValueError(f"n must be a whole number of resamples, at least 2; not {n!r}.")
     chunk, entropy = _training_rows(fit), int(np.random.default_rng(seed).integers(2**63))
-    units = (chunk.total_weights != 0) * (1.0 if chunk.freq_weights is None else chunk.freq_weights)
-    if (units % 1).any():
-        raise ValueError("bootstrap draws whole observations, so freq_weights must be whole numbers. Use weights.")
+    resampler = _Resampler(chunk, fit._clusters[0] if fit._clusters else None, entropy)
     # A fit on the edge or far out is a poor start for others.
     options = Options(None if fit.separated or fit.on_boundary else fit._params, warm=True)
     models = Models(chunk, fit._encoder, fit.family.reopened(), options, check_threads(threads))
     with counting(progress, "resamples", n) as report:
-        table, errors = models.fit(n, partial(_resample, chunk, chunk.y, units, entropy), report)
+        table, errors = models.fit(n, resampler, report)
     draws = _draws(table)
     if count := int((~np.isfinite(draws[:, ~fit._dropped])).any(axis=1).sum()):
         warn(

@@ -124,7 +124,7 @@ def curve(fit: Estimates, values: Mapping[str, Any], offset: float | None, alpha
     if offset is not None:
         encoded = encoded._replace(offset=np.full(table.n_rows, offset))
     if not (fit.on_boundary or fit._record.no_inference):
-        return mean_band(fit, encoded, fit._critical_value(alpha, "z"), "nan")[:4]
+        return mean_band(fit, encoded, alpha, None, "nan")[:4]
     mean, eta = (for_each_row(encoded, partial(predictions, fit.family, fit._params, s, "nan")) for s in _SCALES)
     return np.array([mean, mean * np.nan, mean * np.nan, eta])
 

@@ -66,7 +66,7 @@ def _draw_quantiles(fit: Estimates, rows: dict[str, np.ndarray], ax: Any) -> Non
         chosen, stands_for = _tails_and_sample(rows["deviance"], rows["uniform"])
         y, mu, weights, uniform, repeats = (rows[key][chosen] for key in ("y", "mu", "weights", "uniform", "repeats"))
         with suppress(NotCounts):
-            scores = normal_scores(fit.family, y, mu, weights, fit.dispersion, uniform)
+            scores = normal_scores(fit.family, y, mu, weights, fit.distribution_dispersion, uniform)
             panels.normal_quantiles(scores, weights=stands_for * repeats, name="Quantile residual", ax=ax)
             return
     panels.normal_quantiles(rows["pearson"], weights=rows["repeats"], name="Scaled Pearson residual", ax=ax)

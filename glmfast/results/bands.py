@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,16 @@ from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
+from glmfast.errors import warn
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
 from glmfast.results.estimates import Estimates, breaks
 from glmfast.results.model import checked_means, for_each_row
+from glmfast.results.reference import NO_VARIANCE, Reference, critical_value
 from glmfast.results.simulation import threads_of
 
 _ROWS_AT_ONCE = 16_384
+_DENSE_AT_ONCE = 1 << 20  # numbers
 _SLIGHT = 0.02  # a ratio of standard errors below which the first guess at the worst mix is as good as any
 
 
@@ -70,25 +73,50 @@ def limit_means(family: Family, eta: np.ndarray) -> np.ndarray:
     return mu
 
 
-def _band(
-    family: Family,
-    params: np.ndarray,
-    covariance: Covariance,
-    probe: np.ndarray | None,
-    critical: float,
-    invalid: str,
-    chunk: Chunk,
-) -> np.ndarray:
-    eta = tasks.predictor(plain_basis(len(params)), params, chunk)
-    mean, eta_se = checked_means(family, eta, chunk, invalid), np.sqrt(predictor_variance(covariance, chunk))
-    if probe is not None:
-        eta_se[breaks(probe, chunk)] = np.nan
-    half = np.where(np.isnan(mean), np.nan, eta_se) * (critical if family.valid.increasing else -critical)
-    return np.array([mean, limit_means(family, eta - half), limit_means(family, eta + half), eta, eta_se])
+def _row_df(reference: Reference, basis: Basis, chunk: Chunk) -> np.ndarray | float:
+    """The degrees of freedom of each row's linear predictor."""
+    if not reference.roots:
+        return reference.df
+    kernel, n_rows = rows.Rows(_centrable(basis, chunk).design, basis), chunk.design.n_rows
+    blocks = np.array_split(np.arange(n_rows, dtype=np.int64), n_rows * len(basis.columns) // _DENSE_AT_ONCE + 1)
+    return np.concatenate([reference.each(kernel.take(block)) for block in blocks])
 
 
-def mean_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str) -> np.ndarray:
-    """The five rows of a `Band`, with eta +- critical * eta_se mapped through the link."""
+class _MeanBand(NamedTuple):
+    """A task for new rows."""
+
+    family: Family
+    params: np.ndarray
+    covariance: Covariance
+    least_variance: Covariance | None  # under a sandwich
+    reference: Reference  # of the tests
+    as_asked: Reference | None  # of the interval, if that names its own method
+    probe: np.ndarray | None
+    alpha: float
+    invalid: str
+
+    def figures(self, chunk: Chunk) -> np.ndarray:
+        """The rows of a `Band`, half the interval's width in eta, and 1 where a sandwich shows no variance."""
+        family, basis = self.family, self.covariance.basis
+        eta = tasks.predictor(plain_basis(len(self.params)), self.params, chunk)
+        mean, variance = checked_means(family, eta, chunk, self.invalid), predictor_variance(self.covariance, chunk)
+        df, unseen = _row_df(self.reference, basis, chunk), np.zeros(len(eta), bool)
+        if self.least_variance is not None:
+            unseen = (variance < predictor_variance(self.least_variance, chunk)) | (np.isnan(df) & ~np.isnan(variance))
+            variance[unseen] = np.nan
+        eta_se = np.sqrt(variance)
+        if self.probe is not None:
+            eta_se[breaks(self.probe, chunk)] = np.nan
+        critical = critical_value(self.alpha, df if self.as_asked is None else _row_df(self.as_asked, basis, chunk))
+        half = np.where(np.isnan(mean), np.nan, eta_se) * critical
+        ends = limit_means(family, eta - half), limit_means(family, eta + half)
+        return np.array([mean, *ends[:: 1 if family.valid.increasing else -1], eta, eta_se, half, unseen])
+
+
+def _band_and_width(
+    fit: Estimates, encoded: Encoded, alpha: float, method: str | None, invalid: str
+) -> tuple[np.ndarray, np.ndarray]:
+    as_asked = None if method is None else fit._reference(method)
     if fit.on_boundary:
         raise ValueError(
             "The maximum is on the edge of the valid range, where Wald intervals do not hold. Use predict() for the "
@@ -98,7 +126,19 @@ def mean_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str) -
         raise ValueError(f"This fit has no intervals. {reason}")
     separation = fit._estimate.separation
     probe = separation.probe if separation else None
-    return for_each_row(encoded, partial(_band, fit.family, fit._params, fit._covariance, probe, critical, invalid))
+    covariance = fit._covariance
+    least = covariance._replace(matrix=fit._least_variance) if fit._robust else None
+    task = _MeanBand(fit.family, fit._params, covariance, least, fit._reference(), as_asked, probe, alpha, invalid)
+    figures = for_each_row(encoded, task.figures)
+    if least is not None and (unseen := figures[6] == 1).any():
+        which = f"{unseen.sum():,} of these rows (the first is row {unseen.argmax()})"
+        warn(f"There is no interval for {which}: {NO_VARIANCE}.")
+    return figures[:5], figures[5]
+
+
+def mean_band(fit: Estimates, encoded: Encoded, alpha: float, method: str | None, invalid: str) -> np.ndarray:
+    """The five rows of a `Band`, with the interval for eta mapped through the link."""
+    return _band_and_width(fit, encoded, alpha, method, invalid)[0]
 
 
 def _extreme_response(family: Family, eta: np.ndarray, score: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
@@ -156,15 +196,22 @@ def new_weights(given: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid: str, weights: Any) -> np.ndarray:
-    """The five rows of a `Band` for a new response of these prior weights."""
+def observation_band(
+    fit: Estimates, encoded: Encoded, alpha: float, method: str | None, invalid: str, weights: Any, given: float | None
+) -> np.ndarray:
+    """The five rows of a `Band` for a new response of these prior weights, under the dispersion `given` if any."""
     family = fit.family
     if reason := family.no_distribution:
         raise ValueError(f"{family.name} has no intervals for an observation. {reason} Use kind='mean'.")
-    band = mean_band(fit, encoded, critical, invalid)
-    if not fit.dispersion > 0:
+    encoded.labels.check({"weights": weights})
+    band, half = _band_and_width(fit, encoded, alpha, method, invalid)
+    if not (dispersion := fit._checked_dispersion(given)) > 0:
         raise ValueError("The fit is exact, so it says nothing of a new observation's scatter. Use more rows.")
-    ignored, (mean, _, _, eta, eta_se) = weights is not None and _ignores_weights(family), band
+    # The noise rests on all the rows, and a clustered mean on far fewer degrees of freedom, which widen its error.
+    normal = method == "z" or (method is None and family.fixed_dispersion)
+    critical = critical_value(alpha, inf if normal else float(fit.df_resid))
+    mean, eta, eta_se = band[0], band[3], half / critical
+    ignored = weights is not None and _ignores_weights(family)
     weights = new_weights(weights, len(eta))
     if ignored:
         weights = np.where(np.isnan(weights), np.nan, 1.0)
@@ -174,7 +221,7 @@ def observation_band(fit: Estimates, encoded: Encoded, critical: float, invalid:
         if (unknown := np.isnan(mean[at] + eta_se[at] + weights[at])).any():
             band[1:3, at], at = np.nan, start + np.flatnonzero(~unknown)
         if not unknown.all():
-            band[1:3, at] = _observation_limits(family, eta[at], eta_se[at], fit.dispersion, weights[at], critical)
+            band[1:3, at] = _observation_limits(family, eta[at], eta_se[at], dispersion, weights[at], critical)
         return 0
 
     reduce_in_order(fill, range(0, len(eta), _ROWS_AT_ONCE), max, threads_of(fit))

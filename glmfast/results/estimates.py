@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from math import inf, log, nan
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,14 +22,19 @@ from glmfast.engine.null import null_deviance
 from glmfast.engine.options import DEVIANCE, SCORE_ONLY
 from glmfast.engine.problem import sweep
 from glmfast.engine.tally import tally
-from glmfast.errors import AliasedWarning, warn
+from glmfast.errors import AliasedWarning, choose, warn
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
-from glmfast.results.fingerprint import fingerprints
+from glmfast.families.totals import row_sum
+from glmfast.results.fingerprint import checksum, fingerprints
 from glmfast.results.labels import by_coefficient, by_row, frozen
 from glmfast.results.model import Model, new_source
+from glmfast.results.record import Record, described
+from glmfast.results.reference import Reference, critical_value, two_sided
 
 _NO_ROWS = "This fit was saved or pickled, which leaves out its training rows. Fit again, or use predict(new)."
+# A robust variance under this share of the model's own is rounding. What the last step left undone grows with the rows.
+_ROUNDING, _ROUNDING_PER_ROW = 1e-10, 1e-14
 
 
 class DataChanged(ValueError):
@@ -40,16 +45,6 @@ class DataChanged(ValueError):
             "The data have changed since the fit, which refers to them and keeps no copy. Fit again, or fit a copy of "
             "data that you mean to change."
         )
-
-
-class Record(NamedTuple):
-    """What the summary says about the data and the method."""
-
-    response: str = "y"
-    n_dropped: int = 0
-    robust: str | None = None  # the name of the covariance, if it is not the model's own
-    no_inference: str | None = None  # why standard errors and AIC do not hold, as under a lasso
-    method: str | None = None  # the penalty or bounds, as the summary names them
 
 
 RowTask = Callable[[Chunk], tuple[np.ndarray, float]]  # gives figures of a chunk's rows, and its deviance
@@ -82,18 +77,23 @@ class Estimates(Model):
     _record: Record
     _rows: Training | None
     _robust: Covariance | None = None  # scaled, in place of the model's own
+    _clusters: tuple[np.ndarray, ...] = ()  # each row's code, for each way; they go when the rows go
+    _checksum: float = 0.0  # of the weights and exposures
 
     def __init__(
         self, family: Family, encoder: Encoder, estimate: Estimate, record: Record, training: Training | None
     ) -> None:
         own = self.__dict__
+        if training is not None:
+            record, own["_checksum"] = described(record, family, estimate, training.source), checksum(training.source)
         own["family"], own["_encoder"], own["_params"] = family, encoder, estimate.params
         own["_estimate"], own["_record"], own["_rows"] = estimate, record, training
 
-    def _with_covariance(self, covariance: Covariance, name: str) -> Self:
+    def _with_covariance(self, covariance: Covariance, record: Record, clusters: tuple[np.ndarray, ...] = ()) -> Self:
         """The same fit, with tests and intervals from another covariance."""
-        other = type(self)(self.family, self._encoder, self._estimate, self._record._replace(robust=name), self._rows)
-        other.__dict__.update(_robust=covariance, _later=self._later)
+        other = type(self)(self.family, self._encoder, self._estimate, record, None)
+        other.__dict__.update(_rows=self._rows, _checksum=self._checksum, _later=self._later)
+        other.__dict__.update(_robust=covariance, _clusters=clusters)
         return other
 
     # The rows
@@ -105,9 +105,11 @@ class Estimates(Model):
         return self._rows
 
     def _check_deviance(self, deviance: float) -> None:
-        """Raise unless a later pass over the rows gave the fit's deviance."""
+        """Raise unless a later pass over the rows gave the fit's deviance, and the checksum is as it was."""
         figures = self._estimate.figures
         if not abs(deviance - figures.deviance) <= 10 * figures.noise + 1e-12 * abs(figures.deviance):
+            raise DataChanged
+        if checksum(self._training.source) != self._checksum:
             raise DataChanged
 
     def _own_rows(self) -> Source:
@@ -234,7 +236,9 @@ class Estimates(Model):
         return errors
 
     def _standard_errors(self) -> np.ndarray:
-        if self._robust or self.family.estimated:
+        if self._robust:
+            errors = self._errors_and_df(self._robust.basis.matrix())[0]
+        elif self.family.estimated:
             basis, matrix = self._covariance
             errors = basis.standard_errors(matrix)
         else:  # spares a copy of the matrix
@@ -243,6 +247,21 @@ class Estimates(Model):
         if (mask := self._no_wald) is not None:
             errors[mask] = nan
         return errors
+
+    @property
+    def _least_variance(self) -> np.ndarray:
+        """A matrix like the covariance's, for the variances that a sandwich cannot tell from zero."""
+        scatter = self.pearson_chi2 / self.nobs
+        share = max(_ROUNDING, _ROUNDING_PER_ROW * self.nobs)
+        return self._estimate.covariance.matrix * (
+            share * (min(scatter, 1) if self.family.fixed_dispersion else scatter)
+        )
+
+    def _errors_and_df(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For rows of multipliers of the covariance's working coefficients; NaN where it shows no variance."""
+        variances, df = (contrasts @ self._covariance.matrix * contrasts).sum(axis=1), self._reference().each(contrasts)
+        least = (contrasts @ self._least_variance * contrasts).sum(axis=1) if self._robust else 0
+        return np.sqrt(np.where((variances < least) | np.isnan(df), nan, variances)), df
 
     @property
     def bse(self) -> Any:
@@ -261,36 +280,50 @@ class Estimates(Model):
 
     @property
     def _uses_t(self) -> bool:
-        return not self.family.fixed_dispersion
+        return not self.family.fixed_dispersion or bool(self._record.n_clusters)
+
+    def _reference(self, method: str | None = None) -> Reference:
+        """The degrees of freedom for intervals by this method. The default is that of the tests."""
+        if method is not None:
+            choose("method", method, ("z", "t"))
+        record = self._record
+        if method == "z" or (method is None and not self._uses_t):
+            return Reference(inf)
+        if record.n_clusters:
+            return Reference(min(record.n_clusters) - 1.0, record.cluster_whitening, record.cluster_roots)
+        return Reference(float(self.df_resid))
+
+    def _df(self, method: str | None = None) -> np.ndarray | float:
+        """Of each coefficient, or one number for them all."""
+        reference = self._reference(method)
+        return reference.each(self._covariance.basis.matrix()) if reference.roots else reference.df
+
+    @property
+    def df_tests(self) -> Any:
+        """The degrees of freedom of each coefficient's t test and interval. They are infinite for a z test."""
+        return by_coefficient(self._encoder, np.where(np.isnan(self._bse), nan, self._df()))
 
     @property
     def _pvalues(self) -> np.ndarray:
-        from scipy.special import ndtr, stdtr
-
-        tail = -np.abs(self._tvalues)
-        return 2 * (stdtr(self.df_resid, tail) if self._uses_t else ndtr(tail))
+        return two_sided(self._tvalues, self._df())
 
     @property
     def pvalues(self) -> Any:
-        """Two-sided Wald tests: t where the dispersion is estimated, else z."""
+        """Two-sided Wald tests: t where the dispersion is estimated or the errors are clustered, else z."""
         return by_coefficient(self._encoder, self._pvalues)
 
     def cov_params(self) -> Any:
         """The covariance matrix of the coefficients, with NaN where `bse` has it."""
         basis, matrix = self._covariance
         covariance = basis.covariance_to_user(matrix)
-        if (mask := self._no_wald) is not None:
+        if (mask := np.isnan(self._bse) if self._robust else self._no_wald) is not None:
             covariance[mask] = covariance[:, mask] = nan
         return by_coefficient(self._encoder, covariance)
 
-    def _critical_value(self, alpha: float, method: str) -> float:
-        from scipy.special import ndtri, stdtrit
+    def _critical_value(self, alpha: float, method: str | None) -> np.ndarray | float:
+        return critical_value(alpha, self._df(method))
 
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
-        return -float(stdtrit(self.df_resid, alpha / 2) if method == "t" else ndtri(alpha / 2))
-
-    def _wald_limits(self, alpha: float, method: str) -> np.ndarray:
+    def _wald_limits(self, alpha: float, method: str | None) -> np.ndarray:
         half = self._critical_value(alpha, method) * self._bse
         return np.column_stack([self._reported - half, self._reported + half])
 
@@ -333,6 +366,31 @@ class Estimates(Model):
         df_resid = self._estimate.nobs - len(self._estimate.coef)
         return self._estimate.figures.pearson / df_resid if df_resid > 0 else nan
 
+    @property
+    def distribution_dispersion(self) -> float:
+        """The dispersion that fits the response's distribution: the likeliest one, times ``nobs / df_resid``.
+
+        Draws, quantile residuals and intervals for an observation use it. `dispersion` matches the variance alone,
+        and a few large responses can inflate it. The two are the same for a Gaussian fit, and with no likelihood.
+        """
+        if self.family.fixed_dispersion or self.family.no_likelihood or not self.dispersion > 0:
+            return self.dispersion
+        if "distribution_dispersion" not in self._later and self._rows is not None:
+            source, deviance = self._own_rows(), self.deviance
+            if deviance > self._estimate.figures.noise:
+                likeliest = self.family.best_dispersion(partial(row_sum, source), deviance, self.nobs)
+                self._later["distribution_dispersion"] = likeliest * self.nobs / self.df_resid
+        return self._later.get("distribution_dispersion", self.dispersion)
+
+    def _checked_dispersion(self, given: float | None) -> float:
+        """A `dispersion` argument, whose default is `distribution_dispersion`."""
+        if given is None:
+            return self.distribution_dispersion
+        if not 0 < given < inf or (self.family.fixed_dispersion and given != 1):
+            allowed = "1" if self.family.fixed_dispersion else "positive"
+            raise ValueError(f"dispersion must be {allowed} for the {self.family.name} family, not {given}.")
+        return float(given)
+
     @cached_property
     def _later(self) -> dict[str, float]:
         """Figures that take another pass over the rows, kept once they are known."""
@@ -363,9 +421,7 @@ class Estimates(Model):
         self._require_likelihood()
         if dispersion is None:
             return self.llf
-        if not 0 < dispersion < inf or (self.family.fixed_dispersion and dispersion != 1):
-            allowed = "1" if self.family.fixed_dispersion else "positive"
-            raise ValueError(f"dispersion must be {allowed} for the {self.family.name} family, not {dispersion}.")
+        dispersion = self._checked_dispersion(dispersion)
         source, family, estimate, deviance = self._own_rows(), self.family, self._estimate, self.deviance
         if isinstance(family, ShapedFamily) and family.dispersion_in_deviance:
             deviance = sweep(source, estimate.basis, family.at(dispersion), None, estimate.coef, SCORE_ONLY)[DEVIANCE]
@@ -407,14 +463,14 @@ class Estimates(Model):
         """Work out all that a summary or a comparison needs from the rows, before parting with them."""
         self.null_deviance, self._fingerprints  # noqa: B018
         if not self.family.no_likelihood:
-            self.llf  # noqa: B018
+            self.llf, self.distribution_dispersion  # noqa: B018
         return self._later
 
     def __getstate__(self) -> dict[str, Any]:
         if self._rows is not None:
             with suppress(DataChanged):  # the model is still worth keeping; the figures that it lacks will say so
                 self._finished()
-        return {**self.__dict__, "_rows": None}
+        return {**self.__dict__, "_rows": None, "_clusters": (), "_checksum": 0.0}
 
     def __copy__(self) -> Self:
         return self

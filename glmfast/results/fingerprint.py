@@ -1,4 +1,4 @@
-"""Checksums that tell whether two fits had the same rows, without keeping the rows."""
+"""Checksums that tell whether rows are the same, without keeping them."""
 
 from __future__ import annotations
 
@@ -29,6 +29,26 @@ def _chunk_sums(chunk: Chunk) -> _Sums:
 def _joined(first: _Sums, second: _Sums) -> _Sums:
     shift = pow(_BASE, first[0], _MODULUS)
     return first[0] + second[0], (first[1] + shift * second[1]) % _MODULUS, (first[2] + shift * second[2]) % _MODULUS
+
+
+def checksum(source: Source) -> float:
+    """Of the caller's arrays that can change and leave the deviance as it was. A stream watches its own rows.
+
+    The deviance sees an exposure only through a copy of its logarithm, and no weight of a row that is fitted exactly.
+    """
+    sample, total = source.sample, 0.0
+    if source.lazy:
+        return total
+    for weights in (sample.weights, sample.freq_weights):
+        if weights is not None:
+            total += np.add.reduce(weights)
+    if sample.exposure is not None and sample.offset is not None:
+        products = np.einsum("i,i", sample.exposure, sample.offset) + np.einsum("i->", sample.exposure)
+        if not np.isfinite(products):  # an absent row may hold anything
+            present = sample.total_weights != 0
+            products = (sample.exposure[present] * (sample.offset[present] + 1)).sum()
+        total += products
+    return float(total)
 
 
 def fingerprints(source: Source) -> tuple[float, float]:

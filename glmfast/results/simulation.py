@@ -61,15 +61,17 @@ def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets:
     return draws
 
 
-def simulate(fit: Estimates, n: int | None, seed: Any) -> Any:
+def simulate(fit: Estimates, n: int | None, seed: Any, dispersion: float | None) -> Any:
     """As `Fit.simulate`."""
     family = fit.family
     if reason := family.no_distribution:
         raise ValueError(f"A {family.name} fit cannot be simulated. {reason}")
     if n is not None and (not isinstance(n, Integral) or isinstance(n, bool) or n < 1):
         raise ValueError(f"n must be a whole number of at least 1, or None for a single vector; not {n!r}.")
-    # Where the means were fitted together with the dispersion, the two belong together.
-    dispersion = family.parameter if family.dispersion_in_deviance else fit.dispersion
+    if dispersion is None and family.dispersion_in_deviance:  # the means were fitted together with this one
+        dispersion = family.parameter
+    else:
+        dispersion = fit._checked_dispersion(dispersion)
     if not dispersion > 0:
         reason = "is exact" if fit.df_resid > 0 else "has no more rows than coefficients"
         raise ValueError(f"The fit {reason}, so there is no dispersion to simulate with. Fit fewer coefficients.")

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import isfinite, isnan
 from typing import Any
 
 import numpy as np
 
+from glmfast.data.arrays import ArrayEncoder
 from glmfast.errors import require
 from glmfast.families.compiled import ShapedFamily
+from glmfast.families.discrete import Binomial, NegativeBinomial, Poisson
 from glmfast.results.estimates import Estimates
 from glmfast.results.findings import findings
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Significance: " + "  ".join(f"{stars} {level}" for level, stars in _STARS)
+_INPUTS = {"weights": "Weights", "freq_weights": "Frequencies", "offset": "Offset", "exposure": "Exposure"}
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -46,6 +49,14 @@ def figure_text(value: float) -> str:
     return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else "NaN" if isnan(value) else f"{value:.4g}"
 
 
+def _per_row_inputs(fit: Estimates) -> list[tuple[str, str]]:
+    """The weights, offset and exposure, by the name of their column if they have one."""
+    encoder: Any = fit._encoder  # that of a formula cannot be imported without pandas
+    named = dict.fromkeys(encoder.required) if isinstance(encoder, ArrayEncoder) else encoder.recipe.arguments
+    given = dict.fromkeys(fit._record.weightings) | named
+    return [(label, given[key] or "given as values") for key, label in _INPUTS.items() if key in given]
+
+
 def _heading(fit: Estimates) -> list[tuple[str, str]]:
     family, record = fit.family, fit._record
     lines = [("Family", f"{family.label}, {family.link.name} link")]
@@ -55,17 +66,31 @@ def _heading(fit: Estimates) -> list[tuple[str, str]]:
         lines.append(("Response", record.response))
     dropped = f" ({record.n_dropped:,} more dropped for missing values)" if record.n_dropped else ""
     lines.append(("Rows", f"{fit.nobs:,.13g}{dropped}"))
+    lines += _per_row_inputs(fit)
     if record.method:
         lines.append(("Method", record.method))
     if errors := record.robust or (family.observed_information and "observed information"):
         lines.append(("Standard errors", errors))
+    if record.n_clusters:
+        df = "Satterthwaite's" if record.cluster_roots else f"{fit._reference().df:,.0f}"
+        lines.append(("Tests", f"t on {df} degrees of freedom"))
     return lines
+
+
+def _can_be_overdispersed(fit: Estimates) -> bool:
+    """Whether the responses are counts. Single trials have the binomial variance whatever is wrong with the model."""
+    record = fit._record
+    if isinstance(fit.family, Binomial):
+        return not record.fractional_trials and not {"weights", "trials"}.isdisjoint(record.weightings)
+    return isinstance(fit.family, Poisson | NegativeBinomial)
 
 
 def _parameters(fit: Estimates) -> list[tuple[str, str]]:
     family, lines = fit.family, []
     if family.fixed_dispersion:
         lines.append(("Dispersion", "1 (fixed)"))
+        if _can_be_overdispersed(fit) and fit.df_resid > 0 and not fit._record.no_inference:
+            lines.append(("Pearson/df", f"{fit.pearson_chi2 / fit.df_resid:.4g}"))
     elif fit.df_resid > 0:
         lines.append(("Dispersion", f"{fit.dispersion:.4g} (Pearson)"))
     if isinstance(family, ShapedFamily) and (estimated := family.estimated):
@@ -122,11 +147,16 @@ class Summary:
             self._notes.append(fit._record.no_inference)
             return
         errors, tests, p_values = fit._bse, fit._tvalues, fit._pvalues
-        titles = "Std. Error", f"{statistic} value", f"Pr(>|{statistic}|)"
-        self._values |= dict(zip(titles, (errors, tests, p_values), strict=True))
-        cells = _column(errors, 4), list(map(_statistic, tests)), list(map(_p_value, p_values))
-        self._cells |= dict(zip(titles, cells, strict=True))
+        self._add("Std. Error", errors, _column(errors, 4))
+        self._add(f"{statistic} value", tests, map(_statistic, tests))
+        if fit._record.cluster_roots:
+            df = np.asarray(fit.df_tests)
+            self._add("df", df, map(_statistic, df))
+        self._add(f"Pr(>|{statistic}|)", p_values, map(_p_value, p_values))
         self._cells[""] = [next((stars for level, stars in _STARS if value < level), "") for value in p_values]
+
+    def _add(self, title: str, values: np.ndarray, cells: Iterable[str]) -> None:
+        self._values[title], self._cells[title] = values, list(cells)
 
     def _table(self) -> list[list[str]]:
         return [["", *self._cells], *map(list, zip(self._names, *self._cells.values(), strict=True))]

@@ -1,0 +1,117 @@
+"""The distribution that a Wald statistic is referred to: normal, or t with the right degrees of freedom."""
+
+from __future__ import annotations
+
+from math import inf, nan
+from typing import NamedTuple, overload
+
+import numpy as np
+
+FULL_LEVERAGE = 1 - 1e-9  # a cluster with more has a combination of the coefficients to itself
+# Such a cluster's residuals cannot show its errors. Missing this share of a variance takes a 5% test to 9%.
+_MOST_UNSEEN = 0.25
+_MOST_GAIN = 100.0  # of CR2's adjustment, for a difference of fourth powers to keep eight digits
+_AT_ONCE = 1 << 20  # numbers
+
+NO_VARIANCE = (
+    "the residuals cannot show the variance. That happens to an effect that rests on a single cluster or row, as when "
+    "the clusters are a factor of the model, and to a two-way variance that comes out negative"
+)
+
+
+def two_sided(statistic: np.ndarray, df: np.ndarray | float) -> np.ndarray:
+    """The p-value of t, or of z where `df` is infinite."""
+    from scipy.special import ndtr, stdtr
+
+    tail = -np.abs(statistic)
+    return 2 * (ndtr(tail) if isinstance(df, float) and df == inf else stdtr(df, tail))
+
+
+@overload
+def critical_value(alpha: float, df: float) -> float: ...
+@overload
+def critical_value(alpha: float, df: np.ndarray) -> np.ndarray: ...
+def critical_value(alpha: float, df: np.ndarray | float) -> np.ndarray | float:
+    """The statistic at which `two_sided` is `alpha`."""
+    from scipy.special import ndtri, stdtrit
+
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+    return -(ndtri(alpha / 2) if isinstance(df, float) and df == inf else stdtrit(df, alpha / 2))
+
+
+def cr2_gains(leverages: np.ndarray) -> np.ndarray:
+    """``1 / sqrt(1 - leverage)``, or zero at a leverage of 1, as a pseudo-inverse has."""
+    return 1 / np.sqrt(np.where(leverages < FULL_LEVERAGE, 1 - leverages, inf))
+
+
+class _Clusters:
+    """One way of clustering under CR2, for whitened contrasts in the rows of a matrix.
+
+    Under the model, the estimated variance of a contrast is the sum of squares of one normal variable for each cluster.
+    Their covariance is ``sum(seen[g]**2)`` on the diagonal, and ``-shared[g] @ shared[h]`` off it (Bell and McCaffrey,
+    2002), so nothing here has the size of a cluster.
+    """
+
+    def __init__(self, roots: np.ndarray) -> None:
+        self.roots = roots
+        self.gains = cr2_gains(np.einsum("grp,grp->gr", roots, roots))[:, None]
+
+    def parts(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`seen` and `shared`, each by cluster and contrast."""
+        seen = contrasts @ self.roots.mT * (self.gains > 0)
+        return seen, seen * self.gains @ self.roots
+
+    def satterthwaite(self, contrasts: np.ndarray) -> np.ndarray:
+        """The degrees of freedom of each contrast alone."""
+        seen, shared = self.parts(contrasts)
+        diagonal, shared = np.einsum("gkr,gkr->kg", seen, seen), shared.swapaxes(0, 1)
+        n_clusters, n_coef = shared.shape[1:]
+        if n_coef < n_clusters and self.gains.max() < _MOST_GAIN:  # the smaller product has the same sum of squares
+            products, own = shared.mT @ shared, np.einsum("kgp,kgp->kg", shared, shared)
+        else:
+            products, own = shared @ shared.mT * (1 - np.eye(n_clusters)), np.zeros((1, 1))
+        squares = np.einsum("kij,kij->k", products, products) - (own**2).sum(axis=1) + (diagonal**2).sum(axis=1)
+        mean, whole = diagonal.sum(axis=1), (contrasts**2).sum(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(mean < (1 - _MOST_UNSEEN) * whole, nan, np.where(whole == 0, inf, mean**2 / squares))
+
+    def wishart(self, contrasts: np.ndarray) -> float:
+        """The degrees of freedom of the Wishart matrix with the same total variance (Pustejovsky and Tipton, 2018)."""
+        contrasts = np.linalg.qr(contrasts.T)[0].T
+        seen = self.parts(contrasts)[0]
+        shares, axes = np.linalg.eigh((seen @ seen.mT).sum(axis=0))
+        if shares[0] < 1 - _MOST_UNSEEN:
+            return nan
+        seen, shared = self.parts((axes / np.sqrt(shares)).T @ contrasts)
+        variance = 0.0
+        for g in range(len(seen)):
+            blocks = -shared[g] @ shared.mT
+            blocks[g] = seen[g] @ seen[g].T
+            variance += (blocks * blocks.mT).sum() + (np.trace(blocks, axis1=1, axis2=2) ** 2).sum()
+        return len(contrasts) * (len(contrasts) + 1) / variance
+
+
+class Reference(NamedTuple):
+    """The degrees of freedom of a covariance. Contrasts are rows of multipliers of its working coefficients."""
+
+    df: float  # infinite for z; under CR2, the most that a contrast can have
+    whitening: np.ndarray | None = None  # W, for which W' information W is the identity
+    # For each way under CR2, clusters x rank x coefficients. A cluster's rows are orthogonal, and their cross product
+    # is its part of that identity, so their squared lengths are its leverages.
+    roots: tuple[np.ndarray, ...] = ()
+
+    def each(self, contrasts: np.ndarray) -> np.ndarray:
+        """For each contrast alone; NaN where the clusters cannot show its variance."""
+        df = np.full(len(contrasts), self.df)
+        for roots in self.roots:
+            clusters, (n_clusters, _, n_coef) = _Clusters(roots), roots.shape
+            step = _AT_ONCE // (n_clusters * max(n_clusters, n_coef)) + 1
+            for start in range(0, len(df), step):
+                at = slice(start, start + step)
+                df[at] = np.minimum(df[at], clusters.satterthwaite(contrasts[at] @ self.whitening))
+        return df
+
+    def joint(self, contrasts: np.ndarray) -> float:
+        """For independent contrasts together; NaN where the clusters cannot show the variance of some combination."""
+        return float(np.min([self.df, *(_Clusters(roots).wishart(contrasts @ self.whitening) for roots in self.roots)]))
