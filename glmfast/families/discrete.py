@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import cache
 from math import expm1, inf, log1p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast.data.source import Source, add_fields
 from glmfast.families.base import Support
 from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
 from glmfast.families.distribution import Averaged
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from glmfast.data.chunk import Chunk
-    from glmfast.data.source import Source
 
+_ROUNDED_COUNT = 0.1  # how far a rate that was printed to a few digits, times its exposure, may be from its count
 COUNTS = Support(0.0, inf, True, "y >= 0", "For a response of either sign, try Gaussian(link='log').")
 PROPORTIONS = Support(
     0.0,
@@ -42,24 +43,41 @@ def has_fractional_weights(source: Source) -> bool:
     return source.responses().reduce(_n_fractional_weights) > 0
 
 
-def _signs_of_rates(y: np.ndarray, weights: Any) -> np.ndarray:
-    """Among the positive responses with a weight other than 1, how many have a fractional y, weight and product."""
-    telling = (y > 0) & (weights != 1)
-    return np.array([np.count_nonzero(telling & is_fractional(values)) for values in (y, weights, y * weights)])
+class _Fractions(NamedTuple):
+    """Among the positive responses with a weight other than 1, how many have something that is not a whole number."""
+
+    responses: int
+    weights: int
+    products: int
+    rough_products: int  # further from one than a rounded rate would leave them
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: Any) -> _Fractions:
+        telling, products = (y > 0) & (weights != 1), y * weights
+        with np.errstate(invalid="ignore"):
+            rough = np.abs(products - np.rint(products)) > _ROUNDED_COUNT
+        masks = *map(is_fractional, (y, weights, products)), rough
+        return cls(*(int(np.count_nonzero(telling & mask)) for mask in masks))
+
+    @property
+    def rates(self) -> bool:
+        """Whether the responses cannot be counts, or fractional weights turn them all into counts."""
+        return bool(self.responses or (self.weights and not self.products))
+
+    @property
+    def over_exposures(self) -> bool:
+        """Whether they are rates, and not just uneven amounts that whole weights repeat."""
+        return self.rates and bool(self.weights or not self.rough_products)
 
 
-def _chunk_signs_of_rates(chunk: Chunk) -> np.ndarray:
-    return _signs_of_rates(*present_rows(chunk)[:2])
+def _chunk_fractions(chunk: Chunk) -> tuple[int, ...]:
+    return _Fractions.of(*present_rows(chunk)[:2])
 
 
-def _are_rates(signs: np.ndarray) -> bool:
-    """Weighted responses are rates if they cannot be counts, or if fractional weights all turn them into counts."""
-    n_responses, n_weights, n_products = signs
-    return bool(n_responses or (n_weights and not n_products))
-
-
-def _holds_rates(source: Source) -> bool:
-    return source.sample.weights is not None and _are_rates(source.responses().reduce(_chunk_signs_of_rates))
+def _fractions(source: Source) -> _Fractions:
+    if source.sample.weights is None:
+        return _Fractions(0, 0, 0, 0)
+    return _Fractions(*source.responses().reduce(_chunk_fractions, add_fields))
 
 
 class _CountsOrRates(CompiledFamily):
@@ -74,13 +92,13 @@ class _CountsOrRates(CompiledFamily):
 
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         density, weights = super()._log_density(y, mu, dispersion), 1 / dispersion
-        if (weights != 1).any() and _are_rates(_signs_of_rates(y, weights)):
+        if (weights != 1).any() and _Fractions.of(y, weights).rates:
             y = np.where(np.isfinite(density), y, 0.0)
             density += self._saturated_rates(y, weights) - self.saturated_loglike(y, weights, 1.0)
         return density
 
     def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
-        if _holds_rates(source):
+        if _fractions(source).rates:
             return row_sum(source, self._saturated_rates) - deviance / 2
         return super().total_loglike(source, deviance, dispersion)
 
@@ -231,7 +249,7 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
 
     def check(self, source: Source) -> None:
         super().check(source)
-        if self.free and _holds_rates(source):
+        if self.free and _fractions(source).over_exposures:
             raise ValueError(
                 "NegativeBinomial() estimates theta from counts, but y holds rates, with weights. Give the counts as y "
                 "and the weights as exposure=, or fix theta."

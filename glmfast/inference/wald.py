@@ -60,7 +60,7 @@ def refer(fit: Estimates, chi2: float, df: int, test: str, df_covariance: float 
         return HypothesisTest(chi2, df, None, float(chdtrc(df, chi2)))
     ratio, df_resid = chi2 / max(df, 1), fit.df_resid
     if fit._record.n_clusters:  # the whole matrix is estimated, not just its scale, so this is Hotelling's T-squared
-        wishart = fit._reference().df if df_covariance is None else df_covariance
+        wishart = min(fit._record.n_clusters) - 1.0 if df_covariance is None else df_covariance
         df_resid = wishart - (df - 1)
         ratio *= df_resid / wishart if df_resid > 0 else nan
     return HypothesisTest(ratio, df, df_resid, float(fdtrc(df, df_resid, ratio)))

@@ -289,8 +289,10 @@ class Estimates(Model):
         record = self._record
         if method == "z" or (method is None and not self._uses_t):
             return Reference(inf)
+        if record.cluster_roots:  # a second way with too many clusters for CR2 has more degrees of freedom anyway
+            return Reference(inf, record.cluster_whitening, record.cluster_roots)
         if record.n_clusters:
-            return Reference(min(record.n_clusters) - 1.0, record.cluster_whitening, record.cluster_roots)
+            return Reference(min(record.n_clusters) - 1.0)
         return Reference(float(self.df_resid))
 
     def _df(self, method: str | None = None) -> np.ndarray | float:

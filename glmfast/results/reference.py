@@ -95,7 +95,7 @@ class _Clusters:
 class Reference(NamedTuple):
     """The degrees of freedom of a covariance. Contrasts are rows of multipliers of its working coefficients."""
 
-    df: float  # infinite for z; under CR2, the most that a contrast can have
+    df: float  # infinite for z, and under CR2, where each contrast has its own
     whitening: np.ndarray | None = None  # W, for which W' information W is the identity
     # For each way under CR2, clusters x rank x coefficients. A cluster's rows are orthogonal, and their cross product
     # is its part of that identity, so their squared lengths are its leverages.

@@ -85,7 +85,9 @@ def test_simulated_rows_have_the_fitted_mean_and_variance(family):
     assert np.isnan(draws[~present]).all()
     assert_allclose(draws[present].mean(axis=1), mu, rtol=0.04)
     assert_allclose(
-        draws[present].var(axis=1), fit.dispersion * family.variance(mu) / rows["weights"][present], rtol=0.1
+        draws[present].var(axis=1),
+        fit.distribution_dispersion * family.variance(mu) / rows["weights"][present],
+        rtol=0.1,
     )
 
 
@@ -154,6 +156,36 @@ def test_summary_of_an_estimated_shape_and_fractional_frequencies():
     text, family = str(fit.summary()), fit.family
     assert f"{family.theta:.4g} (estimated, standard error {family.theta_se:.3g})" in text
     assert "z value" in text and "on 118.2 degrees of freedom" in text
+
+
+def test_summary_names_the_weights_and_shows_overdispersion(tmp_path):
+    def lines(fit):
+        fit.save(tmp_path / "fit.json")
+        assert str(gf.load(tmp_path / "fit.json").summary()) == str(fit.summary())
+        return {" ".join(line.split()) for line in str(fit.summary()).splitlines()}
+
+    fit = gf.glm("time ~ lot", TABLE.assign(w=2), gf.Poisson(), weights="w", exposure="conc", offset=np.zeros(18))
+    ratio = (2 * (TABLE["time"] - fit.fittedvalues) ** 2 / fit.fittedvalues).sum() / 16
+    assert {"Weights: w", "Exposure: conc", "Offset: given as values", f"Pearson/df: {ratio:.4g}"} <= lines(fit)
+    x = [0, 1, 2, 3]
+    found = lines(gf.fit(x, [0, 1, 0, 1], gf.Binomial(), freq_weights=[1, 2, 3, 4]))
+    assert "Frequencies: given as values" in found and not any("Pearson" in line for line in found)
+    found = lines(gf.fit(x, [[1, 3], [2, 2], [1, 5], [4, 1]], gf.Binomial()))
+    assert any("Pearson/df" in line for line in found) and not any("Weights" in line for line in found)
+
+
+def test_an_aliased_column_is_reported_with_every_term_that_it_depends_on():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"town": rng.integers(6, size=60), "y": rng.normal(size=60), "other": rng.normal(size=60)})
+    table = table.assign(a=rng.normal(size=60) * 1e6, b=rng.normal(size=60) / 1e6, north=table["town"] < 3, zero=0.0)
+    for formula, names in {
+        "y ~ other + a + b + I(a / 1e6 + b * 1e6)": "depend on a, b, whose",
+        "y ~ C(town) + other + north + zero": r"depend on Intercept, C\(town\), whose",
+        "y ~ other + zero": r"coefficient: zero\.$",
+    }.items():
+        with pytest.warns(gf.AliasedWarning, match=names) as caught:
+            fit = gf.glm(formula, table, gf.Gaussian())
+        assert str(caught[0].message) in " ".join(str(pickle.loads(pickle.dumps(fit)).summary()).split())
 
 
 def test_summary_of_an_exact_fit():

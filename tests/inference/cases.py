@@ -61,6 +61,8 @@ def written_out(case):
         working=(y - mu) / dmu,
         pearson=(y - mu) / np.sqrt(variance),
         leverage=(np.linalg.qr(root)[0] ** 2).sum(axis=1),
+        root=root,
+        scaled_residuals=np.sign(dmu) * (y - mu) / np.sqrt(variance),
         bread=np.linalg.inv(root.T @ root),
         scores=X * ((y - mu) * dmu / variance)[:, None],
     )

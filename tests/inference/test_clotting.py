@@ -43,7 +43,7 @@ def test_influence(name):
 def test_sandwiches():
     for k in (0, 1, 3):
         assert_allclose(FIT.robust(f"HC{k}").bse, R[f"bse_hc{k}"], rtol=1e-7)
-    assert_allclose(FIT.robust(cluster="conc").bse, R["bse_cluster"], rtol=1e-7)
+    assert_allclose(FIT.robust("HC0", cluster="conc").bse, R["bse_cluster"], rtol=1e-7)
 
 
 def test_profile_intervals():

@@ -177,3 +177,72 @@ def test_a_unit_step_leaves_a_row_at_the_last_cut_where_it_is():
     first = TABLE["band"] == 1
     want = first.mean() * (TABLE["claims"][~first].mean() - TABLE["claims"][first].mean())
     assert_allclose(fit.margins()["effect"], want)
+
+
+@pytest.mark.parametrize("largest", [1e3, 1e6, 1e10])
+@pytest.mark.parametrize("shift", [1, 0.01])
+def test_a_shifted_log_has_a_slope_beside_large_values(largest, shift):
+    rng = np.random.default_rng(0)
+    v = np.where(rng.random(300) < 0.4, 0, largest ** rng.random(300))
+    fit = gf.glm(f"y ~ log(v + {shift})", {"v": v, "y": rng.poisson((v + shift) ** 0.1)}, gf.Poisson())
+    (_, slope), rates = fit.params, fit.fittedvalues / (v + shift)
+    gradient = np.array([slope * rates.mean(), (rates * (1 + slope * np.log(v + shift))).mean()])
+    want = slope * rates.mean(), np.sqrt(gradient @ fit.cov_params() @ gradient)
+    assert_allclose(fit.margins().loc["v", ["effect", "se"]].tolist(), want, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "term", ["bs(age, df=5)", "cr(age, df=4)", "cr(log(age), df=3, constraints='center')", "poly(age, 3)"]
+)
+def test_a_curve_is_a_ratio_of_predictions_to_that_at_its_base(term):
+    table = policies(900)
+    fit = quietly(gf.glm, f"claims ~ area + {term}", table, gf.Poisson(), exposure="years")  # cr() spans the intercept
+    rating = fit.relativities()
+    curve = rating.loc[rating.index[-1][0]]
+    ages = curve.index.to_numpy(float)
+    assert 4 <= len(ages) <= 10 and table["age"].min() <= ages[0] and ages[-1] <= table["age"].max()
+    band, base = fit.predict_interval({"area": "a", "age": ages, "years": 1}), curve["base"].argmax()
+    assert_allclose(curve["relativity"], band.mean / band.mean[base])
+    assert_allclose(rating.iloc[0, :3].tolist(), [band.mean[base], band.lower[base], band.upper[base]])
+    assert curve.iloc[base, :3].tolist() == [1, 1, 1]
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).relativities(), rating.drop(columns="exposure"))
+
+
+def test_a_curves_limits_are_those_of_a_model_with_that_ratio_for_a_coefficient():
+    table = policies(900)
+    fit = gf.glm("claims ~ poly(age, 2)", table, gf.QuasiPoisson())
+    curve = fit.relativities(at={"age": [40, 60]}).loc["poly(age, 2)"]
+    same = gf.glm("claims ~ I((age - 40) / 20) + I((age - 40) * (age - 60))", table, gf.QuasiPoisson())
+    assert_allclose(curve[["lower", "upper"]], [[1, 1], np.exp(same.conf_int().iloc[1])], rtol=1e-6)
+    assert fit.relativities(at={"age": 33}).query("base").index.tolist() == [("poly(age, 2)", 33)]
+    with pytest.raises(ValueError, match="in no spline"):
+        fit.relativities(at={"area": 1})
+    with pytest.warns(UserWarning, match="no profile limits"):
+        assert fit.relativities(method="profile").query("not base")["lower"].isna().all()
+
+
+def test_a_table_with_a_curve_for_each_level_multiplies_up_to_the_predictions():
+    fit = gf.glm("claims ~ area * bs(age, df=4)", policies(900), gf.Poisson())
+    rating, spline = fit.relativities(at={"age": [40, 25]})["relativity"], "bs(age, df=4)"
+    parts = [("Intercept", ""), ("area", "c"), (spline, 25), (f"area:{spline}", "age = 25, area = c")]
+    assert_allclose(rating[parts].prod(), fit.predict({"area": "c", "age": 25}))
+
+
+@pytest.mark.parametrize("argument", ["exposure", "weights", "freq_weights", "offset"])
+@pytest.mark.parametrize("change", [lambda values: 12 * values, np.flip], ids=["scaled", "reversed"])
+def test_a_changed_array_is_noticed(argument, change):
+    table = {"y": [1, 3, 6, 10], "g": list("aabb"), "w": np.array([1.0, 2, 3, 5])}
+    fit = gf.glm("y ~ g", table, gf.Poisson(), **{argument: "w"})
+    table["w"][:] = change(table["w"]).copy()
+    with pytest.raises(ValueError, match="changed since the fit"):
+        fit.relativities()
+
+
+def test_changes_that_leave_the_deviance_alone_are_noticed():
+    table = {"y": [1, 3], "x": np.array([1.0, 2]), "w": np.array([1.0, 2])}
+    exact, logged = (gf.glm("y ~ log(x)", table, gf.Poisson(), weights=weights) for weights in ("w", None))
+    table["w"] *= 2
+    table["x"] += 1
+    for call in (exact.relativities, logged.margins, lambda: logged.plot_effect("x")):
+        with pytest.raises(ValueError, match="changed since the fit"):
+            call()

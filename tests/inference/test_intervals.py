@@ -93,6 +93,19 @@ def test_an_aliased_column_has_no_interval():
         case.fit.conf_int(names=["age"])
 
 
+def test_every_interval_follows_its_test():
+    x, y = np.random.default_rng(0).normal(size=(2, 10))
+    fit, line = gf.fit(x, y, gf.Gaussian()), stats.linregress(x, y)
+    half = stats.t.ppf(0.975, 8) * np.array([-1, 1])
+    assert_allclose(fit.conf_int()[1], line.slope + half * line.stderr)
+    assert_allclose(fit.margins().loc["x1", ["lower", "upper"]].tolist(), line.slope + half * line.stderr)
+    assert_allclose(np.ravel(fit.predict_interval([0])[1:3]), line.intercept + half * line.intercept_stderr)
+    for family in (gf.Gamma("log"), gf.Poisson(), gf.QuasiPoisson()):
+        fit = gf.fit(x, np.exp(y), family)
+        assert_allclose(np.abs(fit.conf_int(fit.pvalues[1])[1]).min(), 0, atol=1e-12)
+        assert_allclose(fit.relativities()[["lower", "upper"]], np.exp(fit.conf_int()))
+
+
 def test_a_linear_models_prediction_interval_is_exact():
     rng = np.random.default_rng(0)
     x, y, new, weights = rng.normal(size=9), rng.normal(size=9), np.array([0, 1, 30, np.nan]), np.array([1, 4, 0.5, 1])

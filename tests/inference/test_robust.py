@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 import glmfast as gf
-from tests.inference.cases import models, simulate, written_out
+from tests.inference.cases import models, quietly, simulate, written_out
 
 
 def clustered(scores, ids):
@@ -30,9 +30,9 @@ def test_each_sandwich_is_that_of_the_rows_written_out(case):
         check(case.fit.robust(kind), want.scores.T * factor @ want.scores)
     first, second = np.arange(120) // 3, np.arange(120) % 7  # the first cluster holds only absent rows
     one, two, both = (clustered(want.scores, ids[want.rows]) for ids in (first, second, first * 7 + second))
-    check(case.fit.robust(cluster=first), one)
+    check(case.fit.robust("HC0", cluster=first), one)
     check(case.fit.robust("HC1", cluster=first), one * (n - 1) / (n - 4))
-    robust = case.fit.robust(cluster=(first, second))
+    robust = quietly(case.fit.robust, "HC0", cluster=(first, second))
     finite = np.isfinite(robust.bse)
     assert_allclose(robust.bse[finite] ** 2, (want.bread @ (one + two - both) @ want.bread).diagonal()[finite], 1e-5)
 
@@ -116,6 +116,7 @@ def test_the_covariance_reaches_every_test_and_survives_a_pickle():
     [
         ({"kind": "HC4"}, "kind must be one of"),
         ({"kind": "HC3", "cluster": IDS}, "'HC0' or 'HC1'"),
+        ({"kind": "CR2"}, "Pass cluster="),
         ({"cluster": IDS[:-1]}, "each of the 120 rows"),
         ({"cluster": []}, "cluster must"),
         ({"cluster": np.where(IDS == 5, np.nan, IDS)}, "no id in row 5"),

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmfast as gf
+from tests.inference.cases import quietly
 from tests.inference.test_effects import policies
 
 matplotlib.use("agg")
@@ -36,8 +37,10 @@ def test_tables_and_covariances_agree(data):
     lazy, eager = glm(FORMULA, data), glm(FORMULA, TABLE)
     for method in ("margins", "relativities", "anova", "drop1"):
         pd.testing.assert_frame_equal(getattr(lazy, method)(), getattr(eager, method)(), rtol=1e-6)
-    for options in ({"kind": "HC3"}, {"cluster": "band"}, {"cluster": ("band", "area")}):
-        assert_allclose(lazy.robust(**options).bse, eager.robust(**options).bse, rtol=1e-6)
+    two_way = {"cluster": ("band", "area")}  # the effects of area have no errors
+    for options in ({"kind": "HC3"}, {"cluster": "band"}, two_way, two_way | {"kind": "HC0"}):
+        limits = (quietly(fit.robust, **options).conf_int() for fit in (lazy, eager))
+        assert_allclose(*limits, rtol=1e-5)
     assert_allclose(*(fit.conf_int(method="profile", names="young") for fit in (lazy, eager)))
     assert_allclose(lazy.lr_test(glm("claims ~ area", data)).pvalue, eager.lr_test(glm("claims ~ area", TABLE)).pvalue)
 

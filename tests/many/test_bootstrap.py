@@ -77,5 +77,15 @@ def test_what_the_resamples_cannot_show_is_reported():
     assert_array_equal(enough.conf_int(), np.c_[enough.draws.min(axis=0), enough.draws.max(axis=0)])
     with pytest.warns(UserWarning, match="too few.*at least 39"):
         bootstrap(fit, 38).conf_int()
-    with pytest.warns(UserWarning, match="ignores this fit's clusters"):
-        bootstrap(fit.robust(cluster=np.arange(40) // 4), 10)
+
+
+def test_a_clustered_fit_resamples_whole_clusters():
+    rng, ids = np.random.default_rng(0), np.arange(120) % 30 * 2
+    y, repeats = rng.normal(size=60)[ids] + rng.normal(size=120), np.where(ids == 4, 0, 0.5 + np.arange(120) // 30)
+    fit = gf.fit(np.empty((120, 0)), y, gf.Gaussian(), freq_weights=repeats)
+    resamples = fit.robust(cluster=ids).bootstrap(20_000)
+    means = (y * repeats).reshape(4, 30).sum(axis=0)[np.arange(30) != 2] / 8
+    assert_allclose(resamples.bse, means.std() / np.sqrt(29), rtol=0.02)
+    assert (resamples.fits.nobs == 29 * 8).all()
+    with pytest.raises(ValueError, match="cluster one way"):
+        fit.robust(cluster=(ids, np.arange(120) // 40)).bootstrap()
