@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from glmfast import families, links
-from glmfast.errors import require
+from glmfast.data.alignment import check_order
+from glmfast.data.inputs import per_row
+from glmfast.errors import DomainError, require, warn
 
 require("sklearn", "sklearn")
 
@@ -15,21 +18,36 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa:
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
-from glmfast.fitting import fit  # noqa: E402
+from glmfast.families.compiled import ShapedFamily  # noqa: E402
+from glmfast.fitting import fit_training, prepare_arrays  # noqa: E402
 from glmfast.penalties import ElasticNet, Firth  # noqa: E402
+from glmfast.result import Fit  # noqa: E402
+from glmfast.results.findings import findings  # noqa: E402
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__ if name not in ("Family", "Quasi")}
+# As in scikit-learn and glum. Under these families' own default links, a held-out row may have no valid mean.
+_LOG_BY_DEFAULT = "gamma", "inversegaussian", "exponential"
+_EXACT = 1e-12  # the relative error of fitted means that is only rounding
 _FLOATS = [np.float64, np.float32]
 
 
-def _has_factors(X: Any) -> bool:
-    """Whether X is a data frame with a column that is not plain numbers."""
+def _other_types(X: Any) -> set[str]:
+    """The types of a data frame's columns that are not plain numbers."""
     if not hasattr(X, "columns"):
-        return False
+        return set()
     schema = require("narwhals", "formula").from_native(X, eager_only=True).schema
-    return not all(dtype.is_numeric() for dtype in schema.values())
+    return {type(dtype).__name__ for dtype in schema.values() if not dtype.is_numeric()}
+
+
+def _quiet_fit(X: Any, y: np.ndarray, family: families.Family, weights: Any, offset: Any, **settings: Any) -> Fit:
+    """`glmfast.fit` without its warnings, which advise arguments that the estimators lack."""
+    intercept, names, threads = settings.pop("intercept", True), settings.pop("names", None), settings.pop("threads")
+    given = {"weights": weights, "freq_weights": None, "offset": offset, "exposure": None}
+    all_levels = isinstance(settings.get("penalty"), ElasticNet)
+    training = prepare_arrays(X, y, intercept, names, given, threads, all_levels)
+    return fit_training(training, family, progress=False, quiet=True, **settings)
 
 
 class _GLM(BaseEstimator):
@@ -46,17 +64,23 @@ class _GLM(BaseEstimator):
     tol: float | None
     max_iter: int | None
     threads: int | None
+    _against_separation: ClassVar[str]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "result_")
+
     def _checked(self, X: Any, reset: bool) -> Any:
-        if _has_factors(X) if reset else self.result_._encoder.labelled:
-            if not hasattr(X, "columns"):
+        if _other_types(X) if reset else self.result_._encoder.labelled:
+            if hasattr(X, "columns"):
+                return validate_data(self, X, reset=reset, skip_check_array=True)
+            if self._needs_frame:
                 raise TypeError("This model was fitted to a data frame with factors, so X must be a data frame too.")
-            return validate_data(self, X, reset=reset, skip_check_array=True)
+            return validate_data(self, X, reset=reset, dtype=_FLOATS)
         # NaN and infinity show in the results, with no pass of their own.
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
@@ -67,7 +91,9 @@ class _GLM(BaseEstimator):
         shaped = X.ndim == 2 and len(X) > 0 and X.shape[1] == self.n_features_in_
         return shaped and X.dtype in _FLOATS and not self.result_._encoder.labelled
 
-    def _target(self, y: Any) -> np.ndarray:
+    def _target(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> np.ndarray:
+        """y as an array, once all the arguments are known to be in one order."""
+        check_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         return column_or_1d(y, warn=True)
@@ -78,36 +104,55 @@ class _GLM(BaseEstimator):
         if penalty is None and self.alpha != 0:
             penalty = ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
         X = self._checked(X, reset=True)
-        self.result_ = fit(
+        self.result_ = _quiet_fit(
             X,
             y,
             family,
+            per_row(weights, len(y), "sample_weight"),
+            offset,
             intercept=self.fit_intercept,
             names=None if hasattr(X, "columns") else getattr(self, "feature_names_in_", None),
-            weights=weights,
-            offset=offset,
             penalty=penalty,
             bounds=self.bounds,
             tol=self.tol,
             max_iter=self.max_iter,
             threads=self.threads,
-            progress=False,
         )
         params = self.result_._params  # zero for an aliased column
         self.coef_ = params[int(self.fit_intercept) :].copy()
         self.intercept_: Any = float(params[0]) if self.fit_intercept else 0.0
         self.n_iter_ = max(self.result_.n_iter, 1)
+        self._needs_frame = bool(_other_types(X) - {"Boolean"})
+        # A fold may lack a level. Without a penalty there is no neutral effect to give it, only the base level's.
+        unseen = "base" if isinstance(penalty, ElasticNet) else "warn"
+        self._options: dict[str, Any] = {"unseen": unseen} if self.result_._encoder.labelled else {}
+        for category, text in findings(self.result_):
+            warn(self._reworded(text), category)
+
+    def _reworded(self, advice: str) -> str:
+        """A finding of `glmfast.fit`, with this estimator's arguments."""
+        advice = advice.replace("penalty=glmfast.Firth()", self._against_separation).replace(", or give a start", "")
+        return advice.replace("intercept=False", "fit_intercept=False").replace("conf_int(", "result_.conf_int(")
 
     def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
         if not self._is_plain(X):  # scikit-learn's checks take a hundred times as long as predicting a few rows
             check_is_fitted(self)
+            check_order({"X": X, "offset": offset})
             X = self._checked(X, reset=False)
-        values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan"))
+        predict = partial(self.result_.predict, X, offset=offset, invalid="nan", **self._options)
+        values = np.asarray(predict(scale=scale))
         if np.isfinite(values).all():
             return values
         if not self.result_._encoder.labelled:
             assert_all_finite(X, input_name="X")
-        return np.asarray(self.result_.predict(X, offset=offset, scale=scale))  # raises if a mean is not valid
+        eta, family = np.asarray(predict(scale="link")), self.result_.family
+        if (invalid := np.isnan(values) & ~np.isnan(eta)).any():
+            raise DomainError(
+                f"There is no valid mean in row {invalid.argmax()} of X, where eta = {eta[invalid][0]:g}: the "
+                f"{family.link.name} link needs {family.predictor_domain.describe('eta')}. Use a link with no edge, "
+                "or result_.predict(X, invalid='nan') to get NaN for such rows."
+            )
+        return values
 
 
 class GLMRegressor(RegressorMixin, _GLM):
@@ -120,7 +165,8 @@ class GLMRegressor(RegressorMixin, _GLM):
     family : Family or str
         Such as ``Tweedie(1.5)``, or a name such as "poisson" or "inverse_gaussian".
     link : str or Link, optional
-        For a family given by name.
+        For a family given by name. The default is "log" for "gamma", "inverse_gaussian" and "exponential", and
+        otherwise the family's own.
     alpha, l1_ratio, standardize
         As for `glmfast.ElasticNet`. The default is no penalty.
     fit_intercept : bool
@@ -140,6 +186,8 @@ class GLMRegressor(RegressorMixin, _GLM):
     >>> GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1, 3, 6, 10]).predict([[1]]).round(6)
     array([8.])
     """
+
+    _against_separation = "alpha > 0"
 
     def __init__(
         self,
@@ -166,7 +214,7 @@ class GLMRegressor(RegressorMixin, _GLM):
             return self.family
         if (name := self.family.replace("_", "").lower()) not in _FAMILIES:
             raise ValueError(f"family must be a glmfast family or one of {', '.join(_FAMILIES)}; not {self.family!r}.")
-        return _FAMILIES[name](link=self.link)
+        return _FAMILIES[name](link="log" if self.link is None and name in _LOG_BY_DEFAULT else self.link)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -178,7 +226,8 @@ class GLMRegressor(RegressorMixin, _GLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. `sample_weight` gives prior weights, and `offset` is added to the linear predictor."""
-        self._fit(X, self._target(y), self._family(), sample_weight, offset)
+        self.__dict__.pop("result_", None)  # a fit that fails leaves no model
+        self._fit(X, self._target(X, y, sample_weight, offset), self._family(), sample_weight, offset)
         return self
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -188,16 +237,27 @@ class GLMRegressor(RegressorMixin, _GLM):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """D squared: the share of deviance explained, which is R squared for a Gaussian model.
 
-        It is measured against the best constant, with the same offset.
+        It is measured against the best constant, with the same offset. If that constant fits exactly, as it does a
+        constant `y`, the score is 1 for exact predictions and otherwise 0, as in `sklearn.metrics.r2_score`.
         """
-        eta, y, family = self._predict(X, offset, "link"), self._target(y), self.result_.family
-        null = fit(np.empty((len(y), 0)), y, family, weights=sample_weight, offset=offset, progress=False)
+        eta, y, family = (
+            self._predict(X, offset, "link"),
+            self._target(X, y, sample_weight, offset),
+            self.result_.family,
+        )
+        if isinstance(family, ShapedFamily) and family.estimated:  # both deviances need the same shape
+            family = family.at(family.parameter)
+        null = _quiet_fit(np.empty((len(y), 0)), y, family, sample_weight, offset, threads=self.threads)
         weights = np.broadcast_to(1.0 if sample_weight is None else np.asarray(sample_weight, float), y.shape)
         used = weights > 0
         if not family.predictor_domain.contains(eta[used]).all():
             return -np.inf
         deviance = weights[used] @ family.row_terms(y[used].astype(float), weights[used], eta[used])[0]
-        return float(1 - deviance / null.deviance) if null.deviance > 0 else float(deviance == 0)
+        y = y[used].astype(float)
+        constant = offset is None and y.min() == y.max()
+        if constant or null.separated or np.allclose(null.fittedvalues[used], y, rtol=_EXACT, atol=0):
+            return float(np.allclose(family.link.inverse(eta[used]), y, rtol=_EXACT, atol=0))
+        return float(1 - deviance / null.deviance)
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
@@ -226,6 +286,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
     ['a', 'b']
     """
 
+    _against_separation = "firth=True"
     __metadata_request__predict_proba: ClassVar = {"offset": True}
     __metadata_request__decision_function: ClassVar = {"offset": True}
 
@@ -254,9 +315,10 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. `sample_weight` gives prior weights, and `offset` is added to the linear predictor."""
+        self.__dict__.pop("result_", None)  # a fit that fails leaves no model
         if self.firth and self.alpha != 0:
             raise ValueError("firth=True and alpha > 0 are two different penalties. Choose one.")
-        y = self._target(y)
+        y = self._target(X, y, sample_weight, offset)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -294,4 +356,5 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The weighted share of rows that are classified rightly."""
-        return float(np.average(self.predict(X, offset) == self._target(y), weights=sample_weight))
+        y = self._target(X, y, sample_weight, offset)
+        return float(np.average(self.predict(X, offset) == y, weights=sample_weight))

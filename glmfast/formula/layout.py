@@ -61,9 +61,9 @@ def lay_out(
         title, first = ":".join([labels[atom] for atom in term]), len(names)
         for part in parts:
             sets = [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
-            width = prod([len(chosen.suffixes) for _, chosen in sets])
+            width = _width(part, codings)
             if len(names) + width > MAX_COLUMNS:
-                raise too_many_columns(title, width, len(names))
+                raise too_many_columns(title, sum(_width(each, codings) for each in parts), first)
             if width:
                 blocks.append(_block(sets, codings, len(names), width))
                 spelt = [[labels[atom] + suffix for suffix in chosen.suffixes] for atom, chosen in sets]
@@ -71,6 +71,10 @@ def lay_out(
         if len(names) > first:
             columns[title] = tuple(range(first, len(names)))
     return Layout(tuple(names), columns, tuple(blocks))
+
+
+def _width(part: Part, codings: Sequence[Coding]) -> int:
+    return prod(len(((reduced and codings[atom].reduced) or codings[atom].full).suffixes) for atom, reduced in part)
 
 
 def too_many_columns(term: str, width: int, before: int = 0) -> ValueError:
@@ -182,14 +186,13 @@ def _full_rank_parts(
 
 
 def _folded(parts: list[Part]) -> list[Part]:
-    done: list[Part] = []
-    for part in sorted(parts, key=len):
-        for smaller in done:
-            extra = set(part).difference(smaller)
-            if len(part) == len(smaller) + 1 and len(extra) == 1 and min(extra)[1]:
-                whole = tuple((atom, reduced and (atom, True) not in extra) for atom, reduced in part)
-                done = _folded([*(other for other in done if other != smaller), whole])
-                break
-        else:
-            done.append(part)
-    return done
+    """Merge each part with the earliest that lacks just one of its reduced factors, which is then there in full."""
+    done: dict[frozenset[tuple[int, bool]], tuple[int, Part]] = {}
+    for rank, part in enumerate(sorted(parts, key=len)):
+        while found := [
+            (done[rest][0], rest) for each in part if each[1] and (rest := frozenset(part) - {each}) in done
+        ]:
+            del done[smaller := min(found)[1]]
+            part = tuple((atom, reduced and (atom, True) in smaller) for atom, reduced in part)
+        done[frozenset(part)] = rank, part
+    return [part for _, part in done.values()]

@@ -43,7 +43,7 @@ def read_column(values: Any, name: str) -> Column:
 
 
 def read_series(series: nw.Series[Any], name: str, declared: bool = False) -> Column:
-    """Read a narwhals series. `declared` says that an Arrow dictionary has its order from pandas."""
+    """Read a narwhals series. `declared` says that an Arrow column was a categorical in pandas."""
     if series.implementation.is_pandas_like():
         return read_column(series.to_pandas(), name)
     dtype, native = series.dtype, series.to_native()
@@ -55,7 +55,8 @@ def read_series(series: nw.Series[Any], name: str, declared: bool = False) -> Co
             series = series.cast(nw.Float64)
         if missing is not None:
             series = series.fill_null(False if dtype == nw.Boolean else 0)
-        return _read_array(series.to_numpy(), name, missing)
+        column = _read_array(series.to_numpy(), name, missing)
+        return column.coded() if declared else column  # Parquet keeps no dictionary of numbers
     if dtype == nw.Datetime:
         return _read_array(series.dt.replace_time_zone(None).to_numpy(), name)
     if dtype == nw.Date or dtype == nw.Duration or dtype == nw.Object:
@@ -119,6 +120,8 @@ def _read_arrow(chunks: Any, declared: bool) -> Column:
     if pa.types.is_dictionary(chunks.type):
         kind = "declared" if declared or chunks.type.ordered else "categories"
     else:
+        if str(chunks.type) in ("string_view", "binary_view"):  # which not all of Arrow's kernels take
+            chunks = chunks.cast(pa.large_string())
         chunks = chunks.dictionary_encode()
     array = chunks.combine_chunks()  # this also unifies the chunks' dictionaries
     missing = array.indices.is_null().to_numpy(zero_copy_only=False) if array.null_count else None

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
+from glmfast.data.design import MAX_COLUMNS
 from glmfast.formula.algebra import SelfProduct, expand
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
@@ -111,6 +112,13 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
     if "." in words and not others:
         raise ValueError(f"The dot in {formula!r} stands for the table's other columns, and there are none.")
     text = " ".join(map(spell, words))
+    if len(atoms) > MAX_COLUMNS:  # expanding so many takes minutes
+        subtracted = set(re.findall(r"a\d+", text.partition("-")[2]))
+        if len(atoms) - len(subtracted) > MAX_COLUMNS:
+            raise ValueError(
+                f"The formula has {len(atoms):,} variables, and a model can have {MAX_COLUMNS:,} coefficients. "
+                "Leave some out."
+            )
     if "." in words and len(others) == 1:  # all the interactions of one column are just that column
         text = re.sub(r"(\(a\d+\)) (?:\*\*|\^) \d+", r"\1", text)
     try:

@@ -54,7 +54,7 @@ class Recipe:
             variables = self.inputs[atom.text]
             for node in () if atom.is_name else reached(atom.tree, variables, scope):
                 keys.add(node.key)
-                unsettled = isinstance(node, ast.Call | ast.Subscript) and node.key not in scope.values
+                unsettled = node.key not in scope.values and isinstance(node, ast.Call | ast.Subscript)
                 if unsettled and not any(getattr(each, "path", None) in variables for each in ast.walk(node)):
                     Interpreter(Rows({}, 0), scope, learning=True).setting(atom, (), node)
         values = {key: value for key, value in scope.values.items() if key in keys}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -104,13 +105,12 @@ class Table:
 
     def _declared_in_pandas(self, name: str) -> bool:
         """Whether an Arrow column was a pandas categorical, whose order Arrow keeps but does not flag."""
-        if not self._data.implementation.is_pyarrow():
-            return False
-        schema = self._data.to_native().schema
-        if not hasattr(schema.field(name).type, "ordered"):
-            return False
-        described = (schema.pandas_metadata or {}).get("columns", ())
-        return any(entry["name"] == name and entry["pandas_type"] == "categorical" for entry in described)
+        return self._data.implementation.is_pyarrow() and name in self._pandas_categoricals
+
+    @cached_property
+    def _pandas_categoricals(self) -> set[str]:
+        described = (self._data.to_native().schema.pandas_metadata or {}).get("columns", ())
+        return {entry["name"] for entry in described if entry["pandas_type"] == "categorical"}
 
 
 class Rows(NamedTuple):

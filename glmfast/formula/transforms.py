@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from inspect import signature
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS
+
+from glmfast.data.design import MAX_COLUMNS
 
 
 def _log(x: Any, base: float | None = None) -> Any:
@@ -19,8 +22,15 @@ def _identity(x: Any) -> Any:
     return x
 
 
+def _check_width(*sizes: Any) -> None:
+    """Refuse a df, a degree or a number of knots that no model could hold, before any column is built."""
+    if (width := max(size or 0 for size in sizes)) > MAX_COLUMNS:
+        raise ValueError(f"it needs {width:,} columns or more, and a model can have {MAX_COLUMNS:,}. Ask for fewer")
+
+
 def check_degree(degree: int, n_distinct: int) -> None:
     """Refuse more orthogonal polynomials than the values can tell apart."""
+    _check_width(degree)
     if n_distinct <= degree:
         raise ValueError(f"the degree must be less than the number of distinct values, which is {n_distinct}")
 
@@ -34,6 +44,7 @@ def few_distinct(limit: int, *values: np.ndarray) -> np.ndarray:
 def _poly(x: np.ndarray, degree: int = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
     if not isinstance(degree, Integral) or degree < 1:
         raise ValueError("poly takes one variable and a degree of 1 or more, as in poly(x, 2)")
+    _check_width(degree)
     if not raw and not _state:
         check_degree(degree, len(few_distinct(degree + 1, x)))
     return TRANSFORMS["poly"](x, degree, raw, _state=_state)
@@ -41,13 +52,19 @@ def _poly(x: np.ndarray, degree: int = 1, raw: bool = False, *, _state: dict[str
 
 def _bs(x: np.ndarray, df: int | None = None, knots: Any = None, *more: Any, **options: Any) -> Any:
     """formulaic takes the knots to be in order, and otherwise gives columns that are not splines."""
+    _check_width(df, np.size(knots), more[0] if more else options.get("degree"))
     return TRANSFORMS["bs"](x, df, None if knots is None else np.sort(knots, axis=None).tolist(), *more, **options)
 
 
 def _cr(x: np.ndarray, df: int | None = None, *more: Any, **options: Any) -> Any:
     if df is not None and df < 3 and not more and options.get("constraints") is None:
         raise ValueError("df must be at least 3, or 2 with constraints='center'. Two columns would be a straight line")
-    return TRANSFORMS["cr"](x, df, *more, **options)
+    return _cubic("cr", x, df, *more, **options)
+
+
+def _cubic(name: str, x: np.ndarray, df: int | None = None, knots: Any = None, *more: Any, **options: Any) -> Any:
+    _check_width(df, np.size(knots))
+    return TRANSFORMS[name](x, df, knots, *more, **options)
 
 
 # Each gives a row's value from that row alone.
@@ -63,7 +80,7 @@ STATEFUL: dict[str, Any] = {
     "bs": _bs,
     "cr": _cr,
     "cs": _cr,
-    "cc": TRANSFORMS["cc"],
+    "cc": partial(_cubic, "cc"),
 }
 
 CONTRASTS: dict[str, Any] = {

@@ -94,7 +94,7 @@ class ElasticNet:
             named = by_column(encoder, self.factors, "factors")
             factors[list(named)] = list(named.values())
             if first and named.get(0):
-                raise ValueError("factors cannot penalise the intercept. Use intercept=False and a column of ones.")
+                raise ValueError("factors cannot penalise the intercept. Replace it with a column of ones.")
         elif self.factors is not None:
             given = as_numbers(self.factors, "factors")
             if given.shape != factors[first:].shape:

@@ -123,10 +123,8 @@ def test_numbers_as_text_are_levels_under_c():
     ("label", "message"),
     [
         ("North", "only in case"),
-        ("\uff4eorth", "Unicode form"),
-        (" north", "spacing"),
-        ("north\u200b", "spacing"),
-        ("north\0", "spacing"),
+        ("\uff4eorth", "look-alike"),
+        ("nor\u200bth", "look-alike"),
         ("", "missing value"),
         ("NA", "missing value"),
     ],
