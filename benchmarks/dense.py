@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 import glmfast as gf
 from benchmarks import data
-from benchmarks.harness import FASTEST, Measurement, timed
-from benchmarks.peers import overall, race
+from benchmarks.harness import FASTEST, Measurement, overall, timed
+from benchmarks.peers import race
 
 CASES = [
     (gf.Binomial(), 1_000_000, 20, "C order"),

@@ -4,8 +4,9 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from statistics import geometric_mean
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -40,6 +41,21 @@ class Measurement:
         ratios = self.ratios()
         within = self.limit is None or self.ours <= self.limit
         return within and all(ratios[name] >= goal for name, goal in self.goals.items())
+
+
+def overall(rows: Iterable[Measurement], goals: dict[str, float]) -> Iterator[Measurement]:
+    """The rows, and then their geometric mean. That against FASTEST leaves out rows whose only peer is statsmodels."""
+    seen = []
+    for row in rows:
+        seen.append(row)
+        yield row
+    ours, baselines = geometric_mean(row.ours for row in seen), seen[0].baselines
+    contested = [row for row in seen if row.others.keys() - {"statsmodels", *row.baselines}]
+    others = {}
+    for name in ("statsmodels", FASTEST, *baselines):
+        ratios = [row.ratios() for row in (contested if name == FASTEST else seen)]
+        others[name] = ours * geometric_mean(found[name] for found in ratios if name in found)
+    yield Measurement("**Geometric mean**", ours, others, goals, baselines)
 
 
 @dataclass

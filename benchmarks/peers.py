@@ -1,14 +1,13 @@
 """The same model in each peer, set to reach the same accuracy as glmfast."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
-from statistics import geometric_mean
 
 import numpy as np
 
 import glmfast as gf
-from benchmarks.harness import FASTEST, Measurement, timed, timed_peer
+from benchmarks.harness import timed, timed_peer
 
 AGREEMENT = 1e-2  # of a standard error
 TOLERANCES = (1e-4, 1e-6, 1e-8, 1e-10, 1e-12)
@@ -161,15 +160,3 @@ def _first_to_agree(fitter: Fitter, ladder: tuple[float, ...], fit: gf.Fit, best
         if seconds > 2 * best:
             break
     return None
-
-
-def overall(rows: Iterable[Measurement], goals: dict[str, float]) -> Iterator[Measurement]:
-    """The rows, and then their geometric mean."""
-    seen = []
-    for row in rows:
-        seen.append(row)
-        yield row
-    ours = geometric_mean(row.ours for row in seen)
-    names = ("statsmodels", FASTEST, *seen[0].baselines)
-    others = {name: ours * geometric_mean(row.ratios()[name] for row in seen if name in row.ratios()) for name in names}
-    yield Measurement("**Geometric mean**", ours, others, goals, seen[0].baselines)

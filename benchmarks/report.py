@@ -12,7 +12,7 @@ INTRODUCTION = """# Speed
 A ratio is the other time over ours, so above 1 means that glmfast is faster. Both come from the same run on the same
 data, and each is the best of several calls unless one call takes over a second. A peer gets the better of one thread
 and all, unless a note says otherwise. Ratios in brackets are to something other than a peer. A goal that was missed
-is marked **missed**.
+is marked **missed**. A geometric mean against the fastest peer leaves out the rows whose only peer is statsmodels.
 """
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import glmfast as gf
 from benchmarks import data
-from benchmarks.harness import FASTEST, Measurement
-from benchmarks.peers import overall, race
+from benchmarks.harness import FASTEST, Measurement, overall
+from benchmarks.peers import race
 
 CASES = [
     (gf.Gamma(), 30, 2),

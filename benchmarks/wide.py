@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import glmfast as gf
 from benchmarks.dense import measure
-from benchmarks.harness import FASTEST, Measurement
-from benchmarks.peers import overall
+from benchmarks.harness import FASTEST, Measurement, overall
 
 CASES = [(gf.Poisson(), 100, "C order"), (gf.Gamma("log"), 200, "Fortran order"), (gf.Binomial(), 400, "C order")]
 
