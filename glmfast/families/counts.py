@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 import scipy  # loads scipy.special on first use
 
+from glmfast.families.gamma_tail import gamma_tail
 from glmfast.families.laws import skewed_score
 
 _MOST_SUMMED = 12  # the greatest count whose distribution function is a sum
@@ -168,7 +169,7 @@ class PoissonCounts(Counts):
         return -self.mean, self.mean, None
 
     def _special_tail(self, count: np.ndarray, upper: bool) -> np.ndarray:
-        return (scipy.special.pdtrc if upper else scipy.special.pdtr)(count, self.mean)
+        return gamma_tail(count + 1, self.mean, not upper)
 
     def _numpy_draw(self, generator: np.random.Generator) -> np.ndarray:
         return generator.poisson(self.mean)
