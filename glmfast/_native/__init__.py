@@ -7,13 +7,23 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+# NumPy's names, before and since its version 2.4, for what each level needs.
+_AVX2 = {"AVX", "AVX2", "FMA3", "X86_V3"}
+_NEEDS = {"baseline": set(), "avx2": _AVX2, "avx512": _AVX2 | {"AVX512F", "AVX512CD", "X86_V4"}}
+
 try:
-    LEVELS: list[str] = import_module(f"{__name__}.cpu_baseline").levels()
+    _offered: list[str] = import_module(f"{__name__}.cpu_baseline").levels()
 except ModuleNotFoundError:
     raise ImportError(
         "glmfast's compiled modules are not built. In the checkout, run `make build` (which creates .venv), "
         "or `pip install -e .` in your own environment. If glmfast is installed, start Python in another folder."
     ) from None
+
+# A processor lists AVX even where the operating system has it off. xsimd asks only the first, and NumPy asks both.
+_lacking = np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ())
+LEVELS = [level for level in _offered if _NEEDS[level].isdisjoint(_lacking)]
 
 LEVEL = os.environ.get("GLMFAST_LEVEL") or LEVELS[0]
 if LEVEL not in LEVELS:
