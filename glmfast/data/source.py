@@ -28,6 +28,10 @@ class Source(ABC):
         """The same rows for a pass that uses no column of the design but the intercept. A stream then reads less."""
         return self
 
+    def in_fixed_order(self) -> Source:
+        """The same rows for passes that tell them apart by position. A query may have to sort them."""
+        return self
+
     @abstractmethod
     def reduce(
         self, task: Callable[[Chunk], Result], merge: Callable[[Result, Result], Result] = operator.add

@@ -114,7 +114,7 @@ def _fitted_rows(fold: Fold, chunk: Chunk) -> Chunk:
 
 
 def training_rows(source: Source, fold: Fold) -> Source:
-    return source.changed(partial(_fitted_rows, fold))
+    return source.in_fixed_order().changed(partial(_fitted_rows, fold))
 
 
 def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: RowCounts, chunk: Chunk) -> np.ndarray:
@@ -133,7 +133,8 @@ def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: Ro
 def tested_deviances(source: Source, family: Family, params: np.ndarray, fold: Fold) -> tuple[float, np.ndarray]:
     """The weight of a fold's tested rows, and their mean deviance under each row of user coefficients."""
     basis = Basis(params.shape[1], np.flatnonzero(params.any(axis=0)).astype(np.int32))
-    totals = source.reduce(partial(_test_deviances, basis, family, basis.from_user(params), fold.tested))
+    task = partial(_test_deviances, basis, family, basis.from_user(params), fold.tested)
+    totals = source.in_fixed_order().reduce(task)
     if totals[0] == 0:
         raise ValueError("A fold of cv has no rows of positive weight to test on. Use fewer folds.")
     return totals[0], totals[1:] / totals[0]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from glmfast.data.alignment import check_order
 from glmfast.data.threads import check_threads
 from glmfast.data.training import Training
 from glmfast.progress import counting
@@ -33,9 +34,13 @@ def _open(data: Any, threads: int | None) -> LazyTable:
         from glmfast.streams.arrow import open_dataset
 
         return open_dataset(data, threads)
-    from glmfast.streams.collections import DaskArrays, DaskFrame
+    if _is_dask_array(data):
+        from glmfast.streams.collections import DaskArrays
 
-    return (DaskFrame if hasattr(data, "columns") else DaskArrays)(data, threads)
+        return DaskArrays(data, threads)
+    from glmfast.streams.frames import DaskFrame
+
+    return DaskFrame(data, threads)
 
 
 def _is_dask_array(data: Any) -> bool:
@@ -79,7 +84,7 @@ def fit_table(
     def new_reader() -> RowReader:
         recipe = make_recipe(formula, empty, arguments, context, all_levels)
         text = frozenset(name for name in recipe.columns if empty.column(name).kind == "text")
-        return RowReader(recipe, plain, text)
+        return RowReader(recipe, plain, text, table.factors.intersection(recipe.columns))
 
     reader = new_reader()
     if will_sweep and (preview := table.preview(reader.names)):
@@ -126,6 +131,7 @@ def predict(model: Model, new: Any, offset: Any, exposure: Any, options: dict[st
     bare = object.__new__(type(model))
     bare.__dict__.update(vars(model), _rows=None)
     given = {"offset": offset, "exposure": exposure}
+    check_order(given)
     table = _open(new, None)
     empty, (table, plain) = table.empty, _attach_arguments(table, given)
     beside = [key for key in given if key not in plain]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from glmfast.data.alignment import check_order
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.chunk import Chunk
 from glmfast.data.inputs import make_chunk
@@ -34,7 +35,8 @@ def array_training(
     table: DaskArrays, y: Any, intercept: bool, names: Sequence[str] | None, per_row: dict[str, Any]
 ) -> Training:
     given = {key: values for key, values in per_row.items() if values is not None}
+    labels = check_order({"y": y, **given})
     table = table.beside({f"{key}=": values for key, values in {"y": y, **given}.items()})
     required = tuple(key for key in ("offset", "exposure") if key in given)
     encoder = ArrayEncoder(table.arrays["X"].shape[1], intercept, names, required)
-    return Training(ClusterSource(table, ArrayReader(tuple(table.arrays), intercept)), encoder)
+    return Training(ClusterSource(table, ArrayReader(tuple(table.arrays), intercept)), encoder, labels=labels)

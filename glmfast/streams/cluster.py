@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
+from dask.delayed import delayed
 
 from glmfast.data.chunk import Chunk
 from glmfast.data.cost import sweep_cost
@@ -28,6 +29,9 @@ from glmfast.streams.source import (
 )
 from glmfast.streams.table import Merge, Part, merge_fields
 
+if TYPE_CHECKING:
+    from glmfast.streams.frames import DaskFrame
+
 Note = tuple[int, bytes]  # a partition's position and fingerprint
 _PASS_COST, _TASK_COST = 1e7, 1e6  # nanoseconds of scheduling
 
@@ -38,24 +42,43 @@ class Held(NamedTuple):
     chunk: Chunk | None
     index: Any  # type: ignore[assignment]  # of the rows kept
     fingerprint: np.ndarray
+    rising: bool  # whether the partition's labels, if it has any, rise from each row to the next
 
 
 def _hold(reader: Reader, part: Part) -> Held:
     chunk, index = reader.chunk(part), getattr(part.frame, "index", None)
-    if chunk is None:
-        return Held(None, None if index is None else index[:0], np.zeros(4))
-    kept = chunk.origin.kept
-    return Held(
-        chunk, index if kept is None or index is None else index[kept], MemorySource(chunk, 1).reduce(fingerprint)
-    )
+    rising = index is None or (index.is_monotonic_increasing and index.is_unique)
+    return Held(chunk, None if index is None else _kept_labels(chunk, index), _fingerprint_of(chunk), rising)
 
 
-def _describe(k: int, held: Held) -> tuple[list[np.ndarray], Any, Any, Chunk | None]:
-    """A partition's fingerprint and tally, a few rows that are present, and a few whatever their weights."""
+def _kept_labels(chunk: Chunk | None, index: Any) -> Any:
+    return index[:0] if chunk is None else index if chunk.origin.kept is None else index[chunk.origin.kept]
+
+
+def _fingerprint_of(chunk: Chunk | None) -> np.ndarray:
+    return np.zeros(4) if chunk is None else MemorySource(chunk, 1).reduce(fingerprint)
+
+
+def _fingerprint_again(reader: Reader, part: Part) -> np.ndarray:
+    return _fingerprint_of(reader.chunk(part))
+
+
+def _check_total(expected: np.ndarray, *found: np.ndarray) -> None:
+    check_fingerprint(np.sum(found, axis=0), expected, "the table")
+
+
+def _map_again(reader: Reader, task: Callable[[Chunk], Any], empty: np.ndarray, part: Part) -> tuple[np.ndarray, Any]:
+    chunk = reader.chunk(part)
+    return empty if chunk is None else MemorySource(chunk, 1).map_rows(task), _kept_labels(chunk, part.frame.index)
+
+
+def _describe(k: int, held: Held) -> tuple[list[np.ndarray], bool, Any, Any, Chunk | None]:
+    """A partition's fingerprint, `rising` and tally, a few rows that are present, and a few whatever their weights."""
     if held.chunk is None:
-        return [held.fingerprint], None, None, None
+        return [held.fingerprint], held.rising, None, None, None
     layout = some_present_rows(held.chunk._replace(weights=None, freq_weights=None))
-    return [held.fingerprint], tuple(tally(MemorySource(held.chunk, 1))), some_present_rows(held.chunk), layout
+    totals = tuple(tally(MemorySource(held.chunk, 1)))
+    return [held.fingerprint], held.rising, totals, some_present_rows(held.chunk), layout
 
 
 def _rows_of(changes: Sequence[Change], note: Note, held: Held) -> MemorySource | None:
@@ -86,8 +109,8 @@ class ClusterSource(StreamSource):
 
     def __init__(self, table: DaskTable, reader: Reader) -> None:
         self.parts = table.scheduler.persist(table.each(reader.names, partial(_hold, reader), seal=True))
-        merge = partial(merge_fields, (operator.add, merge_tallies, keep_first, keep_first))
-        self.expected, totals, present, layout = table.scheduler.reduce(_describe, self.parts, merge)
+        merge = partial(merge_fields, (operator.add, operator.and_, merge_tallies, keep_first, keep_first))
+        self.expected, self.rising, totals, present, layout = table.scheduler.reduce(_describe, self.parts, merge)
         if layout is None:
             raise ValueError("There are no rows to fit: every partition is empty.")
         total = np.sum(self.expected, axis=0)
@@ -104,8 +127,19 @@ class ClusterSource(StreamSource):
 
     def map_rows(self, task: Callable[[Chunk], np.ndarray]) -> Any:
         example = task(self.sample)[..., :0]
+        if example.ndim == 1 and not self.changes and not self.table.pairs_by_label(self.rising):
+            return self._map_frame(task, example)
         parts = each(partial(_map_held, self.changes, task, example), self.parts, self.notes)
         return self.table.join(parts, [int(figures[0]) for figures in self.expected], example)
+
+    def _map_frame(self, task: Callable[[Chunk], np.ndarray], example: np.ndarray) -> Any:
+        """From the frame itself, once a reading of it has shown that it still has the fit's rows."""
+        table, reader = cast("DaskFrame", self.table), self.reader
+        found = table.each(reader.names, partial(_fingerprint_again, reader))
+        unchanged = delayed(_check_total)(self.fingerprints[reader.names], *found)
+        # Pandas cannot pair fewer rows with a fused partition, whose labels repeat. Reading every column prevents one.
+        names = reader.names if reader.complete else None
+        return table.map_labelled(names, partial(_map_again, reader, task, example), example, unchanged)
 
     def responses(self) -> Source:
         return self

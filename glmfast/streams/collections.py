@@ -1,4 +1,4 @@
-"""Dask DataFrames and arrays, as tables whose parts are their partitions."""
+"""Dask collections, and arrays in particular, as tables whose parts are their partitions."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.core import flatten
 from dask.delayed import Delayed
 
-from glmfast.errors import require
 from glmfast.streams.scheduler import Scheduler, as_delayed, each, graph_of, new_name
 from glmfast.streams.table import LazyTable, Merge, Part, unaligned
 
@@ -25,8 +23,8 @@ def _on_partition(task: Callable[[Part], Any], k: int, frame: Any) -> Any:
     return task(Part(frame, f"partition {k}"))
 
 
-def _indexed(task: Callable[[Part], np.ndarray], part: Part) -> tuple[np.ndarray, Any]:
-    return task(part), getattr(part.frame, "index", None)
+def _unlabelled(task: Callable[[Part], np.ndarray], part: Part) -> tuple[np.ndarray, None]:
+    return task(part), None
 
 
 class DaskTable(LazyTable):
@@ -41,11 +39,12 @@ class DaskTable(LazyTable):
         """Each partition, with at least these columns."""
 
     @abstractmethod
-    def join(self, parts: list[Delayed], sizes: Sequence[int] | None, example: np.ndarray) -> Any:
-        """A lazy collection of per-row results, each a pair of an array like `example` and an index.
+    def join(self, parts: list[Delayed], sizes: Sequence[int], example: np.ndarray) -> Any:
+        """A lazy collection of per-row results, each a pair of an array like `example` and an index."""
 
-        `sizes` counts the rows of each, and is None if they are all the partition's.
-        """
+    def pairs_by_label(self, rising: bool) -> bool:
+        """Whether Dask pairs what `join` gives with the right rows. `rising` is said of each partition's labels."""
+        return True
 
     @contextmanager
     def holding(self, names: Sequence[str]) -> Iterator[None]:
@@ -62,52 +61,17 @@ class DaskTable(LazyTable):
     def reduce(self, names: Sequence[str], task: Callable[[Part], Any], merge: Merge) -> Any:
         return self.scheduler.reduce(partial(_on_partition, task), self._held or self.partitions(names), merge)
 
-    def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> Any:
-        return self.join(self.each(names, partial(_indexed, task)), None, np.empty(0))
-
 
 def _values(k: int, result: tuple[np.ndarray, Any]) -> np.ndarray:
     return result[0]
 
 
-def _join_arrays(parts: list[Delayed], sizes: Sequence[int], example: np.ndarray) -> Any:
+def join_arrays(parts: list[Delayed], sizes: Sequence[int], example: np.ndarray) -> Any:
+    """As `DaskTable.join`, into an array."""
     values, name = each(_values, parts), new_name()
     layer = {(name, *[0] * (example.ndim - 1), k): part.key for k, part in enumerate(values)}
     chunks = (*((length,) for length in example.shape[:-1]), tuple(sizes))
     return da.Array(graph_of(name, layer, values[:1]), name, chunks, meta=example)
-
-
-def _series(k: int, result: tuple[np.ndarray, Any]) -> Any:
-    return require("pandas", "dask").Series(*result)
-
-
-class DaskFrame(DaskTable):
-    """A Dask DataFrame."""
-
-    def __init__(self, frame: Any, threads: int | None) -> None:
-        self.frame, self.empty, self.scheduler = frame, frame._meta, Scheduler(frame, threads)
-
-    def partitions(self, names: Sequence[str]) -> list[Delayed]:
-        # A full optimisation may fuse partitions, and messages would then name the wrong one.
-        frame = self.frame[[column for column in self.frame.columns if str(column) in names]]
-        return list(frame.simplify().to_delayed(optimize_graph=False))
-
-    def beside(self, columns: Mapping[str, Any]) -> DaskFrame:
-        for key, values in columns.items():
-            if not (dask.is_dask_collection(values) and hasattr(values, "to_frame")):
-                raise unaligned(key, values, "the name of a column or a Dask Series")
-        table = copy.copy(self)
-        table.frame = self.frame.assign(**columns)
-        table.empty = table.frame._meta
-        return table
-
-    def join(self, parts: list[Delayed], sizes: Sequence[int] | None, example: np.ndarray) -> Any:
-        import dask.dataframe as dd
-
-        if example.ndim > 1:
-            return _join_arrays(parts, sizes or (), example)
-        divisions = self.frame.divisions if self.frame.known_divisions else None
-        return dd.from_delayed(each(_series, parts), _series(0, (example, self.empty.index)), divisions)
 
 
 def _named(names: Sequence[str], *blocks: Any) -> dict[str, Any]:
@@ -152,8 +116,11 @@ class DaskArrays(DaskTable):
             )
         return table
 
-    def join(self, parts: list[Delayed], sizes: Sequence[int] | None, example: np.ndarray) -> Any:
-        return _join_arrays(parts, sizes or self.arrays["X"].chunks[0], example)
+    def join(self, parts: list[Delayed], sizes: Sequence[int], example: np.ndarray) -> Any:
+        return join_arrays(parts, sizes, example)
+
+    def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> Any:
+        return self.join(self.each(names, partial(_unlabelled, task)), self.arrays["X"].chunks[0], np.empty(0))
 
 
 def _sized(array: Any) -> Any:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from glmfast.streams.table import LazyTable, Merge, Part, batch_rows, fold
+from glmfast.streams.table import LazyTable, Merge, Part, batch_rows, fold, no_fixed_order
+
+# Steps of a plan that may not keep the order of the rows. They only decide whether the order is checked.
+_REORDERING = re.compile(
+    r"AGGREGATE|JOIN|UNIQUE|SORT|PYTHON|PIVOT|python_udf|maintain_order: false|\.(unique|mode|value_counts|sample|shuffle)"
+)
+_ROUNDING = 1e-9  # sums over groups are added up in any order
 
 
 class PolarsTable(LazyTable):
@@ -15,6 +23,7 @@ class PolarsTable(LazyTable):
 
     def __init__(self, query: pl.LazyFrame) -> None:
         self.query, self.empty = query, pl.DataFrame(schema=query.collect_schema())
+        self.ordered = not _REORDERING.search(query.explain(optimized=False))
 
     def _parts(self, names: Sequence[str]) -> Iterator[Part]:
         skipped, query = 0, self.query.select(pl.selectors.by_name(*names))
@@ -24,3 +33,16 @@ class PolarsTable(LazyTable):
 
     def reduce(self, names: Sequence[str], task: Callable[[Part], Any], merge: Merge) -> Any:
         return fold(merge, map(task, self._parts(names)))
+
+    def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> np.ndarray:
+        values = super().map_rows(names, task)
+        if not self.ordered:
+            again = super().map_rows(names, task)
+            rounding = _ROUNDING * float(np.abs(values[np.isfinite(values)]).max(initial=0)) / max(len(values), 1)
+            if again.shape != values.shape or not np.allclose(again, values, _ROUNDING, rounding, equal_nan=True):
+                raise no_fixed_order()
+        return values
+
+    def sorted(self, names: Sequence[str]) -> PolarsTable:
+        columns = pl.selectors.by_name(*names)
+        return PolarsTable(self.query.select(columns).sort(columns))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.data.alignment import NO_LABELS
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
@@ -29,7 +30,7 @@ class _Batch(Table):
     """
 
     def __init__(self, frame: Any, loose: bool) -> None:
-        self.frame, self.loose, self.n_rows = frame, loose, len(frame)
+        self.frame, self.loose, self.n_rows, self.labels = frame, loose, len(frame), NO_LABELS
 
     @cached_property
     def table(self) -> Table:
@@ -54,6 +55,7 @@ class RowReader:
     recipe: Recipe
     constants: dict[str, Any]  # per-row arguments but for Dask collections, which are columns such as "weights="
     text: frozenset[str]  # the columns that hold text, even where they are read as codes
+    factors: frozenset[str]  # those that hold categories, even where they are read as numbers
     complete: bool = False
 
     @cached_property
@@ -73,6 +75,8 @@ class RowReader:
             raise ValueError(f"The data have changed between passes: {part.label} now has missing values.")
         for name in self.text.intersection(rows.columns):
             rows.columns[name] = rows.columns[name]._replace(kind="text")
+        for name in self.factors.intersection(rows.columns):
+            rows.columns[name] = rows.columns[name].coded()
         return rows._replace(origin=Origin(part.skipped, rows.kept, part.label, skipped=part.skipped))
 
     def narrowed(self, atoms: Iterable[Atom]) -> RowReader:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any
 from uuid import uuid4
 
@@ -45,6 +46,20 @@ class Sealed:
 
     def __sizeof__(self) -> int:  # the scheduler sends small things to large ones
         return int(sizeof(self._data or self._value))
+
+
+class Named(Sealed):
+    """A shared job with a name of its own, which spares Dask hashing it."""
+
+    def __init__(self, value: Any, data: bytes | None = None, name: str = "") -> None:
+        super().__init__(value, data, shared=True)
+        self.name = name or new_name()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Named, (*super().__reduce__()[1], self.name)
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
 
 
 def _opened(value: Any) -> Any:
@@ -95,7 +110,8 @@ class Scheduler:
         self.get: Any = get_scheduler(collections=[collection])
         self.client = getattr(self.get, "__self__", None)
         workers = threads or dask.config.get("num_workers", None) or default_threads()
-        self.options = {"num_workers": workers} if self.client is None else {}
+        has_own_workers = self.client is not None or isinstance(dask.config.get("scheduler", None), Executor)
+        self.options = {} if has_own_workers else {"num_workers": workers}
 
     def persist(self, parts: Sequence[Delayed]) -> list[Delayed]:
         """Compute the parts and keep them. A cluster computes one again if it is lost with its worker."""

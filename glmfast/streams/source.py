@@ -16,10 +16,11 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Result, Source
 from glmfast.errors import require
-from glmfast.streams.table import LazyTable, Merge, Part, changed_data, either, merge_fields
+from glmfast.streams.table import LazyTable, Merge, Part, changed_data, either, merge_fields, no_fixed_order
 
 Change = Callable[[Chunk], Chunk]
 SAMPLE_ROWS = 256
+_VALUES, _ORDER = slice(4), slice(4, None)  # of a fingerprint
 
 
 class Reader(Protocol):
@@ -40,8 +41,11 @@ class Reader(Protocol):
         """A reader of the same rows that may leave the design's columns out."""
 
 
-def fingerprint(chunk: Chunk) -> np.ndarray:
-    """Sums of squares that depend on every value, but on no order or division of the rows."""
+def fingerprint(chunk: Chunk, with_order: bool = False) -> np.ndarray:
+    """Sums of squares that depend on every value, but on no order or division of the rows.
+
+    `with_order` adds two last sums that do depend on the order.
+    """
     p = chunk.design.n_columns
     mix = rows.Rows(chunk.design, plain_basis(p), chunk).predict(1 + np.sin(np.arange(p)) ** 2)
     y = chunk.y
@@ -50,13 +54,21 @@ def fingerprint(chunk: Chunk) -> np.ndarray:
             weights = chunk.total_weights
             mix, y = np.where(weights != 0, mix * weights, 0), np.where(weights != 0, y * weights, 0)
         squares = np.einsum("i,i", mix, mix), np.einsum("i,i", y, y)
-        return np.array([len(y), *squares, sum(squares) + np.einsum("i,i", mix, y)])
+        figures = [len(y), *squares, sum(squares) + np.einsum("i,i", mix, y)]
+        if with_order:
+            places = chunk.origin.first + np.arange(1.0, len(y) + 1)
+            figures += [np.einsum("i,i,i", places, values, values) for values in (mix, y)]
+        return np.array(figures)
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    return np.allclose(found, expected, rtol=1e-11, atol=0, equal_nan=True)
 
 
 def check_fingerprint(found: np.ndarray, expected: np.ndarray, place: str) -> None:
     if found[0] != expected[0]:
         raise changed_data(f"{place} had {expected[0]:,.0f} rows to fit, and now has {found[0]:,.0f}")
-    if not np.allclose(found, expected, rtol=1e-11, atol=0, equal_nan=True):
+    if not _agree(found, expected):
         raise changed_data(f"{place} has other values")
 
 
@@ -80,13 +92,20 @@ def apply_changes(changes: Sequence[Change], chunk: Chunk) -> Chunk:
     return chunk
 
 
+def _count(chunk: Chunk) -> np.ndarray:
+    return np.array([chunk.design.n_rows])
+
+
 def _visit(
-    reader: Reader, changes: Sequence[Change], fingerprinting: bool, task: Callable[[Chunk, Part], Any], part: Part
+    reader: Reader,
+    changes: Sequence[Change],
+    summarise: Callable[[Chunk], np.ndarray],
+    task: Callable[[Chunk, Part], Any],
+    part: Part,
 ) -> tuple[np.ndarray, Any] | None:
     if (chunk := reader.chunk(part)) is None:
         return None
-    figures = fingerprint(chunk) if fingerprinting else np.array([chunk.design.n_rows])
-    return figures, task(apply_changes(changes, chunk), part)
+    return summarise(chunk), task(apply_changes(changes, chunk), part)
 
 
 def _on_chunk(task: Callable[[Chunk], Any], chunk: Chunk, part: Part) -> Any:
@@ -118,14 +137,23 @@ class StreamSource(Source):
         self.access_cost = 1e3  # decoding a row costs more than all but the widest X'WX
         self.changes: tuple[Change, ...] = ()
         self.fingerprints: dict[tuple[str, ...], np.ndarray] = {}  # by the columns read; shared with copies
+        self.sorted_fingerprints: dict[tuple[str, ...], np.ndarray] = {}  # the same, for `in_fixed_order`
+        self.reordered = False  # whether a pass has found the rows in another order
+        self.needs_order = False  # whether that is an error
 
     def _pass(self, table: LazyTable, more: Sequence[str], task: Callable[[Chunk, Part], Any], merge: Merge) -> Any:
         names = self.reader.names
-        visit = partial(_visit, self.reader, self.changes, not table.watchful, task)
+        summarise = _count if table.watchful else partial(fingerprint, with_order=not table.ordered)
+        visit = partial(_visit, self.reader, self.changes, summarise, task)
         found = table.reduce(tuple(dict.fromkeys((*names, *more))), visit, partial(merge_fields, (operator.add, merge)))
         figures, result = found or (np.zeros(1), None)
         check_fingerprint(figures[:1], np.array([self.n_rows]), "the table")
-        check_fingerprint(figures, self.fingerprints.setdefault(names, figures), "the table")
+        expected = self.fingerprints.setdefault(names, figures)
+        check_fingerprint(figures[_VALUES], expected[_VALUES], "the table")
+        if not _agree(figures[_ORDER], expected[_ORDER]):
+            self.reordered = True
+            if self.needs_order:
+                raise no_fixed_order()
         return result
 
     def reduce(
@@ -158,7 +186,9 @@ class StreamSource(Source):
     def map_rows(self, task: Callable[[Chunk], np.ndarray]) -> Any:
         """One figure per row comes as a Series, indexed by the row's place in the whole table."""
         pandas = require("pandas", "formula")
-        values = np.concatenate(self.reduce(lambda chunk: [task(chunk)]), axis=-1)
+        if self.reordered:
+            raise no_fixed_order()
+        values = np.concatenate(self._checking_order().reduce(lambda chunk: [task(chunk)]), axis=-1)
         if values.ndim > 1:
             return values
         return pandas.Series(values, self._places(), copy=False)
@@ -173,6 +203,20 @@ class StreamSource(Source):
             return np.full(len(part.frame), chunk is not None) if mask is None else mask
 
         return np.flatnonzero(self.table.map_rows(self.reader.names, kept))
+
+    def _checking_order(self) -> Self:
+        source = copy.copy(self)
+        source.needs_order = True
+        return source
+
+    def in_fixed_order(self) -> Source:
+        """Sorted by their values if they might move, since passes that agree so far prove nothing."""
+        if self.table.ordered:
+            return self
+        source = self._checking_order()
+        source.table, source.fingerprints = self.table.sorted(self.reader.names), self.sorted_fingerprints
+        source.reordered = False
+        return source
 
     def responses(self) -> Source:
         if self.changes:

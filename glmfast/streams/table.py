@@ -27,6 +27,14 @@ def changed_data(what: str) -> StreamError:
     )
 
 
+def no_fixed_order() -> StreamError:
+    return StreamError(
+        "The query gives its rows in another order each time it runs, so a result cannot be paired with its row. "
+        "End the query with .sort() on a unique key, pass maintain_order to its group_by, unique or join, "
+        "or .collect() it first."
+    )
+
+
 class Part(NamedTuple):
     """Some rows, as their own library holds them."""
 
@@ -44,11 +52,13 @@ class Preview(NamedTuple):
 
 
 class LazyTable(ABC):
-    """Parts in a fixed order."""
+    """Rows in parts."""
 
     empty: Any  # the columns, with no rows
     local: bool = True  # whether the parts are read in this process
     watchful: bool = False  # whether `reduce` itself raises if the data change
+    ordered: bool = True  # whether the rows are sure to come in the same order on each pass
+    factors: frozenset[str] = frozenset()  # columns that hold categories, though their type does not say so
 
     @abstractmethod
     def reduce(self, names: Sequence[str], task: Callable[[Part], Any], merge: Merge) -> Any:
@@ -65,6 +75,10 @@ class LazyTable(ABC):
     def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> Any:
         """Join a number for each row."""
         return np.concatenate(self.reduce(names, lambda part: [task(part)], operator.iadd) or [np.empty(0)])
+
+    def sorted(self, names: Sequence[str]) -> LazyTable:
+        """For a table that is not `ordered`: these columns, with the rows in an order that their values fix."""
+        return self
 
     def beside(self, columns: Mapping[str, Any]) -> LazyTable:
         """The table with more columns. Each key is an argument's name and an equals sign."""

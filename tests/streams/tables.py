@@ -11,6 +11,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from numpy.testing import assert_allclose
 
+import glmfast as gf
+
 KINDS = ("parquet", "filtered", "polars", "dask")
 
 
@@ -68,3 +70,20 @@ def assert_same_fit(found, expected):
         assert getattr(found, name) == getattr(expected, name), name
     for name in ("params", "bse", "deviance", "pearson_chi2"):
         assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-9, atol=1e-12, err_msg=name)
+
+
+def read_back(table, folder):
+    """Ten files, whose labels each start from 0."""
+    for k in range(10):
+        table[k * len(table) // 10 : (k + 1) * len(table) // 10].to_parquet(folder / f"{k}.parquet", index=False)
+    return dd.read_parquet(folder)
+
+
+def assert_paired(frame, columns=None):
+    fit = gf.glm("count ~ region + age", frame, gf.Poisson(), exposure="years")
+    out = frame.assign(mu=fit.fittedvalues, left=fit.residuals("response"))
+    out = out.assign(twice=fit.predict(frame, exposure=2 * frame.years))
+    out = (out if columns is None else out[[*columns, "mu", "left", "twice"]]).compute()
+    mu = fit.predict(out).to_numpy()
+    assert np.isfinite(mu).sum() == fit.nobs
+    assert_allclose(out[["mu", "left", "twice"]], np.c_[mu, out["count"] - mu, 2 * mu], rtol=1e-9, atol=1e-12)

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import glmfast as gf
 from glmfast.streams.scheduler import Scheduler
-from tests.streams.tables import assert_same_fit, claims, lazy, write
+from tests.streams.tables import assert_paired, assert_same_fit, claims, lazy, read_back, write
 
 FORMULA = "count ~ region * scale(age) + C(power)"
 
@@ -154,6 +154,10 @@ def test_a_frame_on_a_cluster(client, tmp_path):
     assert_allclose(found.residuals("pearson").compute(), expected.residuals("pearson"), rtol=1e-9)
     assert all(client.has_what().values())
     assert not any(client.run(_own_threads).values())
+
+
+def test_results_go_with_their_rows_after_a_shuffle_on_a_cluster(client, tmp_path):
+    assert_paired(read_back(claims(600), tmp_path).shuffle("broker"), ["count", "region", "age", "years"])
 
 
 def test_a_fit_outlives_its_client_but_its_rows_do_not(cluster, arrays):

@@ -1,5 +1,9 @@
 """What is particular to files and queries: their layouts, the short first pass, and changes between passes."""
 
+import operator
+import threading
+import time
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -187,3 +191,78 @@ def test_a_missing_cluster_is_named(tmp_path):
     write(table.assign(broker=table.broker.mask(table.index == 2)), tmp_path)
     with pytest.raises(ValueError, match=r"broker is missing in row 2 of \S*part-0"):
         gf.glm(FORMULA, ds.dataset(tmp_path), gf.Poisson()).robust(cluster="broker")
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_a_categorical_of_integers_is_still_a_factor(tmp_path, long_table, filtered):
+    table = long_table.astype({"power": "category"})
+    write(table, tmp_path, 50_000)
+    data = ds.dataset(tmp_path).filter(ds.scalar(True)) if filtered else ds.dataset(tmp_path)
+    found = assert_as_in_memory("count ~ power + age", data, table, tol=1e-10)
+    assert len(found.names) == 9
+    assert_allclose(found.predict(data), found.fittedvalues, rtol=1e-12)
+
+
+def test_a_categorical_of_integers_as_a_partition_key(tmp_path):
+    table = claims().astype({"power": "category"})
+    table.to_parquet(tmp_path, partition_cols=["power"])
+    assert_as_in_memory("count ~ power + age", ds.dataset(tmp_path, partitioning="hive"), table)
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_an_ordered_partition_key_keeps_its_order(tmp_path, filtered):
+    table, order = claims(), ["west", "north", "south", "east"]
+    table.to_parquet(tmp_path, partition_cols=["region"])
+    kind = pa.schema([("region", pa.dictionary(pa.int32(), pa.string(), ordered=True))])
+    data = ds.dataset(
+        tmp_path, partitioning=ds.partitioning(kind, flavor="hive", dictionaries={"region": pa.array(order)})
+    )
+    data = data.filter(ds.scalar(True)) if filtered else data
+    assert_as_in_memory(FORMULA, data, table.astype({"region": pd.CategoricalDtype(order)}))
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_a_dataset_that_asks_for_checksums_gets_them(tmp_path, filtered):
+    table, file = claims(), tmp_path / "a.parquet"
+    table.to_parquet(file, write_page_checksum=True, compression=None, use_dictionary=False)
+
+    def dataset():
+        data = ds.dataset(file, format=ds.ParquetFileFormat(page_checksum_verification=True))
+        return data.filter(ds.field("cost") > 0) if filtered else data
+
+    assert_as_in_memory(FORMULA, dataset(), table)
+    file.write_bytes(file.read_bytes().replace(table.age[500].tobytes(), np.float64(40).tobytes()))
+    with pytest.raises(OSError, match="CRC"):
+        gf.glm(FORMULA, dataset(), gf.Poisson())
+
+
+def test_a_dataset_of_buffers_has_no_filesystem():
+    table, parquet = claims(), ds.ParquetFileFormat()
+    fragments = [
+        parquet.make_fragment(pa.py_buffer(part.to_parquet(index=False))) for part in (table[:900], table[900:])
+    ]
+    assert_as_in_memory(FORMULA, ds.FileSystemDataset(fragments, fragments[0].physical_schema, parquet), table)
+
+
+@pytest.mark.parametrize("layout", ["ipc", "parquet"])
+def test_text_held_as_views(tmp_path, layout):
+    table = claims(gaps=True)
+    views = pa.Table.from_pandas(table)
+    views = views.cast(pa.schema([f.with_type(pa.string_view()) if f.name == "region" else f for f in views.schema]))
+    ds.write_dataset(views, tmp_path, format=layout)
+    found = assert_as_in_memory(FORMULA, data := ds.dataset(tmp_path, format=layout), table)
+    assert_allclose(found.predict(data), found.predict(table), rtol=1e-12)
+
+
+def test_few_batches_are_in_hand_however_many_threads_there_are(tmp_path):
+    table, threads = claims(), set()
+    for k in range(30):
+        table[100 * k : 100 * k + 100].to_parquet(tmp_path / f"{k}.parquet")
+
+    def note(part):
+        threads.add(threading.get_ident())
+        time.sleep(0.01)
+        return len(part.frame)
+
+    assert arrow.open_dataset(ds.dataset(tmp_path), 64).reduce(["age"], note, operator.add) == 3000
+    assert len(threads) <= 8
