@@ -20,12 +20,14 @@ from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 
 _LONG = 100_000  # rows
+FREQUENCIES = "freq_weights="  # their name among the columns of `Rows`
 
 
 class Table:
     """A pandas, polars or Arrow table, or a mapping of names to arrays. Columns are read when asked for."""
 
     index: pd.Index | None = None
+    labels: RowLabels = NO_LABELS  # of the table, and of the values that have been read beside it
     n_rows: int
 
     def __init__(self, data: Any, argument: str = "the table") -> None:
@@ -49,7 +51,8 @@ class Table:
         else:
             self._data = _eager_frame(data)
             keys, self.n_rows = self._data.columns, len(self._data)
-        self.labels = NO_LABELS if self.index is None else RowLabels(((argument, self.index),))
+        if self.index is not None:
+            self.labels = RowLabels(((argument, self.index),))
         self.names: dict[str, Any] = {str(key): key for key in keys}
         if len(self.names) < len(keys):
             names = pd.Index(map(str, keys))
@@ -122,6 +125,14 @@ class Rows(NamedTuple):
     def position(self, row: int) -> int | str:
         """Where a row stands in the user's table."""
         return (self.origin or Origin(0, self.kept)).describe([row])[0]
+
+    @property
+    def frequencies(self) -> np.ndarray | None:
+        """How often each row occurs, if that was given. Unsound values count as none, and are for the fit to refuse."""
+        column = self.columns.get(FREQUENCIES)
+        if column is None or (values := column.decoded()).dtype.kind not in "biuf":
+            return None
+        return values.astype(float, copy=False) if ((values >= 0) & (values < np.inf)).all() else None
 
     def take(self, rows: np.ndarray | slice) -> Rows:
         """Some of the rows."""
