@@ -11,7 +11,8 @@ from glmfast.bayes.conditional import AUTO, STRATEGIES
 from glmfast.bayes.findings import findings, refuse_improper
 from glmfast.bayes.nested import PRECISION, default_hyperpriors, nest, pilot_fit
 from glmfast.bayes.posterior import Posterior
-from glmfast.bayes.priors import hyperpriors, normal_priors
+from glmfast.bayes.priors import GammaPrior, hyperpriors, normal_priors
+from glmfast.bayes.widening import widened_precision_prior, widened_priors
 from glmfast.data.training import Training
 from glmfast.errors import choose, warn
 from glmfast.families.base import Family, as_family
@@ -49,11 +50,13 @@ def bayes_fit(
     prior_mean, prior_precision : float, dict or array_like, optional
         Of the coefficients' independent normal priors. One number applies to all but the intercept; a dict names
         coefficients or terms; a list covers all, the intercept first. A precision is 1 / variance, and 0 gives a flat
-        prior. The defaults are a flat intercept, and a mean of 0 and a precision of 0.001 for the rest.
+        prior. The defaults are a flat intercept, and a mean of 0 and a precision of 0.001 for the rest. Where
+        that is not vague for the data's units it is widened, and the summary says so.
     hyperprior : (float, float) or dict, optional
         The shape and rate of a gamma prior on the precision or on theta. The default is (1, 0.01), but (1, 5e-5) for
         the Gaussian family and (0.1, 0.01) for theta. A dict names "precision", "theta" or "power"; the pair for
-        Tweedie's power is that of a beta prior on ``power - 1``, by default (1, 1).
+        Tweedie's power is that of a beta prior on ``power - 1``, by default (1, 1). The default rate for the precision
+        is lowered where it would swamp a small deviance.
     strategy : {"auto", "simplified", "laplace", "cubature"}
         How to find each coefficient's marginal. The default measures how far it is from normal, and takes the
         cheapest of the other three that is accurate there.
@@ -138,12 +141,17 @@ def _posterior(
     priors = normal_priors(training.encoder, mean, precision)
     defaults = default_hyperpriors(family)
     hyper = hyperpriors(defaults, hyperprior, family.name)
+    chosen = {name for name in hyper if hyper[name] is not defaults[name]}
     pilot = pilot_fit(training, family)
     refuse_improper(training.source, pilot, priors)
+    priors = widened_priors(training.source, pilot, priors)
+    default = None if PRECISION in chosen else defaults.get(PRECISION)
+    if isinstance(default, GammaPrior):
+        hyper[PRECISION] = widened_precision_prior(pilot, default)
     found = nest(training.source, family, pilot, priors, hyper, strategy)
-    left_alone = hyper.get(PRECISION) is defaults.get(PRECISION)
-    notes = findings(pilot, priors, defaults.get(PRECISION) if left_alone else None, found, strategy)
+    notes = findings(pilot, priors, hyper[PRECISION] if default else None, found, strategy)
     for category, text in notes:
         if category is not None:
             warn(text, category)
-    return Posterior(family, pilot, priors, hyper, found, tuple(text for _, text in notes))
+    kept = {name: hyper[name] == prior for name, prior in defaults.items() if name not in chosen}
+    return Posterior(family, pilot, priors, hyper, found, tuple(text for _, text in notes), kept)

@@ -17,7 +17,6 @@ from glmfast.engine.options import Options
 from glmfast.errors import AliasedWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.results.estimates import Estimates
 
-_VISIBLE = 0.25  # posterior standard deviations by which a default prior moves its coefficient
 _SWAMPED = 3.0  # times the deviance, which doubles every standard deviation
 _NEGLIGIBLE = -18.0  # the log of a plateau's height over the peak's
 
@@ -25,7 +24,7 @@ Finding = tuple[type[Warning] | None, str]  # None for a note that is no cause f
 
 
 class PriorWarning(UserWarning):
-    """A default prior visibly shrinks an estimate."""
+    """The fit is exact, so the default prior alone sets the precision."""
 
 
 class ImproperPosteriorWarning(UserWarning):
@@ -63,10 +62,10 @@ def refuse_improper(source: Source, pilot: Estimates, priors: NormalPriors) -> N
     )
 
 
-def _of_the_priors(pilot: Estimates, priors: NormalPriors, sd: np.ndarray) -> list[Finding]:
+def _of_the_priors(pilot: Estimates, priors: NormalPriors) -> list[Finding]:
     found: list[Finding] = []
     separation, aliased = pilot._estimate.separation, pilot._dropped & priors.default
-    unbounded = separation.unbounded if separation else np.zeros(len(sd), bool)
+    unbounded = separation.unbounded if separation else np.zeros(len(aliased), bool)
     if (unbounded & priors.default & (priors.precision > 0)).any():
         text = (
             f"The data are separated, so only the prior keeps {_named(pilot, unbounded)} finite, and the default is "
@@ -79,28 +78,17 @@ def _of_the_priors(pilot: Estimates, priors: NormalPriors, sd: np.ndarray) -> li
             f"{_named(pilot, aliased)}. Drop them, or choose a prior with prior_precision."
         )
         found.append((AliasedWarning, text))
-    pulls = priors.precision * np.abs(pilot._params - priors.mean) * sd
-    if (shrunk := (pulls > _VISIBLE) & priors.default & ~unbounded).any():
-        j = int(np.where(shrunk, pulls, 0).argmax())
-        text = (
-            f"The default prior, with a standard deviation of {priors.precision[j] ** -0.5:.3g}, visibly shrinks "
-            f"{_named(pilot, shrunk)}: without it, the estimate of {pilot.names[j]} is {pilot._params[j]:.5g}. "
-            "Rescale the data so that coefficients are of modest size, or widen the prior with prior_precision "
-            "(0 is flat)."
-        )
-        found.append((PriorWarning, text))
     return found
 
 
 def _of_the_precision(pilot: Estimates, prior: Hyperprior | None) -> list[Finding]:
-    """A gamma prior adds twice its rate to the deviance, which swamps that of a response in small units."""
+    """A gamma prior adds twice its rate to the deviance. An exact fit has no scale to which to widen it."""
     deviance = pilot._estimate.figures.deviance
     if not isinstance(prior, GammaPrior) or pilot.df_resid < 1 or 2 * prior.rate < _SWAMPED * deviance:
         return []
-    estimate = f"{pilot.df_resid / deviance:.3g}" if deviance > 0 else "infinite"
     text = (
-        f"The default prior of the precision, {prior}, visibly shrinks it, and so widens every interval: without it, "
-        f"the estimate is {estimate}. Rescale y, or lower the rate with hyperprior=(1, rate)."
+        f"The fit is exact, so the default prior of the precision, {prior}, sets the width of every interval. "
+        "Choose one with hyperprior=(shape, rate)."
     )
     return [(PriorWarning, text)]
 
@@ -109,7 +97,7 @@ def findings(
     pilot: Estimates, priors: NormalPriors, default_precision: Hyperprior | None, nest: Nest, strategy: str
 ) -> list[Finding]:
     """Each thing that is amiss. `default_precision` is the precision's prior, if the user left it alone."""
-    found, part = _of_the_priors(pilot, priors, np.array([marginal.sd for marginal in nest.fixed])), nest.central
+    found, part = _of_the_priors(pilot, priors), nest.central
     found += _of_the_precision(pilot, default_precision)
     if (plateau := part.plateau).log_height > _NEGLIGIBLE:
         name = pilot.names[plateau.column]

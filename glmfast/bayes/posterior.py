@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Integral
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from glmfast.bayes.joint import Joint, draw, joint
 from glmfast.bayes.marginal import COLUMNS, Marginal, summarise
 from glmfast.bayes.nested import PRECISION, Nest, family_at, shape_name
 from glmfast.bayes.priors import Hyperprior, NormalPriors
+from glmfast.bayes.repeats import Repeats
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.source import Source
 from glmfast.errors import choose, listing, require, warn
@@ -60,6 +62,7 @@ class Posterior:
     _record: Record
     _priors: NormalPriors
     _hyperpriors: dict[str, Hyperprior]
+    _defaults_kept: Mapping[str, bool] = MappingProxyType({})  # for each default hyperprior, False if it was widened
     _fixed: list[Marginal]
     _hyper: dict[str, Marginal]
     _outer: str | None
@@ -73,6 +76,7 @@ class Posterior:
         hyperpriors: dict[str, Hyperprior],
         nest: Nest,
         notes: tuple[str, ...],
+        defaults_kept: dict[str, bool],
     ) -> None:
         self.__dict__.update(
             family=family,
@@ -84,6 +88,7 @@ class Posterior:
             _record=pilot._record,
             _priors=priors,
             _hyperpriors=hyperpriors,
+            _defaults_kept=defaults_kept,
             _fixed=nest.fixed,
             _hyper=nest.hyper,
             _outer=nest.outer,
@@ -178,7 +183,9 @@ class Posterior:
 
     @cached_property
     def _criteria(self) -> Criteria:
-        return criteria(self._rows()[0], self._joint, *self._at_mean)
+        source, pilot, nest = self._rows()
+        repeated = Repeats(source.in_fixed_order(), self.family, pilot, self._priors, self._hyperpriors, nest)
+        return criteria(repeated, self._joint, *self._at_mean)
 
     @property
     def dic(self) -> float:
@@ -357,5 +364,6 @@ def _levels(alpha: float) -> np.ndarray:
 def _new_weights(given: Any, encoded: Encoded) -> np.ndarray:
     """For the rows of the design, which leaves out those with missing values."""
     n_rows = encoded.design.n_rows if encoded.present is None else len(encoded.present)
+    encoded.labels.check({"weights": given})
     weights = new_weights(given, n_rows)
     return weights if encoded.present is None else weights[encoded.present]

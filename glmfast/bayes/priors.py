@@ -24,6 +24,11 @@ class NormalPriors(NamedTuple):
     default: np.ndarray  # a mask of those whose precision the user left alone
 
     @property
+    def widened(self) -> np.ndarray:
+        """A mask of the defaults that are wider than R-INLA's."""
+        return self.default & (self.precision > 0) & (self.precision < DEFAULT_PRECISION)
+
+    @property
     def log_constant(self) -> float:
         return 0.5 * float(np.log(self.precision[self.precision > 0] / (2 * pi)).sum())
 

@@ -16,12 +16,20 @@ if TYPE_CHECKING:
     from glmfast.bayes.posterior import Posterior
 
 
+_KEPT, _WIDENED = " (default)", " (default, widened to the data's scale)"
+
+
 def _prior_lines(posterior: Posterior) -> list[str]:
     groups: dict[str, list[str]] = {}
-    for name, mean, precision in zip(posterior.names, *posterior._priors[:2], strict=True):
-        groups.setdefault(f"Normal({mean:g}, precision {precision:g})" if precision else "flat", []).append(name)
+    priors = posterior._priors
+    for name, mean, precision, default, widened in zip(posterior.names, *priors, priors.widened, strict=True):
+        origin = _WIDENED if widened else _KEPT if default else ""
+        groups.setdefault(f"Normal({mean:g}, precision {precision:g}){origin}" if precision else "flat", []).append(
+            name
+        )
     lines = [f"{listing(names, 4)}: {prior}" for prior, names in groups.items()]
-    return lines + [f"{name}: {prior}" for name, prior in posterior._hyperpriors.items()]
+    origins = {name: _KEPT if kept else _WIDENED for name, kept in posterior._defaults_kept.items()}
+    return lines + [f"{name}: {prior}{origins.get(name, '')}" for name, prior in posterior._hyperpriors.items()]
 
 
 def _cells(row: np.ndarray) -> list[str]:

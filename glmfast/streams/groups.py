@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmfast.data.chunk import Chunk
 from glmfast.formula.columns import Column
+from glmfast.formula.spelling import tidy_all
 
 
 class GroupSums(NamedTuple):
@@ -42,6 +43,11 @@ def _combinations(ids: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return codes, examples
 
 
+def _tidied(column: Column) -> np.ndarray:
+    """Two spellings of one label are one group, as in memory."""
+    return column.decoded() if column.labels is None else tidy_all(column.decoded())
+
+
 def sums_of(
     task: Callable[[Chunk, np.ndarray, int], np.ndarray], chunk: Chunk, columns: Mapping[str, Column]
 ) -> GroupSums:
@@ -55,5 +61,5 @@ def sums_of(
             )
     codes = np.full(chunk.design.n_rows, -1, np.int64)
     codes[present], examples = _combinations([column.values[present] for column in columns.values()])
-    ids = tuple(column.take(present[examples]).decoded() for column in columns.values())
+    ids = tuple(_tidied(column.take(present[examples])) for column in columns.values())
     return GroupSums((ids,), (task(chunk, codes, len(examples)),))

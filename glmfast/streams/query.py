@@ -11,9 +11,11 @@ import polars as pl
 
 from glmfast.streams.table import LazyTable, Merge, Part, batch_rows, fold, no_fixed_order
 
-# Steps of a plan that may not keep the order of the rows. They only decide whether the order is checked.
+# Only a plan's text shows its steps, the last first. These may move rows, and the first group makes no promise.
 _REORDERING = re.compile(
-    r"AGGREGATE|JOIN|UNIQUE|SORT|PYTHON|PIVOT|python_udf|maintain_order: false|\.(unique|mode|value_counts|sample|shuffle)"
+    r"^ *(?:(\w+\[maintain_order: false)|SORT|[A-Z ]*JOIN|\w*PYTHON|\w*PIVOT)"
+    r"|\.(?:unique|mode|value_counts|sample|shuffle|python_udf)",
+    re.MULTILINE,
 )
 _ROUNDING = 1e-9  # sums over groups are added up in any order
 
@@ -23,7 +25,8 @@ class PolarsTable(LazyTable):
 
     def __init__(self, query: pl.LazyFrame) -> None:
         self.query, self.empty = query, pl.DataFrame(schema=query.collect_schema())
-        self.ordered = not _REORDERING.search(query.explain(optimized=False))
+        step = _REORDERING.search(query.explain(optimized=False))
+        self.ordered, self.unordered = step is None, step is not None and step[1] is not None
 
     def _parts(self, names: Sequence[str]) -> Iterator[Part]:
         skipped, query = 0, self.query.select(pl.selectors.by_name(*names))
@@ -35,6 +38,8 @@ class PolarsTable(LazyTable):
         return fold(merge, map(task, self._parts(names)))
 
     def map_rows(self, names: Sequence[str], task: Callable[[Part], np.ndarray]) -> np.ndarray:
+        if self.unordered:
+            raise no_fixed_order()
         values = super().map_rows(names, task)
         if not self.ordered:
             again = super().map_rows(names, task)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.data.alignment import NO_LABELS
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
@@ -30,7 +29,7 @@ class _Batch(Table):
     """
 
     def __init__(self, frame: Any, loose: bool) -> None:
-        self.frame, self.loose, self.n_rows, self.labels = frame, loose, len(frame), NO_LABELS
+        self.frame, self.loose, self.n_rows = frame, loose, len(frame)
 
     @cached_property
     def table(self) -> Table:

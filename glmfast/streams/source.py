@@ -138,7 +138,7 @@ class StreamSource(Source):
         self.changes: tuple[Change, ...] = ()
         self.fingerprints: dict[tuple[str, ...], np.ndarray] = {}  # by the columns read; shared with copies
         self.sorted_fingerprints: dict[tuple[str, ...], np.ndarray] = {}  # the same, for `in_fixed_order`
-        self.reordered = False  # whether a pass has found the rows in another order
+        self.reordered = table.unordered  # whether the rows are known to move from pass to pass
         self.needs_order = False  # whether that is an error
 
     def _pass(self, table: LazyTable, more: Sequence[str], task: Callable[[Chunk, Part], Any], merge: Merge) -> Any:

@@ -3,89 +3,24 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from glmfast.data.source import add_fields
 from glmfast.formula.evaluation import Interpreter, Matrix
+from glmfast.formula.frequencies import Moments
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.replay import replays
 from glmfast.formula.scope import Scope, foreign_parts, operands
+from glmfast.formula.states import LEARNERS, Learner, Request
 from glmfast.formula.tables import Rows
-from glmfast.formula.transforms import STATEFUL, check_degree, few_distinct
+from glmfast.formula.transforms import STATEFUL
 from glmfast.streams.reader import RowReader
-from glmfast.streams.table import LazyTable, Merge, Part, StreamError, merge_fields
-
-# A learner yields what to sum over the transform's argument and how to merge it, is sent the total, and at last
-# returns the state in formulaic's format. One pass serves all the learners that are waiting.
-Request = tuple[Callable[[np.ndarray], Any], Merge]
-Learner = Generator[Request, Any, dict[str, Any]]
-
-
-class Moments(NamedTuple):
-    """Of each column of some values."""
-
-    n: int
-    mean: Any
-    squares: Any  # about the mean
-    low: Any
-    high: Any
-
-    @classmethod
-    def of(cls, x: np.ndarray) -> Moments:
-        mean = x.mean(axis=0)
-        return cls(len(x), mean, np.square(x - mean).sum(axis=0), x.min(axis=0), x.max(axis=0))
-
-    def merge(self, other: Moments) -> Moments:
-        """Chan's update, in which a large mean does not cancel."""
-        n, gap = self.n + other.n, other.mean - self.mean
-        squares = self.squares + other.squares + gap**2 * (self.n * other.n / n)
-        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Moments(n, self.mean + gap * (other.n / n), squares, *ends)
-
-
-def _scale(center: Any = True, scale: Any = True, ddof: float = 1) -> Learner:
-    x = yield Moments.of, Moments.merge
-    centre = x.mean if center is True else None if center is False else np.array(center)
-    squares = x.squares + x.n * (x.mean - (0 if centre is None else centre)) ** 2
-    spread = np.sqrt(squares / (x.n - ddof)) if scale is True else None if scale is False else np.array(scale)
-    return {"ddof": ddof, "center": centre, "scale": spread}
-
-
-def _center() -> Learner:
-    return _scale(scale=False)
-
-
-def _standardize(center: Any = True, rescale: Any = True, ddof: float = 0) -> Learner:
-    return _scale(center, rescale, ddof)
-
-
-def _polynomial_sums(alpha: dict[int, float], norms: dict[int, float], x: np.ndarray) -> tuple[float, float]:
-    """The sums of P^2 and x P^2, for the next monic orthogonal polynomial."""
-    earlier, values = np.zeros_like(x), np.ones_like(x)
-    for k in alpha:
-        earlier, values = values, (x - alpha[k]) * values - (norms[k] / norms[k - 1] if k else 0) * earlier
-    return np.square(values, out=values).sum(), (x * values).sum()
-
-
-def _poly(degree: int = 1, raw: bool = False) -> Learner:
-    """Stieltjes's procedure, with a pass for each degree."""
-    if raw:
-        return {}
-    distinct = yield partial(few_distinct, degree + 1), partial(few_distinct, degree + 1)
-    check_degree(degree, len(distinct))
-    alpha: dict[int, float] = {}
-    norms: dict[int, float] = {}
-    for k in range(degree + 1):
-        norms[k], moment = yield partial(_polynomial_sums, dict(alpha), dict(norms)), add_fields
-        if k < degree:
-            alpha[k] = moment / norms[k]
-    return {"alpha": alpha, "norms2": norms}
+from glmfast.streams.table import LazyTable, Part, StreamError, merge_fields
 
 
 def _spline(name: str, df: int | None = None, knots: Any = None, *more: Any, **options: Any) -> Learner:
@@ -106,10 +41,7 @@ def _spline(name: str, df: int | None = None, knots: Any = None, *more: Any, **o
 
 
 _LEARNERS: dict[str, Callable[..., Learner]] = {
-    "center": _center,
-    "scale": _scale,
-    "standardize": _standardize,
-    "poly": _poly,
+    **LEARNERS,
     **{name: partial(_spline, name) for name in ("bs", "cr", "cs", "cc")},
 }
 
@@ -138,13 +70,17 @@ def _start(recipe: Recipe, empty: Rows, atom: Atom, call: Any) -> Learner:
 
 def _answers(reader: RowReader, asked: list[tuple[Atom, Any, Request]], part: Part) -> list[Any] | None:
     rows, recipe = reader.rows(part), reader.recipe
-    if not rows.n_rows:
+    frequencies = rows.frequencies
+    present = slice(None) if frequencies is None else frequencies > 0
+    if not rows.n_rows or (frequencies is not None and not frequencies.any()):
         return None
     interpreter, answers = Interpreter(rows, recipe.scope), []
     for atom, call, (summarise, _) in asked:
         value = interpreter.value(atom, recipe.inputs[atom.text], call.args[0])
         values = value.values if isinstance(value, Matrix) else as_numbers(value, call.args[0].key, call.key)
-        answers.append(summarise(values.astype(float, copy=False)))
+        answers.append(
+            summarise(values[present].astype(float, copy=False), None if frequencies is None else frequencies[present])
+        )
     return answers
 
 

@@ -29,7 +29,7 @@ def changed_data(what: str) -> StreamError:
 
 def no_fixed_order() -> StreamError:
     return StreamError(
-        "The query gives its rows in another order each time it runs, so a result cannot be paired with its row. "
+        "The query may give its rows in another order each time it runs, so a result cannot be paired with its row. "
         "End the query with .sort() on a unique key, pass maintain_order to its group_by, unique or join, "
         "or .collect() it first."
     )
@@ -58,6 +58,7 @@ class LazyTable(ABC):
     local: bool = True  # whether the parts are read in this process
     watchful: bool = False  # whether `reduce` itself raises if the data change
     ordered: bool = True  # whether the rows are sure to come in the same order on each pass
+    unordered: bool = False  # whether they are known not to; if neither, passes are compared
     factors: frozenset[str] = frozenset()  # columns that hold categories, though their type does not say so
 
     @abstractmethod

@@ -119,3 +119,16 @@ def test_rows_of_a_query_with_no_fixed_order_have_no_results(noise):
     fit = gf.glm("y ~ x0", query.sort("index"), gf.Gaussian())
     for values in (fit.fittedvalues, fit.predict(query.sort("index"))):
         assert_allclose(values, expected.fittedvalues, rtol=1e-9)
+
+
+@pytest.mark.parametrize("step", ["group_by", "unique", "join"])
+def test_rows_of_a_query_that_keeps_its_order_have_results(noise, step):
+    query, means = noise.lazy(), noise.lazy().group_by("index").agg(mean=pl.col("x1").mean())
+    query = {
+        "group_by": query.group_by("index", maintain_order=True).mean(),
+        "unique": query.unique("index", maintain_order=True),
+        "join": query.join(means, on="index", how="left", maintain_order="left"),
+    }[step]
+    fit, expected = (gf.glm("y ~ x0", data, gf.Gaussian()) for data in (query, noise))
+    for values in (fit.fittedvalues, fit.predict(query)):
+        assert_allclose(values, expected.fittedvalues, rtol=1e-9)

@@ -202,3 +202,16 @@ def test_progress_shows_the_pass_and_the_deviance(stream, capsys):
     fit = gf.glm("count ~ age", data, gf.Poisson(), progress=True)
     shown = capsys.readouterr().err
     assert "pass" in shown and f"deviance={int(fit.deviance)}" in shown
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_untidy_labels_and_frequencies_mean_what_they_do_in_memory(kind, tmp_path):
+    table = claims()
+    untidy = table.assign(
+        **{name: table[name].mask(table.index % 3 == 0, table[name] + " ") for name in ("region", "broker")}
+    )
+    formula = "count ~ region + scale(power) + poly(cost, 2) + bs(age, knots=[40])"
+    found = gf.glm(formula, lazy(kind, untidy, tmp_path), gf.Poisson(), freq_weights="weight")
+    expected = gf.glm(formula, table, gf.Poisson(), freq_weights="weight")
+    assert_same_fit(found, expected)
+    assert_allclose(found.robust(cluster="broker").bse, expected.robust(cluster="broker").bse, rtol=1e-8)
