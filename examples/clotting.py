@@ -28,6 +28,10 @@ reciprocal = gf.glm(formula, table, gf.InverseGaussian(link="inverse"))
 comparison = gf.compare(gamma, canonical, reciprocal)
 print(comparison[["family", "link", "aic", "delta_aic"]].round(1), end="\n\n")
 
+# Large-sample intervals, at 1.96 standard errors. The default is t, which on 14 degrees of freedom is 9% wider.
+intervals = gamma.conf_int(method="z")
+print(intervals.round(5), end="\n\n")
+
 # The lots differ in slope as well as in level.
 print(gamma.anova().round(4).to_string(), end="\n\n")
 

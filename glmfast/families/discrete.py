@@ -35,12 +35,16 @@ PROPORTIONS = Support(
 
 
 def _n_fractional_weights(chunk: Chunk) -> int:
+    if chunk.weights is None or not np.count_nonzero(np.rint(chunk.weights) != chunk.weights):  # the quick, usual case
+        return 0
     return int(np.count_nonzero(is_fractional(present_rows(chunk)[1])))
 
 
 def has_fractional_weights(source: Source) -> bool:
     """Whether some present row's weight is not a whole number."""
-    return source.responses().reduce(_n_fractional_weights) > 0
+    return bool(
+        _n_fractional_weights(source.whole) if source.whole else source.responses().reduce(_n_fractional_weights)
+    )
 
 
 class _Fractions(NamedTuple):

@@ -12,6 +12,7 @@ import scipy  # loads scipy.special on first use, which draws do not need
 from numpy.polynomial import Chebyshev
 
 from glmfast.families.distribution import Law
+from glmfast.families.gamma_tail import gamma_tail
 
 
 def skewed_score(score: np.ndarray, skewness: Any) -> np.ndarray:
@@ -87,7 +88,7 @@ class GammaLaw(Law):
     scale: np.ndarray
 
     def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
-        return (scipy.special.gammaincc if upper else scipy.special.gammainc)(self.shape, np.maximum(y, 0) / self.scale)
+        return gamma_tail(self.shape, np.maximum(y, 0) / self.scale, upper)
 
     def at_score(self, score: np.ndarray) -> np.ndarray:
         if len(score) <= 1000:

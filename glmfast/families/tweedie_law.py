@@ -5,8 +5,8 @@ from __future__ import annotations
 from math import inf
 
 import numpy as np
-from scipy import special
 
+from glmfast.families.gamma_tail import gamma_tail
 from glmfast.families.laws import PowerVarianceLaw
 from glmfast.families.tweedie_density import BATCH, claim_counts, log_peak, log_poisson
 
@@ -31,14 +31,14 @@ class TweedieLaw(PowerVarianceLaw):
         return 1 / (xi * (2 - self.power)) if self.power < 2 else np.full(len(xi), inf)
 
     def _compound_tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:
-        rate, shape, tail = self._rate(xi), self.shape, special.gammaincc if upper else special.gammainc
+        rate, shape = self._rate(xi), self.shape
         total = np.zeros(len(xi)) if upper else np.exp(-rate)
         # In the tail that is asked for, the counts that matter are those likeliest to have given y.
         centre = rate * (np.maximum if upper else np.minimum)(ratio, 1) ** (2 - self.power)
         centre = np.minimum(centre, 1000 + 8 * rate)  # the Poisson chances have underflowed by here
         for rows, count, stride in claim_counts(centre, shape, 7 * np.sqrt(centre) + 6):
             chance = np.exp(log_poisson(count, rate[rows])) * stride / count
-            total[rows] += (chance * tail(shape * count, shape * rate[rows] * ratio[rows])).sum(axis=0)
+            total[rows] += (chance * gamma_tail(shape * count, shape * rate[rows] * ratio[rows], upper)).sum(axis=0)
         return total
 
     def _stable_tail(self, ratio: np.ndarray, xi: np.ndarray, upper: bool) -> np.ndarray:

@@ -18,7 +18,7 @@ from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.tables import Rows
 
-_MOST_VALUES = 10  # on a curve, by default
+_MOST_VALUES = 16  # on a curve, by default
 _WIDE_RATIO = 100  # positive values that span more are shown by their orders of magnitude
 
 

@@ -85,7 +85,12 @@ class Estimates(Model):
     ) -> None:
         own = self.__dict__
         if training is not None:
-            record, own["_checksum"] = described(record, family, estimate, training.source), checksum(training.source)
+            source, sample = training.source, training.source.sample
+            weighted = sample.weights is not None or sample.freq_weights is not None
+            if weighted or estimate.probe is not None:
+                record = described(record, family, estimate, source)
+            if weighted or sample.exposure is not None:
+                own["_checksum"] = checksum(source)
         own["family"], own["_encoder"], own["_params"] = family, encoder, estimate.params
         own["_estimate"], own["_record"], own["_rows"] = estimate, record, training
 

@@ -58,11 +58,12 @@ def findings(fit: Estimates) -> list[tuple[type[Warning], str]]:
         found.append((AliasedWarning, _aliased(fit)))
     if separation := estimate.separation:
         names = np.compress(separation.unbounded, fit.names)
+        firth = family.fixed_dispersion and family.support.closed and not family.predictor_domain.restricted
         text = (
             f"The data are separated: the deviance keeps falling as {separation.n_rows:,} of the rows are fitted ever "
             f"more exactly, so there is no finite estimate for {listing(names)}. Their values are a point far along "
-            "that path, and have no Wald tests; the other coefficients hold. Merge or drop those columns, or pass "
-            "penalty=glmfast.Firth() for finite estimates."
+            "that path, and have no Wald tests; the other coefficients hold. Merge or drop those columns"
+            f"{', or pass penalty=glmfast.Firth() for finite estimates' * firth}."
         )
         found.append((SeparationWarning, text))
     if edge := estimate.edge:

@@ -43,10 +43,10 @@ def checksum(source: Source) -> float:
         if weights is not None:
             total += np.add.reduce(weights)
     if sample.exposure is not None and sample.offset is not None:
-        products = np.einsum("i,i", sample.exposure, sample.offset) + np.einsum("i->", sample.exposure)
-        if not np.isfinite(products):  # an absent row may hold anything
-            present = sample.total_weights != 0
-            products = (sample.exposure[present] * (sample.offset[present] + 1)).sum()
+        exposure, offset = sample.exposure, sample.offset
+        if (present := sample.present) is not None:  # an absent row may hold anything
+            exposure, offset = exposure[present], offset[present]
+        products = np.add.reduce(exposure) + np.einsum("i,i", exposure, offset)  # the second shows a new order
         total += products
     return float(total)
 

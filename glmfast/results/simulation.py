@@ -75,14 +75,13 @@ def simulate(fit: Estimates, n: int | None, seed: Any, dispersion: float | None)
     if not dispersion > 0:
         reason = "is exact" if fit.df_resid > 0 else "has no more rows than coefficients"
         raise ValueError(f"The fit {reason}, so there is no dispersion to simulate with. Fit fewer coefficients.")
-    fitted = fit.fittedvalues
-    fitted = fitted.compute() if hasattr(fitted, "compute") else fitted
+    source, fitted = fit._training.source, fit.fittedvalues
+    weighted = source.sample.weights is not None or source.sample.freq_weights is not None
+    weights = source.map_rows(_weights) if weighted else 1.0
+    if hasattr(fitted, "compute"):  # together, since a shuffled frame can have another order each time
+        fitted, weights = require("dask", "dask").compute(fitted, weights)
     mu, index = np.asarray(fitted), getattr(fitted, "index", None)
-    source = fit._training.source
-    if source.sample.weights is None and source.sample.freq_weights is None:
-        dispersions = np.broadcast_to(dispersion, len(mu))
-    else:
-        dispersions = dispersion / np.asarray(source.map_rows(_weights))
+    dispersions = np.broadcast_to(dispersion / np.asarray(weights), len(mu))
     draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
     if n is None:
         return by_row(fit._encoder, draws[0], index)

@@ -200,7 +200,7 @@ def test_a_curve_is_a_ratio_of_predictions_to_that_at_its_base(term):
     rating = fit.relativities()
     curve = rating.loc[rating.index[-1][0]]
     ages = curve.index.to_numpy(float)
-    assert 4 <= len(ages) <= 10 and table["age"].min() <= ages[0] and ages[-1] <= table["age"].max()
+    assert 4 <= len(ages) <= 16 and table["age"].min() <= ages[0] and ages[-1] <= table["age"].max()
     band, base = fit.predict_interval({"area": "a", "age": ages, "years": 1}), curve["base"].argmax()
     assert_allclose(curve["relativity"], band.mean / band.mean[base])
     assert_allclose(rating.iloc[0, :3].tolist(), [band.mean[base], band.lower[base], band.upper[base]])

@@ -19,6 +19,7 @@ def test_clotting(tmp_path, monkeypatch):
     found = run("clotting")
     plt.close("all")
     assert_allclose(found["comparison"]["aic"], [63.2, 110.5, 60.7], atol=0.05)
+    assert_allclose(found["intervals"]["upper"], found["gamma"].params + 1.959964 * found["gamma"].bse, rtol=1e-6)
     assert_allclose(found["least"], 2.94, atol=0.005)
     assert plt.imread(tmp_path / "plot.png").std() > 0
 

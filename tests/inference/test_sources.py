@@ -58,3 +58,11 @@ def test_ids_may_be_a_dask_series():
     data = dd.from_pandas(TABLE, npartitions=3)
     lazy, eager = (glm(FORMULA, each).robust(cluster=each["age"] // 10) for each in (data, TABLE))
     assert_allclose(lazy.bse, eager.bse, rtol=1e-6)
+
+
+def test_draws_keep_each_rows_mean_and_weight_together_in_a_shuffled_frame():
+    table = TABLE.assign(w=np.where(np.arange(900) % 4, 1e8, 0))
+    data = dd.from_pandas(table, npartitions=3).shuffle("band")
+    draws = gf.glm("age ~ area", data, gf.Gaussian(), weights="w").simulate(seed=0, dispersion=1)
+    want = gf.glm("age ~ area", table, gf.Gaussian(), weights="w").fittedvalues.where(table["w"] > 0)
+    assert_allclose(draws.sort_index(), want, atol=1e-3)
