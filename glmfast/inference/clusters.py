@@ -32,6 +32,7 @@ class Clustering(NamedTuple):
     codes: tuple[np.ndarray, ...]  # of each row; none for rows that are not in memory
     whitening: np.ndarray | None  # as in a `Reference`
     roots: tuple[np.ndarray, ...]
+    unadjusted: tuple[_Scatter, ...]  # of the ways that have no CR2
 
 
 def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
@@ -232,4 +233,5 @@ def cluster_scores(fit: Estimates, cluster: Any, reduce_bias_below: float) -> Cl
             scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), whitening)
     total = scatters[0] if len(ways) == 1 else scatters[0] + scatters[1] - scatters[2]
     of_ways = tuple(roots[grouping] for grouping in few if grouping < len(ways))
-    return Clustering(total, names, counts[: len(ways)], scores.codes, whitening, of_ways)
+    unadjusted = tuple((plain[way], counts[way]) for way in range(len(ways)) if way not in few)
+    return Clustering(total, names, counts[: len(ways)], scores.codes, whitening, of_ways, unadjusted)

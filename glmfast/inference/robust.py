@@ -17,6 +17,7 @@ from glmfast.inference.clusters import cluster_scores
 from glmfast.inference.point import Point, require_wald, weighted
 from glmfast.results.estimates import Estimates
 from glmfast.results.findings import lost_errors
+from glmfast.results.reference import unseen_by
 
 _FEW_CLUSTERS = 50  # with fewer, the default is CR2
 _Fit = TypeVar("_Fit", bound=Estimates)
@@ -61,7 +62,9 @@ def _by_rows(fit: _Fit, kind: str) -> _Fit:
     if kind == "CR2":
         raise ValueError("CR2 is for clustered errors. Pass cluster=, or use 'HC2', which is the same for single rows.")
     scatter = _independent_scatter(fit, kind) * (fit.nobs / fit.df_resid if kind == "HC1" else 1)
-    record = fit._record._replace(robust=f"robust ({kind})", n_clusters=(), cluster_whitening=None, cluster_roots=())
+    record = fit._record._replace(
+        robust=f"robust ({kind})", n_clusters=(), cluster_whitening=None, cluster_roots=(), cluster_unseen=None
+    )
     return fit._with_covariance(_sandwich(fit, scatter), record)
 
 
@@ -71,11 +74,15 @@ def _by_clusters(fit: _Fit, kind: str | None, cluster: Any) -> _Fit:
     found = cluster_scores(fit, cluster, _FEW_CLUSTERS if kind is None else inf if kind == "CR2" else 0)
     scatter = found.scatter * ((fit.nobs - 1) / fit.df_resid if kind == "HC1" else 1)
     groups = (f"{name or 'id'} ({count:,} clusters)" for name, count in zip(found.names, found.counts, strict=True))
+    bread, unseen = fit._estimate.covariance.matrix, None
+    if kind is None and found.unadjusted and np.isfinite(bread).all():  # by name, HC0 and HC1 give the textbook numbers
+        unseen = unseen_by(found.unadjusted, bread, fit._least_dispersion)
     record = fit._record._replace(
         robust=f"clustered by {' and '.join(groups)}, {'CR2' if found.roots else kind or 'HC0'}",
         n_clusters=found.counts,
         cluster_whitening=found.whitening,
         cluster_roots=found.roots,
+        cluster_unseen=unseen,
     )
     return fit._with_covariance(_sandwich(fit, scatter), record, found.codes)
 

@@ -75,7 +75,7 @@ def limit_means(family: Family, eta: np.ndarray) -> np.ndarray:
 
 def _row_df(reference: Reference, basis: Basis, chunk: Chunk) -> np.ndarray | float:
     """The degrees of freedom of each row's linear predictor."""
-    if not reference.roots:
+    if not reference.varies:
         return reference.df
     kernel, n_rows = rows.Rows(_centrable(basis, chunk).design, basis), chunk.design.n_rows
     blocks = np.array_split(np.arange(n_rows, dtype=np.int64), n_rows * len(basis.columns) // _DENSE_AT_ONCE + 1)

@@ -254,13 +254,15 @@ class Estimates(Model):
         return errors
 
     @property
-    def _least_variance(self) -> np.ndarray:
-        """A matrix like the covariance's, for the variances that a sandwich cannot tell from zero."""
+    def _least_dispersion(self) -> float:
+        """The dispersion at which the model's own variances would be rounding to a sandwich."""
         scatter = self.pearson_chi2 / self.nobs
         share = max(_ROUNDING, _ROUNDING_PER_ROW * self.nobs)
-        return self._estimate.covariance.matrix * (
-            share * (min(scatter, 1) if self.family.fixed_dispersion else scatter)
-        )
+        return share * (min(scatter, 1) if self.family.fixed_dispersion else scatter)
+
+    @property
+    def _least_variance(self) -> np.ndarray:
+        return self._estimate.covariance.matrix * self._least_dispersion
 
     def _errors_and_df(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For rows of multipliers of the covariance's working coefficients; NaN where it shows no variance."""
@@ -295,15 +297,15 @@ class Estimates(Model):
         if method == "z" or (method is None and not self._uses_t):
             return Reference(inf)
         if record.cluster_roots:  # a second way with too many clusters for CR2 has more degrees of freedom anyway
-            return Reference(inf, record.cluster_whitening, record.cluster_roots)
+            return Reference(inf, record.cluster_whitening, record.cluster_roots, record.cluster_unseen)
         if record.n_clusters:
-            return Reference(min(record.n_clusters) - 1.0)
+            return Reference(min(record.n_clusters) - 1.0, unseen=record.cluster_unseen)
         return Reference(float(self.df_resid))
 
     def _df(self, method: str | None = None) -> np.ndarray | float:
         """Of each coefficient, or one number for them all."""
         reference = self._reference(method)
-        return reference.each(self._covariance.basis.matrix()) if reference.roots else reference.df
+        return reference.each(self._covariance.basis.matrix()) if reference.varies else reference.df
 
     @property
     def df_tests(self) -> Any:

@@ -29,6 +29,7 @@ class Record(NamedTuple):
     n_clusters: tuple[int, ...] = ()  # for each way of clustering
     cluster_whitening: np.ndarray | None = None  # under CR2; see `Reference`
     cluster_roots: tuple[np.ndarray, ...] = ()
+    cluster_unseen: np.ndarray | None = None  # with too many clusters for CR2; see `Reference`
 
 
 def _larger(first: np.ndarray, second: np.ndarray) -> np.ndarray:

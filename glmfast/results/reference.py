@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import inf, nan
 from typing import NamedTuple, overload
 
@@ -10,6 +11,7 @@ import numpy as np
 FULL_LEVERAGE = 1 - 1e-9  # a cluster with more has a combination of the coefficients to itself
 # Such a cluster's residuals cannot show its errors. Missing this share of a variance takes a 5% test to 9%.
 _MOST_UNSEEN = 0.25
+_NULL_EIGENVALUE, _SAME_DIRECTION = 1e-14, 1e-4  # of the largest eigenvalue; an angle
 _MOST_GAIN = 100.0  # of CR2's adjustment, for a difference of fourth powers to keep eight digits
 _AT_ONCE = 1 << 20  # numbers
 
@@ -43,6 +45,25 @@ def critical_value(alpha: float, df: np.ndarray | float) -> np.ndarray | float:
 def cr2_gains(leverages: np.ndarray) -> np.ndarray:
     """``1 / sqrt(1 - leverage)``, or zero at a leverage of 1, as a pseudo-inverse has."""
     return 1 / np.sqrt(np.where(leverages < FULL_LEVERAGE, 1 - leverages, inf))
+
+
+def unseen_by(scatters: Iterable[tuple[np.ndarray, int]], covariance: np.ndarray, least: float) -> np.ndarray | None:
+    """The `unseen` of a `Reference`, from each way's scatter of scores and number of clusters.
+
+    Along a combination of the coefficients that one cluster has to itself, every cluster's score is zero. So such
+    combinations are the null space of the scatter, whose whitened eigenvalues are under `least`.
+    """
+    root, found = np.linalg.cholesky(covariance), []
+    for scatter, n_clusters in scatters:
+        variances, axes = np.linalg.eigh(root.T @ scatter @ root)
+        null = variances < max(least, _NULL_EIGENVALUE * variances[-1])
+        if null.any() and np.count_nonzero(~null) < n_clusters - 1:  # or else it is just short of clusters
+            found.append(axes[:, null])
+    if not found:
+        return None
+    axes, lengths, _ = np.linalg.svd(np.hstack(found), full_matrices=False)
+    own = root @ axes[:, lengths > _SAME_DIRECTION]
+    return own @ own.T - _MOST_UNSEEN * covariance
 
 
 class _Clusters:
@@ -100,10 +121,18 @@ class Reference(NamedTuple):
     # For each way under CR2, clusters x rank x coefficients. A cluster's rows are orthogonal, and their cross product
     # is its part of that identity, so their squared lengths are its leverages.
     roots: tuple[np.ndarray, ...] = ()
+    unseen: np.ndarray | None = None  # without CR2: c' unseen c is positive if the clusters cannot show c's variance
+
+    @property
+    def varies(self) -> bool:
+        """Whether the degrees of freedom depend on the contrast."""
+        return bool(self.roots) or self.unseen is not None
 
     def each(self, contrasts: np.ndarray) -> np.ndarray:
         """For each contrast alone; NaN where the clusters cannot show its variance."""
         df = np.full(len(contrasts), self.df)
+        if self.unseen is not None:
+            df[(contrasts @ self.unseen * contrasts).sum(axis=1) > 0] = nan
         for roots in self.roots:
             clusters, (n_clusters, _, n_coef) = _Clusters(roots), roots.shape
             step = _AT_ONCE // (n_clusters * max(n_clusters, n_coef)) + 1
@@ -114,4 +143,8 @@ class Reference(NamedTuple):
 
     def joint(self, contrasts: np.ndarray) -> float:
         """For independent contrasts together; NaN where the clusters cannot show the variance of some combination."""
+        if self.unseen is not None:
+            axes = np.linalg.qr(contrasts.T)[0]
+            if np.linalg.eigvalsh(axes.T @ self.unseen @ axes)[-1] > 0:
+                return nan
         return float(np.min([self.df, *(_Clusters(roots).wishart(contrasts @ self.whitening) for roots in self.roots)]))

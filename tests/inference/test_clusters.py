@@ -170,10 +170,24 @@ def test_a_variance_that_is_only_rounding_is_nan(kind, family):
         fit.wald_test("C(site)")
 
 
-def test_one_treated_cluster_has_no_test():
-    with pytest.warns(UserWarning, match="of I.site == 4. is NaN"):
-        fit = gf.glm("amount ~ I(site == 4) + x", ROWS, gf.Gaussian()).robust(cluster="site")
-    assert fit.pvalues.isna().tolist() == [False, True, False]
+@pytest.mark.parametrize("ids", [ROWS["site"], np.arange(100) // 2], ids=["few", "many"])
+def test_one_treated_cluster_has_no_test(ids):
+    table = ROWS.assign(treated=ids == 4)
+    fit = gf.glm("amount ~ treated + x", table, gf.Gaussian())
+    with pytest.warns(UserWarning, match="of treated is NaN"):
+        robust = fit.robust(cluster=ids)
+    assert robust.pvalues.isna().tolist() == [False, True, False]
+    with pytest.warns(UserWarning, match="no interval"):
+        assert robust.predict_interval(table).lower.isna().equals(table["treated"])
+    with pytest.raises(ValueError, match="no Wald test"):
+        robust.wald_test(["treated", "x"])
+    assert fit.robust("HC0", cluster=ids).bse.notna().all()
+
+
+def test_more_coefficients_than_clusters_keep_their_errors():
+    rng = np.random.default_rng(0)
+    fit, ids = gf.fit(rng.normal(size=(600, 90)), rng.normal(size=600), gf.Gaussian()), np.arange(600) % 50
+    assert_array_equal(fit.robust(cluster=ids).bse, fit.robust("HC0", cluster=ids).bse)
 
 
 def test_a_negative_two_way_variance_is_nan():
