@@ -71,10 +71,12 @@ def _by_rows(fit: _Fit, kind: str) -> _Fit:
 def _by_clusters(fit: _Fit, kind: str | None, cluster: Any) -> _Fit:
     if kind in ("HC2", "HC3"):
         raise ValueError(f"With cluster, kind must be 'CR2', 'HC0' or 'HC1', not {kind!r}.")
+    bread, unseen = fit._estimate.covariance.matrix, None
+    if not len(bread):  # every coefficient is separated, so there is nothing to adjust
+        kind = "HC0"
     found = cluster_scores(fit, cluster, _FEW_CLUSTERS if kind is None else inf if kind == "CR2" else 0)
     scatter = found.scatter * ((fit.nobs - 1) / fit.df_resid if kind == "HC1" else 1)
     groups = (f"{name or 'id'} ({count:,} clusters)" for name, count in zip(found.names, found.counts, strict=True))
-    bread, unseen = fit._estimate.covariance.matrix, None
     if kind is None and found.unadjusted and np.isfinite(bread).all():  # by name, HC0 and HC1 give the textbook numbers
         unseen = unseen_by(found.unadjusted, bread, fit._least_dispersion)
     record = fit._record._replace(

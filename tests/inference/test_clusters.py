@@ -204,3 +204,8 @@ def test_ids_in_another_order_are_refused():
             fit.robust(cluster=cluster)
     with pytest.raises(ValueError, match="another order"):
         fit.predict_interval(ROWS["x"], "observation", weights=ROWS["w"][::-1])
+
+
+def test_a_wholly_separated_fit_has_no_clustered_errors():
+    fit = quietly(gf.glm, "I(z > 0) ~ z", ROWS, gf.Binomial())
+    assert fit.robust(cluster="site").conf_int().isna().all(axis=None)
