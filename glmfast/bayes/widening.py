@@ -91,7 +91,8 @@ def widened_precision_prior(pilot: Estimates, prior: GammaPrior) -> GammaPrior:
     figures, df = pilot._estimate.figures, pilot.df_resid
     if df < 1 or not figures.deviance > _EXACT * figures.noise:
         return prior
-    bearable = min(_VISIBLE * sqrt(2 / df), 1.0) if isinstance(pilot.family, _DEVIANCE_HAS_UNITS) else 1.0
+    # As a share of the deviance: one row's, or what moves the precision visibly.
+    bearable = max(1 / df, _VISIBLE * sqrt(2 / df)) if isinstance(pilot.family, _DEVIANCE_HAS_UNITS) else 1.0
     if 2 * prior.rate <= bearable * figures.deviance:
         return prior
     return prior._replace(rate=10.0 ** floor(log10(prior.rate * figures.deviance / df)))

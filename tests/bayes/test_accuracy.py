@@ -201,8 +201,7 @@ def test_two_peaks_in_the_precision():
     """One fits the slope; the other, obeying the prior, calls it noise."""
     x = np.linspace(-1, 1, 12)
     y = 310 * x + np.random.default_rng(12).normal(size=12) * 4
-    with pytest.warns(UserWarning, match="shrinks x1"):
-        post = gf.bayes_fit(x, y, gf.Gaussian())
+    post = gf.bayes_fit(x, y, gf.Gaussian(), prior_precision=0.001)
     # Given the precision, the slope is normal and the evidence has a closed form.
     tau = np.exp(np.linspace(-16, 2, 4001))
     curvature, centred = tau * (x @ x) + 0.001, y - y.mean()

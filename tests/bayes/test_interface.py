@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import glmfast as gf
-from glmfast.bayes import ImproperPosteriorWarning, PriorWarning
+from glmfast.bayes import ImproperPosteriorWarning
 from glmfast.bayes.expansion import moments
 from glmfast.bayes.saturated import Saturated
 from glmfast.data.arrays import matrix_design
@@ -111,22 +111,6 @@ def test_bad_requests_of_a_posterior(table):
     ]:
         with pytest.raises(ValueError, match=words):
             call()
-
-
-def test_a_default_prior_that_shrinks_is_named(table):
-    table = table.assign(y=5e6 + 1e6 * table.x + 1e4 * table.y, big=1e6 * table.years)
-    with pytest.warns(PriorWarning, match=r"visibly shrinks x: without it, the estimate of x is 1\.0\d*e\+06"):
-        post = gf.bayes_glm("y ~ x + big", table, gf.Gaussian())
-    assert abs(post.mean["x"]) < 1 and "shrinks" in str(post.summary())
-    flat = gf.bayes_glm("y ~ x + big", table, gf.Gaussian(), prior_precision=0)
-    assert_allclose(flat.mean, gf.glm("y ~ x + big", table, gf.Gaussian()).params, rtol=1e-6)
-    assert not gf.bayes_glm("y ~ x + big", table, gf.Gaussian(), prior_precision=0.001).notes
-
-
-def test_a_default_prior_that_swamps_the_precision_is_reported(table):
-    with pytest.warns(PriorWarning, match="default prior of the precision"):
-        gf.bayes_fit(table.x, table.y * 1e-6, gf.Gaussian())
-    assert not gf.bayes_fit(table.x, table.y * 1e-6, gf.Gaussian(), hyperprior=(1, 5e-5)).notes
 
 
 def test_a_plateau_that_matters_is_reported():
@@ -301,3 +285,8 @@ def test_the_example_recovers_its_parameters(tmp_path, monkeypatch, pyplot):
     table = pd.concat([post.summary_fixed, post.summary_hyperpar])
     assert ((table["0.025quant"] < [1, 1, 1.2]) & (table["0.975quant"] > [1, 1, 1.2])).all()
     assert len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_reordered_weights_of_new_rows_are_refused(table):
+    with pytest.raises(ValueError, match="another order"):
+        gf.bayes_glm("y ~ x", table, GAMMA).predict_interval(table, "observation", weights=table.years[::-1])

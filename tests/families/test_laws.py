@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import glmfast as gf
+from glmfast.families.counts import PoissonCounts
 
 # A family, the prior weight, and SciPy's distribution of weight * y for counts of mean m.
 COUNTS = {
@@ -117,3 +118,17 @@ def test_a_weight_that_leaves_the_distribution_alone_leaves_the_interval_alone()
     band = fit.predict_interval(np.empty((2, 0)), "observation", weights=[1, 1e5])
     wanted = stats.weibull_min.ppf([0.025, 0.975], 2, scale=np.sqrt(np.mean(y**2)))
     assert_allclose(np.c_[band.lower, band.upper], [wanted, wanted], rtol=1e-3)
+
+
+@pytest.mark.parametrize("mean", [1.2e5, 1e7, 1e10, 1e14])
+@pytest.mark.parametrize("score", [-30, -4.6, 4.1, 4.6, 8, 30])
+def test_far_poisson_tails_at_huge_means(mean, score):
+    """P(N > k) is the integral of a gamma density of shape k + 1 up to the mean."""
+    count, sd = float(round(mean + score * mean**0.5)), mean**0.5
+    with mpmath.workdps(40):
+        step, k = mpmath.mpf(-sd / score), mpmath.mpf(count)
+        decay = mpmath.quad(lambda t: mpmath.exp(k * mpmath.log1p(t * step / mean) - t * step), [0, 2, 8, 25, 80])
+        want = float(decay * abs(step) * mpmath.exp(k * mpmath.log(mean) - mean - mpmath.loggamma(k + 1)))
+    law, count = PoissonCounts(np.array([mean])), np.array([count])
+    assert law.tail(count, score > 0)[0] == pytest.approx(want, rel=1e-11, abs=0)
+    assert law.tail(count, score < 0)[0] == pytest.approx(1 - want, abs=1e-15)
