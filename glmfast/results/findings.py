@@ -48,8 +48,8 @@ def lost_errors(fit: Estimates) -> str | None:
     )
 
 
-def findings(fit: Estimates) -> list[tuple[type[Warning], str]]:
-    """Each thing that is amiss, with its class of warning."""
+def findings(fit: Estimates, about_tests: bool = True) -> list[tuple[type[Warning], str]]:
+    """Each thing that is amiss, with its class of warning. Without `about_tests`, only what affects predictions."""
     estimate, family = fit._estimate, fit.family
     found: list[tuple[type[Warning], str]] = []
     if estimate.failure:
@@ -74,8 +74,8 @@ def findings(fit: Estimates) -> list[tuple[type[Warning], str]]:
             "with no edge."
         )
         found.append((BoundaryWarning, text))
-    if fit._record.fractional_trials and not fit._robust:
+    if about_tests and fit._record.fractional_trials and not fit._robust:
         found.append((UserWarning, _FRACTIONAL_TRIALS))
-    if lost := lost_errors(fit):
+    if about_tests and (lost := lost_errors(fit)):
         found.append((UserWarning, lost))
     return found + family.findings
