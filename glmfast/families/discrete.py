@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from functools import cache
 from math import expm1, inf, log1p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast.data.source import Source, add_fields
 from glmfast.families.base import Support
 from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
 from glmfast.families.distribution import Averaged
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
+from glmfast.families.totals import is_fractional, present_rows, row_sum
 from glmfast.interval import POSITIVE, UNIT
 from glmfast.links import Link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from glmfast.data.chunk import Chunk
+
+_ROUNDED_COUNT = 0.1  # how far a rate that was printed to a few digits, times its exposure, may be from its count
 COUNTS = Support(0.0, inf, True, "y >= 0", "For a response of either sign, try Gaussian(link='log').")
 PROPORTIONS = Support(
     0.0,
@@ -27,6 +32,79 @@ PROPORTIONS = Support(
     "0 <= y <= 1",
     "Give counts as two columns, successes and failures, or as proportions with the trials as weights.",
 )
+
+
+def _n_fractional_weights(chunk: Chunk) -> int:
+    if chunk.weights is None or not np.count_nonzero(np.rint(chunk.weights) != chunk.weights):  # the quick, usual case
+        return 0
+    return int(np.count_nonzero(is_fractional(present_rows(chunk)[1])))
+
+
+def has_fractional_weights(source: Source) -> bool:
+    """Whether some present row's weight is not a whole number."""
+    return bool(
+        _n_fractional_weights(source.whole) if source.whole else source.responses().reduce(_n_fractional_weights)
+    )
+
+
+class _Fractions(NamedTuple):
+    """Among the positive responses with a weight other than 1, how many have something that is not a whole number."""
+
+    responses: int
+    weights: int
+    products: int
+    rough_products: int  # further from one than a rounded rate would leave them
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: Any) -> _Fractions:
+        telling, products = (y > 0) & (weights != 1), y * weights
+        with np.errstate(invalid="ignore"):
+            rough = np.abs(products - np.rint(products)) > _ROUNDED_COUNT
+        masks = *map(is_fractional, (y, weights, products)), rough
+        return cls(*(int(np.count_nonzero(telling & mask)) for mask in masks))
+
+    @property
+    def rates(self) -> bool:
+        """Whether the responses cannot be counts, or fractional weights turn them all into counts."""
+        return bool(self.responses or (self.weights and not self.products))
+
+    @property
+    def over_exposures(self) -> bool:
+        """Whether they are rates, and not just uneven amounts that whole weights repeat."""
+        return self.rates and bool(self.weights or not self.rough_products)
+
+
+def _chunk_fractions(chunk: Chunk) -> tuple[int, ...]:
+    return _Fractions.of(*present_rows(chunk)[:2])
+
+
+def _fractions(source: Source) -> _Fractions:
+    if source.sample.weights is None:
+        return _Fractions(0, 0, 0, 0)
+    return _Fractions(*source.responses().reduce(_chunk_fractions, add_fields))
+
+
+class _CountsOrRates(CompiledFamily):
+    """A weighted response is a count whose log-likelihood the weight multiplies, or a rate: a count over its weight.
+
+    The two have the same deviance, and differ in the saturated likelihood. It takes all the rows to tell them apart.
+    """
+
+    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+        """`saturated_loglike`, for the counts ``weights * y``."""
+        raise NotImplementedError
+
+    def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+        density, weights = super()._log_density(y, mu, dispersion), 1 / dispersion
+        if (weights != 1).any() and _Fractions.of(y, weights).rates:
+            y = np.where(np.isfinite(density), y, 0.0)
+            density += self._saturated_rates(y, weights) - self.saturated_loglike(y, weights, 1.0)
+        return density
+
+    def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
+        if _fractions(source).rates:
+            return row_sum(source, self._saturated_rates) - deviance / 2
+        return super().total_loglike(source, deviance, dispersion)
 
 
 class Binomial(CompiledFamily):
@@ -83,11 +161,12 @@ def _poisson_peaks(counts: np.ndarray) -> np.ndarray:
     return per_distinct_count(_poisson_peak, counts) if peaks is None else peaks
 
 
-class Poisson(CompiledFamily):
+class Poisson(_CountsOrRates):
     """Counts: ``V(mu) = mu``. The default link is the log.
 
-    As in R, a weight multiplies its row's log-likelihood. `cdf`, `quantile` and `sample` take a weighted row to be a
-    rate: ``weights * y`` is a count.
+    Rates with their exposures as `weights` have the likelihood of the counts ``weights * y``. Where y itself holds
+    counts, a weight multiplies its row's log-likelihood, as in R. `cdf`, `quantile` and `sample` always take a weighted
+    row to be a rate.
 
     Parameters
     ----------
@@ -107,11 +186,15 @@ class Poisson(CompiledFamily):
     def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
         return weights * _poisson_peaks(y)
 
+    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+        return _poisson_peaks(y * weights)
 
-class NegativeBinomial(ShapedFamily):
+
+class NegativeBinomial(_CountsOrRates, ShapedFamily):
     """Overdispersed counts: ``V(mu) = mu + mu**2 / theta``. The default link is the log.
 
-    Weights act as they do for `Poisson`.
+    Weights act as they do for `Poisson`. They divide the whole variance, which an exposure does not, so theta is not
+    estimated from rates: give their counts, with `exposure`.
 
     Parameters
     ----------
@@ -163,6 +246,18 @@ class NegativeBinomial(ShapedFamily):
             return _poisson_peaks(count) + (0 if theta == inf else gamma_peak(theta) - gamma_peak(count + theta))
 
         return weights * per_distinct_count(at, y)
+
+    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+        counts, shape = y * weights, self.parameter * weights
+        return _poisson_peaks(counts) + (0 if self.parameter == inf else gamma_peak(shape) - gamma_peak(counts + shape))
+
+    def check(self, source: Source) -> None:
+        super().check(source)
+        if self.free and _fractions(source).over_exposures:
+            raise ValueError(
+                "NegativeBinomial() estimates theta from counts, but y holds rates, with weights. Give the counts as y "
+                "and the weights as exposure=, or fix theta."
+            )
 
     def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
         theta = self.parameter

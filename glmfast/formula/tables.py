@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.chunk import Origin
-from glmfast.data.inputs import is_reordered
 from glmfast.data.lazy import is_lazy
 from glmfast.data.threads import check_threads, reduce_in_order
 from glmfast.errors import listing
@@ -20,15 +21,17 @@ from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 
 _LONG = 100_000  # rows
+FREQUENCIES = "freq_weights="  # their name among the columns of `Rows`
 
 
 class Table:
     """A pandas, polars or Arrow table, or a mapping of names to arrays. Columns are read when asked for."""
 
     index: pd.Index | None = None
+    labels: RowLabels = NO_LABELS  # of the table, and of the values that have been read beside it
     n_rows: int
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, argument: str = "the table") -> None:
         self._repeated: Collection[str] = ()
         self._beside: dict[str, Any] = {}
         if isinstance(data, np.ndarray) and data.dtype.names:
@@ -49,6 +52,8 @@ class Table:
         else:
             self._data = _eager_frame(data)
             keys, self.n_rows = self._data.columns, len(self._data)
+        if self.index is not None:
+            self.labels = RowLabels(((argument, self.index),))
         self.names: dict[str, Any] = {str(key): key for key in keys}
         if len(self.names) < len(keys):
             names = pd.Index(map(str, keys))
@@ -85,19 +90,9 @@ class Table:
         return no_such_column(name, self.names)
 
     def aligned(self, values: Any, name: str) -> Column:
-        """Read values that go with the table's rows, by position. A single value stands for every row."""
-        if _is_scalar(values):
-            column = read_column([values], name)
-            missing = None if column.missing is None else np.ones(self.n_rows, bool)
-            return column._replace(values=column.values.repeat(self.n_rows), missing=missing)
-        column = read_column(values, name)
-        if len(column.values) != self.n_rows:
-            raise ValueError(f"{name!r} has {len(column.values):,} values, but the table has {self.n_rows:,} rows.")
-        if isinstance(values, pd.Series) and self.index is not None and is_reordered(values.index, self.index):
-            raise ValueError(
-                f"{name!r} has the table's index in another order. Reindex it like the table, "
-                "or pass its .to_numpy() to match the rows by position."
-            )
+        """Read values that go with the table's rows, and check that they are in its order."""
+        column = by_position(values, name, self.n_rows)
+        self.labels = self.labels.check({name: values})
         return column
 
     def index_of(self, kept: np.ndarray | None) -> pd.Index | None:
@@ -110,13 +105,12 @@ class Table:
 
     def _declared_in_pandas(self, name: str) -> bool:
         """Whether an Arrow column was a pandas categorical, whose order Arrow keeps but does not flag."""
-        if not self._data.implementation.is_pyarrow():
-            return False
-        schema = self._data.to_native().schema
-        if not hasattr(schema.field(name).type, "ordered"):
-            return False
-        described = (schema.pandas_metadata or {}).get("columns", ())
-        return any(entry["name"] == name and entry["pandas_type"] == "categorical" for entry in described)
+        return self._data.implementation.is_pyarrow() and name in self._pandas_categoricals
+
+    @cached_property
+    def _pandas_categoricals(self) -> set[str]:
+        described = (self._data.to_native().schema.pandas_metadata or {}).get("columns", ())
+        return {entry["name"] for entry in described if entry["pandas_type"] == "categorical"}
 
 
 class Rows(NamedTuple):
@@ -126,10 +120,19 @@ class Rows(NamedTuple):
     n_rows: int
     kept: np.ndarray | None = None  # a mask over the table's rows, if any was dropped
     origin: Origin | None = None  # for a batch of a larger table
+    labels: RowLabels = NO_LABELS
 
     def position(self, row: int) -> int | str:
         """Where a row stands in the user's table."""
         return (self.origin or Origin(0, self.kept)).describe([row])[0]
+
+    @property
+    def frequencies(self) -> np.ndarray | None:
+        """How often each row occurs, if that was given. Unsound values count as none, and are for the fit to refuse."""
+        column = self.columns.get(FREQUENCIES)
+        if column is None or (values := column.decoded()).dtype.kind not in "biuf":
+            return None
+        return values.astype(float, copy=False) if ((values >= 0) & (values < np.inf)).all() else None
 
     def take(self, rows: np.ndarray | slice) -> Rows:
         """Some of the rows."""
@@ -137,15 +140,28 @@ class Rows(NamedTuple):
         return Rows({name: column.take(rows) for name, column in self.columns.items()}, n_rows)
 
 
-def complete_rows(columns: dict[str, Column], n_rows: int) -> Rows:
+def by_position(values: Any, name: str, n_rows: int) -> Column:
+    """Read one value for each row. A single value stands for every row."""
+    if _is_scalar(values):
+        column = read_column([values], name)
+        missing = None if column.missing is None else np.ones(n_rows, bool)
+        return column._replace(values=column.values.repeat(n_rows), missing=missing)
+    column = read_column(values, name)
+    if len(column.values) != n_rows:
+        raise ValueError(f"{name!r} has {len(column.values):,} values, but the table has {n_rows:,} rows.")
+    return column
+
+
+def complete_rows(columns: dict[str, Column], n_rows: int, labels: RowLabels = NO_LABELS) -> Rows:
     """Drop each row with a missing value from all the columns at once."""
     masks = [column.missing for column in columns.values() if column.missing is not None]
     if not masks:
-        return Rows(columns, n_rows)
+        return Rows(columns, n_rows, labels=labels)
     kept = ~masks[0]
     for mask in masks[1:]:
         kept &= ~mask
-    return Rows({name: column.take(kept) for name, column in columns.items()}, int(np.count_nonzero(kept)), kept)
+    columns = {name: column.take(kept) for name, column in columns.items()}
+    return Rows(columns, int(np.count_nonzero(kept)), kept, labels=labels._replace(kept=kept))
 
 
 def no_such_column(name: str, names: Iterable[str], noun: str = "The table has no column") -> ValueError:

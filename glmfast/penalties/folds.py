@@ -16,7 +16,6 @@ from glmfast.data.source import Source
 from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.families.base import Family
-from glmfast.fitting import check_aligned
 
 RowCounts = Callable[[Chunk], np.ndarray]  # how many times each row is used; often a mask
 _MODELS_AT_ONCE = 16
@@ -103,7 +102,7 @@ def make_folds(cv: Any, seed: int, training: Training) -> list[Fold]:
     cv = cv if hasattr(cv, "__len__") else list(cv)
     if isinstance(cv, list | tuple) and len(cv) and isinstance(cv[0], list | tuple):
         return [Fold(_at_positions(training, test), _at_positions(training, train)) for train, test in cv]
-    check_aligned(training.index, {"cv": cv})
+    training.labels.check({"cv": cv})
     return _from_labels(_kept(training, np.asarray(cv)))
 
 
@@ -115,7 +114,7 @@ def _fitted_rows(fold: Fold, chunk: Chunk) -> Chunk:
 
 
 def training_rows(source: Source, fold: Fold) -> Source:
-    return source.changed(partial(_fitted_rows, fold))
+    return source.in_fixed_order().changed(partial(_fitted_rows, fold))
 
 
 def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: RowCounts, chunk: Chunk) -> np.ndarray:
@@ -134,7 +133,8 @@ def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: Ro
 def tested_deviances(source: Source, family: Family, params: np.ndarray, fold: Fold) -> tuple[float, np.ndarray]:
     """The weight of a fold's tested rows, and their mean deviance under each row of user coefficients."""
     basis = Basis(params.shape[1], np.flatnonzero(params.any(axis=0)).astype(np.int32))
-    totals = source.reduce(partial(_test_deviances, basis, family, basis.from_user(params), fold.tested))
+    task = partial(_test_deviances, basis, family, basis.from_user(params), fold.tested)
+    totals = source.in_fixed_order().reduce(task)
     if totals[0] == 0:
         raise ValueError("A fold of cv has no rows of positive weight to test on. Use fewer folds.")
     return totals[0], totals[1:] / totals[0]

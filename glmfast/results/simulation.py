@@ -61,26 +61,27 @@ def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets:
     return draws
 
 
-def simulate(fit: Estimates, n: int | None, seed: Any) -> Any:
+def simulate(fit: Estimates, n: int | None, seed: Any, dispersion: float | None) -> Any:
     """As `Fit.simulate`."""
     family = fit.family
     if reason := family.no_distribution:
         raise ValueError(f"A {family.name} fit cannot be simulated. {reason}")
     if n is not None and (not isinstance(n, Integral) or isinstance(n, bool) or n < 1):
         raise ValueError(f"n must be a whole number of at least 1, or None for a single vector; not {n!r}.")
-    # Where the means were fitted together with the dispersion, the two belong together.
-    dispersion = family.parameter if family.dispersion_in_deviance else fit.dispersion
+    if dispersion is None and family.dispersion_in_deviance:  # the means were fitted together with this one
+        dispersion = family.parameter
+    else:
+        dispersion = fit._checked_dispersion(dispersion)
     if not dispersion > 0:
         reason = "is exact" if fit.df_resid > 0 else "has no more rows than coefficients"
         raise ValueError(f"The fit {reason}, so there is no dispersion to simulate with. Fit fewer coefficients.")
-    fitted = fit.fittedvalues
-    fitted = fitted.compute() if hasattr(fitted, "compute") else fitted
+    source, fitted = fit._training.source, fit.fittedvalues
+    weighted = source.sample.weights is not None or source.sample.freq_weights is not None
+    weights = source.map_rows(_weights) if weighted else 1.0
+    if hasattr(fitted, "compute"):  # together, since a shuffled frame can have another order each time
+        fitted, weights = require("dask", "dask").compute(fitted, weights)
     mu, index = np.asarray(fitted), getattr(fitted, "index", None)
-    source = fit._training.source
-    if source.sample.weights is None and source.sample.freq_weights is None:
-        dispersions = np.broadcast_to(dispersion, len(mu))
-    else:
-        dispersions = dispersion / np.asarray(source.map_rows(_weights))
+    dispersions = np.broadcast_to(dispersion / np.asarray(weights), len(mu))
     draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
     if n is None:
         return by_row(fit._encoder, draws[0], index)

@@ -54,6 +54,7 @@ class RowReader:
     recipe: Recipe
     constants: dict[str, Any]  # per-row arguments but for Dask collections, which are columns such as "weights="
     text: frozenset[str]  # the columns that hold text, even where they are read as codes
+    factors: frozenset[str]  # those that hold categories, even where they are read as numbers
     complete: bool = False
 
     @cached_property
@@ -73,6 +74,8 @@ class RowReader:
             raise ValueError(f"The data have changed between passes: {part.label} now has missing values.")
         for name in self.text.intersection(rows.columns):
             rows.columns[name] = rows.columns[name]._replace(kind="text")
+        for name in self.factors.intersection(rows.columns):
+            rows.columns[name] = rows.columns[name].coded()
         return rows._replace(origin=Origin(part.skipped, rows.kept, part.label, skipped=part.skipped))
 
     def narrowed(self, atoms: Iterable[Atom]) -> RowReader:
