@@ -16,7 +16,7 @@ from glmfast.results.model import Model
 # Imported on first use, so that fitting arrays loads only NumPy.
 _LATER = {
     "glm": "formula.api",
-    "load": "saving",
+    "load": "saving.reader",
     "compare": "comparison",
     "fit_many": "many",
     "fit_path": "penalties.path",
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from glmfast.penalties import Firth as Firth
     from glmfast.penalties import Inequality as Inequality
     from glmfast.penalties.path import fit_path as fit_path
-    from glmfast.saving import load as load
+    from glmfast.saving.reader import load as load
 
 __all__ = [
     "AliasedWarning",

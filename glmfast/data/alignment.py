@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def index_of(values: object) -> pd.Index | None:
     """The row labels of a pandas Series or DataFrame. It imports nothing."""
-    if values is None or type(values) is np.ndarray or (pandas := sys.modules.get("pandas")) is None:
+    if (pandas := sys.modules.get("pandas")) is None:
         return None
     return values.index if isinstance(values, (pandas.Series, pandas.DataFrame)) else None
 
@@ -42,6 +42,8 @@ class RowLabels(NamedTuple):
         """
         labels = self
         for name, values in arguments.items():
+            if values is None or type(values) is np.ndarray:  # spares a small fit the calls
+                continue
             if (index := index_of(values)) is not None:
                 labels = labels._with(name, index)
         return labels

@@ -61,9 +61,9 @@ def lay_out(
         title, first = ":".join([labels[atom] for atom in term]), len(names)
         for part in parts:
             sets = [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
-            width = _width(part, codings)
+            width = prod([len(chosen.suffixes) for _, chosen in sets])
             if len(names) + width > MAX_COLUMNS:
-                raise too_many_columns(title, sum(_width(each, codings) for each in parts), first)
+                raise too_many_columns(title, width, len(names))
             if width:
                 blocks.append(_block(sets, codings, len(names), width))
                 spelt = [[labels[atom] + suffix for suffix in chosen.suffixes] for atom, chosen in sets]
@@ -71,10 +71,6 @@ def lay_out(
         if len(names) > first:
             columns[title] = tuple(range(first, len(names)))
     return Layout(tuple(names), columns, tuple(blocks))
-
-
-def _width(part: Part, codings: Sequence[Coding]) -> int:
-    return prod(len(((reduced and codings[atom].reduced) or codings[atom].full).suffixes) for atom, reduced in part)
 
 
 def too_many_columns(term: str, width: int, before: int = 0) -> ValueError:

@@ -49,6 +49,8 @@ class Recipe:
 
         Of ``train.income.mean()`` that is the number, and not the method, which holds a whole column.
         """
+        if not (self.scope.values or self.scope.functions):
+            return self
         scope, keys = replace(self.scope, values=dict(self.scope.values)), set[str]()
         for atom in atoms:
             variables = self.inputs[atom.text]

@@ -318,7 +318,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with none of its training rows; `glmfast.load` reads it back."""
-        from glmfast.saving import save
+        from glmfast.saving.writer import save
 
         save(self, path)
 

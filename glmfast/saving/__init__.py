@@ -1,5 +1,5 @@
-"""Models as versioned JSON files that hold no training rows and no code."""
+"""Models as versioned JSON files that hold no training rows and no code.
 
-from glmfast.saving.files import load, save
-
-__all__ = ["load", "save"]
+`schema` lays down what a file holds, and `validation` holds a file to it. `fits`, `families` and `formulas` convert
+between that and the objects in memory, for `writer` and `reader`.
+"""

@@ -8,43 +8,43 @@ import numpy as np
 
 from glmfast import families, links
 from glmfast.families.base import Estimated, Family, as_family
-from glmfast.saving.values import Refusal, from_json, to_json
-
-_RECORDS = {"estimated": Estimated}
+from glmfast.families.compiled import ShapedFamily
+from glmfast.saving.schema import PowerLink, SavedFamily
+from glmfast.saving.validation import expect
+from glmfast.saving.values import Refusal
 
 
 def _built_in(name: str) -> Any:
     return getattr(families, name) if name in families.__all__ and name != "Family" else None
 
 
-def _argument_to_json(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float | np.number | tuple | list):
-        return to_json(tuple(value) if isinstance(value, tuple | list) else value, {})
-    return getattr(value, "__name__", type(value).__name__)
+def _plain(argument: Any) -> Any:
+    if argument is None or isinstance(argument, str | int | float | np.number):
+        return argument
+    if isinstance(argument, tuple | list):
+        return tuple(argument)
+    return getattr(argument, "__name__", type(argument).__name__)
 
 
-def _identity(family: Family) -> dict[str, Any]:
-    link = family.link
-    return {
-        "name": type(family).__name__,
-        "link": {"power": link.p} if isinstance(link, links.Power) else link.name,
-        "arguments": {key: _argument_to_json(value) for key, value in family.arguments.items()},
+def describe_family(family: Family) -> SavedFamily:
+    """What a file holds of a family."""
+    name, link, found = type(family).__name__, family.link, family.estimated
+    own_code = type(family) is not _built_in(name) or link.code is None or any(map(callable, family.arguments.values()))
+    saved: SavedFamily = {
+        "name": name,
+        "link": PowerLink(power=link.p) if isinstance(link, links.Power) else link.name,
+        "arguments": {key: _plain(value) for key, value in family.arguments.items()},
+        "own_code": own_code,
+        "estimated": None,
     }
+    if found is not None:
+        saved["estimated"] = {"value": found.value, "se": found.se, "note": found.note, "drift": found.drift}
+    return saved
 
 
-def family_to_json(family: Family) -> dict[str, Any]:
-    own_code = (
-        type(family) is not _built_in(type(family).__name__)
-        or family.link.code is None
-        or any(map(callable, family.arguments.values()))
-    )
-    return _identity(family) | {"own_code": own_code, "estimated": to_json(family.estimated, _RECORDS)}
-
-
-def family_from_json(saved: dict[str, Any], given: Family | None) -> Family:
-    estimated = from_json(saved["estimated"], _RECORDS)
-    link = saved["link"]
-    family: Any
+def restore_family(saved: SavedFamily, given: Family | None) -> Family:
+    """The family that a valid file describes. `given` is the caller's, which must be the same."""
+    link, found = saved["link"], saved["estimated"]
     if given is not None:
         family = as_family(given)
     elif saved["own_code"]:
@@ -53,12 +53,13 @@ def family_from_json(saved: dict[str, Any], given: Family | None) -> Family:
             "does not hold. Pass the family that it was fitted with: load(path, family=...)."
         )
     else:
-        arguments = {key: from_json(value, {}) for key, value in saved["arguments"].items()}
-        family = _built_in(saved["name"])(
-            **arguments, link=link if isinstance(link, str) else links.Power(link["power"])
-        )
-    if estimated is not None and hasattr(family, "with_estimate"):
-        family = family.with_estimate(estimated)
-    if given is not None and any(saved[key] != value for key, value in _identity(family).items()):
+        expect(kind := _built_in(saved["name"]), "family.name")
+        family = kind(**saved["arguments"], link=link if isinstance(link, str) else links.Power(link["power"]))
+    if found is not None and isinstance(family, ShapedFamily):
+        family = family.with_estimate(Estimated(found["value"], found["se"], found["note"], found["drift"]))
+    own = describe_family(family)
+    same = (own["name"], own["link"], own["arguments"]) == (saved["name"], link, saved["arguments"])
+    if given is not None and not same:
         raise Refusal(f"The model was fitted with {saved['name']} and the link {link}, which family={given!r} is not.")
-    return family  # type: ignore[no-any-return]
+    expect(same and (found is None) == (family.estimated is None), "family")
+    return family

@@ -1,5 +1,7 @@
 """Bad formulas and untidy tables get a message that names the cause."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -208,3 +210,52 @@ def test_a_column_that_cannot_be_read_is_named(values):
 def test_a_natural_spline_of_two_columns_is_explained():
     with pytest.raises(ValueError, match="df must be at least 3"):
         gf.glm("y ~ 0 + cr(x, df=2)", {"x": np.arange(9.0), "y": np.arange(9.0) ** 2}, gf.Gaussian())
+
+
+@pytest.mark.parametrize(
+    ("terms", "advice"),
+    [
+        ("x + x**2", "I(x**2)"),
+        ("z + x^3", "I(x**3)"),
+        ("a:log(x)**2", "I(log(x)**2)"),
+        ("(x + 1)**2", "I(x**2)"),
+        ("x + x*x", "I(x**2)"),
+        ("x + x:x", "I(x**2)"),
+    ],
+)
+def test_a_term_crossed_with_itself_is_refused(terms, advice):
+    with pytest.raises(ValueError, match=re.escape(advice)):
+        gf.glm(f"y ~ {terms}", TABLE, gf.Poisson())
+
+
+def test_a_power_of_several_terms_or_of_the_dot_stands():
+    assert gf.glm("y ~ (x + z)**2", TABLE, gf.Poisson()).names == ("Intercept", "x", "z", "x:z")
+    assert gf.glm("y ~ .^2", TABLE[["y", "x"]], gf.Poisson()).names == ("Intercept", "x")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "bs(x, df=100000)",
+        "bs(x, degree=30000)",
+        "cr(x, df=30000)",
+        "cc(x, 30000)",
+        "poly(x, 10**6, raw=True)",
+        ":".join(f"C(k + {shift})" for shift in range(12)),
+        ".",
+    ],
+    ids=lambda terms: terms[:20],
+)
+def test_too_many_columns_are_refused_before_they_are_built(terms):
+    table = dict(TABLE) | dict.fromkeys(map("v{}".format, range(20_001 if terms == "." else 0)), 0.0)
+    with pytest.raises(ValueError, match="a model can have 20,000"):
+        gf.glm(f"y ~ {terms}", table, gf.Poisson())
+
+
+def test_unseen_is_advised_only_where_it_can_be_passed():
+    fit = gf.glm("y ~ a + x", TABLE, gf.Poisson())
+    with pytest.raises(ValueError, match="has not seen") as caught:
+        fit.valid_interval("x", at={"a": "west"})
+    assert "unseen=" not in str(caught.value)
+    new = {"a": ["west"], "x": [0.0]}
+    assert fit.predictor_range(new, unseen="base").min == pytest.approx(fit.params["Intercept"])

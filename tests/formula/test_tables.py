@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -232,3 +233,11 @@ def test_the_margins_of_a_variable_that_is_both_a_factor_and_a_number():
 )
 def test_levels_of_unusual_types(levels):
     assert_array_equal(model_matrix("y ~ 0 + C(k)", {"y": [1, 2], "k": levels}), np.eye(2))
+
+
+def test_an_integer_categorical_stays_a_factor_through_parquet(tmp_path):
+    table = pd.DataFrame({"y": [1, 3, 9, 7, 2, 4, 5], "code": pd.Categorical([10, 10, 20, 20, 30, 30, None])})
+    table.to_parquet(tmp_path / "table.parquet")
+    fit = gf.glm("y ~ code", pq.read_table(tmp_path / "table.parquet"), gf.Poisson())
+    assert fit.names == ("Intercept", "code[T.20]", "code[T.30]")
+    assert_allclose(fit.fittedvalues, [2, 2, 8, 8, 3, 3])

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRegressor
 from sklearn.metrics import d2_tweedie_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -66,3 +67,72 @@ def test_a_data_frame_may_have_factors():
     assert list(model.feature_names_in_) == ["x", "region"] and model.result_.names == direct.names
     assert_allclose(model.predict(table), direct.fittedvalues)
     assert len(GLMRegressor("poisson", alpha=0.1).fit(table, COUNTS).coef_) == 4
+
+
+ZONES = pd.DataFrame({"zone": pd.Categorical(np.resize(list("abc"), 400)), "x": X[:, 0]})
+
+
+@pytest.mark.parametrize("terms", ["zone + x", "zone * x", "zone:C(x > 0)", "C(zone, Sum) + x"])
+def test_under_a_penalty_an_unseen_level_has_no_effect(terms):
+    fit = gf.glm(f"y ~ {terms}", ZONES.assign(y=COUNTS), gf.Poisson(), penalty=gf.ElasticNet(0.01, 0))
+    new = {"zone": ["new", "b"], "x": 2.0}
+    eta = fit.predict(new, unseen="base", scale="link")
+    assert_allclose(eta[0], fit.params["Intercept"] + 2 * fit.params.get("x", 0))
+    assert_allclose(eta[1], fit.predict({"zone": "b", "x": 2.0}, scale="link"))
+
+
+def test_a_level_that_a_fold_lacks_is_predicted_as_by_its_indicator():
+    seen, indicators = (ZONES["zone"] != "a").to_numpy(), pd.get_dummies(ZONES, dtype=float)
+    theirs = PoissonRegressor(alpha=0.1, solver="newton-cholesky", tol=1e-12).fit(indicators[seen], COUNTS[seen])
+    ours = GLMRegressor("poisson", alpha=0.1).fit(ZONES[seen], COUNTS[seen])
+    assert_allclose(ours.predict(ZONES), theirs.predict(indicators), rtol=1e-6)
+    plain = GLMClassifier().fit(ZONES[seen], COUNTS[seen] > 0)
+    with pytest.warns(UserWarning, match="taken as the base level: 'a'"):
+        assert_allclose(plain.predict_proba(ZONES[:1]), plain.predict_proba(ZONES[:1].assign(zone="b")))
+
+
+@pytest.mark.parametrize(("family", "power"), [("gamma", 2), ("inverse_gaussian", 3), ("exponential", 2)])
+def test_families_of_amounts_take_the_log_link(family, power):
+    theirs = TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-12).fit(X, COUNTS + 1)
+    assert_allclose(GLMRegressor(family).fit(X, COUNTS + 1).predict(X), theirs.predict(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("value", "offset"), [(0, None), (0, X[:, 1]), (0.1, None), (0.1 * np.exp(X[:, 1]), X[:, 1])])
+def test_a_response_that_a_constant_fits_scores_zero(value, offset):
+    model = GLMRegressor("poisson").fit(X, COUNTS, offset=offset)
+    assert model.score(X, value * np.ones(400), offset=offset) == 0
+
+
+def test_the_score_keeps_an_estimated_power():
+    y = COUNTS * np.random.default_rng(0).gamma(2, size=400)
+    model = GLMRegressor("tweedie").fit(X, y)
+    expected = d2_tweedie_score(y[:99], model.predict(X[:99]), power=model.result_.family.power)
+    assert_allclose(model.score(X[:99], y[:99]), expected)
+
+
+def test_a_fit_that_fails_leaves_no_model():
+    model = GLMRegressor("poisson").fit(X, COUNTS)
+    with pytest.raises(gf.DomainError):
+        model.fit(X[:, :2], -1 - COUNTS)
+    with pytest.raises(NotFittedError):
+        model.predict(X[:, :2])
+
+
+def test_a_frame_of_numbers_and_booleans_predicts_from_an_array():
+    table = pd.DataFrame({"x": X[:, 0], "flag": X[:, 1] > 0})
+    model = GLMRegressor("poisson").fit(table, COUNTS)
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_allclose(model.predict(table.to_numpy(float)), model.predict(table))
+
+
+def test_advice_names_the_estimators_own_arguments():
+    with pytest.warns(gf.SeparationWarning, match="pass firth=True"):
+        GLMClassifier().fit(X, X[:, 0] > 0)
+    with pytest.warns(gf.AliasedWarning, match="pass fit_intercept=False"):
+        GLMRegressor().fit(np.c_[X, np.ones(400)], COUNTS)
+    with pytest.warns(gf.ConvergenceWarning, match=r"Raise max_iter\.$"):
+        GLMRegressor("poisson", max_iter=1).fit(X, COUNTS)
+    with pytest.raises(ValueError, match="sample_weight must have"):
+        GLMRegressor().fit(X, COUNTS, [1, 2])
+    with pytest.raises(gf.DomainError, match=r"row 1 of X.*result_\.predict"):
+        GLMRegressor("gamma", link="inverse").fit([[0], [1], [2]], [1, 2, 4]).predict([[0], [99]])

@@ -26,3 +26,11 @@ def test_a_file_gives_its_stored_answers(stored, saved_again, tmp_path):
         assert_allclose(found[figure], expected, rtol=tolerance, err_msg=figure)
     if isinstance(model, gf.Fit):
         assert model.family.name in str(model.summary())
+
+
+def test_a_file_with_one_spelling_of_a_label_takes_the_others():
+    rows = make.read_rows()
+    for name in ("bases", "arithmetic"):
+        assert_allclose(make.load(name).predict(rows.assign(a=rows["a"] + " ")), make.load(name).predict(rows))
+    tidied = rows.assign(padded=rows["padded"].str.strip())
+    assert_allclose(make.load("twin_labels").predict(tidied), make.load("twin_labels").predict(rows))

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import stat
 import subprocess
 import sys
 import warnings
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,6 +60,8 @@ def assert_round_trip(fit, path, new=TABLE, arguments=None, **options):
     loaded = gf.load(path, **options)
     assert str(loaded.summary()) == str(fit.summary())
     assert_array_equal(loaded.cov_params(), fit.cov_params())
+    assert_array_equal(loaded.conf_int(), fit.conf_int())
+    assert_array_equal(loaded.distribution_dispersion, fit.distribution_dispersion)
     assert_array_equal(loaded.predict(new, **arguments or {}), fit.predict(new, **arguments or {}))
     if not fit.on_boundary:  # where there are no such intervals
         assert_array_equal(
@@ -77,6 +81,7 @@ def assert_round_trip(fit, path, new=TABLE, arguments=None, **options):
         "C(a, base='north') * C(c, Helmert) + C(k, {'one': [1, 0, -1]}) + C(x > 3)",
         "I(x - x.mean()) + bs(z, knots=np.quantile(z, [0.5])) + np.where(a == 'east', w^2, np.pi)",
         "year + I(year^2) + I(year^3)",
+        "cr(x, df=3, constraints=[1, 1, 1, 1]) + scale(z, center=1, scale=2) + poly(k, 2, True)",
         ". - positive - year",
     ],
 )
@@ -119,6 +124,7 @@ def test_penalised_and_bounded_fits_come_back(options, path):
 
 def test_a_robust_covariance_comes_back(path):
     assert_round_trip(poisson("x + a").robust(cluster="c"), path)
+    assert_round_trip(poisson("x + a").robust("HC1", cluster=("c", "y")), path)
 
 
 def test_array_fits_frames_and_known_coefficients_come_back(path):
@@ -202,7 +208,7 @@ def test_truncated_newer_and_foreign_files_are_explained(path):
     for content, message in [
         (text[: len(text) // 2], "truncated"),
         ("", "truncated"),
-        (text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (text.replace('"version": 2', '"version": 3'), "version 3.*Upgrade"),
         ('{"coef": [1, 2]}', "not a saved glmfast model"),
         (text.replace('"codings"', '"codes"'), "damaged"),
         (text.replace("[0, 1, 2, 3]", "[0, 1, 2, 30000000]"), "damaged"),
@@ -229,6 +235,86 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     assert os.listdir(path.parent) == [path.name]
 
 
+def test_a_pipe_is_written_to_and_stays_a_pipe(path):
+    os.mkfifo(path)
+    reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    poisson("x").save(path)
+    with open(reader) as pipe:
+        assert json.load(pipe)["names"] == ["Intercept", "x"]
+    assert path.is_fifo()
+
+
+def test_a_file_keeps_its_owner_its_permissions_and_links_to_it(path):
+    poisson("x").save(path)
+    path.chmod(0o640)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 4321)
+    os.utime(path, (0, 0))
+    before, link = path.stat(), path.with_name("link.json")
+    link.symlink_to(path)
+    poisson("z").save(link)
+    after = path.stat()
+    assert (after.st_uid, after.st_gid, stat.S_IMODE(after.st_mode)) == (before.st_uid, before.st_gid, 0o640)
+    assert link.is_symlink() and after.st_mtime > 0 and gf.load(path).names == ("Intercept", "z")
+
+
+def test_a_file_that_cannot_be_replaced_by_its_like_is_written_in_place(path, monkeypatch):
+    poisson("x").save(path)
+    before = path.stat().st_ino
+
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("shutil.copystat", refuse)
+    poisson("z").save(path)
+    assert path.stat().st_ino == before and os.listdir(path.parent) == [path.name]
+    assert gf.load(path).names == ("Intercept", "z")
+
+
+@pytest.mark.parametrize("streamed", [False, True], ids=["in memory", "streamed"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ I(x - train.x.mean())",
+        "y ~ I(x / train['x'].std())",
+        "y ~ bs(x, knots=np.quantile(reference, [0.5]))",
+        "y ~ x + C(k, levels=np.unique(train.k.to_numpy()))",
+        "I(y / train.x.max()) ~ x",
+    ],
+)
+def test_the_callers_data_stay_out_of_files_and_pickles(formula, streamed, path):
+    table = pl.DataFrame(TABLE[["y", "x", "k"]].to_dict("list"))
+    context = {"train": TABLE, "reference": TABLE["x"].to_numpy()[1:]}
+    fit = gf.glm(formula, table.lazy() if streamed else table, gf.QuasiPoisson(), context=context)
+    fit.save(path)
+    pickled, text = pickle.dumps(fit), path.read_text()
+    assert sum(x.tobytes() in pickled or x.byteswap().tobytes() in pickled for x in TABLE["x"].to_numpy()) <= 3
+    assert sum(repr(x) in text for x in TABLE["x"].tolist()) <= 3  # the least, the greatest and a knot
+    for copy in (pickle.loads(pickled), gf.load(path)):
+        assert_array_equal(copy.predict(TABLE), fit.predict(TABLE))
+
+
+def test_a_column_of_names_is_not_kept():
+    table = TABLE.assign(name=[f"person {row}" for row in range(len(TABLE))])
+    assert b"person 17" not in pickle.dumps(poisson("I(name < 'person 3')", table))
+
+
+def test_a_file_keeps_what_new_rows_need(path):
+    table = TABLE.assign(day=pd.date_range("2020-01-01", periods=len(TABLE), unit="ms"))
+    new = table.assign(a="unknown", day=table["day"].dt.as_unit("s"))
+    functions = {"years": lambda day: day.astype("int64") / 3e10}
+    fit = gf.glm("y ~ a + years(day)", table, gf.Poisson(), penalty=gf.ElasticNet(0.01, 0), context=functions)
+    fit.save(path)
+    expected = fit.params["Intercept"] + fit.params["years(day)"] * functions["years"](table["day"])
+    assert_allclose(gf.load(path, functions=functions).predict(new, unseen="base", scale="link"), expected)
+
+
+@pytest.mark.parametrize("family", [gf.NegativeBinomial(), gf.LogNormal(), gf.Tweedie()])
+def test_known_coefficients_come_back_with_any_family(family, path):
+    gf.Model([0.3], family).save(path)
+    assert gf.load(path).family == family
+
+
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
 ARRAYS = npst.arrays(
     st.sampled_from([np.float64, np.int32, np.int64, np.bool_]), npst.array_shapes(min_side=0, max_dims=2)
@@ -244,7 +330,7 @@ ARRAYS = npst.arrays(
 )
 def test_values_survive_strict_json(value):
     with np.printoptions(floatmode="unique"):
-        assert repr(from_json(json.loads(json.dumps(to_json(value, {}), allow_nan=False)), {})) == repr(value)
+        assert repr(from_json(json.loads(json.dumps(to_json(value), allow_nan=False)))) == repr(value)
 
 
 def test_a_version_1_file_still_opens():

@@ -1,0 +1,92 @@
+"""Read a model from a file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from glmfast._version import __version__
+from glmfast.data.arrays import ArrayEncoder
+from glmfast.data.encoder import Encoder
+from glmfast.families.base import Family
+from glmfast.result import Fit
+from glmfast.results.labels import frozen
+from glmfast.results.model import Model
+from glmfast.saving import format1
+from glmfast.saving.families import restore_family
+from glmfast.saving.fits import restore_fit
+from glmfast.saving.schema import FORMAT, VERSION, Document, MatrixDesign, TableDesign
+from glmfast.saving.validation import check_document, expect
+from glmfast.saving.values import Refusal, from_json
+
+
+def load(
+    path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None, family: Family | None = None
+) -> Any:
+    """Read a model that ``save`` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+    functions : dict, optional
+        Your own functions that the formula calls, under the names that it uses.
+    family : Family, optional
+        The family of the fit, if it or its link is your own.
+
+    Returns
+    -------
+    Fit or Model
+        With the same predictions, intervals for the mean and summary. A fit has no training rows, so it has no
+        residuals or refits.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or from a newer release, or needs a function that was not passed.
+    """
+    if not isinstance(functions, Mapping | None):
+        raise TypeError("functions must be a dict from the names in the formula to functions, such as {'f': f}.")
+    name = repr(os.fspath(path))
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{name} is truncated, damaged or not a saved model: it is not valid JSON ({error})."
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a saved glmfast model.")
+    if document.get("version") not in (1, VERSION):
+        raise ValueError(
+            f"{name} has format version {document.get('version')!r}, and glmfast {__version__} reads up to version "
+            f"{VERSION}. Upgrade glmfast to open a file from a newer release."
+        )
+    try:
+        is_old = document["version"] == 1
+        document = format1.migrate(from_json(document, format1.RECORDS)) if is_old else from_json(document)
+        return _restore(cast(Document, document), functions or {}, family)
+    except Refusal as refusal:
+        raise ValueError(str(refusal)) from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"it lacks or misnames {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{name} is damaged: {cause}. Save the model again.") from error
+
+
+def _restore(document: Document, functions: Mapping[str, Any], given: Family | None) -> Model:
+    check_document(document)
+    family = restore_family(document["family"], given)
+    encoder = _restore_encoder(document["design"], functions, len(document["names"]))
+    expect(encoder.names == document["names"], "names")
+    model = Model.__new__(Model) if document["fit"] is None else restore_fit(Fit, document["fit"], family, encoder)
+    model.__dict__.update(family=family, _encoder=encoder, _params=frozen(document["params"]))
+    return model
+
+
+def _restore_encoder(saved: MatrixDesign | TableDesign, functions: Mapping[str, Any], n_columns: int) -> Encoder:
+    if saved["kind"] == "matrix":
+        return ArrayEncoder(n_columns - saved["intercept"], saved["intercept"], saved["names"], saved["required"])
+    from glmfast.saving.formulas import restore_table  # models of arrays need no pandas
+
+    return restore_table(saved, functions)
