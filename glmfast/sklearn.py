@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -139,13 +138,13 @@ class _GLM(BaseEstimator):
             check_is_fitted(self)
             check_order({"X": X, "offset": offset})
             X = self._checked(X, reset=False)
-        predict = partial(self.result_.predict, X, offset=offset, invalid="nan", **self._options)
-        values = np.asarray(predict(scale=scale))
+        values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan", **self._options))
         if np.isfinite(values).all():
             return values
         if not self.result_._encoder.labelled:
             assert_all_finite(X, input_name="X")
-        eta, family = np.asarray(predict(scale="link")), self.result_.family
+        family = self.result_.family
+        eta = np.asarray(self.result_.predict(X, offset=offset, scale="link", **self._options))
         if (invalid := np.isnan(values) & ~np.isnan(eta)).any():
             raise DomainError(
                 f"There is no valid mean in row {invalid.argmax()} of X, where eta = {eta[invalid][0]:g}: the "

@@ -59,11 +59,14 @@ def lay_out(
     columns, blocks = {}, []
     for term, parts in zip(terms, _full_rank_parts(terms, spanning, intercept), strict=True):
         title, first = ":".join([labels[atom] for atom in term]), len(names)
-        for part in parts:
-            sets = [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
-            width = prod([len(chosen.suffixes) for _, chosen in sets])
-            if len(names) + width > MAX_COLUMNS:
-                raise too_many_columns(title, width, len(names))
+        products = [
+            [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
+            for part in parts
+        ]
+        widths = [prod([len(chosen.suffixes) for _, chosen in sets]) for sets in products]
+        if first + sum(widths) > MAX_COLUMNS:
+            raise too_many_columns(title, sum(widths), first)
+        for sets, width in zip(products, widths, strict=True):
             if width:
                 blocks.append(_block(sets, codings, len(names), width))
                 spelt = [[labels[atom] + suffix for suffix in chosen.suffixes] for atom, chosen in sets]
