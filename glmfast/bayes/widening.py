@@ -35,6 +35,10 @@ def _column_ends(chunk: Chunk) -> np.ndarray:
     return ends
 
 
+def _outermost(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.maximum(first, second)
+
+
 def _squares_about(centre: float, chunk: Chunk) -> float:
     weights = chunk.total_weights
     return float(weights[weights > 0] @ (chunk.y[weights > 0] - centre) ** 2)
@@ -52,7 +56,7 @@ def _predictor_unit(source: Source, pilot: Estimates) -> float:
 
 def _scales(source: Source, pilot: Estimates) -> np.ndarray:
     """The coefficients that move the predictor by one such unit over the range of their columns."""
-    high, minus_low = source.reduce(_column_ends, np.maximum)
+    high, minus_low = source.reduce(_column_ends, _outermost)
     widths = high + minus_low if pilot._encoder.intercept else np.zeros(len(high))
     widths = np.where(widths > 0, widths, np.maximum(high, minus_low))
     return _predictor_unit(source, pilot) / np.where(widths > 0, widths, np.inf)
