@@ -96,7 +96,7 @@ def result_calls(X: np.ndarray, y: np.ndarray, folder: Path) -> Iterator[Call]:
     yield "cooks_distance", fit.cooks_distance, theirs(lambda: result.get_influence().cooks_distance)
     yield "robust, HC0", lambda: fit.robust("HC0").bse, theirs(lambda: sandwich_covariance.cov_white_simple(result))
     peers = theirs(lambda: sandwich_covariance.cov_cluster(result, groups))
-    yield "robust, clustered", lambda: fit.robust(cluster=groups).bse, peers
+    yield "robust, clustered", lambda: fit.robust("HC0", cluster=groups).bse, peers
     pair = np.eye(design.shape[1])[1:3]
     yield "wald_test", lambda: fit.wald_test(pair), theirs(lambda: result.wald_test(pair, scalar=True))
     yield "lr_test", ours(lambda: fit.lr_test(smaller)), {}

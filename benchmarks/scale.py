@@ -21,8 +21,8 @@ from distributed import Client, LocalCluster, wait
 
 import glmfast as gf
 from benchmarks.harness import Measurement, in_fresh_process, timed
-from glmfast.engine.options import EXPECTED
-from glmfast.engine.problem import sweep
+from glmfast._native.enums import Want
+from glmfast.engine.sums import Request, sweep
 
 N_COLUMNS, FILE_ROWS, N_FILES = 10, 5_000_000, 10
 NAMES = [f"x{j}" for j in range(N_COLUMNS)]
@@ -64,7 +64,7 @@ def reading_once(dataset: ds.Dataset) -> dict[str, float]:
 
 def one_pass(fit: gf.Fit) -> float:
     source, estimate = fit._training.source, fit._estimate
-    return timed(lambda: sweep(source, estimate.basis, fit.family, None, estimate.coef, EXPECTED), 1)[0]
+    return timed(lambda: sweep(source, estimate.basis, fit.family, Request(estimate.coef, Want.EXPECTED)), 1)[0]
 
 
 def parquet() -> Iterator[Measurement]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from glmfast import links
 from glmfast._version import __version__
-from glmfast.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, DomainError, SeparationWarning
+from glmfast.base.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, DomainError, SeparationWarning
 from glmfast.families import *  # noqa: F403
 from glmfast.families import __all__ as _families
 from glmfast.fitting import fit

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import nan
 from typing import Any
 
-from glmfast.errors import ConvergenceWarning, require, warn
+from glmfast.base.errors import ConvergenceWarning, require, warn
 from glmfast.results.estimates import Estimates
 
 

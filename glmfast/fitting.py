@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast.base.errors import warn
 from glmfast.data.alignment import check_order
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers, make_chunk
 from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
+from glmfast.data.tally import NonFiniteDesign
 from glmfast.data.training import Training
-from glmfast.engine.options import DEFAULT_MAX_ITER, DEFAULT_TOL, Options, default_tol
+from glmfast.engine.options import Options, default_tol
+from glmfast.engine.records import DEFAULT_MAX_ITER, DEFAULT_TOL
 from glmfast.engine.shape import estimate_with_family
-from glmfast.engine.tally import NonFiniteDesign
-from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
 from glmfast.result import Fit
 from glmfast.results.estimates import Record
@@ -186,7 +187,7 @@ class FitScope:
             raise ValueError("The model has no coefficients. Give it a column or an intercept.")
         self.bar = None
         if progress or (progress is None and source.whole is None):
-            from glmfast.progress import Progress, watched
+            from glmfast.base.progress import Progress, watched
 
             self.bar = Progress(bool(progress)) if progress or watched() else None
 

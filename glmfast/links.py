@@ -9,9 +9,9 @@ import numpy as np
 
 from glmfast._native import elementwise
 from glmfast._native.enums import LinkFunction, LinkKind
-from glmfast.data.threads import reduce_in_order
-from glmfast.errors import DomainError
-from glmfast.interval import NEGATIVE, POSITIVE, REAL, UNIT, Interval
+from glmfast.base.errors import DomainError
+from glmfast.base.interval import NEGATIVE, POSITIVE, REAL, UNIT, Interval
+from glmfast.base.threads import reduce_in_order
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

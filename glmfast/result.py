@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from glmfast.errors import choose, listing, require
+from glmfast.base.errors import choose, listing, require
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_coefficient, by_row
 from glmfast.results.reference import critical_value

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from glmfast import families, links
+from glmfast.base.errors import DomainError, require, warn
 from glmfast.data.alignment import check_order
 from glmfast.data.inputs import per_row
-from glmfast.errors import DomainError, require, warn
 
 require("sklearn", "sklearn")
 
@@ -125,7 +125,7 @@ class _GLM(BaseEstimator):
         # A fold may lack a level. Without a penalty there is no neutral effect to give it, only the base level's.
         unseen = "base" if isinstance(penalty, ElasticNet) else "warn"
         self._options: dict[str, Any] = {"unseen": unseen} if self.result_._encoder.labelled else {}
-        for category, text in findings(self.result_):
+        for category, text in findings(self.result_, about_tests=False):
             warn(self._reworded(text), category)
 
     def _reworded(self, advice: str) -> str:

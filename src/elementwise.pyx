@@ -159,7 +159,7 @@ def first_rows(cnp.ndarray codes not None, Py_ssize_t n_codes, Py_ssize_t n_want
 
 
 def tally(chunk):
-    """The figures of engine.tally.Tally, in its order."""
+    """The figures of data.tally.Tally, in its order."""
     cdef Py_ssize_t n_rows = len(chunk.response), every = max(1, chunk.every)
     cdef Observations source = parse_observations(chunk, n_rows)
     cdef double figures[TALLY_LENGTH]

@@ -53,7 +53,7 @@ cdef inline Observations observations_of(const Batch* batch, Py_ssize_t k) noexc
 
 
 def tallies(batch, Py_ssize_t n_models, Py_ssize_t n_rows):
-    """One row of the figures of engine.tally.Tally for each model."""
+    """One row of the figures of data.tally.Tally for each model."""
     cdef Batch values = parse_batch(batch, n_models, n_rows)
     cdef cnp.ndarray figures = new_matrix(n_models, TALLY_LENGTH)
     cdef double* out = data(figures)

@@ -15,7 +15,7 @@ cdef enum:
 cdef inline void tally_rows(
     const Observations* source, Py_ssize_t n_rows, Py_ssize_t every, double* out
 ) noexcept nogil:
-    """The figures of engine.tally.Tally, in its order. A NaN or infinity in a present row spoils a sum."""
+    """The figures of data.tally.Tally, in its order. A NaN or infinity in a present row spoils a sum."""
     cdef Py_ssize_t start = 0, n, k, at
     cdef RowValues rows
     cdef Vec zero = Vec(0.0), n_present = zero, nobs = zero, total = zero, y_sum = zero, size = zero, offset_sum = zero

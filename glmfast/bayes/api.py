@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from glmfast.base.errors import choose, warn
 from glmfast.bayes.conditional import AUTO, STRATEGIES
 from glmfast.bayes.findings import findings, refuse_improper
 from glmfast.bayes.nested import PRECISION, default_hyperpriors, nest, pilot_fit
@@ -14,7 +15,6 @@ from glmfast.bayes.posterior import Posterior
 from glmfast.bayes.priors import GammaPrior, hyperpriors, normal_priors
 from glmfast.bayes.widening import widened_precision_prior, widened_priors
 from glmfast.data.training import Training
-from glmfast.errors import choose, warn
 from glmfast.families.base import Family, as_family
 from glmfast.fitting import prepare_arrays
 

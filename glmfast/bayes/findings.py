@@ -6,6 +6,7 @@ from math import exp
 
 import numpy as np
 
+from glmfast.base.errors import AliasedWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.bayes.conditional import AUTO, LAPLACE_LIMIT, SIMPLIFIED
 from glmfast.bayes.grid import COSTLY
 from glmfast.bayes.nested import Nest
@@ -14,7 +15,6 @@ from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
 from glmfast.engine.options import Options
-from glmfast.errors import AliasedWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.results.estimates import Estimates
 
 _SWAMPED = 3.0  # times the deviance, which doubles every standard deviation

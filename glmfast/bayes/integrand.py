@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from glmfast._native import rows
+from glmfast._native.enums import Want
 from glmfast.bayes.expansion import EDGE_REACH, Peak, row_shape
 from glmfast.bayes.mode import Mode
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design, Numeric
-from glmfast.engine import tasks
-from glmfast.engine.options import DEVIANCE, N_TOTALS, OBSERVED
+from glmfast.engine.sums import Request, chunk_sums
 from glmfast.families.base import Family
 
 EXACT_ROWS = 2048
@@ -61,7 +61,7 @@ def unit_deviances(family: Family, y: np.ndarray, weights: np.ndarray, eta: np.n
     """For a matrix of valid predictors, with a column for each row of data."""
     y, weights = (np.broadcast_to(values, eta.shape).ravel() for values in (y, weights))
     with np.errstate(all="ignore"):
-        return family.row_terms(y, weights, eta.ravel())[0].reshape(eta.shape)
+        return family.terms(y, weights, eta.ravel()).deviance.reshape(eta.shape)
 
 
 class Integrand:
@@ -78,11 +78,11 @@ class Integrand:
         design = Design((Numeric(basis.columns, self.X),), len(table), n_coef, False)
         self.chunk = chunk = Chunk(design, self.y, self.weights, repeats, self.offset)
         if not self.complete:
-            rest = problem.sums(mode.coef, OBSERVED), tasks.sums(basis, self.family, mode.coef, OBSERVED, chunk)
-            self.level = rest[0][DEVIANCE] - rest[1][DEVIANCE]
-            score, information = np.split(rest[0][N_TOTALS:] - rest[1][N_TOTALS:], [n_coef])
+            request = Request(mode.coef, Want.OBSERVED)
+            whole, kept = problem.sweep(request), chunk_sums(basis, self.family, request, chunk)
+            self.level, self.information = whole.deviance - kept.deviance, whole.information - kept.information
             # On average, the cubic terms of the other rows act as a slope.
-            self.slope, self.information = tilt / mode.precision - 2 * score, information.reshape(n_coef, n_coef)
+            self.slope = tilt / mode.precision - 2 * (whole.score - kept.score)
 
     def deviances(self, points: np.ndarray) -> np.ndarray:
         """Infinite where a row has no valid mean."""

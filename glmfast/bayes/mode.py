@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import exp, inf, log, pi, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Status, Want
 from glmfast.bayes.grid import CHEAP, COSTLY, Grid, explore
 from glmfast.bayes.priors import Hyperprior, NormalPriors
 from glmfast.bayes.saturated import Saturated
-from glmfast.engine.options import CONVERGED, INVALID_START, OBSERVED, Figures, Ridge
 from glmfast.engine.problem import Outcome, Problem
-from glmfast.engine.start import valid_start
+from glmfast.engine.records import Constraints, Figures, Penalty, Ridge, Start, for_estimate
+from glmfast.engine.starts.valid import valid_start
 
 _SETTLED = 0.01  # posterior standard deviations that the mode may still have to move
 
@@ -81,9 +83,9 @@ class Target:
         self.centre = problem.basis.from_user(priors.mean)
         self.saturated = Saturated(problem.source, problem.family)
 
-    def solve(self, start: np.ndarray, precision: float, **options: Any) -> Outcome:
-        ridge = Ridge(self.ridge / precision, self.centre)
-        return self.problem.solve(start, ridge=ridge, final=OBSERVED, **options)
+    def solve(self, starts: Iterable[Start], precision: float, tol: float, held: Constraints | None = None) -> Outcome:
+        penalty = Penalty(Ridge(self.ridge / precision, self.centre), None, held)
+        return self.problem.solve(starts, for_estimate(tol, final=Want.OBSERVED), penalty)
 
     def prior_terms(self, coef: np.ndarray) -> tuple[Any, np.ndarray]:
         """The penalty and the pull of `Quadratic`, for coefficients along the last axis."""
@@ -124,15 +126,17 @@ class Mode(NamedTuple):
 
 
 def _peak(target: Target, start: np.ndarray, precision: float) -> tuple[Outcome, Quadratic]:
-    outcome = target.solve(start, precision, tol=1e-6)
-    if outcome.status == INVALID_START:
-        outcome = target.solve(valid_start(target.problem), precision, tol=1e-6)
+    def starts() -> Iterable[Start]:
+        yield Start(start)
+        yield Start(valid_start(target.problem))
+
+    outcome, loop = target.solve(starts(), precision, 1e-6), target.problem.loop
     penalty, pull = target.prior_terms(outcome.coef)
-    deviance, information = outcome.figures.deviance, outcome.solver.information
-    if (edge := outcome.solver.constraints) is not None and (active := outcome.solver.active):
+    deviance, information = outcome.figures.deviance, loop.information
+    if (edge := outcome.constraints) is not None and (active := loop.active):
         # Against an edge the density falls exponentially, and its rate sets the width that no curvature shows.
         normals = edge.rows[active]
-        pushes = np.linalg.lstsq(normals.T, pull - precision * outcome.solver.score)[0][:, None] * normals
+        pushes = np.linalg.lstsq(normals.T, pull - precision * loop.score)[0][:, None] * normals
         information = information + pushes.T @ pushes / precision
     return outcome, quadratic(precision, deviance, penalty, information, target.ridge, pull)
 
@@ -171,7 +175,7 @@ def find_mode(target: Target, start: np.ndarray, precision: float) -> Mode:
             if slope[0] @ move[0] < _SETTLED**2:
                 break
             outcome, local = _peak(target, outcome.coef, precision)
-    converged = outcome.status == CONVERGED
+    converged = outcome.status == Status.CONVERGED
     return Mode(
-        target, outcome.coef, outcome.figures, outcome.solver.information, converged, precision, local, axes, grid
+        target, outcome.coef, outcome.figures, target.problem.loop.information, converged, precision, local, axes, grid
     )

@@ -16,11 +16,12 @@ from glmfast.bayes.marginal import Marginal, mixture
 from glmfast.bayes.mode import Mode, Target, find_mode
 from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors, PowerPrior
 from glmfast.data.source import Source
+from glmfast.data.tally import tally
 from glmfast.data.training import Training
 from glmfast.engine.driver import estimate
-from glmfast.engine.options import Options, Ridge
+from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem
-from glmfast.engine.tally import tally
+from glmfast.engine.records import Ridge
 from glmfast.families import Gaussian
 from glmfast.families.base import Family
 from glmfast.fitting import fit_training

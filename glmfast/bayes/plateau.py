@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import inf, isinf, log
 from typing import NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Want
 from glmfast.bayes.mode import Mode
 from glmfast.bayes.priors import GammaPrior
-from glmfast.engine import tasks
-from glmfast.engine.options import DEVIANCE, EXPECTED, N_TOTALS, SCORE_ONLY, VALID
 from glmfast.engine.problem import Problem
 
 _FEW_ROWS = 200  # with more, an uncertain precision cannot lengthen a tail enough to matter
@@ -39,7 +37,7 @@ def _flat_moves(problem: Problem) -> list[float]:
         return []
     reached = np.array([eta + times * move for move in moves for times in (1, 2)])
     with np.errstate(all="ignore"):
-        deviances = family.row_terms(np.full(len(reached), problem.typical_mean), None, reached)[0].tolist()
+        deviances = family.terms(np.full(len(reached), problem.typical_mean), None, reached).deviance.tolist()
     return [move for k, move in enumerate(moves) if _levels_off(*deviances[2 * k : 2 * k + 2])]
 
 
@@ -49,11 +47,11 @@ def find_plateau(mode: Mode, sd: np.ndarray) -> Plateau:
     precision, peak, prior = target.priors.precision, mode.local.deviance, target.precision
     if precision.all() or not (moves := _flat_moves(problem)):
         return best
-    reach: np.ndarray = problem.source.reduce(partial(tasks.reach, problem.basis), np.maximum)
+    extents = problem.extents(problem.source)
     for j, move in ((j, move) for j in np.flatnonzero(precision == 0).tolist() for move in moves):
-        step = problem.basis.from_user(np.eye(1, len(sd), j)[0]) * move / (reach[j] or 1)
-        first, second = (problem.sums(mode.coef + times * step, SCORE_ONLY) for times in (1, 2))
-        if not (first[VALID] and second[VALID] and _levels_off(first[DEVIANCE], level := second[DEVIANCE])):
+        step = problem.basis.from_user(np.eye(1, len(sd), j)[0]) * move / (extents[j] or 1)
+        first, second = (problem.sums(mode.coef + times * step) for times in (1, 2))
+        if not (first.valid and second.valid and _levels_off(first.deviance, level := second.deviance)):
             continue
         height = -mode.precision * (level - peak) / 2
         if isinstance(prior, GammaPrior):
@@ -80,11 +78,11 @@ def has_long_tail(mode: Mode) -> bool:
     base, precisions, sd = target.log_base(t), np.exp(t), np.linalg.norm(mode.axes[0])
 
     def log_density(distance: float) -> float:
-        sums = problem.sums(mode.coef + np.eye(1, n_coef)[0] * distance * sd, EXPECTED)
-        if not (sums[VALID] and np.isfinite(sums[[DEVIANCE, *range(N_TOTALS, len(sums))]]).all()):
+        sums = problem.sums(mode.coef + np.eye(1, n_coef)[0] * distance * sd, Want.EXPECTED)
+        if not (sums.valid and np.isfinite(sums.deviance + sums.information.sum())):
             return -inf
-        joint = base - precisions * sums[DEVIANCE] / 2
-        curvature = precisions[joint.argmax()] * sums[N_TOTALS + n_coef :].reshape(n_coef, n_coef) + target.ridge
+        joint = base - precisions * sums.deviance / 2
+        curvature = precisions[joint.argmax()] * sums.information + target.ridge
         return float(np.logaddexp.reduce(joint) - np.linalg.slogdet(curvature[1:, 1:])[1] / 2)
 
     floor = log_density(0) + _NO_VARIANCE

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast.base.errors import require
 from glmfast.bayes.marginal import Marginal
 from glmfast.bayes.priors import PowerPrior
 from glmfast.data.chunk import Chunk
-from glmfast.errors import require
 from glmfast.plots import marks, panels
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from glmfast.base.errors import choose, listing, require, warn
 from glmfast.bayes import predict
 from glmfast.bayes.criteria import Criteria, criteria
 from glmfast.bayes.joint import Joint, draw, joint
@@ -19,7 +20,6 @@ from glmfast.bayes.priors import Hyperprior, NormalPriors
 from glmfast.bayes.repeats import Repeats
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.source import Source
-from glmfast.errors import choose, listing, require, warn
 from glmfast.families.base import Family
 from glmfast.results.bands import Band, new_weights
 from glmfast.results.estimates import Estimates, Record

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Status
 from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.grid import Grid
 from glmfast.bayes.marginal import Marginal, from_density, stretched
 from glmfast.bayes.mode import Mode, quadratic
 from glmfast.data.cost import sweep_cost
-from glmfast.engine.options import INVALID_START, Constraints
+from glmfast.engine.records import Constraints, Start
 
 _FALL = 10.0  # of the log density at the last node; more where a long tail would carry variance
 _STEEPEST = 2.0  # fall between neighbours
@@ -36,17 +37,17 @@ def _trace(mode: Mode, row: np.ndarray, direction: np.ndarray, side: float, ceil
     nodes: list[_Node] = []
     least = mode.precision * mode.local.deviance + mode.local.penalty
     while fall < _FALL + 3 * log(max(abs(z) / 5, 1)) and abs(step) > 1e-3 and len(nodes) < _MOST_NODES:
-        outcome = target.solve(coef + step * direction, mode.precision, constraints=held, tol=1e-4 / tally.nobs**0.5)
+        outcome = target.solve([Start(coef + step * direction)], mode.precision, 1e-4 / tally.nobs**0.5, held)
         rise = mode.precision * outcome.figures.objective - least
         # With the precision integrated out, the tails are about those of Student's t.
         further = freedom / 2 * log1p(max(rise, 0) / freedom)
-        if outcome.status == INVALID_START or not further - fall <= _STEEPEST * (1 + fall / _FALL):
+        if outcome.status == Status.INVALID_START or not further - fall <= _STEEPEST * (1 + fall / _FALL):
             step /= 2
             continue
         if outcome.figures.deviance > ceiling:
             break
         z, direction, coef = z + step, (outcome.coef - coef) / step, outcome.coef
-        nodes.append(_Node(z, coef, outcome.figures.deviance, outcome.solver.information))
+        nodes.append(_Node(z, coef, outcome.figures.deviance, target.problem.loop.information))
         step, fall = step * (1.5 if further - fall < 0.1 + fall / 4 else 1), further
     return nodes
 

@@ -13,7 +13,7 @@ from glmfast.bayes.integrand import Integrand
 from glmfast.data.basis import plain_basis
 from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints
-from glmfast.engine.start import valid_start
+from glmfast.engine.starts.valid import valid_start
 
 _MOST_KEPT = 2**19  # coefficients, in a set of points that is kept for the next fit
 _CLOSE = 2.5  # a row's mean distance from the edge over its sd, under which the edge shapes the posterior

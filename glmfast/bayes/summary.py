@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from glmfast.base.errors import listing
 from glmfast.bayes.marginal import COLUMNS, summarise
-from glmfast.errors import listing
 from glmfast.results.summary import Summary, figure_text
 
 if TYPE_CHECKING:

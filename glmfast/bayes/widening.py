@@ -12,7 +12,7 @@ from glmfast.bayes.joint import dense_rows
 from glmfast.bayes.priors import DEFAULT_PRECISION, GammaPrior, NormalPriors
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
-from glmfast.engine.tally import tally
+from glmfast.data.tally import tally
 from glmfast.families import Gaussian, InverseGaussian, Tweedie
 from glmfast.results.estimates import Estimates
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import DomainError, listing
+from glmfast.base.interval import REAL, Interval
 from glmfast.data.alignment import check_order
 from glmfast.data.basis import plain_basis
 from glmfast.data.design import MAX_COLUMNS, Design, Numeric, Piece, Sparse
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.inputs import add_exposure, as_numbers, per_row
-from glmfast.errors import DomainError, listing
-from glmfast.interval import REAL, Interval
 
 INTERCEPT = "Intercept"
 

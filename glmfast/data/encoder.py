@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast.base.interval import Interval
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.design import Design
-from glmfast.interval import Interval
 
 
 class Encoded(NamedTuple):

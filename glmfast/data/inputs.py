@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import DomainError
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.design import READABLE, Design
-from glmfast.errors import DomainError
 
 _NOWHERE = Origin()
 

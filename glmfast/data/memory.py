@@ -10,10 +10,10 @@ from math import ceil
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.threads import check_threads, reduce_in_order
 from glmfast.data.chunk import Chunk
 from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Result, Source
-from glmfast.data.threads import check_threads, reduce_in_order
 
 # Nanoseconds of work in a chunk: enough to be worth waking a thread, and little enough to share out evenly.
 _LEAST_WORK, _MOST_WORK = 120e3, 1e6

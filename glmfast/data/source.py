@@ -22,7 +22,7 @@ class Source(ABC):
     whole: Chunk | None = None  # all the rows, if a sweep of them is too brief to share among threads
     lazy: bool = False  # whether the rows are streamed or distributed
     access_cost: float = 0.0  # nanoseconds per row that any pass spends on reaching the rows
-    known_tally: tuple[float, ...] | None = None  # engine.tally's figures, if an earlier pass gathered them
+    known_tally: tuple[float, ...] | None = None  # data.tally's figures, if an earlier pass gathered them
 
     def responses(self) -> Source:
         """The same rows for a pass that uses no column of the design but the intercept. A stream then reads less."""

@@ -15,7 +15,7 @@ from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.problem import Outcome
 from glmfast.engine.rank import Rank
 from glmfast.engine.records import Figures, Goal
-from glmfast.engine.start import valid_start
+from glmfast.engine.starts.valid import valid_start
 from glmfast.engine.sums import Sums
 from glmfast.families.ranges import ValidRange
 
@@ -91,6 +91,7 @@ def conclude(outcome: Outcome, goal: Goal, rank: Rank | None, running_off: bool 
         covariance = Covariance(Basis(basis.n_columns, basis.columns[:0]), np.zeros((0, 0)))
     else:
         covariance = Covariance(basis, problem.loop.covariance())
-    failure, probe = _failure(outcome, goal, running_off), None if rank is None else rank.probe()
-    estimate = Estimate(basis, outcome.coef, covariance, outcome.figures, problem.tally.nobs, failure, probe, edge)
+    failure = _failure(outcome, goal, running_off)
+    estimate = Estimate(basis, outcome.coef, covariance, outcome.figures, problem.tally.nobs, failure, None, edge)
+    estimate = estimate if rank is None else rank.noted_on(estimate)
     return _as_reported(outcome, estimate) if valid.predictors.restricted else estimate

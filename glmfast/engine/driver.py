@@ -10,15 +10,16 @@ import numpy as np
 
 from glmfast._native.enums import Status, Want
 from glmfast.data.source import Source
-from glmfast.engine import limit, rank, remedies, thinning
+from glmfast.data.tally import check_design
+from glmfast.engine import limit, rank, remedies
 from glmfast.engine.conclusion import conclude
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Outcome, Problem, checked_problem
 from glmfast.engine.records import NO_PENALTY, Goal, Penalty, Start, for_estimate
 from glmfast.engine.separation import is_separated_within
-from glmfast.engine.start import refuse_start, valid_start
-from glmfast.engine.tally import check_design
+from glmfast.engine.starts import thinning
+from glmfast.engine.starts.valid import refuse_start, valid_start
 from glmfast.families.base import Family
 
 _MOST_REMEDIES = 40  # each takes a step or a change of basis, so max_iter usually ends a fit first
@@ -97,9 +98,9 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
         status, movement, separable = outcome.status, outcome.figures.movement, outcome.problem.separable
         flat |= status == Status.FLAT
         doubtful = separable and (status != Status.CONVERGED or outcome.figures.least_ratio < rank.NO_RATIO)
-        if doubtful and runs_off is None:
-            if in_the_limit := limit.fit_in_the_limit(outcome, goal, partial(settle, options=options), found):
-                return in_the_limit
+        for_rest = partial(settle, options=options)
+        if doubtful and runs_off is None and (in_the_limit := limit.fit_in_the_limit(outcome, goal, for_rest, found)):
+            return in_the_limit
         if doubtful and status != Status.SLOW and ((runs_off and runs_off()) or _far_out(outcome)):
             return conclude(outcome, goal, found, running_off=True)
         if status == Status.OUT_OF_STEPS or _is_proved(outcome, goal):

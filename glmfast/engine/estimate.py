@@ -36,6 +36,7 @@ class Estimate(NamedTuple):
     probe: np.ndarray | None = None  # as in Separation, for rows that need an aliased column
     edge: EdgeRows | None = None
     separation: Separation | None = None
+    dependent: tuple[int, ...] = ()  # the kept columns that some dropped column is a combination of
 
     @property
     def params(self) -> np.ndarray:

@@ -81,11 +81,8 @@ def fit_in_the_limit(
         n_moved, unbounded, probe = n_moved + deeper.n_rows, unbounded | deeper.unbounded, probe + deeper.probe
     n_iter = outcome.figures.n_iter + (finite.figures.n_iter if rest.tally.n_present else 0)
     figures = with_sums(finite.figures, sums)._replace(objective=sums.deviance, n_iter=n_iter)
-    return finite._replace(
-        basis=basis,
-        coef=coef,
-        figures=figures,
-        nobs=problem.tally.nobs,
-        probe=None if aliasing is None else aliasing.probe(),
-        separation=Separation(n_moved, unbounded, probe),
+    separation = Separation(n_moved, unbounded, probe)
+    whole = Estimate(
+        basis, coef, finite.covariance, figures, problem.tally.nobs, finite.failure, None, finite.edge, separation
     )
+    return whole if aliasing is None else aliasing.noted_on(whole)

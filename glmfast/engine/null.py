@@ -6,10 +6,10 @@ from math import nan
 
 import numpy as np
 
+from glmfast.base.errors import DomainError
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
 from glmfast.engine.options import Options
-from glmfast.errors import DomainError
 from glmfast.families.base import Family
 
 

@@ -23,8 +23,8 @@ from glmfast.engine import tasks
 from glmfast.engine.driver import estimate
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import MANY_ROWS, Options
-from glmfast.engine.tally import checked_tally
 from glmfast.families.calculus import rounded_inwards
+from glmfast.families.checks import checked_tally
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Estimated, FirstFit, Parameter
 from glmfast.families.totals import present_rows, repeated_sum
@@ -195,7 +195,8 @@ def _reported(parameter: Parameter, peak: Peak, name: str) -> tuple[Estimated, s
 def _highest(profile: Profile, parameter: Parameter) -> tuple[Estimated, str | None]:
     enough = min(5 * profile.options.tol, 5e-7 if profile.tally.n_present >= MANY_ROWS else 1e-9)
     peaks, tol = [], max(enough, parameter.accuracy)
-    for t, profile.start in _candidates(profile, parameter):
+    for t, start in _candidates(profile, parameter):
+        profile.start = start
         peaks.append(_peak(profile, parameter, t, tol))
 
     def height(peak: Peak) -> float:

@@ -13,12 +13,13 @@ from glmfast._native.enums import Curvature, Status, Want
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
+from glmfast.data.tally import Tally
 from glmfast.engine import edge, tasks
 from glmfast.engine.options import Options
 from glmfast.engine.records import NO_PENALTY, Constraints, Figures, Goal, Penalty, Start, Traits
 from glmfast.engine.sums import Request, Sums, sweep
-from glmfast.engine.tally import Tally, checked_tally
 from glmfast.families.base import Family
+from glmfast.families.checks import checked_tally
 from glmfast.families.ranges import typical_mean
 
 _CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these

@@ -16,10 +16,11 @@ import numpy as np
 from glmfast._native import solver
 from glmfast.data.basis import Basis
 from glmfast.data.source import add_fields
+from glmfast.data.tally import check_design
 from glmfast.engine import tasks
-from glmfast.engine.records import Constraints
+from glmfast.engine.estimate import Estimate
 from glmfast.engine.problem import Problem
-from glmfast.engine.tally import check_design
+from glmfast.engine.records import Constraints
 
 # Ratios of a Cholesky pivot to its diagonal entry.
 SOUND_RATIO = 2e-6  # a column under this is replaced; it is a little above what src/metric.pxd asks of a start
@@ -49,6 +50,11 @@ class Rank(NamedTuple):
         involved = (parts > 1e-8 * parts.max(axis=1, keepdims=True, initial=0)).any(axis=0)
         involved[self.dropped] = True
         return involved
+
+    def noted_on(self, estimate: Estimate) -> Estimate:
+        """The estimate, with what it must remember of the dependencies."""
+        kept = self.basis.columns
+        return estimate._replace(probe=self.probe(), dependent=tuple(kept[self.involved()[kept]].tolist()))
 
     def probe(self) -> np.ndarray | None:
         """User coefficients that give |x @ probe| > 1 for a row that breaks a dependency; None if there is none."""

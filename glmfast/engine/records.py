@@ -9,7 +9,7 @@ import numpy as np
 
 from glmfast._native import solver
 from glmfast._native.enums import Curvature, Want
-from glmfast.interval import Interval
+from glmfast.base.interval import Interval
 
 DEFAULT_TOL = 1e-7
 DEFAULT_MAX_ITER = 100
@@ -93,8 +93,10 @@ class Goal(NamedTuple):
 
 
 def for_estimate(tol: float = DEFAULT_TOL, max_iter: int = DEFAULT_MAX_ITER, final: Want = Want.EXPECTED) -> Goal:
-    """For coefficients and figures that are reported. These keep nine digits at the default `tol`, and five at worst."""
-    return Goal(tol, min(10 * tol, _MOST_ROW_TOL), min(1e-9 * (tol / DEFAULT_TOL) ** 4, _MOST_SKIP_TOL), max_iter, final)
+    """For what is reported. Figures keep nine digits at the default `tol`, and five at any."""
+    return Goal(
+        tol, min(10 * tol, _MOST_ROW_TOL), min(1e-9 * (tol / DEFAULT_TOL) ** 4, _MOST_SKIP_TOL), max_iter, final
+    )
 
 
 def for_deviance(tol: float, max_iter: int = DEFAULT_MAX_ITER) -> Goal:

@@ -11,7 +11,7 @@ from glmfast.data.basis import Basis, plain_basis
 from glmfast.engine import rank
 from glmfast.engine.problem import Outcome, Problem, after
 from glmfast.engine.records import Goal, Penalty, Ridge, Start
-from glmfast.engine.start import refuse_start, valid_start
+from glmfast.engine.starts.valid import refuse_start, valid_start
 
 _ROUNDING = 1e-2  # the least pivot ratio that is left alone when rounding is what keeps some row from settling
 _OFF_SADDLE = 0.3  # of the scale of eta

@@ -18,11 +18,11 @@ from glmfast._native import rows, solver
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
+from glmfast.data.tally import tally
 from glmfast.engine import tasks
 from glmfast.engine.problem import Problem, centred_basis
 from glmfast.engine.rank import find_rank
 from glmfast.engine.records import Constraints
-from glmfast.engine.tally import tally
 from glmfast.families.ranges import ValidRange
 
 _TOLERANCE = 1e-11  # of the length of X @ direction

@@ -11,8 +11,8 @@ from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.outer import estimate_jointly
 from glmfast.engine.sums import Request, sweep
-from glmfast.engine.tally import checked_tally
 from glmfast.families.base import Family
+from glmfast.families.checks import checked_tally
 from glmfast.families.compiled import ShapedFamily
 
 

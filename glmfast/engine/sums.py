@@ -71,7 +71,7 @@ class Sums(NamedTuple):
 
 
 def python_terms(family: Family, chunk: Chunk, eta: np.ndarray) -> np.ndarray:
-    """The rows of `Terms` for a chunk. The family sees present rows alone, and only if all their predictors are valid."""
+    """The rows of `Terms`. The family sees present rows alone, and only if all their predictors are valid."""
     present, y, weights, n_rows = chunk.present, chunk.y, chunk.weights, len(eta)
     if present is not None:
         y, eta, weights = y[present], eta[present], None if weights is None else weights[present]

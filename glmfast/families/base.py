@@ -11,13 +11,13 @@ import numpy as np
 
 from glmfast._native import elementwise
 from glmfast._native.enums import Curvature, FamilyKind, LinkKind
-from glmfast.errors import BoundaryWarning
+from glmfast.base.errors import BoundaryWarning
+from glmfast.base.interval import REAL, Interval
 from glmfast.families.calculus import per_row, rounded_inwards
 from glmfast.families.distribution import Distribution
 from glmfast.families.parameters import Estimated
 from glmfast.families.ranges import ValidRange, find_compiled_range, find_range
 from glmfast.families.totals import RowSum, row_sum, search_dispersion
-from glmfast.interval import REAL, Interval
 from glmfast.links import Link, as_link
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.interval import Interval
+from glmfast.base.interval import Interval
 from glmfast.links import Link
 
 

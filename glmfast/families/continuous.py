@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.families.base import Support
 from glmfast._native.enums import FamilyKind
+from glmfast.base.interval import POSITIVE
+from glmfast.families.base import Support
 from glmfast.families.compiled import CompiledFamily
 from glmfast.families.special import gamma_peak, gamma_peak_slope
 from glmfast.families.totals import RowSum
-from glmfast.interval import POSITIVE
 
 AMOUNTS = Support(0.0, inf, False, "a positive y", "For a response with exact zeros, try Tweedie(power=1.5).")
 

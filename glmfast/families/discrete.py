@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast._native.enums import FamilyKind
+from glmfast.base.interval import POSITIVE, UNIT
 from glmfast.data.source import Source, add_fields
+from glmfast.families import parameters
 from glmfast.families.base import Support
-from glmfast.families.compiled import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, CompiledFamily, ShapedFamily
+from glmfast.families.compiled import CompiledFamily, ShapedFamily
 from glmfast.families.distribution import Averaged
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
 from glmfast.families.totals import is_fractional, present_rows, row_sum
-from glmfast.interval import POSITIVE, UNIT
 from glmfast.links import Link
 
 if TYPE_CHECKING:
@@ -117,7 +119,7 @@ class Binomial(CompiledFamily):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = BINOMIAL, "logit", ("logit",)
+    kind, default_link, canonical_links = FamilyKind.BINOMIAL, "logit", ("logit",)
     mean_domain, support, fixed_dispersion = UNIT, PROPORTIONS, True
 
     def variance(self, mu: ArrayLike) -> Any:
@@ -173,7 +175,7 @@ class Poisson(_CountsOrRates):
     link : str or Link, optional
     """
 
-    kind, default_link, canonical_links = POISSON, "log", ("log",)
+    kind, default_link, canonical_links = FamilyKind.POISSON, "log", ("log",)
     mean_domain, support, fixed_dispersion = POSITIVE, COUNTS, True
     variance_power = 1
 
@@ -204,7 +206,8 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
     link : str or Link, optional
     """
 
-    kind, default_link, parameter_name = NEGATIVE_BINOMIAL, "log", "theta"
+    kind, default_link, parameter_name = FamilyKind.NEGATIVE_BINOMIAL, "log", "theta"
+    first_guess, declare = 1.0, staticmethod(parameters.theta)
     mean_domain, support, fixed_dispersion = POSITIVE, COUNTS, True
 
     def __init__(self, theta: float | None = None, link: str | Link | None = None) -> None:
@@ -216,7 +219,7 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
 
     def _set(self, value: float) -> None:
         super()._set(value)
-        self.kind = POISSON if value == inf else NEGATIVE_BINOMIAL
+        self.kind = FamilyKind.POISSON if value == inf else FamilyKind.NEGATIVE_BINOMIAL
 
     @property
     def theta(self) -> float | None:

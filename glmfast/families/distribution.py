@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfast.data.threads import reduce_in_order
-from glmfast.errors import DomainError
+from glmfast.base.errors import DomainError
+from glmfast.base.interval import POSITIVE, Interval
+from glmfast.base.threads import reduce_in_order
 from glmfast.families.totals import is_fractional
-from glmfast.interval import POSITIVE, Interval
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

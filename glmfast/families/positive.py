@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast._native.enums import FamilyKind
+from glmfast.base.interval import POSITIVE
 from glmfast.families import parameters
 from glmfast.families.base import Family
-from glmfast._native.enums import FamilyKind
 from glmfast.families.compiled import CompiledFamily, ShapedFamily
 from glmfast.families.continuous import AMOUNTS
 from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
 from glmfast.families.totals import RowSum
-from glmfast.interval import POSITIVE
 from glmfast.links import Link
 
 if TYPE_CHECKING:

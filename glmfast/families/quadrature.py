@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.interval import Interval
 from glmfast.families.calculus import from_line, to_line
-from glmfast.interval import Interval
 
 Variance = Callable[[np.ndarray], np.ndarray]
 

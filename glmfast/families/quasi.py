@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast._native.enums import FamilyKind
+from glmfast.base.interval import POSITIVE, REAL, UNIT, Interval
 from glmfast.families.base import Family, as_interval, support_between
 from glmfast.families.calculus import difference_step, per_row, rounded_inwards, terms_in_eta
-from glmfast.families.compiled import GAMMA_WITH_ZEROS, WEDDERBURN, CompiledFamily
+from glmfast.families.compiled import CompiledFamily
 from glmfast.families.continuous import Gamma, Gaussian, InverseGaussian
 from glmfast.families.discrete import COUNTS, Binomial, Poisson
-from glmfast.interval import POSITIVE, REAL, UNIT, Interval
 from glmfast.links import Link
 
 if TYPE_CHECKING:
@@ -26,10 +27,10 @@ if TYPE_CHECKING:
 _NAMED: dict[str, tuple[type[Family], dict[str, Any]]] = {
     "constant": (Gaussian, {}),
     "mu": (Poisson, {}),
-    "mu^2": (Gamma, {"kind": GAMMA_WITH_ZEROS, "support": COUNTS, "poles": (0.0,)}),
+    "mu^2": (Gamma, {"kind": FamilyKind.GAMMA_WITH_ZEROS, "support": COUNTS, "poles": (0.0,)}),
     "mu^3": (InverseGaussian, {}),
     "mu(1-mu)": (Binomial, {}),
-    "mu^2(1-mu)^2": (Binomial, {"kind": WEDDERBURN, "canonical_links": (), "poles": (0.0, 1.0)}),
+    "mu^2(1-mu)^2": (Binomial, {"kind": FamilyKind.WEDDERBURN, "canonical_links": (), "poles": (0.0, 1.0)}),
 }
 _SHARED = "kind", "default_link", "mean_domain", "support", "canonical_links", "constant_links"
 
@@ -134,7 +135,7 @@ class Quasi(_NoDistribution, CompiledFamily):
     def variance(self, mu: ArrayLike) -> Any:
         if self.kind is None:
             return per_row("variance", self._variance, np.asarray(mu, float))[()]
-        return _NAMED[self._variance][0]().variance(mu) ** (2 if self.kind == WEDDERBURN else 1)
+        return _NAMED[self._variance][0]().variance(mu) ** (2 if self.kind == FamilyKind.WEDDERBURN else 1)
 
     def _vet(self, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
         points = np.r_[mu, y[self.mean_domain.contains(y)]]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.interval import Interval
+from glmfast.base.interval import Interval
 from glmfast.links import Link
 
 _LARGEST_MEAN = 1e300  # leaves room to add some up

@@ -48,14 +48,19 @@ def is_fractional(values: np.ndarray) -> np.ndarray:
         return np.abs(values - np.rint(values)) > 2e-7 * np.abs(values)
 
 
-def search_dispersion(saturated: Callable[[float], float], deviance: float, nobs: float) -> float:
-    """The dispersion that maximises the likelihood, given the saturated log-likelihood as a function of it."""
+def search_dispersion(
+    saturated: Callable[[float], float], deviance: float, nobs: float, guess: float = 0.0, step: float = 0.1
+) -> float:
+    """The dispersion that maximises the likelihood, given the saturated log-likelihood as a function of it.
+
+    The search begins with a `step` from `guess`, the log of its ratio to the mean deviance.
+    """
     from scipy.optimize import minimize_scalar
 
     def dispersion(t: float) -> float:
-        return deviance / nobs * exp(t - 10)  # Brent's tolerance is relative, so keep t away from zero
+        return deviance / nobs * exp(guess + t - 10)  # Brent's tolerance is relative, so keep t away from zero
 
     def loss(t: float) -> float:
         return deviance / (2 * dispersion(t)) - saturated(dispersion(t))
 
-    return dispersion(minimize_scalar(loss, bracket=(9.9, 10.0), tol=1e-8).x)
+    return dispersion(minimize_scalar(loss, bracket=(10 - step, 10.0), tol=1e-8).x)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmfast._native.enums import FamilyKind
+from glmfast.base.interval import POSITIVE
 from glmfast.families import parameters
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.continuous import AMOUNTS, Gamma, InverseGaussian
 from glmfast.families.discrete import COUNTS
 from glmfast.families.totals import present_rows, search_dispersion
-from glmfast.interval import POSITIVE
 from glmfast.links import Link
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ class Tweedie(ShapedFamily):
 
     def _set(self, value: float) -> None:
         super()._set(value)
-        self.kind = {1.0: FamilyKind.POISSON, 2.0: FamilyKind.GAMMA, 3.0: FamilyKind.INVERSE_GAUSSIAN}.get(value, FamilyKind.TWEEDIE)
+        self.kind = {1.0: FamilyKind.POISSON, 2.0: FamilyKind.GAMMA, 3.0: FamilyKind.INVERSE_GAUSSIAN}.get(
+            value, FamilyKind.TWEEDIE
+        )
         self.support = COUNTS if value < 2 else AMOUNTS
 
     @property

@@ -143,7 +143,9 @@ def lattice_peaks(
     step = min(0.1, 1 / shape)
     scan = np.arange(-2, 1.5 + np.log(shape), step)
     batches = np.array_split(scan + np.log(deviance / nobs), 1 + len(scan) * len(points) // (16 * BATCH))
-    heights = [log_peak(power, np.add.outer(part, points).ravel()).reshape(-1, len(points)) @ weights for part in batches]
+    heights = [
+        log_peak(power, np.add.outer(part, points).ravel()).reshape(-1, len(points)) @ weights for part in batches
+    ]
     height = np.r_[-inf, np.concatenate(heights) - nobs / 2 * np.exp(-scan), -inf]
     peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:]))
     return [(scan[k], step / 4) for k in peaks[np.argsort(-height[1:-1][peaks])[:3]]] or [()]

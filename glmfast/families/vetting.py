@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import DomainError
+from glmfast.base.interval import Interval
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
-from glmfast.engine.tally import Fault, checked_tally, fault_in, merge_faults
-from glmfast.errors import DomainError
+from glmfast.data.tally import Fault, fault_in, merge_faults
 from glmfast.families import custom
 from glmfast.families.base import Family
 from glmfast.families.calculus import difference_step, from_line, per_row, rounded_inwards, to_line
+from glmfast.families.checks import checked_tally
 from glmfast.families.ranges import typical_mean
-from glmfast.interval import Interval
 
 _SPREAD = np.array([0.0, -0.13, 0.11, -0.47, 0.53, -1.1, 0.9])  # about the typical mean, on a log or logit scale
 

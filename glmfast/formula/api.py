@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from glmfast.base.errors import listing
 from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
-from glmfast.errors import listing
 from glmfast.families.base import Family, as_family
 from glmfast.fitting import fit_training
 from glmfast.formula.recipe import Recipe, make_recipe

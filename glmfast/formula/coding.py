@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from formulaic.transforms import contrasts as formulaic_contrasts
 
-from glmfast.errors import listing
+from glmfast.base.errors import listing
 from glmfast.formula.columns import Label
 from glmfast.formula.levels import match_labels
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfast.base.errors import choose, listing
+from glmfast.base.interval import Interval
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.inputs import add_exposure, make_chunk, per_row
-from glmfast.errors import choose, listing
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
@@ -32,7 +33,6 @@ from glmfast.formula.survey import (
     warn_of_single_levels,
 )
 from glmfast.formula.tables import Rows, Table, complete_rows
-from glmfast.interval import Interval
 
 
 class FormulaEncoder(Encoder):

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmfast.base.errors import DomainError, listing
 from glmfast.data.alignment import RowLabels, index_of
-from glmfast.errors import DomainError, listing
 from glmfast.formula.columns import Column
 from glmfast.formula.frequencies import SUMMARIES
 from glmfast.formula.levels import refuse_text

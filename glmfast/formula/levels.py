@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from glmfast.errors import listing, warn
+from glmfast.base.errors import listing, warn
 from glmfast.formula.columns import Column, Kind, Label
 from glmfast.formula.spelling import folded, tidy
 from glmfast.formula.tables import Rows

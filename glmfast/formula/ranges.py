@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast.base.errors import DomainError, listing
+from glmfast.base.interval import Interval
 from glmfast.data.arrays import span_of
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
-from glmfast.errors import DomainError, listing
 from glmfast.formula.libraries import read_column
 from glmfast.formula.tables import Rows, no_such_column
-from glmfast.interval import Interval
 
 if TYPE_CHECKING:
     from glmfast.formula.encoder import FormulaEncoder

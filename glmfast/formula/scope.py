@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from glmfast.errors import calling_frame
+from glmfast.base.errors import calling_frame
 from glmfast.formula.parsing import Atom
 from glmfast.formula.tables import Table, no_such_column
 from glmfast.formula.transforms import (

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from glmfast.base.errors import AliasedWarning, listing, warn
 from glmfast.data.design import MAX_COLUMNS
-from glmfast.errors import AliasedWarning, listing, warn
 from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding, matrix_coding
 from glmfast.formula.columns import Column, Kind, Label, span_of
 from glmfast.formula.dates import unit_of

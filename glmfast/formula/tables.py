@@ -12,11 +12,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from glmfast.base.errors import listing
+from glmfast.base.threads import check_threads, reduce_in_order
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.chunk import Origin
 from glmfast.data.lazy import is_lazy
-from glmfast.data.threads import check_threads, reduce_in_order
-from glmfast.errors import listing
 from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk
-from glmfast.data.threads import reduce_in_order
 from glmfast.families.base import Terms
 from glmfast.inference.cr2 import Moments, cluster_moments, members_of, reduced_bias, whitening_of
 from glmfast.inference.point import Point, weighted

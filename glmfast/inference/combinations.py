@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.errors import listing, warn
+from glmfast.base.errors import listing, warn
 from glmfast.results.estimates import Estimates
 from glmfast.results.reference import NO_VARIANCE, critical_value
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast._native.enums import Status
+from glmfast.base.errors import ConvergenceWarning, DomainError, require, warn
 from glmfast.data.basis import Basis
+from glmfast.data.tally import tally
 from glmfast.engine.driver import estimate
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import DEFAULT_TOL, Start, for_deviance
-from glmfast.engine.tally import tally
-from glmfast.errors import ConvergenceWarning, DomainError, require, warn
 from glmfast.inference.point import least_deviance, require_maximum, require_model_based
-from glmfast.inference.wald import chosen_test, refer, selecting, wald_statistic
+from glmfast.inference.wald import HypothesisTest, chosen_test, refer, selecting, tested
 from glmfast.results.estimates import Estimates
 
 _LAST_FALL = 1e-6  # of the dispersion; the last step's fall is forecast, which leaves a far smaller error
@@ -108,11 +108,11 @@ def anova(fit: Estimates, test: str | None) -> Any:
     return _table(dict(reversed(lines.items())), ["df", "deviance", "residual_df", "residual_deviance", test, "pvalue"])
 
 
-def _robust_statistic(fit: Estimates, columns: tuple[int, ...], df: int) -> float:
+def _robust_test(fit: Estimates, columns: tuple[int, ...], df: int, test: str) -> HypothesisTest:
     estimated = [column for column in columns if not fit._dropped[column]]
     if not df or df != len(estimated) or np.isnan(fit._bse[estimated]).any():
-        return nan
-    return wald_statistic(fit, selecting(fit, estimated))
+        return refer(fit, nan, df, test)
+    return tested(fit, selecting(fit, estimated), test)
 
 
 def drop1(fit: Estimates, test: str | None) -> Any:
@@ -123,6 +123,6 @@ def drop1(fit: Estimates, test: str | None) -> Any:
         reduced = submodels.without(terms[term], term)
         df = len(fit._estimate.coef) - reduced.rank
         rise = reduced.deviance - least_deviance(fit)
-        result = refer(fit, _robust_statistic(fit, terms[term], df) if fit._robust else _scaled(fit, rise), df, test)
+        result = _robust_test(fit, terms[term], df, test) if fit._robust else refer(fit, _scaled(fit, rise), df, test)
         lines[term] = df, _reported(fit, reduced), result.statistic, result.pvalue
     return _table(lines, ["df", "deviance", test, "pvalue"])

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from glmfast._native import rows
+from glmfast.base.errors import listing, warn
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
-from glmfast.errors import listing, warn
 from glmfast.inference.combinations import wald_figures
 from glmfast.inference.counterfactual import ALIASED, Effect, counterfactual_effects, linear_columns
 from glmfast.inference.point import Point, largest_values

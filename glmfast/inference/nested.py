@@ -12,10 +12,10 @@ from glmfast.comparison import check_same_rows
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
+from glmfast.data.tally import tally
 from glmfast.engine import tasks
 from glmfast.engine.problem import Problem
 from glmfast.engine.rank import find_rank
-from glmfast.engine.tally import tally
 from glmfast.inference.point import (
     largest_values,
     least_deviance,

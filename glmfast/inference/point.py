@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,8 +53,7 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def largest_values(source: Source, basis: Basis) -> np.ndarray:
     """The largest |x| of each column."""
-    merge: Any = np.maximum
-    return source.reduce(partial(tasks.reach, basis), merge)
+    return tasks.extents(source, basis)
 
 
 def least_deviance(fit: Estimates) -> float:

@@ -15,14 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast._native.enums import Status, Want
+from glmfast.base.errors import ConvergenceWarning, listing, warn
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source, add_fields
+from glmfast.data.tally import tally
 from glmfast.engine import tasks
 from glmfast.engine.problem import Outcome, Problem
 from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_deviance, for_estimate
-from glmfast.engine.start import valid_start
-from glmfast.engine.tally import tally
-from glmfast.errors import ConvergenceWarning, listing, warn
+from glmfast.engine.starts.valid import valid_start
 from glmfast.inference.deviance import deviance_tolerance
 from glmfast.inference.point import least_deviance, require_dispersion, require_maximum, require_model_based
 from glmfast.penalties.firth.objective import FirthProblem
@@ -147,6 +147,8 @@ class Profiler:
 
 class FirthProfiler(Profiler):
     """Firth's objective can have several peaks, both in all the coefficients and with one of them held."""
+
+    problem: FirthProblem
 
     def __init__(self, fit: Estimates, problem: FirthProblem, centre: np.ndarray, covariance: np.ndarray) -> None:
         top = problem.solve([Start(centre)], for_deviance(deviance_tolerance(fit)))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import listing, require, warn
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
-from glmfast.errors import listing, require, warn
 from glmfast.inference.combinations import wald_figures
 from glmfast.results.estimates import Estimates
 

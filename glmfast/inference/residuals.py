@@ -11,10 +11,11 @@ from zlib import crc32
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast._native.enums import RowFigure
+from glmfast.base.errors import choose
 from glmfast.data.chunk import Chunk
 from glmfast.engine.estimate import Estimate
-from glmfast.engine.tasks import TERMS, figures, means
-from glmfast.errors import choose
+from glmfast.engine.tasks import figures, means
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
 from glmfast.families.totals import is_fractional
@@ -42,7 +43,7 @@ def _signed_roots(
 
 def _root_residuals(kind: str, family: Family, estimate: Estimate, chunk: Chunk) -> tuple[np.ndarray, float]:
     """The usual residuals, with none of the figures that `Diagnostics` holds for the others."""
-    terms, deviance = figures(estimate.basis, family, estimate.coef, TERMS, TERMS + 3, chunk)
+    terms, deviance = figures(estimate.basis, family, estimate.coef, RowFigure.TERMS, RowFigure.TERMS + 3, chunk)
     return _signed_roots(family, chunk, kind, terms[0], terms[1], terms[2]), deviance
 
 

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import choose, warn
 from glmfast.data.chunk import Chunk
+from glmfast.data.tally import Fault, fault_in, merge_faults
 from glmfast.engine.estimate import Covariance
-from glmfast.engine.tally import Fault, fault_in, merge_faults
-from glmfast.errors import choose, warn
 from glmfast.inference.clusters import cluster_scores
 from glmfast.inference.point import Point, require_wald, weighted
 from glmfast.results.estimates import Estimates

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import listing
 from glmfast.data.basis import plain_basis
 from glmfast.data.inputs import as_numbers
-from glmfast.errors import listing
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Matrix, Value

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import listing
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoded
-from glmfast.errors import listing
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.tables import Rows

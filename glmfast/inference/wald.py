@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast._native import solver
+from glmfast.base.errors import choose, listing, require
 from glmfast.data.inputs import as_numbers
-from glmfast.errors import choose, listing, require
 from glmfast.inference.point import require_dispersion, require_wald
 from glmfast.results.estimates import Estimates
 from glmfast.results.reference import NO_VARIANCE

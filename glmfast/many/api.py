@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast.base.errors import warn
+from glmfast.base.progress import counting
 from glmfast.data.inputs import as_numbers
 from glmfast.data.lazy import is_lazy
-from glmfast.engine.tally import checked_tally
-from glmfast.errors import warn
 from glmfast.families.base import Family, as_family
+from glmfast.families.checks import checked_tally
 from glmfast.families.continuous import Gaussian
 from glmfast.fitting import FitScope, prepare_arrays, too_few_rows
 from glmfast.many.batch import Batch, Models, new_table
 from glmfast.many.fits import Fits, findings
-from glmfast.progress import counting
 from glmfast.results.model import check_exposure_link
 
 

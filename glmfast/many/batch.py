@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from glmfast._native import LEVEL, rows, solver
+from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk
 from glmfast.data.cost import sweep_cost
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import add_exposure
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import add_fields
-from glmfast.data.threads import reduce_in_order
+from glmfast.data.tally import Tally, tally
 from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.engine.options import Options
@@ -24,7 +25,6 @@ from glmfast.engine.problem import Problem, centred_basis
 from glmfast.engine.rank import SOUND_RATIO, find_rank
 from glmfast.engine.records import for_estimate
 from glmfast.engine.shape import estimate_with_family
-from glmfast.engine.tally import Tally, tally
 from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates, Record
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
+from glmfast.base.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.families.base import Family
 from glmfast.results.labels import frozen
 from glmfast.results.reference import two_sided

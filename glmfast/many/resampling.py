@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import ConvergenceWarning, warn
+from glmfast.base.progress import counting
+from glmfast.base.threads import check_threads
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoder
-from glmfast.data.threads import check_threads
 from glmfast.engine.options import Options
-from glmfast.errors import ConvergenceWarning, warn
 from glmfast.many.batch import Batch, Models
 from glmfast.many.fits import Fits
-from glmfast.progress import counting
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_coefficient, frozen
 

@@ -9,12 +9,12 @@ from typing import cast
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.threads import reduce_in_order
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design, Numeric
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
-from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.problem import Problem

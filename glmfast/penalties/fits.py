@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import listing
 from glmfast.data.basis import Basis
 from glmfast.data.training import Training
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.records import Constraints
 from glmfast.engine.shape import estimate_with_family
-from glmfast.errors import listing
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.penalties.bounds import binding, onto_bounds, parse_bounds

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast.base.errors import listing
 from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers
-from glmfast.errors import listing
 from glmfast.penalties.naming import by_column, is_named
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from glmfast.base.errors import listing
 from glmfast.data.encoder import Encoder
-from glmfast.errors import listing
 
 
 def is_named(given: Any) -> bool:

@@ -11,6 +11,7 @@ from glmfast._native.enums import Status, Want
 from glmfast.data.basis import Basis
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
+from glmfast.data.tally import check_design
 from glmfast.engine import driver
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
@@ -18,7 +19,6 @@ from glmfast.engine.problem import Problem, checked_problem
 from glmfast.engine.rank import find_rank
 from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_estimate
 from glmfast.engine.separation import is_separated_within
-from glmfast.engine.tally import check_design
 from glmfast.families.base import Family
 from glmfast.penalties.columns import Narrowed, standard_deviations, subset
 from glmfast.penalties.kinds import ElasticNet, Strengths

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glmfast.base.errors import ConvergenceWarning, listing, require, warn
 from glmfast.data.inputs import as_numbers
 from glmfast.data.training import Training
 from glmfast.engine.options import Options, default_tol
-from glmfast.errors import ConvergenceWarning, listing, require, warn
 from glmfast.families.base import Family, as_family
 from glmfast.fitting import FitScope, prepare_arrays
 from glmfast.penalties.fits import known_family, net_fit, with_bounds

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import require
 from glmfast.data.chunk import Chunk
-from glmfast.errors import require
 from glmfast.inference.point import Point
 from glmfast.inference.residuals import Diagnostics, NotCounts, normal_scores, uniforms
 from glmfast.plots import panels

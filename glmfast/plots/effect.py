@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.errors import listing, require
+from glmfast.base.errors import listing, require
 from glmfast.inference.variables import offset_variables
 from glmfast.plots.curves import Data, adjusted, check_variables, curve, levels_of, training_data, typical_values
 from glmfast.plots.marks import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.errors import require
+from glmfast.base.errors import require
 
 MOST_DOTS, LEAST_BINNED = 3000, 100  # rows
 INK, ACCENT, GUIDE = "#34618e", "#d1492e", "0.4"

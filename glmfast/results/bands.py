@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import warn
+from glmfast.base.threads import reduce_in_order
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.design import Numeric, Sparse
 from glmfast.data.encoder import Encoded
 from glmfast.data.inputs import per_row
-from glmfast.data.threads import reduce_in_order
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
-from glmfast.errors import warn
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
 from glmfast.results.estimates import Estimates, breaks

@@ -11,18 +11,18 @@ from typing import Any, Self
 import numpy as np
 
 from glmfast._native import rows
+from glmfast._native.enums import RowFigure
+from glmfast.base.errors import AliasedWarning, choose, warn
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.source import Source
+from glmfast.data.tally import tally
 from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.null import null_deviance
-from glmfast.engine.options import DEVIANCE, SCORE_ONLY
-from glmfast.engine.problem import sweep
-from glmfast.engine.tally import tally
-from glmfast.errors import AliasedWarning, choose, warn
+from glmfast.engine.sums import Request, sweep
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.totals import row_sum
@@ -88,7 +88,7 @@ class Estimates(Model):
             source, sample = training.source, training.source.sample
             weighted = sample.weights is not None or sample.freq_weights is not None
             if weighted or estimate.probe is not None:
-                record = described(record, family, estimate, source)
+                record = described(record, family, source)
             if weighted or sample.exposure is not None:
                 own["_checksum"] = checksum(source)
         own["family"], own["_encoder"], own["_params"] = family, encoder, estimate.params
@@ -157,12 +157,12 @@ class Estimates(Model):
     @property
     def fittedvalues(self) -> Any:
         """The mean of each training row. A row of weight zero gets NaN if it has no valid mean."""
-        return self._fitted(tasks.MEAN)
+        return self._fitted(RowFigure.MEAN)
 
     @property
     def linear_predictor(self) -> Any:
         """The linear predictor of each training row, with its offset."""
-        return self._fitted(tasks.ETA)
+        return self._fitted(RowFigure.ETA)
 
     def _fitted(self, figure: int) -> Any:
         return self._for_own_rows(partial(_fitted, self._estimate.basis, self.family, self._estimate.coef, figure))
@@ -433,7 +433,7 @@ class Estimates(Model):
         dispersion = self._checked_dispersion(dispersion)
         source, family, estimate, deviance = self._own_rows(), self.family, self._estimate, self.deviance
         if isinstance(family, ShapedFamily) and family.dispersion_in_deviance:
-            deviance = sweep(source, estimate.basis, family.at(dispersion), None, estimate.coef, SCORE_ONLY)[DEVIANCE]
+            deviance = sweep(source, estimate.basis, family.at(dispersion), Request(estimate.coef)).deviance
         return float(family.total_loglike(source, deviance, dispersion))
 
     @property

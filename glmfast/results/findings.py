@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmfast.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
+from glmfast.base.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.results.estimates import Estimates
 from glmfast.results.reference import NO_VARIANCE
 
@@ -16,7 +16,7 @@ _FRACTIONAL_TRIALS = (
 
 def _dependent_terms(fit: Estimates) -> list[str]:
     """The intercept and the terms whose kept columns take part in a dependency."""
-    encoder, dependent = fit._encoder, set(fit._record.dependent)
+    encoder, dependent = fit._encoder, set(fit._estimate.dependent)
     terms = [term for term, columns in encoder.terms.items() if dependent.intersection(columns)]
     return [encoder.names[0], *terms] if encoder.intercept and 0 in dependent else terms
 

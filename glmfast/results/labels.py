@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import require
 from glmfast.data.encoder import Encoder
-from glmfast.errors import require
 
 
 def frozen(values: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import DomainError, choose
+from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk, Origin
@@ -18,12 +20,10 @@ from glmfast.data.inputs import as_numbers
 from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
+from glmfast.data.tally import fault_in
 from glmfast.engine import tasks
-from glmfast.engine.tally import fault_in
 from glmfast.engine.tasks import means
-from glmfast.errors import DomainError, choose
 from glmfast.families.base import Family, as_family
-from glmfast.interval import Interval
 from glmfast.results.labels import by_coefficient, by_row, frozen
 
 if TYPE_CHECKING:

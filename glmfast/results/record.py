@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.data.basis import plain_basis
 from glmfast.data.source import Source
-from glmfast.engine import tasks
-from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Family
 from glmfast.families.discrete import Binomial, has_fractional_weights
 
@@ -25,25 +21,13 @@ class Record(NamedTuple):
     method: str | None = None  # the penalty or bounds, as the summary names them
     weightings: tuple[str, ...] = ()  # which of "weights", "trials" (from two columns) and "freq_weights" it had
     fractional_trials: bool = False  # whether a binomial fit's weights cannot be numbers of trials
-    dependent: tuple[int, ...] = ()  # the kept columns that some dropped column is a combination of
     n_clusters: tuple[int, ...] = ()  # for each way of clustering
     cluster_whitening: np.ndarray | None = None  # under CR2; see `Reference`
     cluster_roots: tuple[np.ndarray, ...] = ()
     cluster_unseen: np.ndarray | None = None  # with too many clusters for CR2; see `Reference`
 
 
-def _larger(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.maximum(first, second)
-
-
-def _dependent_columns(estimate: Estimate, probe: np.ndarray, source: Source) -> tuple[int, ...]:
-    """A column is in a dependency if moving it alone, within its range, would break one."""
-    reach = source.reduce(partial(tasks.reach, plain_basis(len(probe))), _larger)
-    kept = estimate.basis.columns
-    return tuple(kept[np.abs(probe[kept]) * reach[kept] > 1].tolist())
-
-
-def described(record: Record, family: Family, estimate: Estimate, source: Source) -> Record:
+def described(record: Record, family: Family, source: Source) -> Record:
     """The record with what must be noted while the rows are at hand."""
     sample = source.sample
     if sample.weights is not None:
@@ -54,6 +38,4 @@ def described(record: Record, family: Family, estimate: Estimate, source: Source
         )
     if sample.freq_weights is not None:
         record = record._replace(weightings=(*record.weightings, "freq_weights"))
-    if estimate.probe is not None:
-        record = record._replace(dependent=_dependent_columns(estimate, estimate.probe, source))
     return record

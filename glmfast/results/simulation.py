@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import require
+from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk
-from glmfast.data.threads import reduce_in_order
-from glmfast.errors import require
 from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates
 from glmfast.results.labels import by_row

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import require
 from glmfast.data.arrays import ArrayEncoder
-from glmfast.errors import require
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.discrete import Binomial, NegativeBinomial, Poisson
 from glmfast.results.estimates import Estimates

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from glmfast.data.basis import Basis
 from glmfast.engine.edge import EdgeRows
 from glmfast.engine.estimate import Covariance, Estimate, Separation
-from glmfast.engine.options import Figures
+from glmfast.engine.records import Figures
 from glmfast.results.estimates import Estimates
 from glmfast.results.record import Record
 
@@ -53,7 +53,7 @@ def describe_fit(fit: Estimates) -> SavedFit:
         "method": record.method,
         "no_inference": record.no_inference,
         "failure": estimate.failure,
-        "aliasing": None if estimate.probe is None else {"probe": estimate.probe, "dependent": record.dependent},
+        "aliasing": None if estimate.probe is None else {"probe": estimate.probe, "dependent": estimate.dependent},
         "boundary": None,
         "separation": None,
     }
@@ -91,12 +91,13 @@ def restore_fit(kind: type[AnyFit], saved: SavedFit, family: Family, encoder: En
             # These only steer the solver.
             objective=nan,
             least_ratio=nan,
-            doubtful=False,
+            movement=nan,
             n_sweeps=0,
         ),
         nobs=data["nobs"],
         failure=saved["failure"],
         probe=aliasing["probe"] if aliasing else None,
+        dependent=aliasing["dependent"] if aliasing else (),
         edge=EdgeRows(edge["n_rows"], edge["first_rows"]) if edge else None,
         separation=Separation(found["n_rows"], found["unbounded"], found["probe"]) if found else None,
     )
@@ -107,7 +108,6 @@ def restore_fit(kind: type[AnyFit], saved: SavedFit, family: Family, encoder: En
         method=saved["method"],
         weightings=data["weightings"],
         fractional_trials=data["fractional_trials"],
-        dependent=aliasing["dependent"] if aliasing else (),
     )
     if robust:
         record = record._replace(

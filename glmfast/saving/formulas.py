@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from glmfast.errors import listing
+from glmfast.base.errors import listing
 from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.parsing import Atom, Parsed, parse_atom, split_formula

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from glmfast.base.progress import counting
+from glmfast.base.threads import check_threads
 from glmfast.data.alignment import check_order
-from glmfast.data.threads import check_threads
 from glmfast.data.training import Training
-from glmfast.progress import counting
 from glmfast.results.labels import by_row
 from glmfast.streams.table import LazyTable, Part, StreamError
 

@@ -14,7 +14,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
-from glmfast.data.threads import default_threads, reduce_in_order
+from glmfast.base.threads import default_threads, reduce_in_order
 from glmfast.streams.table import (
     SAMPLE_EVERY,
     SAMPLE_VALUES,

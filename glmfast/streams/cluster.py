@@ -14,7 +14,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.cost import sweep_cost
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Result, Source
-from glmfast.engine.tally import merge_tallies, tally
+from glmfast.data.tally import merge_tallies, tally
 from glmfast.streams.collections import DaskTable
 from glmfast.streams.scheduler import each
 from glmfast.streams.source import (

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast._native import elementwise
+from glmfast.base.errors import listing
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.data.source import Source
+from glmfast.data.tally import merge_tallies, tally
 from glmfast.data.training import Training
-from glmfast.engine.tally import merge_tallies, tally
-from glmfast.errors import listing
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter
 from glmfast.formula.layout import too_many_columns

@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
-from glmfast.data.threads import default_threads
+from glmfast.base.threads import default_threads
 from glmfast.streams.table import Merge, fold
 
 Job = Callable[[Any, Any], Any]  # of a note, by default the part's position, and the part

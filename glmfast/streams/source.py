@@ -11,11 +11,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.base.errors import require
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Result, Source
-from glmfast.errors import require
 from glmfast.streams.table import LazyTable, Merge, Part, changed_data, either, merge_fields, no_fixed_order
 
 Change = Callable[[Chunk], Chunk]

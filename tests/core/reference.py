@@ -93,7 +93,9 @@ FAMILIES = {
         lambda average, y: _GAMMA * average(y**SHAPE) ** (1 / SHAPE),
     ),
     "Quasi (variance = mu^2(1-mu)^2)": Formulas(
-        partial(gf.Quasi, "mu^2(1-mu)^2"), lambda rng, mu: rng.beta(20 * mu, 20 - 20 * mu), lambda mu, rest: (mu * rest) ** 2
+        partial(gf.Quasi, "mu^2(1-mu)^2"),
+        lambda rng, mu: rng.beta(20 * mu, 20 - 20 * mu),
+        lambda mu, rest: (mu * rest) ** 2,
     ),
     "Quasi (variance = mu^2)": Formulas(
         partial(gf.Quasi, "mu^2"),

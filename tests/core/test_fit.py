@@ -51,6 +51,7 @@ def test_clotting_times_match_mccullagh_and_nelder():
     assert_allclose([each.aic for each in (fit, *others)], [63.2, 110.5, 60.7], atol=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:A binomial fit takes its weights")
 @pytest.mark.parametrize("family", FAMILIES, ids=repr)
 def test_weights_and_offset(family):
     rng = np.random.default_rng(1)

@@ -41,6 +41,7 @@ def check_fit(family, X, y, weights, offset, intercept):
     design = (np.c_[np.ones(len(y)), X] if intercept else X)[present]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "A binomial fit takes its weights")
         try:
             fit = gf.fit(X, y, family, weights=weights, offset=offset, intercept=intercept)
         except gf.DomainError:

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import glmfast as gf
 from glmfast import _native
-from glmfast.data.threads import default_threads
+from glmfast.base.threads import default_threads
 from tests.core import reference
 
 ROOT = Path(__file__).parents[2]

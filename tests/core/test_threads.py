@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from glmfast.data import threads
-from glmfast.data.quota import cpu_quota
-from glmfast.data.threads import reduce_in_order
+from glmfast.base import threads
+from glmfast.base.quota import cpu_quota
+from glmfast.base.threads import reduce_in_order
 
 V1 = {"cpu/cpu.cfs_period_us": "100000"}
 

@@ -140,6 +140,7 @@ def test_every_interval_and_test_has_the_degrees_of_freedom_of_its_contrast(tmp_
     assert_allclose(fit.conf_int(method="z")["upper"], fit.params + stats.norm.ppf(0.975) * fit.bse)
     assert_allclose(fit.relativities()[["lower", "upper"]], np.exp(limits))
     assert_allclose([fit.wald_test(name).pvalue for name in fit.names], fit.pvalues)
+    assert_allclose(fit.drop1()["pvalue"], fit.pvalues[1:])
     assert_array_equal(fit.summary().to_frame()["df"], fit.df_tests)
     # The mean at a point is the intercept of the same model with its origin there.
     moved = gf.glm("count ~ arm + I(x - 3) + z", ROWS, gf.Poisson(), exposure="w").robust(cluster="site")

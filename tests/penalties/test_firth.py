@@ -10,7 +10,7 @@ from tests.core import reference
 def penalised_loglike(params, design, y, family, weights):
     mu, rest, dmu = reference.INVERSES[family.link.name](design @ params)
     rows = y * np.log(mu) + ((1 - y) * np.log(rest) if family.name == "Binomial" else -mu)
-    working = weights * dmu**2 / reference.VARIANCES[family.name](mu, rest)
+    working = weights * dmu**2 / reference.formulas_of(family).variance(mu, rest)
     return weights @ rows + np.linalg.slogdet(design.T * working @ design)[1] / 2
 
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from glmfast import progress
+from glmfast.base import progress
 
 
 @pytest.mark.parametrize(("terminal", "seconds", "shown"), [(True, 3, True), (True, 1, False), (False, 3, False)])

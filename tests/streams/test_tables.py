@@ -51,6 +51,7 @@ def test_fit_and_summary(fits):
     ],
     ids=["HC3", "clustered", "two-way", "anova", "drop1", "range"],
 )
+@pytest.mark.filterwarnings("ignore:The standard error of .* is NaN")  # power is both a term and a way of clustering
 def test_inference(fits, figure):
     assert_allclose(*map(figure, fits[0]), rtol=1e-9, atol=1e-10)
 

@@ -38,7 +38,9 @@ class Adjustment(NamedTuple):
     def merge(self, other: Adjustment) -> Adjustment:
         joined = [np.concatenate(pair) for pair in zip(self[2:], other[2:], strict=True)]
         chosen = _most_leveraged(joined[0], len(self.score))
-        return Adjustment(self.score + other.score, self.curvature + other.curvature, *(each[chosen] for each in joined))
+        return Adjustment(
+            self.score + other.score, self.curvature + other.curvature, *(each[chosen] for each in joined)
+        )
 
     def paired(self, inverse: np.ndarray) -> np.ndarray:
         """The curvature, with the pairs among the rows that were kept put back in their places."""

@@ -18,6 +18,7 @@ from glmfast._native.enums import Status, Want
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
+from glmfast.data.tally import tally
 from glmfast.engine import driver, remedies, tasks
 from glmfast.engine.conclusion import with_sums
 from glmfast.engine.estimate import Covariance, Estimate
@@ -25,7 +26,6 @@ from glmfast.engine.options import Options
 from glmfast.engine.problem import Outcome, checked_problem
 from glmfast.engine.rank import find_rank, refuse_constrained
 from glmfast.engine.records import Goal, Penalty, Ridge, Start, for_deviance, for_estimate, for_start
-from glmfast.engine.tally import tally
 from glmfast.families.base import Family
 from glmfast.penalties.firth.objective import FirthProblem
 
@@ -112,7 +112,8 @@ def _anchored(penalty: Penalty, matrix: np.ndarray, coef: np.ndarray) -> Penalty
 def all_peaks(first: Outcome) -> list[Outcome]:
     """The peaks that can be reached from this one, the highest first. Any but `first` is found only roughly."""
     assert isinstance(first.problem, FirthProblem)
-    problem, peaks, searched = first.problem.with_basis(first.problem.basis), [first], []
+    problem, peaks = first.problem.with_basis(first.problem.basis), [first]
+    searched: list[Outcome] = []
     while len(searched) < _MOST_PEAKS and (left := [peak for peak in peaks if all(peak is not s for s in searched)]):
         searched.append(left[0])
         for start in _rivals(left[0], problem):
@@ -151,4 +152,4 @@ def estimate_firth(source: Source, family: Family, options: Options) -> Estimate
     found = driver.settle(best, goal, options)
     sums = plain.with_basis(found.basis).sums(found.coef, Want.EXPECTED)
     covariance = Covariance(found.basis, solver.Factorisation(sums.information).inverse())
-    return found._replace(covariance=covariance, figures=with_sums(found.figures, sums), probe=rank.probe())
+    return rank.noted_on(found._replace(covariance=covariance, figures=with_sums(found.figures, sums)))

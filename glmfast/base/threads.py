@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
-from glmfast.data.quota import cpu_quota
+from glmfast.base.quota import cpu_quota
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

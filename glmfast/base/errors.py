@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from types import FrameType, ModuleType
 
-_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class DomainError(ValueError):

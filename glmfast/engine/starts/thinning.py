@@ -6,9 +6,9 @@ import numpy as np
 
 from glmfast._native.enums import Curvature, Status
 from glmfast.data.cost import sweep_cost
-from glmfast.engine.correction import corrected_step
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import Penalty, Ridge, Start, for_start
+from glmfast.engine.starts.correction import corrected_step
 
 _LEAST_ROWS = 4096
 _ROWS_PER_COEFFICIENT = 50

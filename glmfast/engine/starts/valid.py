@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from glmfast._native import rows, solver
+from glmfast.base.errors import DomainError
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
+from glmfast.data.tally import Fault, check_design, fault_in, merge_faults
 from glmfast.engine import tasks
-from glmfast.engine.feasibility import make_valid
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import Constraints
-from glmfast.engine.tally import Fault, check_design, fault_in, merge_faults
-from glmfast.errors import DomainError
+from glmfast.engine.starts.feasibility import make_valid
 from glmfast.families.ranges import ValidRange
 
 

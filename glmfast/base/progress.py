@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from glmfast.errors import require
+from glmfast.base.errors import require
 
 _DELAY = 2.0  # seconds before a bar that nobody asked for appears
 

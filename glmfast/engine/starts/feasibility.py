@@ -8,15 +8,15 @@ from typing import NoReturn
 import numpy as np
 
 from glmfast._native import rows, solver
+from glmfast.base.errors import DomainError
+from glmfast.base.interval import POSITIVE
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints, distances, rows_per_round
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import Constraints
-from glmfast.errors import DomainError
 from glmfast.families.ranges import ValidRange
-from glmfast.interval import POSITIVE
 
 # Shares of the typical distance from the edge that the rows are to keep. Less than the last is rounding.
 _ROOMS = 0.5 / 4.0 ** np.arange(21)
