@@ -114,12 +114,8 @@ cdef inline void inverse_gaussian_terms(Vec y, Vec mu, Terms* out) noexcept nogi
 cdef inline void negative_binomial_terms(Vec y, Vec mu, double theta, Terms* out) noexcept nogil:
     cdef Vec reciprocal = Vec(1.0) / (mu + theta)
     cdef Vec ratio = (y + theta) * reciprocal, share = reciprocal * theta
-    cdef Vec quotient = select(y == 0.0, Vec(1.0), y / mu)
-    cdef Vec own = log(quotient), pooled = log(ratio)
-    # The difference of two divergences is exact near y = mu, but cancels when mu is far above y and theta.
-    cdef Vec close = (select(y == 0.0, mu, mu * (quotient * own - (quotient - 1.0)))
-                      - (mu + theta) * (ratio * pooled - (ratio - 1.0)))
-    out.deviance = select(ratio < 0.5, y * own - (y + theta) * pooled, close) * 2.0
+    # Two divergences that are both positive, so nothing cancels whether mu is far above theta or far below.
+    out.deviance = (divergence(y, mu * ratio) + (ratio - 1.0 - log(ratio)) * theta) * 2.0
     out.score = (y - mu) * share
     out.expected = mu * share
     out.observed = out.expected * ratio

@@ -16,7 +16,7 @@ from state cimport (
 from step cimport factorise, find_step, penalty_value
 from sums cimport Request
 from verdict cimport (
-    Watch, has_settled, is_believed, judge, last_resort, may_skip_sweep, passed, skip_sweep, start_watch,
+    Watch, has_settled, is_believed, is_stale, judge, last_resort, may_skip_sweep, passed, skip_sweep, start_watch,
 )
 
 
@@ -41,7 +41,8 @@ cdef inline int try_last_step(Loop* loop, Watch* watch) except -1 nogil:
 cdef inline void note_progress(Loop* loop, bint slow) noexcept nogil:
     loop.counts.iterations += 1
     loop.counts.slow += slow
-    loop.approach = max(loop.approach * loop.approach, 1e-6) if loop.step.approaching else 0.1
+    # Close in on the edge ever faster while whole steps succeed; one that was cut may have met a wall before it.
+    loop.approach = max(loop.approach * loop.approach, 1e-6) if loop.step.approaching and loop.length == 1 else 0.1
     if loop.stepper.constraints.n and not loop.step.approaching and loop.step.size < 1e-3 * misfit(&loop.here):
         loop.approach = 1e-3
 
@@ -51,9 +52,9 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
     cdef History last = History(0, False)
     cdef Watch watch = start_watch()
     cdef int status, n_damped = 0
-    cdef bint settled, slow, fresh
+    cdef bint settled, slow, fresh, renew = False
     while True:
-        if needs_refresh(loop):
+        if needs_refresh(loop) or renew:
             status = refresh(loop)
             if status != MOVED:
                 return status
@@ -64,6 +65,9 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         loop.movement, fresh = movement_bound(loop), loop.fresh
         slow = loop.step.size > 0.05 * last.size > 0 and not loop.step.approaching
         settled = has_settled(loop, &watch, slow)
+        renew = settled and is_stale(loop) and loop.here.want != SCORE_ONLY
+        if renew:
+            continue
         if settled and may_skip_sweep(loop):
             return RETRY
         if loop.counts.iterations >= loop.goal.max_iter and not settled:
@@ -121,7 +125,7 @@ cdef inline int run_loop(Loop* loop, const double* estimate, double age, bint ch
         estimated = try_factor(loop, True, False)
         if estimated:
             keep_reference(loop, estimate)
-    sweep_at(loop, &loop.here, Request(loop.here.coef, SCORE_ONLY if estimated else OBSERVED, NULL, 0, True))
+    sweep_at(loop, &loop.here, Request(loop.here.coef, SCORE_ONLY if estimated else OBSERVED, NULL, 0, 0, True))
     return finish(loop)
 
 

@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from codes cimport CONSTANT, CONVEX, EXPECTED, GENERAL, MOVED, OBSERVED, SCORE_ONLY, SINGULAR, STALLED, Want
 from state cimport DAMPED, FALLBACK, NEWTON, SCORING, Loop, evaluate, information_at
-from step cimport factorise, factorise_damped, factorise_on_face, has_edge
+from step cimport factorise, factorise_damped, factorise_on_face, is_held_by_edge
 
 
 cdef inline bint is_current(const Loop* loop) noexcept nogil:
@@ -47,7 +47,7 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
     """Factor the information at the current point. Returns MOVED, or why the fit cannot go on."""
     cdef bint testing = loop.rank_unknown, general = loop.traits.curvature == GENERAL
     cdef const double* information = information_at(loop, &loop.here)
-    cdef bint at_edge = not testing and has_edge(&loop.stepper)
+    cdef bint at_edge = not testing and is_held_by_edge(&loop.stepper)
     cdef bint sound = try_factor(loop, testing, at_edge), indefinite = loop.stepper.factor.indefinite
     loop.fresh, loop.age = True, 0
     loop.metric = SCORING if general and loop.here.want == EXPECTED else NEWTON

@@ -40,7 +40,7 @@ cdef class Rows:
     """A design in a basis, with working memory for one thread.
 
     `chunk` supplies the responses, weights and offset, and `model` the family and link; the passes that need
-    neither work without them. Within `near` of the edge of the valid range, negative curvature is left out.
+    neither work without them.
     """
 
     cdef Sweep sweep
@@ -49,7 +49,7 @@ cdef class Rows:
     cdef list owners
     cdef bint has_chunk, has_model
 
-    def __cinit__(self, design, basis, chunk=None, model=None, double near=0):
+    def __cinit__(self, design, basis, chunk=None, model=None):
         cdef Py_ssize_t n_slots
         self.owners = [design, basis, chunk]
         lay_out(&self.sweep.layout, design, basis, self.owners)
@@ -62,7 +62,6 @@ cdef class Rows:
             self.block.skipping = self.sweep.every > 1
         if self.has_model:
             self.sweep.model = parse_model(model)
-            self.sweep.model.near = near
         n_slots = self.block.n_all_slots
         self.sweep.panel = <double*>scratch(
             self.owners, (TILE_ROWS * TILE_STRIDE + (3 + self.block.n_scores) * n_slots) * sizeof(double))
@@ -86,7 +85,7 @@ cdef class Rows:
     cdef Request read_request(self, object given) except *:
         cdef Py_ssize_t p = self.sweep.layout.n_coef
         cdef Request out = Request(doubles(given.coef, p), <Want><int>given.want, doubles(given.move, p),
-                                   given.scale_floor, given.extents)
+                                   given.scale_floor, given.near, given.extents)
         if given.coef is None:
             raise ValueError("A sweep needs coefficients.")
         self.prepare(out.want)

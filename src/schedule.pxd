@@ -23,7 +23,7 @@ cdef inline double next_shrink(const Loop* loop, const History* last) noexcept n
 
 cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogil:
     cdef double size = loop.step.size, cost = loop.traits.information_cost, shrink, ahead, on_old
-    if loop.stepper.constraints.n or loop.goal.skip_tol == 0 or isinf(loop.goal.skip_tol):
+    if loop.stepper.constraints.n or loop.goal.skip_tol == 0 or isinf(loop.goal.row_tol):
         return OBSERVED
     shrink = next_shrink(loop, last)
     # Along a path a new matrix serves many fits, so it pays as soon as the old one costs a sweep in each.

@@ -6,9 +6,10 @@ from codes cimport (
     BLOCKED, CONSTANT, GENERAL, INVALID, MOVED, MOVEMENT, OBSERVED, OVERSHOOT, RETRY, STALLED, Want,
 )
 from state cimport (
-    Loop, edge_distance, evaluate, fall_noise, is_swamped, objective_noise, scale_floor, score_at, sweep_at, total,
+    NEWTON, Loop, edge_distance, evaluate, fall_noise, is_swamped, objective_noise, scale_floor, score_at, sweep_at,
+    threshold, total,
 )
-from step cimport penalty_value
+from step cimport is_unbounded, penalty_value
 from sums cimport Request
 from vectors cimport dot
 
@@ -17,17 +18,18 @@ cdef inline double usual_radius(const Loop* loop) noexcept nogil:
     """A few rows can be carried onto a plateau, or until their weights vanish, while the deviance of the rest falls."""
     if loop.traits.curvature == CONSTANT:
         return INFINITY
-    return 4 if loop.traits.curvature == GENERAL else 16
+    return loop.goal.stride * (1 if loop.traits.curvature == GENERAL else 4)
 
 
 cdef inline int try_step(Loop* loop, double length, Want want, bint measure) except -1 nogil:
     """Sweep at `length` along the step. Unless told to `measure` it, leave the bound in place of its movement."""
     cdef const double* taken = loop.step.taken if measure else NULL
     cdef Py_ssize_t j
+    loop.length = length
     for j in range(loop.stepper.p):
         loop.step.taken[j] = length * loop.step.move[j]
         loop.trial.coef[j] = loop.here.coef[j] + loop.step.taken[j]
-    sweep_at(loop, &loop.trial, Request(loop.trial.coef, want, taken, scale_floor(loop), False))
+    sweep_at(loop, &loop.trial, Request(loop.trial.coef, want, taken, scale_floor(loop), 0, False))
     if total(&loop.trial, INVALID) or not measure:
         loop.trial.sums[<int>MOVEMENT], loop.trial.sums[<int>OVERSHOOT] = length * loop.movement, 0
     return 0
@@ -100,6 +102,12 @@ cdef inline bint falls_short(const Loop* loop, double fall, double noise) noexce
     return slope_at_trial(loop) > 0.25 * loop.step.gain > 0 and total(&loop.trial, MOVEMENT) > 0.1
 
 
+cdef inline bint is_sure(const Loop* loop) noexcept nogil:
+    """Whether the quadratic model knows better than the objective, whose rounding a family may make larger."""
+    return (loop.fresh and loop.metric == NEWTON and loop.movement < 0.01 and loop.step.size <= 1e4 * threshold(loop)
+            and loop.trial.objective <= loop.here.objective + 1e3 * objective_noise(loop))
+
+
 cdef inline int search(Loop* loop) except -1 nogil:
     """Move along the step, whose whole length has been tried, or say why not."""
     cdef double length = 1, gain = loop.step.gain, noise = fall_noise(loop), fall, radius = usual_radius(loop)
@@ -107,11 +115,11 @@ cdef inline int search(Loop* loop) except -1 nogil:
     cdef bint asked = False
     for _ in range(400):
         fall = fall_to_trial(loop, length)
-        if not (is_blocked(loop) or overshoots(loop)) and fall >= length * least_fall(loop) - noise:
+        if not (is_blocked(loop) or overshoots(loop)) and (fall >= length * least_fall(loop) - noise or is_sure(loop)):
             loop.counts.steep = loop.counts.steep + 1 if length == 1 and falls_short(loop, fall, noise) else 0
             loop.radius = radius
             accept(loop)
-            if loop.counts.steep > 1 and loop.stepper.constraints.n == 0:
+            if loop.counts.steep > 1 and is_unbounded(&loop.stepper):
                 stretch(loop)
             return MOVED
         if not loop.fresh:
@@ -130,6 +138,8 @@ cdef inline int search(Loop* loop) except -1 nogil:
         elif overshoots(loop):  # a row may truly belong far out, so the next step may go twice as far
             length *= max(0.9 * loop.radius / total(&loop.trial, OVERSHOOT), 1e-12)
             radius = 2 * loop.radius
+        elif loop.step.approaching:  # a wall at the edge, which no parabola fits
+            length *= 0.5
         else:  # the lowest point of the parabola through what is known
             length *= max(0.1, min(0.5, length * gain / (2 * length * gain - fall)))
         if not (length * gain > 1e-3 * noise or length * loop.movement > 1e-3):

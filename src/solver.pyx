@@ -43,7 +43,7 @@ cdef class Solver:
 
     cdef Loop loop
     cdef list owners, constraint_owners
-    cdef object sweep, find_edge, penalty
+    cdef object sweep, find_edge, penalty, inverse
     cdef readonly object constraints
 
     def __cinit__(self, sweep, Py_ssize_t p, traits, shift):
@@ -91,7 +91,7 @@ cdef class Solver:
         if penalty.lasso is not None and not self.loop.stepper.lasso.hessian:
             allocate_lasso(&self.loop.stepper.lasso, p, self.owners)
         self.set_constraints(penalty.constraints)
-        self.find_edge = find_edge
+        self.find_edge, self.inverse = find_edge, None
         self.loop.find_edge = NULL
         if find_edge is not None:
             self.loop.find_edge = call_find_edge
@@ -146,14 +146,25 @@ cdef class Solver:
 
     def covariance(self):
         """The inverse of the final information, penalty included."""
-        return inverse_of(&self.loop.stepper.factor, self.loop.trial.sums)  # a run has no more use for its last trial
+        if self.inverse is None:  # a run has no more use for its last trial
+            self.inverse = inverse_of(&self.loop.stepper.factor, self.loop.trial.sums)
+        return self.inverse
+
+    def inflation(self):
+        """The largest variance inflation factor, which is about how much the normal equations magnify rounding."""
+        cdef Py_ssize_t j, p = self.loop.stepper.p
+        cdef const double* inverse = data(self.covariance())
+        cdef double most = 1
+        for j in range(p):
+            most = max(most, inverse[j * (p + 1)] * self.loop.stepper.factor.diagonal[j])
+        return most
 
 
 cdef int call_sweep(void* owner, const Request* request, double* sums) except -1 with gil:
     cdef Solver solver = <Solver>owner
     cdef Py_ssize_t p = solver.loop.stepper.p, length = sums_length(p, request.want)
     cdef cnp.ndarray result = solver.sweep(
-        coef=copy_of(request.coef, p), want=<int>request.want, scale_floor=request.scale_floor,
+        coef=copy_of(request.coef, p), want=<int>request.want, scale_floor=request.scale_floor, near=request.near,
         move=copy_of(request.move, p) if request.move else None, extents=request.extents,
     )
     if result is None:

@@ -6,14 +6,14 @@ from libc.string cimport memcpy
 from codes cimport (
     CONSTANT, DEVIANCE, ETA_MAX, INVALID, MAGNITUDE, MINUS_ETA_MIN, PEARSON, SCORE_ONLY, Curvature, Want,
 )
-from step cimport Step, Stepper, penalty_value
-from sums cimport Request, Sweeper, extents_in, information_in, own_scale, score_in
+from step cimport Step, Stepper, is_held_by_edge, penalty_value
+from sums cimport Request, Sweeper, extents_in, information_in, score_in
 from vectors cimport dot
 
 cdef struct Traits:  # engine.records.Traits
     double eta_lower, eta_upper
     double finite_lower, finite_upper
-    double unit
+    double unit, share, near
     Curvature curvature
     double information_cost
     int free_blocks
@@ -23,6 +23,7 @@ cdef struct Goal:  # engine.records.Goal
     int max_iter
     Want final
     int patience
+    double stride
 
 cdef struct Point:
     double* coef
@@ -55,6 +56,7 @@ cdef struct Loop:
     Point here, trial
     Step step
     double movement  # of that step: a bound, until a sweep has measured it
+    double length  # the share of it that was last tried
     double* extents  # each column's largest |x|
     double* floors  # under which a column's pivot counts as zero
     double* reference  # the first sound information matrix, for damping
@@ -106,17 +108,18 @@ cdef inline double scale_floor(const Loop* loop) noexcept nogil:
 cdef inline double movement_bound(const Loop* loop) noexcept nogil:
     """No row's movement under the whole step is more than this."""
     cdef double change = 0, nearest_zero = max(-total(&loop.here, MINUS_ETA_MIN), -total(&loop.here, ETA_MAX), 0.0)
-    cdef double unit = loop.traits.unit
+    cdef double scale = min(edge_distance(loop, &loop.here), loop.traits.unit + loop.traits.share * nearest_zero)
     cdef Py_ssize_t j
     for j in range(loop.stepper.p):
         change += fabs(loop.step.move[j]) * loop.extents[j]
-    return change / (min(edge_distance(loop, &loop.here), unit + own_scale(unit) * nearest_zero) + scale_floor(loop))
+    return change / (scale + scale_floor(loop))
 
 
 cdef inline int sweep_at(Loop* loop, Point* point, Request request) except -1 nogil:
     cdef const double* score = score_at(loop, point)
     if loop.traits.curvature == CONSTANT and loop.has_reference:
         request.want = SCORE_ONLY
+    request.near = loop.traits.near if is_held_by_edge(&loop.stepper) else 0
     loop.sweeper.sweep(loop.sweeper.rows, &request, point.sums)
     loop.counts.sweeps += 1
     point.want, point.objective = request.want, total(point, DEVIANCE) + penalty_value(&loop.stepper, point.coef)
@@ -130,7 +133,7 @@ cdef inline int sweep_at(Loop* loop, Point* point, Request request) except -1 no
 
 
 cdef inline int evaluate(Loop* loop, Point* point, Want want) except -1 nogil:
-    return sweep_at(loop, point, Request(point.coef, want, NULL, 0, False))
+    return sweep_at(loop, point, Request(point.coef, want, NULL, 0, 0, False))
 
 
 cdef inline double misfit(const Point* point) noexcept nogil:

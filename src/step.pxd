@@ -64,9 +64,20 @@ cdef inline void set_curvature(Stepper* stepper, const double* information) noex
         add_matrix(&stepper.factor, 1.0, stepper.penalty.ridge)
 
 
-cdef inline bint has_edge(const Stepper* stepper) noexcept nogil:
-    """Rows on the edge are added after the caller's own constraints."""
-    return stepper.constraints.n > 0 and stepper.constraints.margins[stepper.constraints.n - 1] > 0
+cdef inline bint is_held_by_edge(const Stepper* stepper) noexcept nogil:
+    """Whether a row on the edge of the valid range limited the last step."""
+    cdef const Constraints* constraints = &stepper.constraints
+    cdef Py_ssize_t k
+    for k in range(constraints.shape.n_active):
+        if constraints.shape.active[k] < constraints.n and constraints.margins[constraints.shape.active[k]] > 0:
+            return True
+    return False
+
+
+cdef inline bint is_unbounded(const Stepper* stepper) noexcept nogil:
+    """Whether nothing but the valid range limits a longer step. The caller's own constraints come first."""
+    cdef const Constraints* constraints = &stepper.constraints
+    return constraints.n == 0 or constraints.margins[0] > 0 and constraints.shape.n_active == 0
 
 
 cdef inline bint descends(const Stepper* stepper) noexcept nogil:

@@ -8,6 +8,7 @@ cdef struct Request:
     Want want
     const double* move  # the step that led to `coef`, if its movement is to be measured
     double scale_floor  # added to each row's scale of movement
+    double near  # within this of an edge, negative curvature is left out
     bint extents  # whether to find each column's largest |x|
 
 ctypedef int (*SweepFunction)(void* rows, const Request* request, double* sums) except -1 nogil
@@ -32,11 +33,3 @@ cdef inline double* information_in(double* sums, Py_ssize_t n_coef) noexcept nog
 
 cdef inline Py_ssize_t sums_length(Py_ssize_t n_coef, Want want) noexcept nogil:
     return <int>N_TOTALS + 2 * n_coef + (0 if want == SCORE_ONLY else n_coef * n_coef)
-
-
-cdef inline double own_scale(double unit) noexcept nogil:
-    """A row's movement is measured against `unit` plus this share of its |eta|, or its distance from an edge if less.
-
-    Where eta has no units, a change of 1 matters about as much anywhere, until rounding or a slow tail takes over.
-    """
-    return 1.0 / 32 if unit else 1.0

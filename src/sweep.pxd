@@ -86,6 +86,7 @@ cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) 
 cdef inline void start_request(Sweep* sweep, const Request* request, double* sums) noexcept nogil:
     cdef const Block* block = &sweep.layout.block
     cdef Py_ssize_t j
+    sweep.model.near = request.near
     start_totals(sums)
     start_sums(sweep, request.want != SCORE_ONLY)
     if request.move:

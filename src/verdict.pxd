@@ -22,17 +22,24 @@ cdef inline bint has_settled(const Loop* loop, Watch* watch, bint slow) noexcept
     return not loop.step.approaching and (size <= goal or watch.n_noisy > 3)
 
 
+cdef inline bint is_stale(const Loop* loop) noexcept nogil:
+    """Whether the weights have changed enough, since the factor was formed, for a last step to miss by too much."""
+    if loop.fresh or isinf(loop.goal.row_tol):
+        return False
+    return not is_current(loop) or loop.age * loop.movement > 10 * loop.goal.row_tol * loop.goal.row_tol
+
+
 cdef inline bint is_believed(const Loop* loop) noexcept nogil:
     """Whether the step is the way to the optimum. Damping hides the rows that have no weight."""
     if isinf(loop.goal.row_tol):
         return True
-    return is_current(loop) and (loop.metric != DAMPED or loop.stepper.constraints.shape.n_active > 0)
+    return not is_stale(loop) and (loop.metric != DAMPED or loop.stepper.constraints.shape.n_active > 0)
 
 
 cdef inline bint may_skip_sweep(const Loop* loop) noexcept nogil:
     """Whether the bound on the last step's movement shows that the sums in hand hold after it too."""
-    if isinf(loop.goal.skip_tol):
-        return True
+    if isinf(loop.goal.row_tol):
+        return loop.movement < loop.goal.skip_tol
     return (loop.movement < loop.goal.skip_tol and is_believed(loop) and holds(loop, loop.goal.final)
             and loop.stepper.constraints.n == 0
             and loop.step.size * 4 * (loop.age + loop.movement) <= objective_noise(loop))
@@ -59,7 +66,7 @@ cdef inline int judge(const Loop* loop, Watch* watch) noexcept nogil:
     """The verdict on a step that hardly changes the objective, once its movement is known; MOVED to go on."""
     if is_believed(loop) and loop.movement <= loop.goal.row_tol:
         return passed(loop)
-    if is_current(loop):
+    if not is_stale(loop):
         watch.n_stuck += loop.metric == DAMPED or not loop.movement < 0.9 * watch.least
         watch.least = min(watch.least, loop.movement)
     return last_resort(loop) if watch.n_stuck > 3 else MOVED

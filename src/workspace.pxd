@@ -11,13 +11,17 @@ cdef inline Traits read_traits(object given) except *:
     cdef Traits out
     out.eta_lower, out.eta_upper = given.predictors
     out.finite_lower, out.finite_upper = given.finite
-    out.unit, out.curvature = given.unit, <Curvature><int>given.curvature
+    out.unit, out.share, out.near = given.unit, given.share, given.near
+    out.curvature = <Curvature><int>given.curvature
     out.information_cost, out.free_blocks = given.information_cost, given.free_blocks
     return out
 
 
 cdef inline Goal read_goal(object given) except *:
-    return Goal(given.tol, given.row_tol, given.skip_tol, given.max_iter, <Want><int>given.final, given.patience)
+    cdef Goal out
+    out.tol, out.row_tol, out.skip_tol, out.max_iter = given.tol, given.row_tol, given.skip_tol, given.max_iter
+    out.final, out.patience, out.stride = <Want><int>given.final, given.patience, given.stride
+    return out
 
 
 cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:

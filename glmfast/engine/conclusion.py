@@ -21,6 +21,8 @@ from glmfast.families.ranges import ValidRange
 
 _CLEAR = 1e-6  # of the largest |eta|: rows this far from the edge are safe from the rounding of the coefficients
 _MOST_ROUNDING = 1e-4  # of a row's distance from the edge, as src/verdict.pxd allows for a step
+_ROUNDING = 4 * np.finfo(float).eps
+_RETREATS = np.r_[1, 1 - np.geomspace(1e-15, 0.1, 8), np.geomspace(0.1, 1e-19, 10), 0]  # shares of the way from a valid start
 
 _RUNNING_OFF = (
     "the deviance is flat while some coefficients run off towards infinity, as when a group's responses average at or "
@@ -70,12 +72,14 @@ def _as_reported(outcome: Outcome, estimate: Estimate) -> Estimate:
     plain = problem.with_basis(Basis(problem.basis.n_columns, problem.basis.columns))
     coef = plain.basis.from_user(estimate.params)
     ways = [(problem.basis, outcome.coef), (plain.basis, coef)]
-    change = problem.source.reduce(partial(_largest_change, problem.family.valid, ways), max)
-    if change <= (0.5 if estimate.edge else _MOST_ROUNDING):  # a row on the edge need only stay inside it
-        return estimate
-    inside = valid_start(plain)
-    for share in (0, *np.geomspace(1e-15, 1, 16)):
-        if (sums := plain.sums(nearest := coef + share * (inside - coef))).valid:
+    if not estimate.failure:
+        change = problem.source.reduce(partial(_largest_change, problem.family.valid, ways), max)
+        if change <= (0.5 if estimate.edge else _MOST_ROUNDING):  # a row on the edge need only stay inside it
+            return estimate
+    inside, extents = valid_start(plain), plain.extents(problem.source)
+    for share in _RETREATS:
+        sums = plain.sums(nearest := inside + share * (coef - inside))
+        if sums.valid and min(sums.eta_min - lower, upper - sums.eta_max) > _ROUNDING * np.abs(nearest) @ extents:
             break
     failure = estimate.failure or _INEXPRESSIBLE
     return estimate._replace(basis=plain.basis, coef=nearest, figures=with_sums(figures, sums), failure=failure)

@@ -24,6 +24,7 @@ from glmfast.families.base import Family
 
 _MOST_REMEDIES = 40  # each takes a step or a change of basis, so max_iter usually ends a fit first
 _MOST_RECONDITIONINGS = 8
+_FAR = 1e3  # a dimensionless eta
 _ENDLESS = 10**6  # slow steps
 _WALKING = 1e-3  # a movement above this is on its way somewhere, and is not rounding
 
@@ -68,10 +69,27 @@ def begin(
     return outcome
 
 
+def _is_accurate(outcome: Outcome, goal: Goal) -> bool:
+    """Whether rounding leaves every row its digits. Its bias is the same in each step, so no step shows it."""
+    figures, problem = outcome.figures, outcome.problem
+    if goal.final == Want.SCORE_ONLY:
+        return figures.least_ratio > rank.LEAST_RATIO or outcome.penalty.lasso is not None
+    spread = 1.0  # of eta, where each row's own size is what counts
+    if not problem.family.valid.unit and figures.eta_min * figures.eta_max > 0:
+        spread = max(figures.eta_min / figures.eta_max, figures.eta_max / figures.eta_min)
+    return figures.least_ratio > rank.LEAST_RATIO and problem.loop.inflation() * spread * rank.LEAST_RATIO < 1
+
+
+def _may_be_separated(outcome: Outcome) -> bool:
+    """Convergence rules it out, unless the rows that run off are lost to rounding, or so far out as to seem still."""
+    problem, figures = outcome.problem, outcome.figures
+    far = problem.family.valid.unit and max(-figures.eta_min, figures.eta_max) > _FAR
+    return problem.separable and bool(outcome.status != Status.CONVERGED or figures.least_ratio < rank.NO_RATIO or far)
+
+
 def _is_proved(outcome: Outcome, goal: Goal) -> bool:
-    figures = outcome.figures
-    sound = figures.least_ratio > rank.LEAST_RATIO or outcome.penalty.lasso is not None
-    return outcome.status == Status.CONVERGED and figures.movement <= goal.row_tol and sound
+    settled = outcome.status == Status.CONVERGED and outcome.figures.movement <= goal.row_tol
+    return settled and _is_accurate(outcome, goal)
 
 
 def _far_out(outcome: Outcome) -> bool:
@@ -91,13 +109,12 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
         found = rank.find_rank(outcome.problem)
         rank.refuse_constrained(found, options.constraints)
         outcome = remedies.without_aliased(outcome, _patient(goal, outcome.problem), found)
-    if _is_proved(outcome, goal):
+    if _is_proved(outcome, goal) and not _may_be_separated(outcome):
         return conclude(outcome, goal, found)
     goal, flat, restarted, n_reconditioned = _patient(goal, outcome.problem), False, False, 0
     for _ in range(_MOST_REMEDIES):
-        status, movement, separable = outcome.status, outcome.figures.movement, outcome.problem.separable
+        status, movement, doubtful = outcome.status, outcome.figures.movement, _may_be_separated(outcome)
         flat |= status == Status.FLAT
-        doubtful = separable and (status != Status.CONVERGED or outcome.figures.least_ratio < rank.NO_RATIO)
         for_rest = partial(settle, options=options)
         if doubtful and runs_off is None and (in_the_limit := limit.fit_in_the_limit(outcome, goal, for_rest, found)):
             return in_the_limit

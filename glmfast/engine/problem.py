@@ -23,8 +23,8 @@ from glmfast.families.checks import checked_tally
 from glmfast.families.ranges import typical_mean
 
 _CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these
-_NEAR = 1e-3  # of `Problem.edge_scale`: a concave row this near the edge is left to its constraint
-_AT_EDGE = 1e-7  # and a row this near should have one
+_NEAR = 1e-3  # of `Problem.edge_scale`; see Traits
+_AT_EDGE = 1e-7  # a row this near the edge should have a constraint
 
 
 class Outcome(NamedTuple):
@@ -110,13 +110,9 @@ class Problem:
     def curvature(self) -> Curvature:
         return self.family.curvature
 
-    @property
-    def near(self) -> float:
-        return _NEAR * self.edge_scale if self.family.valid.predictors.restricted else 0.0
-
-    def sweep(self, request: Request, near: float = 0) -> Sums:
+    def sweep(self, request: Request) -> Sums:
         """The sums of the objective, over all rows."""
-        sums = sweep(self.source, self.basis, self.family, request, near)
+        sums = sweep(self.source, self.basis, self.family, request)
         if self.report is not None:
             self.report(sums.deviance)
         return sums
@@ -143,22 +139,22 @@ class Problem:
             cost = sweep_cost(source.sample.design, self.n_coef)
             if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
                 information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
-        free_blocks = 4 if self.cheap else 1
-        return Traits(valid.predictors, valid.finite, valid.unit, self.curvature, information_cost, free_blocks)
+        near = _NEAR * self.edge_scale if valid.predictors.restricted else 0.0
+        return Traits(valid.predictors, valid.finite, valid.unit, valid.share, near, self.curvature, information_cost, 4 if self.cheap else 1)
 
     def kernel(self) -> rows.Rows | None:
         """The rows as the loop can sweep them without calling Python, if it can."""
         whole, family = self.source.whole, self.family
         if whole is None or not family.compiled or self.report is not None:
             return None
-        return rows.Rows(whole.design, self.basis, whole, family.kernel_model, self.near)
+        return rows.Rows(whole.design, self.basis, whole, family.kernel_model)
 
     @cached_property
     def loop(self) -> solver.Solver:
         if kernel := self.kernel():
             sweeper = kernel.sweeper_capsule()
         else:  # of a copy, lest the two keep each other and their matrices alive
-            sweeper = partial(_sweep_for_loop, self.with_basis(self.basis), self.near)
+            sweeper = partial(_sweep_for_loop, self.with_basis(self.basis))
         return solver.Solver(sweeper, self.n_coef, self.traits, self.basis.shift)
 
     def fitted_to(self, goal: Goal) -> Goal:
@@ -205,8 +201,8 @@ class Problem:
         return edge.find_edge(self.source, self.basis, self.family.valid, self.edge_scale, coef, trial, known)
 
 
-def _sweep_for_loop(problem: Problem, near: float, **request: Any) -> np.ndarray:
-    return problem.sweep(Request(**request), near).values
+def _sweep_for_loop(problem: Problem, **request: Any) -> np.ndarray:
+    return problem.sweep(Request(**request)).values
 
 
 def after(first: Outcome, second: Outcome) -> Outcome:

@@ -25,6 +25,7 @@ from glmfast.engine.records import Constraints
 # Ratios of a Cholesky pivot to its diagonal entry.
 SOUND_RATIO = 2e-6  # a column under this is replaced; it is a little above what src/metric.pxd asks of a start
 LEAST_RATIO = 1e-7  # standard errors keep nine digits down to here
+_EASY_RATIO = 1e-2  # asked of a new basis, since several middling pivots in a row do as much harm as one small one
 NO_RATIO = 1e-12  # and under this a step is mostly rounding
 _ALIASED = 1e-11  # of a column's length, as in R's glm
 _ROUNDING = 1e-14  # of the lengths of the terms that cancel
@@ -153,11 +154,11 @@ def carry(old: Basis, coef: np.ndarray, new: Basis) -> np.ndarray:
     return new._replace(shift=None).from_user(old._replace(shift=None).to_user(coef))
 
 
-def recondition(basis: Basis, information: Callable[[Basis], np.ndarray], least_ratio: float) -> Basis:
+def recondition(basis: Basis, information: Callable[[Basis], np.ndarray]) -> Basis:
     """The same columns, well conditioned under weights that the prior weights did not foresee."""
     for _ in range(3):
         matrix = information(basis)
-        factor = solver.Factorisation(matrix, least_ratio)
+        factor = solver.Factorisation(matrix, _EASY_RATIO)
         poor = np.flatnonzero(~factor.kept & (matrix.diagonal() > 0)).tolist()
         if not poor or not np.isfinite(matrix).all():
             break

@@ -16,6 +16,7 @@ DEFAULT_MAX_ITER = 100
 # A separated row moves by more than this in every step, so at any `tol` convergence proves that the optimum is finite.
 _MOST_ROW_TOL = 1e-3
 _MOST_SKIP_TOL = 1e-5  # a bound, which the movement of a typical row is a hundred times under
+_ROUGH_SKIP_TOL = 10.0  # a longer step could end on a plateau
 
 
 class Ridge(NamedTuple):
@@ -75,14 +76,16 @@ class Traits(NamedTuple):
 
     predictors: Interval  # the valid range
     finite: Interval  # the predictors whose means do not overflow
-    unit: float  # as in ValidRange
+    unit: float  # these two as in ValidRange
+    share: float
+    near: float  # a concave row this near the edge that holds the fit is left to its constraint
     curvature: Curvature
     information_cost: float  # of a sweep with X'WX over one without; 1 where that is not worth saving
     free_blocks: int  # steps that may be halved at the edge before the rows in the way are looked for
 
 
 class Goal(NamedTuple):
-    """When the loop is done. A row's *movement* is the change in its eta, on the scale that src/sums.pxd defines."""
+    """When the loop is done. A row's *movement* is the change in its eta, on the scale that src/observations.pxd defines."""
 
     tol: float  # the objective has settled when a step moves the means by this share of the residuals
     row_tol: float  # and the rows have, when none has more movement than this
@@ -90,6 +93,7 @@ class Goal(NamedTuple):
     max_iter: int
     final: Want  # the information to end with
     patience: int = 0  # slow steps before the loop hands back SLOW, and whether damping makes it stop; 0 for neither
+    stride: float = 4.0  # the movement by which one step may carry a row past its response
 
 
 def for_estimate(tol: float = DEFAULT_TOL, max_iter: int = DEFAULT_MAX_ITER, final: Want = Want.EXPECTED) -> Goal:
@@ -106,7 +110,7 @@ def for_deviance(tol: float, max_iter: int = DEFAULT_MAX_ITER) -> Goal:
 
 def for_start(tol: float, max_iter: int) -> Goal:
     """For coefficients that are only a start, and need not even be valid."""
-    return Goal(tol, inf, inf, max_iter, Want.SCORE_ONLY)
+    return Goal(tol, inf, _ROUGH_SKIP_TOL, max_iter, Want.SCORE_ONLY)
 
 
 class Figures(NamedTuple):

@@ -13,7 +13,7 @@ from glmfast.engine.problem import Outcome, Problem, after
 from glmfast.engine.records import Goal, Penalty, Ridge, Start
 from glmfast.engine.starts.valid import refuse_start, valid_start
 
-_ROUNDING = 1e-2  # the least pivot ratio that is left alone when rounding is what keeps some row from settling
+_CAUTIOUS = 0.25  # a stride that keeps rows off even the double-exponential tails of cloglog and loglog
 _OFF_SADDLE = 0.3  # of the scale of eta
 
 
@@ -71,8 +71,7 @@ def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
         sums = old.with_basis(basis).sums(rank.carry(old.basis, outcome.coef, basis), Want.EXPECTED)
         return sums.information + (0 if ridge is None else ridge.matrix)
 
-    unsettled = outcome.figures.movement > goal.row_tol
-    basis = rank.recondition(old.basis, information, _ROUNDING if unsettled else rank.SOUND_RATIO)
+    basis = rank.recondition(old.basis, information)
     if basis is old.basis:
         return None
     starts = Start(rank.carry(old.basis, outcome.coef, basis)), Start(basis.from_user(params))
@@ -87,8 +86,9 @@ def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Out
 
 
 def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
-    """Rows whose weights have vanished show no way back, so begin again where every row has a middling mean."""
-    return _try_elsewhere(outcome, goal, [Start(valid_start(outcome.problem, outcome.penalty.constraints))])
+    """Rows whose weights have vanished show no way back, so begin again where every row has a middling mean, in short steps."""
+    start = Start(valid_start(outcome.problem, outcome.penalty.constraints))
+    return _try_elsewhere(outcome, goal._replace(stride=_CAUTIOUS), [start])
 
 
 def leave_saddle(outcome: Outcome, goal: Goal) -> Outcome | None:

@@ -24,6 +24,7 @@ class Request(NamedTuple):
     want: int = Want.SCORE_ONLY
     move: np.ndarray | None = None  # the step that led to `coef`, if its movement is to be measured
     scale_floor: float = 0.0  # added to each row's scale of movement
+    near: float = 0.0  # within this of an edge, negative curvature is left out
     extents: bool = False  # whether to find each column's largest |x|
 
 
@@ -87,20 +88,20 @@ def python_terms(family: Family, chunk: Chunk, eta: np.ndarray) -> np.ndarray:
     return spread
 
 
-def chunk_sums(basis: Basis, family: Family, request: Request, chunk: Chunk, near: float = 0) -> Sums:
+def chunk_sums(basis: Basis, family: Family, request: Request, chunk: Chunk) -> Sums:
     """One sweep of a chunk. For a family or link written in Python, its three stages run apart."""
     if chunk.every > 1 and not family.compiled:  # thin it in pieces long enough to be worth a call to Python
         length, whole = rows.BLOCK_ROWS * max(1, 128 // chunk.every), chunk._replace(every=1)
         length = min(length, 1 + chunk.design.n_rows // chunk.every)
         pieces = (whole.cut(start, start + length) for start in range(0, chunk.design.n_rows, length * chunk.every))
-        return reduce(Sums.merge, (chunk_sums(basis, family, request, piece, near) for piece in pieces))
-    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model, near)
+        return reduce(Sums.merge, (chunk_sums(basis, family, request, piece) for piece in pieces))
+    kernel = rows.Rows(chunk.design, basis, chunk, family.kernel_model)
     if family.compiled:
         return Sums(kernel.sums(request), len(request.coef))
     eta = kernel.predict(request.coef)
     return Sums(kernel.sums_of_terms(request, eta, python_terms(family, chunk, eta)), len(request.coef))
 
 
-def sweep(source: Source, basis: Basis, family: Family, request: Request, near: float = 0) -> Sums:
-    """The sums over all rows. Within `near` of the edge of the valid range, negative curvature is left out."""
-    return source.reduce(partial(chunk_sums, basis, family, request, near=near), Sums.merge)
+def sweep(source: Source, basis: Basis, family: Family, request: Request) -> Sums:
+    """The sums over all rows."""
+    return source.reduce(partial(chunk_sums, basis, family, request), Sums.merge)

@@ -94,7 +94,7 @@ FAMILIES = {
     ),
     "Quasi (variance = mu^2(1-mu)^2)": Formulas(
         partial(gf.Quasi, "mu^2(1-mu)^2"),
-        lambda rng, mu: rng.beta(20 * mu, 20 - 20 * mu),
+        lambda rng, mu: special.expit(special.logit(mu.clip(1e-3, 1 - 1e-3)) + rng.normal(0, 0.5, len(mu))),
         lambda mu, rest: (mu * rest) ** 2,
     ),
     "Quasi (variance = mu^2)": Formulas(

@@ -59,7 +59,8 @@ def check_fit(family, X, y, weights, offset, intercept):
     assert np.isfinite(fit.predict(X[present], offset=offset[present])).all()
 
     if not fit.converged:  # a link that narrows the family's means bounds the deviance, so its infimum may be far out
-        assert family.valid.separable and family.valid.means != family.mean_domain
+        unbounded = np.isin(y, family.poles).any()  # such a row's quasi-likelihood has no maximum
+        assert unbounded or (family.valid.separable and family.valid.means != family.mean_domain)
         return "runs off"
     moved = reference.separated_rows(design, reference.pulls(family, y))
     assert fit.separated == moved.any()
@@ -75,11 +76,12 @@ def check_fit(family, X, y, weights, offset, intercept):
     whitened = design @ np.linalg.inv(np.linalg.qr(design * np.sqrt(metric)[:, None])[1])
     gradient = whitened.T @ np.where(moved, 0, score)  # in the limit, separated rows have none
     outward = np.where(eta - domain.lower < domain.upper - eta, -1, 1)[on_edge, None] * whitened[on_edge]
+    lost = (1e-13 * np.linalg.norm(gradient)) ** 2 if family.poles else 0  # on the edge their scores are about 1e10
     if on_edge.any():
         gradient = optimize.lsq_linear(outward.T, gradient, (0, np.inf), "bvls", tol=1e-15).fun
     left = np.linalg.norm(gradient)
     rounding = np.finfo(float).eps * np.abs(design) @ np.abs(fit.params[kept])  # of eta, with huge coefficients
-    assert left**2 <= 1e-10 * (1 + pearson.sum()) + 100 * np.where(on_edge, 0, working) @ rounding**2
+    assert left**2 <= 1e-10 * (1 + pearson.sum()) + 100 * np.where(on_edge, 0, working) @ rounding**2 + lost
     return "separated" if fit.separated else "boundary" if fit.on_boundary else "interior"
 
 

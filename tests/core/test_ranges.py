@@ -78,7 +78,7 @@ def test_a_fit_reports_its_training_rows():
 def test_a_band_across_the_pole_ends_at_infinity():
     fit = gf.fit(clotting.X, clotting.TIME, gf.Gamma())
     new = np.array([[0, np.log(2.97), 0], [0, np.log(5), 0]])
-    band, design = fit.predict_interval(new), np.c_[np.ones(2), new]
+    band, design = fit.predict_interval(new, method="z"), np.c_[np.ones(2), new]
     assert_allclose(band.eta_se, np.sqrt(np.einsum("ij,jk,ik->i", design, fit.cov_params(), design)))
     assert_allclose(band.lower, 1 / (band.eta + 1.959964 * band.eta_se), rtol=1e-6)
     assert_allclose(band.upper, [np.inf, 1 / (band.eta[1] - 1.959964 * band.eta_se[1])], rtol=1e-6)

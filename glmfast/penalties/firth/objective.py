@@ -110,7 +110,7 @@ class FirthProblem(Problem):
         extents = self.plain.with_basis(self.basis._replace(replaced=None, combinations=None)).extents(self.source)
         return float(np.sum(largest + 2 * np.log(np.where(extents > 0, extents, 1.0))))
 
-    def sweep(self, request: Request, near: float = 0) -> Sums:
+    def sweep(self, request: Request) -> Sums:
         sums = super().sweep(request._replace(want=Want.EXPECTED))
         factor = solver.Factorisation(sums.information)
         if not (sums.valid and factor.kept.all() and np.isfinite(sums.deviance)):
