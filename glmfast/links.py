@@ -59,7 +59,7 @@ class Link:
         """The linear predictor that gives the mean `mu`."""
         raise NotImplementedError(f"{self.name} must define __call__(self, mu), the link function.")
 
-    def _at(self, mu: float) -> float:
+    def at(self, mu: float) -> float:
         """The link at one valid mean."""
         return float(self(np.array([mu]))[0])
 
@@ -109,7 +109,7 @@ class CompiledLink(Link):
     def __call__(self, mu: ArrayLike) -> Any:
         return self._apply(LinkFunction.ETA_OF_MU, mu, "mu", self.mean_domain)
 
-    def _at(self, mu: float) -> float:
+    def at(self, mu: float) -> float:
         return elementwise.link_at(self.kind, self._exponent, mu)
 
     def derivative(self, mu: ArrayLike) -> Any:

@@ -88,7 +88,7 @@ class Problem:
 
     @property
     def typical_eta(self) -> float:
-        return self.family.link._at(self.typical_mean)
+        return self.family.link.at(self.typical_mean)
 
     @property
     def room(self) -> float:
@@ -103,7 +103,7 @@ class Problem:
         return min([self.room, *(distance for distance in ends if distance > 0)])
 
     def _distance(self, mu: float) -> float:
-        (lower, upper), eta = self.family.valid.predictors, self.family.link._at(mu)
+        (lower, upper), eta = self.family.valid.predictors, self.family.link.at(mu)
         return min(eta - lower, upper - eta)
 
     @property

@@ -191,6 +191,11 @@ class Family(Distribution):
         return self.valid.predictors
 
     @property
+    def allows_firth(self) -> bool:
+        """Whether Firth's penalty applies: to counts and proportions of known dispersion, under a link with no edge."""
+        return self.fixed_dispersion and self.support.closed and not self.predictor_domain.restricted
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments, other than the link."""
         return {}
