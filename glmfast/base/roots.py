@@ -59,7 +59,7 @@ def rising_roots(
             near, bracketed = np.abs(value) <= value_tolerance, high - low < inf
             close = (value == 0) | (near & trusted & (np.abs(move) < tolerance))
             # Failing a move that closes in, halve the bracket, or go ever further in search of one.
-            allowed = np.where(bracketed, np.abs(older_move) / 2, longest)
+            allowed = np.minimum(np.abs(older_move) / 2, np.where(bracketed, inf, longest))
             sound = (low < x + move) & (x + move < high) & (np.abs(move) < allowed)
             fallback = np.where(bracketed, (low + high) / 2 - x, np.where(below, longest, -longest))
         roots[rows] = moved_to = np.clip(x + np.where(sound | close, move, fallback), lower, upper)

@@ -147,7 +147,7 @@ class _Predictive:
     def unit(self) -> np.ndarray | None:
         """The gap between the possible responses of each row, if they are counts."""
         family, n_rows = self.nodes[0].family, len(self.weights)
-        law = family.law(means(family, np.full(n_rows, family.valid.inside)), 1 / self.weights[:, 0])
+        law = family.law_at(means(family, np.full(n_rows, family.valid.inside)), 1 / self.weights[:, 0])
         return 1 / law.weights if isinstance(law, Averaged) else None
 
     def bracket(self, level: float) -> tuple[np.ndarray, np.ndarray]:

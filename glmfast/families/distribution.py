@@ -174,7 +174,7 @@ class Distribution:
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def law(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+    def law_at(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
         """`distribution`, whoever wrote it, for flat arrays that are known to be valid."""
         found = self.distribution(mu, dispersion)
         return found if isinstance(found, Law) else _Frozen(found, len(mu))
@@ -215,7 +215,7 @@ class Distribution:
         return result.reshape(shape) if shape else result.item()
 
     def _of_law(self, method: Callable[[Law, np.ndarray], np.ndarray], *arguments: Any) -> Any:
-        task = partial(_in_parts, lambda at, *rows: method(self.law(*rows), at))
+        task = partial(_in_parts, lambda at, *rows: method(self.law_at(*rows), at))
         return self._row_by_row(task, self.no_distribution, *arguments)
 
     def log_density(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
@@ -251,4 +251,4 @@ class Distribution:
         """One random response for each mean. `seed` is anything that `numpy.random.default_rng` takes."""
         generator = np.random.default_rng(seed)
         given = self.no_distribution, 0.0, mu, dispersion, weights
-        return self._row_by_row(lambda _, *rows: self.law(*rows).draw(generator), *given)
+        return self._row_by_row(lambda _, *rows: self.law_at(*rows).draw(generator), *given)

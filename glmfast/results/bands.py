@@ -148,7 +148,7 @@ def _extreme_response(family: Family, eta: np.ndarray, score: np.ndarray, disper
     if inside.any():
         at = slice(None) if inside.all() else inside
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            mu[at] = family.law(mu[at], dispersion[at]).at_score(score[at])
+            mu[at] = family.law_at(mu[at], dispersion[at]).at_score(score[at])
     return mu
 
 
@@ -180,7 +180,7 @@ def _ignores_weights(family: Family) -> bool:
     """Whether a weight only multiplies the log-likelihood, as the Weibull's does, and leaves the scatter alone."""
     if not family.fixed_dispersion:
         return False
-    law = family.law(means(family, np.full(2, family.valid.inside)), np.array([1, 1 / 7]))
+    law = family.law_at(means(family, np.full(2, family.valid.inside)), np.array([1, 1 / 7]))
     if isinstance(law, Averaged):
         return False
     with np.errstate(all="ignore"):

@@ -42,7 +42,7 @@ def _draw(family: Family, mu: np.ndarray, dispersion: np.ndarray, out: np.ndarra
     mu, dispersion = (each[present] if len(out) == 1 else np.tile(each[present], len(out)) for each in (mu, dispersion))
     if len(mu):
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            out[:, present] = family.law(mu, dispersion).draw(np.random.default_rng(seed)).reshape(len(out), -1)
+            out[:, present] = family.law_at(mu, dispersion).draw(np.random.default_rng(seed)).reshape(len(out), -1)
 
 
 def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets: int, seed: Any) -> np.ndarray:
