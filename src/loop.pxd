@@ -125,7 +125,7 @@ cdef inline int run_loop(Loop* loop, const double* estimate, double age, bint ch
         estimated = try_factor(loop, True, False)
         if estimated:
             keep_reference(loop, estimate)
-    sweep_at(loop, &loop.here, Request(loop.here.coef, SCORE_ONLY if estimated else OBSERVED, NULL, 0, 0, True))
+    sweep_at(loop, &loop.here, Request(loop.here.coef, SCORE_ONLY if estimated else OBSERVED, NULL, 0, 0, 0, True))
     return finish(loop)
 
 

@@ -14,6 +14,7 @@ from ragged cimport load_part, store_part
 from simd cimport (
     LANES, Mask, Vec, all_lanes, fabs, greater, lesser, load, reduce_add, reduce_max, reduce_min, select, store,
 )
+from sums cimport Request
 from vectors cimport round_up
 
 cdef struct Model:  # families.base.KernelModel
@@ -23,7 +24,6 @@ cdef struct Model:  # families.base.KernelModel
     double eta_inside  # stands in for the eta of absent rows
     double y_lower, y_upper  # a response at or past these draws eta towards infinity
     double unit  # 1 where eta has no units, else 0
-    double share  # with `unit`, the scale of a row's movement; see measure_movement
     double near  # from the request
 
 cdef struct Observations:
@@ -48,7 +48,7 @@ cdef inline Model parse_model(object model) except *:
     out.family = family_of(model.family, model.parameter)
     out.eta_lower, out.eta_upper = valid.predictors
     out.eta_inside, out.y_lower, out.y_upper, out.unit = valid.inside, valid.y_lower, valid.y_upper, valid.unit
-    out.share, out.near = valid.share, 0
+    out.near = 0
     return out
 
 
@@ -207,11 +207,13 @@ cdef inline void add_row_terms(
 
 
 cdef inline void measure_movement(
-    const Model* model, const RowValues* rows, const double* change, double floor, Py_ssize_t padded, double* totals
+    const Model* model, const RowValues* rows, const double* change, const Request* request, Py_ssize_t padded,
+    double* totals
 ) noexcept nogil:
     """For a step that changed eta by `change`, and whose scores are in `rows`.
 
-    A row's movement is that change over its scale: `unit + share |eta|`, or its distance from an edge if that is less.
+    A row's movement is that change over its scale: `unit + share |eta|`, or its distance from an edge if that is less,
+    plus a floor.
     """
     cdef Vec zero = Vec(0.0), most = zero, overshoot = zero, step, before, scale, moved, y, pull
     cdef Mask onward
@@ -220,7 +222,7 @@ cdef inline void measure_movement(
         step, y = load(change + i * LANES), load(rows.y + i * LANES)
         before, pull = load(rows.eta + i * LANES) - step, load(rows.score + i * LANES) * step
         scale = lesser(before - model.eta_lower, Vec(model.eta_upper) - before)
-        scale = lesser(fabs(scale), fabs(before) * model.share + model.unit) + floor
+        scale = lesser(fabs(scale), fabs(before) * request.scale_share + model.unit) + request.scale_floor
         moved = select(load(rows.weights + i * LANES) > 0.0, fabs(step) / scale, zero)
         # A score that has underflowed marks a plateau, unless the response is itself at the limit of the mean.
         onward = (pull > 0.0) | ((pull == 0.0) & ((y <= model.y_lower) | (y >= model.y_upper)))

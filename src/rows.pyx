@@ -85,7 +85,7 @@ cdef class Rows:
     cdef Request read_request(self, object given) except *:
         cdef Py_ssize_t p = self.sweep.layout.n_coef
         cdef Request out = Request(doubles(given.coef, p), <Want><int>given.want, doubles(given.move, p),
-                                   given.scale_floor, given.near, given.extents)
+                                   given.scale_share, given.scale_floor, given.near, given.extents)
         if given.coef is None:
             raise ValueError("A sweep needs coefficients.")
         self.prepare(out.want)

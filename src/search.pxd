@@ -29,7 +29,7 @@ cdef inline int try_step(Loop* loop, double length, Want want, bint measure) exc
     for j in range(loop.stepper.p):
         loop.step.taken[j] = length * loop.step.move[j]
         loop.trial.coef[j] = loop.here.coef[j] + loop.step.taken[j]
-    sweep_at(loop, &loop.trial, Request(loop.trial.coef, want, taken, scale_floor(loop), 0, False))
+    sweep_at(loop, &loop.trial, Request(loop.trial.coef, want, taken, loop.traits.share, scale_floor(loop), 0, False))
     if total(&loop.trial, INVALID) or not measure:
         loop.trial.sums[<int>MOVEMENT], loop.trial.sums[<int>OVERSHOOT] = length * loop.movement, 0
     return 0

@@ -164,8 +164,8 @@ cdef int call_sweep(void* owner, const Request* request, double* sums) except -1
     cdef Solver solver = <Solver>owner
     cdef Py_ssize_t p = solver.loop.stepper.p, length = sums_length(p, request.want)
     cdef cnp.ndarray result = solver.sweep(
-        coef=copy_of(request.coef, p), want=<int>request.want, scale_floor=request.scale_floor, near=request.near,
-        move=copy_of(request.move, p) if request.move else None, extents=request.extents,
+        coef=copy_of(request.coef, p), want=<int>request.want, move=copy_of(request.move, p) if request.move else None,
+        scale_share=request.scale_share, scale_floor=request.scale_floor, near=request.near, extents=request.extents,
     )
     if result is None:
         raise TypeError("The sweep returned no sums.")

@@ -133,7 +133,7 @@ cdef inline int sweep_at(Loop* loop, Point* point, Request request) except -1 no
 
 
 cdef inline int evaluate(Loop* loop, Point* point, Want want) except -1 nogil:
-    return sweep_at(loop, point, Request(point.coef, want, NULL, 0, 0, False))
+    return sweep_at(loop, point, Request(point.coef, want, NULL, 0, 0, 0, False))
 
 
 cdef inline double misfit(const Point* point) noexcept nogil:

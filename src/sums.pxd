@@ -7,7 +7,7 @@ cdef struct Request:
     const double* coef
     Want want
     const double* move  # the step that led to `coef`, if its movement is to be measured
-    double scale_floor  # added to each row's scale of movement
+    double scale_share, scale_floor  # a row's scale of movement; see observations.measure_movement
     double near  # within this of an edge, negative curvature is left out
     bint extents  # whether to find each column's largest |x|
 

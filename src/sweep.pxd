@@ -104,7 +104,7 @@ cdef inline void add_block(Sweep* sweep, const Request* request, const RowValues
         add_gram(block, rows.working, sweep.panel, sweep.gram)
     if request.move:
         predict_block(block, sweep.move, block.n_dense, change)
-        measure_movement(&sweep.model, rows, change, request.scale_floor, block.padded, sums)
+        measure_movement(&sweep.model, rows, change, request, block.padded, sums)
     if request.extents:
         raise_extents(block, rows.weights, False, sweep.extents)
 

@@ -110,6 +110,13 @@ class Problem:
     def curvature(self) -> Curvature:
         return self.family.curvature
 
+    @property
+    def share(self) -> float:
+        """Of |eta|, in a row's scale of movement. Where tails are exponential, a change of 1 counts anywhere."""
+        valid = self.family.valid
+        slow_tail = not valid.unit or abs(self.family.link.at(valid.means.lower + 1e-8)) > 1e3
+        return 1.0 if slow_tail else 1 / 32
+
     def sweep(self, request: Request) -> Sums:
         """The sums of the objective, over all rows."""
         sums = sweep(self.source, self.basis, self.family, request)
@@ -140,7 +147,7 @@ class Problem:
             if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
                 information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
         near = _NEAR * self.edge_scale if valid.predictors.restricted else 0.0
-        return Traits(valid.predictors, valid.finite, valid.unit, valid.share, near, self.curvature, information_cost, 4 if self.cheap else 1)
+        return Traits(valid.predictors, valid.finite, valid.unit, self.share, near, self.curvature, information_cost, 4 if self.cheap else 1)
 
     def kernel(self) -> rows.Rows | None:
         """The rows as the loop can sweep them without calling Python, if it can."""

@@ -23,7 +23,8 @@ class Request(NamedTuple):
     coef: np.ndarray
     want: int = Want.SCORE_ONLY
     move: np.ndarray | None = None  # the step that led to `coef`, if its movement is to be measured
-    scale_floor: float = 0.0  # added to each row's scale of movement
+    scale_share: float = 0.0  # these two give each row's scale of movement
+    scale_floor: float = 0.0
     near: float = 0.0  # within this of an edge, negative curvature is left out
     extents: bool = False  # whether to find each column's largest |x|
 

@@ -100,6 +100,8 @@ class Profiler:
         for _ in range(_MOST_STEPS):
             start = last.coef + (goal - last.value) * self.along if self.regular and self.edge is None else last.coef
             slope = 2 * critical / self.width if last.slope > 0 or (last is first and self.regular) else 0.0
+            if last.slope > 0 and last.rise > critical**2 / 4:  # the width may have been cut short
+                slope = last.slope * critical / sqrt(last.rise)
             place = self._pull(row, last, goal, slope, start)
             if place is None:
                 last, goal = inside, (inside.value + goal) / 2

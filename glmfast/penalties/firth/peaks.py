@@ -135,7 +135,7 @@ def highest_peak(first: Outcome, goal: Goal) -> Outcome:
 
 def estimate_firth(source: Source, family: Family, options: Options) -> Estimate:
     """The penalised estimate, with the ordinary figures and standard errors there."""
-    if not family.fixed_dispersion or not family.support.closed or family.predictor_domain.restricted:
+    if not family.allows_firth:
         raise ValueError(
             f"Firth's penalty is for binomial and count models whose link has no edge, such as Binomial() or "
             f"Poisson(); not {family!r}. ElasticNet with l1_ratio=0 works for any."
