@@ -13,7 +13,7 @@ from state cimport (
     DAMPED, NEWTON, Counts, Loop, fall_noise, information_at, misfit, movement_bound, objective_noise, score_at,
     sweep_at, threshold, total,
 )
-from step cimport factorise, find_step, penalty_value
+from step cimport factorise, find_step, is_held_by_edge, penalty_value
 from sums cimport Request
 from verdict cimport (
     Watch, has_settled, is_believed, is_stale, judge, last_resort, may_skip_sweep, passed, skip_sweep, start_watch,
@@ -41,6 +41,7 @@ cdef inline int try_last_step(Loop* loop, Watch* watch) except -1 nogil:
 cdef inline void note_progress(Loop* loop, bint slow) noexcept nogil:
     loop.counts.iterations += 1
     loop.counts.slow += slow
+    loop.counts.clear = 0 if is_held_by_edge(&loop.stepper) else loop.counts.clear + 1
     # Close in on the edge ever faster while whole steps succeed; one that was cut may have met a wall before it.
     loop.approach = max(loop.approach * loop.approach, 1e-6) if loop.step.approaching and loop.length == 1 else 0.1
     if loop.stepper.constraints.n and not loop.step.approaching and loop.step.size < 1e-3 * misfit(&loop.here):
@@ -110,7 +111,7 @@ cdef inline int finish(Loop* loop) except -1 nogil:
 
 
 cdef inline void reset(Loop* loop) noexcept nogil:
-    loop.counts, loop.metric = Counts(0, 0, 0, 0, 0), NEWTON
+    loop.counts, loop.metric = Counts(0, 0, 0, 0, 0, 0), NEWTON
     loop.approach, loop.radius, loop.closing, loop.movement = 0.1, usual_radius(loop), False, INFINITY
 
 

@@ -4,8 +4,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from codes cimport CONSTANT, CONVEX, EXPECTED, GENERAL, MOVED, OBSERVED, SCORE_ONLY, SINGULAR, STALLED, Want
-from state cimport DAMPED, FALLBACK, NEWTON, SCORING, Loop, evaluate, information_at
-from step cimport factorise, factorise_damped, factorise_on_face, is_held_by_edge
+from state cimport DAMPED, FALLBACK, NEWTON, SCORING, Loop, evaluate, information_at, is_at_edge
+from step cimport factorise, factorise_damped, factorise_on_face, knows_edge
 
 
 cdef inline bint is_current(const Loop* loop) noexcept nogil:
@@ -47,7 +47,7 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
     """Factor the information at the current point. Returns MOVED, or why the fit cannot go on."""
     cdef bint testing = loop.rank_unknown, general = loop.traits.curvature == GENERAL
     cdef const double* information = information_at(loop, &loop.here)
-    cdef bint at_edge = not testing and is_held_by_edge(&loop.stepper)
+    cdef bint at_edge = not testing and is_at_edge(loop)
     cdef bint sound = try_factor(loop, testing, at_edge), indefinite = loop.stepper.factor.indefinite
     loop.fresh, loop.age = True, 0
     loop.metric = SCORING if general and loop.here.want == EXPECTED else NEWTON
@@ -58,7 +58,7 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
             return MOVED
     if not sound and loop.here.want == OBSERVED and general:
         # Fisher scoring sticks to an edge, where its weights are infinite, and crawls along a slope that has no bend.
-        if not (at_edge or loop.counts.slow > 8 and loop.has_reference and not indefinite):
+        if not (knows_edge(&loop.stepper) or loop.counts.slow > 8 and loop.has_reference and not indefinite):
             evaluate(loop, &loop.here, EXPECTED)
         elif indefinite:
             evaluate(loop, &loop.here, CONVEX)

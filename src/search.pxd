@@ -85,7 +85,8 @@ cdef inline int stretch(Loop* loop) except -1 nogil:
     cdef double allowance = -fall_noise(loop) if loop.goal.patience else fall_noise(loop)
     while length < 1000 and not 0 < loop.goal.patience < loop.counts.slow:
         try_step(loop, length, OBSERVED, True)
-        if is_blocked(loop) or overshoots(loop) or slope_at_trial(loop) <= 0:
+        # The slope speaks for the heaviest rows alone, so stop as soon as any other has arrived.
+        if is_blocked(loop) or total(&loop.trial, OVERSHOOT) > loop.goal.stride / 16 or slope_at_trial(loop) <= 0:
             break
         if not 0 < loop.trial.objective < loop.here.objective + allowance:
             break

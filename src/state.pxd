@@ -44,6 +44,7 @@ cdef struct Counts:
     int iterations, sweeps
     int blocked  # whole steps that the edge cut short
     int slow  # steps whose decrement hardly shrank
+    int clear  # successive steps that the edge has not limited
     int steep  # successive steps that fell well short of the minimum along their line
 
 cdef struct Loop:
@@ -90,6 +91,11 @@ cdef inline double edge_distance(const Loop* loop, const Point* point) noexcept 
     return min(-total(point, MINUS_ETA_MIN) - loop.traits.eta_lower, loop.traits.eta_upper - total(point, ETA_MAX))
 
 
+cdef inline bint is_at_edge(const Loop* loop) noexcept nogil:
+    """Whether the edge has limited a recent step. Rows come off it and back while others find their places."""
+    return is_held_by_edge(&loop.stepper) or loop.counts.clear < min(3, loop.counts.iterations)
+
+
 cdef inline double scale_floor(const Loop* loop) noexcept nogil:
     """What to add to each row's scale where it can be next to nothing: as eta changes sign, and on the edge."""
     cdef double lowest = -total(&loop.here, MINUS_ETA_MIN), highest = total(&loop.here, ETA_MAX), floor = 0
@@ -119,7 +125,7 @@ cdef inline int sweep_at(Loop* loop, Point* point, Request request) except -1 no
     cdef const double* score = score_at(loop, point)
     if loop.traits.curvature == CONSTANT and loop.has_reference:
         request.want = SCORE_ONLY
-    request.near = loop.traits.near if is_held_by_edge(&loop.stepper) else 0
+    request.near = loop.traits.near if is_at_edge(loop) else 0
     loop.sweeper.sweep(loop.sweeper.rows, &request, point.sums)
     loop.counts.sweeps += 1
     point.want, point.objective = request.want, total(point, DEVIANCE) + penalty_value(&loop.stepper, point.coef)

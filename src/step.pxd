@@ -64,6 +64,11 @@ cdef inline void set_curvature(Stepper* stepper, const double* information) noex
         add_matrix(&stepper.factor, 1.0, stepper.penalty.ridge)
 
 
+cdef inline bint knows_edge(const Stepper* stepper) noexcept nogil:
+    """Whether any row of the edge has been in the way. They are added after the caller's own constraints."""
+    return stepper.constraints.n > 0 and stepper.constraints.margins[stepper.constraints.n - 1] > 0
+
+
 cdef inline bint is_held_by_edge(const Stepper* stepper) noexcept nogil:
     """Whether a row on the edge of the valid range limited the last step."""
     cdef const Constraints* constraints = &stepper.constraints
@@ -75,7 +80,7 @@ cdef inline bint is_held_by_edge(const Stepper* stepper) noexcept nogil:
 
 
 cdef inline bint is_unbounded(const Stepper* stepper) noexcept nogil:
-    """Whether nothing but the valid range limits a longer step. The caller's own constraints come first."""
+    """Whether nothing but the valid range limits a longer step."""
     cdef const Constraints* constraints = &stepper.constraints
     return constraints.n == 0 or constraints.margins[0] > 0 and constraints.shape.n_active == 0
 

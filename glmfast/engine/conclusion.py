@@ -12,7 +12,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.engine.edge import distances, rows_on_edge
 from glmfast.engine.estimate import Covariance, Estimate
-from glmfast.engine.problem import Outcome
+from glmfast.engine.problem import Outcome, Problem
 from glmfast.engine.rank import Rank
 from glmfast.engine.records import Figures, Goal
 from glmfast.engine.starts.valid import valid_start
@@ -63,6 +63,13 @@ def _largest_change(valid: ValidRange, ways: list[tuple[Basis, np.ndarray]], chu
     return float(np.nanmax(np.abs(other - own) / distances(valid, own, chunk), initial=0))
 
 
+def _survives_rounding(outcome: Outcome, plain: Problem, coef: np.ndarray, on_edge: bool) -> bool:
+    if on_edge:  # those rows need only stay inside it
+        return plain.sums(coef).valid
+    ways = [(outcome.problem.basis, outcome.coef), (plain.basis, coef)]
+    return plain.source.reduce(partial(_largest_change, plain.family.valid, ways), max) <= _MOST_ROUNDING
+
+
 def _as_reported(outcome: Outcome, estimate: Estimate) -> Estimate:
     """Near an edge, the rounding between working and user coefficients can change a mean, or make it invalid."""
     problem, figures = outcome.problem, estimate.figures
@@ -71,17 +78,14 @@ def _as_reported(outcome: Outcome, estimate: Estimate) -> Estimate:
         return estimate
     plain = problem.with_basis(Basis(problem.basis.n_columns, problem.basis.columns))
     coef = plain.basis.from_user(estimate.params)
-    ways = [(problem.basis, outcome.coef), (plain.basis, coef)]
-    if not estimate.failure:
-        change = problem.source.reduce(partial(_largest_change, problem.family.valid, ways), max)
-        if change <= (0.5 if estimate.edge else _MOST_ROUNDING):  # a row on the edge need only stay inside it
-            return estimate
+    if not estimate.failure and _survives_rounding(outcome, plain, coef, estimate.edge is not None):
+        return estimate
     inside, extents = valid_start(plain), plain.extents(problem.source)
     for share in _RETREATS:
         sums = plain.sums(nearest := inside + share * (coef - inside))
         if sums.valid and min(sums.eta_min - lower, upper - sums.eta_max) > _ROUNDING * np.abs(nearest) @ extents:
             break
-    failure = estimate.failure or _INEXPRESSIBLE
+    failure = estimate.failure or (None if estimate.edge and share > 1 - _CLEAR else _INEXPRESSIBLE)
     return estimate._replace(basis=plain.basis, coef=nearest, figures=with_sums(figures, sums), failure=failure)
 
 

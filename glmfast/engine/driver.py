@@ -24,7 +24,8 @@ from glmfast.families.base import Family
 
 _MOST_REMEDIES = 40  # each takes a step or a change of basis, so max_iter usually ends a fit first
 _MOST_RECONDITIONINGS = 8
-_FAR = 1e3  # a dimensionless eta
+# Of `_how_far`: a row that runs off can seem still; its weight is lost to rounding; no finite optimum is expressible.
+_FAR, _LOST, _HOPELESS = 1e3, 1e7, 1e20
 _ENDLESS = 10**6  # slow steps
 _WALKING = 1e-3  # a movement above this is on its way somewhere, and is not rounding
 
@@ -83,7 +84,7 @@ def _is_accurate(outcome: Outcome, goal: Goal) -> bool:
 def _may_be_separated(outcome: Outcome) -> bool:
     """Convergence rules it out, unless the rows that run off are lost to rounding, or so far out as to seem still."""
     problem, figures = outcome.problem, outcome.figures
-    far = problem.family.valid.unit and max(-figures.eta_min, figures.eta_max) > _FAR
+    far = problem.separable and problem.family.valid.unit and _how_far(outcome) > _FAR
     return problem.separable and bool(outcome.status != Status.CONVERGED or figures.least_ratio < rank.NO_RATIO or far)
 
 
@@ -92,10 +93,19 @@ def _is_proved(outcome: Outcome, goal: Goal) -> bool:
     return settled and _is_accurate(outcome, goal)
 
 
-def _far_out(outcome: Outcome) -> bool:
-    """Whether eta is so large that rounding hides the score of the rows that are running off."""
+def _how_far(outcome: Outcome) -> float:
+    """The largest |eta|, over a typical one."""
     problem, furthest = outcome.problem, max(-outcome.figures.eta_min, outcome.figures.eta_max)
-    return furthest > (1e12 if problem.family.valid.unit else 1e20 * abs(problem.typical_eta))
+    return furthest / (problem.family.valid.unit or abs(problem.typical_eta) or 1.0)
+
+
+def _is_running_off(outcome: Outcome, was_flat: bool) -> bool:
+    """For a fit that no remedy could finish, and that is not separated."""
+    if not outcome.problem.separable:
+        return False
+    if outcome.figures.least_ratio < rank.NO_RATIO and _how_far(outcome) > _LOST:
+        return True
+    return was_flat and outcome.status != Status.CONVERGED and not outcome.edge_width
 
 
 def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[], bool] | None = None) -> Estimate:
@@ -118,7 +128,7 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
         for_rest = partial(settle, options=options)
         if doubtful and runs_off is None and (in_the_limit := limit.fit_in_the_limit(outcome, goal, for_rest, found)):
             return in_the_limit
-        if doubtful and status != Status.SLOW and ((runs_off and runs_off()) or _far_out(outcome)):
+        if doubtful and status != Status.SLOW and ((runs_off and runs_off()) or _how_far(outcome) > _HOPELESS):
             return conclude(outcome, goal, found, running_off=True)
         if status == Status.OUT_OF_STEPS or _is_proved(outcome, goal):
             break
@@ -138,5 +148,4 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
             outcome, restarted = again, True
         else:
             break
-    running_off = flat and outcome.status != Status.CONVERGED and outcome.problem.separable and not outcome.edge_width
-    return conclude(outcome, goal, found, running_off)
+    return conclude(outcome, goal, found, _is_running_off(outcome, flat))

@@ -19,11 +19,7 @@ from glmfast.engine.problem import Outcome
 from glmfast.engine.rank import Rank, find_rank
 from glmfast.engine.records import Goal
 from glmfast.engine.remedies import without_aliased
-from glmfast.engine.starts.valid import valid_start
 from glmfast.engine.separation import find_direction, push_length, restricted, without_moved
-
-
-_SHORTFALL = 1e-5  # of the first deviance: a slow tail, such as the cauchit's, stops short of its limit by far less
 
 
 def _leak_sums(basis: Basis, path: np.ndarray, chunk: Chunk) -> tuple[Any, Any]:
@@ -79,9 +75,6 @@ def fit_in_the_limit(
         if sums.valid:
             break
     else:
-        return None
-    # A family that is not exponential can prefer a finite mean even for a response past the limit.
-    if (excess := sums.deviance - outcome.figures.deviance) > 0 and excess > _SHORTFALL * abs(problem.sums(valid_start(problem)).deviance):
         return None
 
     if deeper := finite.separation:

@@ -14,6 +14,7 @@ from glmfast.engine.records import Goal, Penalty, Ridge, Start
 from glmfast.engine.starts.valid import refuse_start, valid_start
 
 _CAUTIOUS = 0.25  # a stride that keeps rows off even the double-exponential tails of cloglog and loglog
+_TIE = 1e-10  # of the objective
 _OFF_SADDLE = 0.3  # of the scale of eta
 
 
@@ -82,7 +83,7 @@ def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
 def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Outcome | None:
     """A run from other starts, if it ends no higher. It has a loop of its own, so that `outcome` stays whole."""
     again = _solve(outcome, goal, outcome.problem.with_basis(outcome.problem.basis), starts, outcome.penalty)
-    return again if again.figures.objective <= outcome.figures.objective + outcome.figures.noise else None
+    return again if again.figures.objective <= outcome.figures.objective + _TIE * abs(outcome.figures.objective) else None
 
 
 def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
