@@ -26,7 +26,7 @@ _MOST_REMEDIES = 40  # each takes a step or a change of basis, so max_iter usual
 _MOST_RECONDITIONINGS = 8
 # Of `_how_far`: a row that runs off can seem still; its weight is lost to rounding; no finite optimum is expressible.
 _FAR, _LOST, _HOPELESS = 1e3, 1e7, 1e20
-_ENDLESS = 10**6  # slow steps
+_PATIENCE = 20  # slow steps before the conditioning is looked at
 _WALKING = 1e-3  # a movement above this is on its way somewhere, and is not rounding
 
 
@@ -44,7 +44,7 @@ def estimate(source: Source, family: Family, options: Options = Options()) -> Es
 def _patient(goal: Goal, problem: Problem) -> Goal:
     """A search for separation costs a few sweeps of many rows, but hundreds of a few."""
     slow_steps = 3 if problem.source.whole is None else 10
-    return goal._replace(patience=slow_steps if problem.separable else _ENDLESS)
+    return goal._replace(patience=slow_steps if problem.separable else _PATIENCE)
 
 
 def own_starts(problem: Problem, penalty: Penalty) -> Iterator[Start]:
@@ -134,7 +134,8 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
             break
         if status == Status.SLOW:
             goal = goal._replace(patience=3 * goal.patience)
-            outcome = remedies.go_on(outcome, goal)
+            poor = outcome.figures.least_ratio < rank.LEAST_RATIO
+            outcome = (poor and remedies.recondition(outcome, goal)) or remedies.go_on(outcome, goal)
         elif status == Status.SADDLE:
             outcome = remedies.leave_saddle(outcome, goal) or outcome._replace(status=Status.CONVERGED)
         elif n_reconditioned < _MOST_RECONDITIONINGS and (again := remedies.recondition(outcome, goal)):

@@ -154,13 +154,22 @@ def carry(old: Basis, coef: np.ndarray, new: Basis) -> np.ndarray:
     return new._replace(shift=None).from_user(old._replace(shift=None).to_user(coef))
 
 
+def _poor_columns(information: np.ndarray) -> tuple[solver.Factorisation, list[int]]:
+    factor = solver.Factorisation(information, _EASY_RATIO)
+    poor = ~factor.kept & (information.diagonal() > 0)
+    return factor, np.flatnonzero(poor).tolist() if np.isfinite(information).all() else []
+
+
 def recondition(basis: Basis, information: Callable[[Basis], np.ndarray]) -> Basis:
-    """The same columns, well conditioned under weights that the prior weights did not foresee."""
-    for _ in range(3):
-        matrix = information(basis)
-        factor = solver.Factorisation(matrix, _EASY_RATIO)
-        poor = np.flatnonzero(~factor.kept & (matrix.diagonal() > 0)).tolist()
-        if not poor or not np.isfinite(matrix).all():
-            break
-        basis = _revise(basis, {j: basis.to_centred(factor.residual(j)) for j in poor}, [])
+    """The same columns, well conditioned under weights that the prior weights did not foresee; or `basis` if it is.
+
+    It begins afresh, since a column that was replaced under other weights now only spreads rounding.
+    """
+    factor, poor = _poor_columns(information(basis))
+    if poor and basis.replaced is not None:
+        factor, poor = _poor_columns(information(basis := _with_combinations(basis, {})))
+    for left in reversed(range(4)):
+        if poor:
+            basis = _revise(basis, {j: basis.to_centred(factor.residual(j)) for j in poor}, [])
+            factor, poor = _poor_columns(information(basis)) if left else (factor, [])
     return basis

@@ -85,7 +85,7 @@ class Traits(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """When the loop is done. A row's *movement* is the change in its eta, on the scale that src/observations.pxd defines."""
+    """When the loop is done. A row's *movement* is the change in its eta, over its scale (src/observations.pxd)."""
 
     tol: float  # the objective has settled when a step moves the means by this share of the residuals
     row_tol: float  # and the rows have, when none has more movement than this

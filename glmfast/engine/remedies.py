@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
+from glmfast._native import rows
 from glmfast._native.enums import Status, Want
 from glmfast.data.basis import Basis, plain_basis
-from glmfast.engine import rank
+from glmfast.data.chunk import Chunk
+from glmfast.engine import rank, tasks
 from glmfast.engine.problem import Outcome, Problem, after
 from glmfast.engine.records import Goal, Penalty, Ridge, Start
-from glmfast.engine.starts.valid import refuse_start, valid_start
+from glmfast.engine.starts.valid import near, refuse_start, valid_start
+from glmfast.families.base import Family
 
 _CAUTIOUS = 0.25  # a stride that keeps rows off even the double-exponential tails of cloglog and loglog
 _TIE = 1e-10  # of the objective
@@ -50,44 +54,47 @@ def without_aliased(outcome: Outcome, goal: Goal, found: rank.Rank) -> Outcome:
     """On the independent columns alone."""
     problem = outcome.problem.with_basis(found.basis)
     penalty = in_basis(outcome.penalty, outcome.problem.basis, found.basis)
-
-    def starts() -> Iterable[Start]:
-        yield Start(found.carry(outcome.params))
-        yield Start(valid_start(problem, penalty.constraints))  # the rounding of cancelling terms can cross an edge
-
-    again = _solve(outcome, goal, problem, starts(), penalty)
+    again = _solve(outcome, goal, problem, near(problem, found.carry(outcome.params), penalty), penalty)
     if again.status == Status.INVALID_START:
         refuse_start(problem, again.coef, given=False)
     return again
 
 
+def _information_at(old: Basis, family: Family, coef: np.ndarray, new: Basis, chunk: Chunk) -> np.ndarray:
+    """Of the new columns, with the weights that the old ones give: carrying `coef` over could make a row invalid."""
+    weights = chunk.total_weights * tasks.row_terms(old, family, coef, chunk)[1].expected
+    return rows.Rows(chunk.design, new).accumulate(None, weights)[1]
+
+
 def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
     """On columns that are well conditioned under the present weights. None if there are no better ones."""
-    old, params = outcome.problem, outcome.params
+    old = outcome.problem
     if outcome.penalty.lasso is not None or outcome.edge_width:
         return None
 
     def information(basis: Basis) -> np.ndarray:
         ridge = in_basis(outcome.penalty, old.basis, basis).ridge
-        sums = old.with_basis(basis).sums(rank.carry(old.basis, outcome.coef, basis), Want.EXPECTED)
-        return sums.information + (0 if ridge is None else ridge.matrix)
+        task = partial(_information_at, old.basis, old.family, outcome.coef, basis)
+        return old.source.reduce(task) + (0 if ridge is None else ridge.matrix)
 
     basis = rank.recondition(old.basis, information)
     if basis is old.basis:
         return None
-    starts = Start(rank.carry(old.basis, outcome.coef, basis)), Start(basis.from_user(params))
-    again = _solve(outcome, goal, old.with_basis(basis), starts, in_basis(outcome.penalty, old.basis, basis))
+    problem, penalty = old.with_basis(basis), in_basis(outcome.penalty, old.basis, basis)
+    again = _solve(outcome, goal, problem, near(problem, rank.carry(old.basis, outcome.coef, basis), penalty), penalty)
     return None if again.status == Status.INVALID_START else again
 
 
 def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Outcome | None:
     """A run from other starts, if it ends no higher. It has a loop of its own, so that `outcome` stays whole."""
     again = _solve(outcome, goal, outcome.problem.with_basis(outcome.problem.basis), starts, outcome.penalty)
-    return again if again.figures.objective <= outcome.figures.objective + _TIE * abs(outcome.figures.objective) else None
+    return (
+        again if again.figures.objective <= outcome.figures.objective + _TIE * abs(outcome.figures.objective) else None
+    )
 
 
 def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
-    """Rows whose weights have vanished show no way back, so begin again where every row has a middling mean, in short steps."""
+    """Rows whose weights have vanished show no way back, so begin again from middling means, in short steps."""
     start = Start(valid_start(outcome.problem, outcome.penalty.constraints))
     return _try_elsewhere(outcome, goal._replace(stride=_CAUTIOUS), [start])
 

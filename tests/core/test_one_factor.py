@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow.dataset
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,7 +74,8 @@ def as_factor(family, folder=None):
         table = pd.DataFrame({"y": y, "g": pd.Categorical(group)})
         if folder is not None:
             table.assign(g=group).to_parquet(folder / "rows.parquet", row_group_size=1 + len(y) // 3)
-        return gf.glm("y ~ C(g)", folder or table, family), {"g": np.arange(group.max() + 1)}
+            table = pyarrow.dataset.dataset(folder)
+        return gf.glm("y ~ C(g)", table, family), {"g": np.arange(group.max() + 1)}
 
     return fit_to
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from math import inf
 from typing import Any, NoReturn
@@ -16,7 +17,7 @@ from glmfast.data.source import add_fields
 from glmfast.data.tally import Fault, check_design, fault_in, merge_faults
 from glmfast.engine import tasks
 from glmfast.engine.problem import Problem
-from glmfast.engine.records import Constraints
+from glmfast.engine.records import NO_PENALTY, Constraints, Penalty, Start
 from glmfast.engine.starts.feasibility import make_valid
 from glmfast.families.ranges import ValidRange
 
@@ -66,6 +67,14 @@ def valid_start(problem: Problem, bounds: Constraints | None = None) -> np.ndarr
     if valid or not problem.family.predictor_domain.restricted:
         return start
     return make_valid(problem, start, bounds)
+
+
+def near(problem: Problem, coef: np.ndarray, penalty: Penalty = NO_PENALTY) -> Iterator[Start]:
+    """`coef`, which rounding may have carried over an edge, and then points ever nearer a valid start."""
+    yield Start(coef)
+    inside = valid_start(problem, penalty.constraints)
+    yield from (Start(coef + share * (inside - coef)) for share in (1e-12, 1e-6, 1e-3))
+    yield Start(inside)
 
 
 def _invalid_rows(basis: Basis, valid: ValidRange, coef: np.ndarray, chunk: Chunk) -> Fault:

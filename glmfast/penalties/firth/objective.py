@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from math import inf, log
+from math import inf, isfinite, log
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from glmfast.engine.sums import Request, Sums
 from glmfast.families.base import Family
 
 _STEP = 1e-4  # in eta, for the derivatives of the working weight
+_LEAST_WEIGHT = 1e-280  # a smaller one has too few digits to take differences of
+_LEAST_PIVOT = 1e-200  # the inverse would overflow
 _LEAST_LEVERAGE = 1e-3  # a row with less adds next to nothing to the penalty's curvature
 _MOST_PAIRED = 1500  # rows, whose pairs take 18 MB
 
@@ -60,7 +62,7 @@ def _adjustment(
 ) -> Adjustment:
     kernel, (eta, terms, _) = rows.Rows(chunk.design, basis), tasks.row_terms(basis, family, coef, chunk)
     weights = chunk.total_weights * terms.expected
-    used = np.flatnonzero(weights > 0)
+    used = np.flatnonzero(weights > _LEAST_WEIGHT)
     slope, bend = np.zeros((2, len(eta)))
     with np.errstate(all="ignore"):
         below, above = (
@@ -68,7 +70,8 @@ def _adjustment(
             for side in (-1, 1)
         )
     slope[used], bend[used] = (above - below) / (2 * _STEP), (below + above - 2) / _STEP**2
-    leverage = np.where(weights > 0, weights * kernel.quadratic(inverse), 0.0)
+    leverage = np.zeros(len(eta))
+    leverage[used] = weights[used] * kernel.quadratic(inverse)[used]
     if want == Want.OBSERVED:
         working = chunk.total_weights * terms.observed + leverage * (slope**2 - bend) / 2
     else:  # the part that is surely positive
@@ -113,7 +116,7 @@ class FirthProblem(Problem):
     def sweep(self, request: Request) -> Sums:
         sums = super().sweep(request._replace(want=Want.EXPECTED))
         factor = solver.Factorisation(sums.information)
-        if not (sums.valid and factor.kept.all() and np.isfinite(sums.deviance)):
+        if not (sums.valid and (factor.pivots > _LEAST_PIVOT).all() and factor.kept.all() and isfinite(sums.deviance)):
             sums.values[Total.DEVIANCE] = inf
         else:
             inverse = factor.inverse()
