@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmfast.bayes.arrays import TINY
 from glmfast.data.basis import Basis
 
 _MOST_COEFFICIENTS = 24  # the work grows as their fourth power
@@ -16,29 +17,29 @@ _MILD = 0.2  # up to this skewness and excess kurtosis, the expansion is within 
 
 
 def _pairs(values: np.ndarray) -> np.ndarray:
-    """The products of each pair of rows."""
+    """Return the products of each pair of rows."""
     first, second = np.triu_indices(len(values))
     return values[first] * values[second]
 
 
 class Cumulants(NamedTuple):
-    """A predictor less its mean is u @ z, where z is whitened, and u is the row times `axes`."""
+    """Moments of whitened coefficients z. A predictor less its mean is u @ z, where u is the row times `axes`."""
 
     axes: np.ndarray  # user coefficients, in rows
     third: np.ndarray  # between pairs of z, and z
     fourth: np.ndarray  # between pairs
 
     def of_rows(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The skewness and excess kurtosis for each column of X, and whether both are mild."""
+        """Return the skewness and excess kurtosis for each column of X, and whether both are mild."""
         u = self.axes @ X
-        u /= np.linalg.norm(u, axis=0) + 1e-300
+        u /= np.linalg.norm(u, axis=0) + TINY
         pairs = _pairs(u)
         skewness, kurtosis = (self.third @ u * pairs).sum(axis=0), (self.fourth @ pairs * pairs).sum(axis=0) - 3
         return skewness, kurtosis, np.maximum(np.abs(skewness), np.abs(kurtosis)) < _MILD
 
 
 def cumulants(basis: Basis, away: np.ndarray, weights: np.ndarray) -> Cumulants | None:
-    """From weighted points, as working coefficients less their mean."""
+    """Take the moments of centred working coefficients, or None if they are too many or lie in a plane."""
     n_coef = away.shape[1]
     if n_coef > _MOST_COEFFICIENTS:
         return None
@@ -51,6 +52,6 @@ def cumulants(basis: Basis, away: np.ndarray, weights: np.ndarray) -> Cumulants 
 
 
 def cornish_fisher(scores: np.ndarray, skewness: np.ndarray, kurtosis: np.ndarray) -> np.ndarray:
-    """The standardised quantiles at these normal scores, with a row for each skewness."""
+    """Return the standardised quantiles at these normal scores, with a row for each skewness."""
     terms = (scores**2 - 1) / 6, (scores**3 - 3 * scores) / 24, (5 * scores - 2 * scores**3) / 36
     return scores + np.column_stack([skewness, kurtosis, skewness**2]) @ np.array(terms)

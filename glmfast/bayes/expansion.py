@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from glmfast._native import LEVEL, rows
+from glmfast.bayes.arrays import TINY, blocks
 from glmfast.bayes.marginal import Marginal, from_density, stretched
 from glmfast.bayes.mode import Mode
 from glmfast.data.basis import Basis
@@ -23,7 +23,13 @@ else:
     moments = import_module(f"glmfast._native.moments_{LEVEL}")
 
 EDGE_REACH = 4.0  # standard deviations of a row's eta, within which the edge cuts off enough of the posterior to matter
-_BLOCK_VALUES = 65_536  # of a rows x coefficients temporary, which then stays in cache
+DIVERGENT = 1.0  # the roughness at which the neglected terms are as large as those that are kept
+_LEAST_VARIANCE = 1e-200  # of eta, so that a row of zeros has a step to divide by
+_VISIBLE_TERMS = 0.03  # of log p(y): smaller second-order terms need only a bound on their sum of cubes
+_MOST_CUBE_WORK, _MOST_CUBE_COEFFICIENTS = 2e10, 200  # for that sum: about a second, and 64 MB
+_NEGLIGIBLE = 1e-7  # share of a marginal's variance
+_MOST_GROWTH = 3.0  # of an sd over the mode's, beyond which the expansion at the mode does not hold
+_MOST_SKEWNESS = 0.6  # that Hall's cubic can undo before its flat point reaches the bulk of the density
 
 
 class Peak(NamedTuple):
@@ -47,55 +53,47 @@ class RowShape(NamedTuple):
     variance: np.ndarray  # of eta
     third: np.ndarray
     fourth: np.ndarray
-    bend: np.ndarray  # the size of the terms after the cubic, per unit of the variance squared
-    room: np.ndarray | None  # standard deviations to the edge
+    remainder: np.ndarray  # the size of the terms after the cubic, per unit of the variance squared
+    room: np.ndarray  # standard deviations to the edge, which may be infinite
 
 
 def row_shape(peak: Peak, chunk: Chunk) -> RowShape:
-    """By differences over a standard deviation, which see a wall that derivatives at the peak would miss."""
+    """Difference each row's curvature over a standard deviation of eta, which sees walls that derivatives miss."""
     family, kernel = peak.family, rows.Rows(chunk.design, peak.basis, chunk)
-    eta, variance = kernel.predict(peak.coef), np.maximum(kernel.quadratic(peak.covariance), 1e-200)
-    y, prior, weights, present = chunk.y, chunk.weights, chunk.total_weights * peak.precision, chunk.present
-    if present is not None:
-        eta, variance, y, weights = (values[present] for values in (eta, variance, y, weights))
-        prior = None if prior is None else prior[present]
-    step, room = np.sqrt(variance), None
+    present = slice(None) if (mask := chunk.present) is None else mask
+    eta, variance = kernel.predict(peak.coef)[present], kernel.quadratic(peak.covariance)[present]
+    y, weights = chunk.y[present], chunk.total_weights[present] * peak.precision
+    prior = None if chunk.weights is None else chunk.weights[present]
+    variance = np.maximum(variance, _LEAST_VARIANCE)
+    step, room = np.sqrt(variance), np.full(len(eta), np.inf)
     with np.errstate(all="ignore"):  # an overflow means far from quadratic, and is read as such
         if family.predictor_domain.restricted:
             distance = family.valid.distance(eta)
-            room, step = distance / step, np.minimum(step, distance / 4)
-        *_, expected, middle = family.row_terms(y, prior, eta)
-        above, below = family.row_terms(y, prior, eta + step)[4], family.row_terms(y, prior, eta - step)[4]
-        slope = (above - below) / (2 * step)
-        third, fourth = weights * slope, weights * (above + below - 2 * middle) / (step * step)
-        shape = RowShape(variance, third, fourth, np.abs(fourth) + third * slope / (expected + 1e-300), room)
-    if present is None:
+            room, step = distance / step, np.minimum(step, distance / EDGE_REACH)
+        below, middle, above = (family.terms(y, prior, at) for at in (eta - step, eta, eta + step))
+        slope = (above.observed - below.observed) / (2 * step)
+        third = weights * slope
+        fourth = weights * (above.observed + below.observed - 2 * middle.observed) / (step * step)
+        shape = RowShape(variance, third, fourth, np.abs(fourth) + third * slope / (middle.expected + TINY), room)
+    if mask is None:
         return shape
-    spread = np.zeros((5, len(present)))
-    spread[4] = np.inf
-    spread[: 4 if room is None else 5, present] = shape[:4] if room is None else shape
-    return RowShape(*spread[:4], None if room is None else spread[4])  # type: ignore[call-arg]
+    spread = np.zeros((len(shape), len(mask)))
+    spread[:, mask] = shape
+    return RowShape._make(spread)._replace(room=np.where(mask, spread[-1], np.inf))
 
 
-def blocks(chunk: Chunk, width: int) -> Iterator[tuple[slice, Chunk]]:
-    """Cut a chunk so that `width` values for each row stay in cache."""
-    n_rows, size = chunk.design.n_rows, max(_BLOCK_VALUES // width, 1)
-    for start in range(0, n_rows, size):
-        yield slice(start, start + size), chunk if size >= n_rows else chunk.cut(start, start + size)
-
-
-def _sums(peak: Peak, directions: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
-    variance, third, fourth, bend, room = row_shape(peak, chunk)
+def _sums(peak: Peak, directions: np.ndarray, chunk: Chunk) -> tuple[np.ndarray | float, ...]:
+    variance, third, fourth, remainder, room = row_shape(peak, chunk)
     with np.errstate(all="ignore"):
-        bend *= variance
-        tilt, roughness, cubes = moments.power_sums(chunk.design, peak.basis, directions, third * variance, bend, third)
-        n_near = 0 if room is None else int(np.count_nonzero(room < EDGE_REACH))
-        quartic, total = (fourth * variance * variance).sum(), (bend * variance).sum()
-        return tilt, -cubes, roughness, quartic, total, n_near
+        remainder *= variance
+        sums = moments.power_sums(chunk.design, peak.basis, directions, third * variance, remainder, third)
+        tilt, roughness, cubes = sums
+        quartic, total = (fourth * variance * variance).sum(), (remainder * variance).sum()
+        return tilt, -cubes, roughness, quartic, total, np.count_nonzero(room < EDGE_REACH)
 
 
 class Expansion(NamedTuple):
-    """The vectors from `sd` on are for the user's coefficients, at the modal precision."""
+    """How the posterior departs from a normal at the modal precision. From `sd` on, by the user's coefficients."""
 
     tilt: np.ndarray  # the third derivatives, contracted with the covariance
     quartic: float  # the fourth derivatives, contracted with it twice
@@ -109,7 +107,7 @@ class Expansion(NamedTuple):
 
 
 def expand(mode: Mode) -> Expansion:
-    """One pass over the rows, or none for a likelihood that is quadratic."""
+    """Expand the log posterior at its peak, in one pass over the rows, or none for a quadratic likelihood."""
     problem, peak = mode.target.problem, Peak.of(mode)
     loadings = mode.target.to_user @ mode.axes
     sd = np.sqrt((loadings * loadings).sum(1))
@@ -125,7 +123,7 @@ def expand(mode: Mode) -> Expansion:
         roughness = roughness * (mode.grid.weights @ (mode.precision * np.exp(-mode.grid.t)) ** 2)
         shift = -0.5 * sd * (directions @ tilt)
     roughness[~np.isfinite(roughness + shift + skewness)] = np.inf
-    if roughness.max() > 1:  # the expansion means nothing there, but it is all that strategy="simplified" has
+    if roughness.max() > DIVERGENT:  # the expansion means nothing there, but it is all that strategy="simplified" has
         shift, skewness = np.clip(np.nan_to_num(shift), -sd, sd), np.nan_to_num(skewness)
     return Expansion(tilt, quartic, total, n_near > 0, directions, sd, shift, skewness, roughness)
 
@@ -140,11 +138,12 @@ def _cubes(peak: Peak, axes: np.ndarray, chunk: Chunk) -> np.ndarray:
 
 
 def second_order(mode: Mode, expansion: Expansion) -> float:
-    """The next term of Laplace's approximation to log p(y) (Shun and McCullagh, 1995)."""
+    """Return the next term of Laplace's approximation to log p(y) (Shun and McCullagh, 1995)."""
     source, n_coef = mode.target.problem.source, len(mode.coef)
     trace = float(((expansion.tilt @ mode.axes) ** 2).sum())
     cubes = 3 * trace / (n_coef + 2)  # the least that the sum of squared third derivatives can be
-    if expansion.total > 0.03 and source.n_rows * n_coef**3 < 2e10 and n_coef <= 200:
+    affordable = source.n_rows * n_coef**3 < _MOST_CUBE_WORK and n_coef <= _MOST_CUBE_COEFFICIENTS
+    if expansion.total > _VISIBLE_TERMS and affordable:
         squares = source.reduce(partial(_cubes, Peak.of(mode), np.ascontiguousarray(mode.axes.T))) ** 2
         # Each entry is held once, under its least index.
         first = np.arange(n_coef)
@@ -153,25 +152,25 @@ def second_order(mode: Mode, expansion: Expansion) -> float:
 
 
 def simplified_marginals(mode: Mode, expansion: Expansion, weights: np.ndarray, chosen: list[int]) -> list[Marginal]:
-    """For the chosen coefficients, a skewed normal at each precision on the grid, mixed with these weights."""
+    """Mix a skewed normal at each precision on the grid, with these weights, for each chosen coefficient."""
     local, precisions = mode.local, np.exp(mode.grid.t)
-    matter = weights * np.maximum(mode.precision / precisions, 1) > 1e-7
+    matter = weights * np.maximum(mode.precision / precisions, 1) > _NEGLIGIBLE
     precisions, weights = precisions[matter], weights[matter]
     curvature, _, move = local.response(precisions)
     to_user, scale = mode.target.to_user[chosen], expansion.sd[chosen, None]
     loadings = to_user @ local.axes / scale
     sds = np.sqrt(loadings**2 @ (1 / curvature).T)
-    growth = np.minimum(sds, 3)  # the expansion does not hold at a precision far below the mode's
+    growth = np.minimum(sds, _MOST_GROWTH)
     means = loadings @ move.T + expansion.shift[chosen, None] / scale * growth**2
-    bends = np.clip(expansion.skewness[chosen, None] / 6 * growth, -0.1, 0.1)
+    skews = np.clip(expansion.skewness[chosen, None] * growth, -_MOST_SKEWNESS, _MOST_SKEWNESS) / 6
     marginals = []
-    for centre, unit, mean, sd, bend in zip(to_user @ mode.coef, scale[:, 0], means, sds, bends, strict=True):
-        reach = sd * np.sqrt(np.maximum(2 * np.log(weights * sd * sd * 1e7), 0))
+    for centre, unit, mean, sd, skew in zip(to_user @ mode.coef, scale[:, 0], means, sds, skews, strict=True):
+        reach = sd * np.sqrt(np.maximum(2 * np.log(weights * sd * sd / _NEGLIGIBLE), 0))
         z = stretched(float((mean - reach).min()), float((mean + reach).max()))
         w = (z[:, None] - mean) / sd
         # Hall's (1992) cubic: it undoes the skewness, and stays monotone.
-        bent = bend * w
-        normal = w * (1 - bent * (1 - bent / 3)) + bend
-        density = (np.exp(-0.5 * normal * normal) * (1 - bent) ** 2) @ (weights / sd)
+        skewed = skew * w
+        normal = w * (1 - skewed * (1 - skewed / 3)) + skew
+        density = (np.exp(-0.5 * normal * normal) * (1 - skewed) ** 2) @ (weights / sd)
         marginals.append(from_density(z, density, float(centre), float(unit)))
     return marginals

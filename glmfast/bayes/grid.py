@@ -13,8 +13,12 @@ from glmfast.bayes.marginal import Marginal, from_density
 from glmfast.bayes.priors import Hyperprior
 
 _WIDEST_STEP = 0.5  # resolves a gamma prior's cut-off, however wide the peak is
-_MOST_NODES = 400
-_ORDER = 6  # nodes to each interpolating polynomial
+_MOST_NODES, _MOST_MOVES = 400, 40  # these end the search where the density has no peak
+_LONGEST_MOVE = 2.0  # of a trial centre, since a parabola says little so far from its nodes
+_STEP_RATIOS = 0.6, 1.25  # a trial step within these multiples of the planned one is kept
+_ORDER = 6  # nodes to each local polynomial; one spline through all would carry a cliff's ringing to the peak
+_REFINEMENT = 24  # interpolated values in each step
+_CLIFF = -60.0  # a node further below the peak would make the polynomials beside it swing
 
 
 class Grid(NamedTuple):
@@ -34,19 +38,18 @@ class Grid(NamedTuple):
         return float(np.logaddexp.reduce(self.log_density) + np.log(self.step))
 
     def peak(self) -> tuple[float, float]:
-        """The mode and the standard deviation of a parabola through the highest three nodes."""
+        """Return the mode and the standard deviation of a parabola through the highest three nodes."""
         k = min(max(int(self.log_density.argmax()), 1), len(self.t) - 2)
         before, middle, after = self.log_density[k - 1 : k + 2].tolist()
-        bend = 2 * middle - before - after
-        if not 0 < bend < inf:
-            return float(self.t[k]) + (2.0 if after > before else -2.0), inf
-        move = self.step * (after - before) / (2 * bend)
-        return float(self.t[k]) + min(max(move, -2.0), 2.0), self.step / sqrt(bend)
+        curvature = 2 * middle - before - after
+        if not 0 < curvature < inf:
+            return float(self.t[k]) + (_LONGEST_MOVE if after > before else -_LONGEST_MOVE), inf
+        move = self.step * (after - before) / (2 * curvature)
+        return float(self.t[k]) + min(max(move, -_LONGEST_MOVE), _LONGEST_MOVE), self.step / sqrt(curvature)
 
     def marginal(self, prior: Hyperprior) -> Marginal:
-        """On the parameter's own scale."""
-        # A node far down a cliff would make the polynomials beside it swing.
-        log_density = np.maximum(self.log_density - self.log_density.max(), -60)
+        """Interpolate the marginal of the parameter, on its own scale."""
+        log_density = np.maximum(self.log_density - self.log_density.max(), _CLIFF)
         positions, neighbours, factors = _refinement(len(self.t))
         t = self.t[0] + self.step * positions
         fine = (log_density[neighbours] * factors).sum(axis=0)
@@ -55,8 +58,8 @@ class Grid(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _refinement(n_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positions between the nodes, and for each the nearest nodes with their factors in Lagrange's formula."""
-    positions, order = np.linspace(0, n_nodes - 1, 24 * (n_nodes - 1) + 1), np.arange(_ORDER)
+    """Return positions between the nodes, and for each the nearest nodes with their factors in Lagrange's formula."""
+    positions, order = np.linspace(0, n_nodes - 1, _REFINEMENT * (n_nodes - 1) + 1), np.arange(_ORDER)
     neighbours = np.clip(positions.astype(int) + 1 - _ORDER // 2, 0, n_nodes - _ORDER) + order[:, None]
     gaps = positions - neighbours
     factors = [gaps[order != k].prod(axis=0) / (k - order[order != k]).prod() for k in order]
@@ -73,6 +76,7 @@ class Plan(NamedTuple):
     may_rise_again: bool = False  # without end, below the peak: the nodes then stop in the valley
 
 
+# For a density that costs nothing at each node, and for one that costs a pass over the rows or a fit.
 CHEAP, COSTLY = Plan(0.7, 12, 14.0), Plan(0.9, 1, 9.0)
 
 
@@ -90,12 +94,12 @@ def explore(
     """
     offsets = np.arange(-plan.batch, plan.batch + 1)
     step = min(plan.spacing * sd, _WIDEST_STEP)
-    for _ in range(40):
+    for _ in range(_MOST_MOVES):
         t = centre + step * offsets
         grid = Grid(t, log_density(t), step)
         centre, sd = grid.peak()
         step = min(plan.spacing * sd, _WIDEST_STEP)
-        if t[0] < centre < t[-1] and 0.6 * step < grid.step < 1.25 * step:
+        if t[0] < centre < t[-1] and _STEP_RATIOS[0] < grid.step / step < _STEP_RATIOS[1]:
             break
     t, values, step = grid
     further = step * offsets[plan.batch + 1 :]

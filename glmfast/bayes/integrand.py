@@ -8,60 +8,66 @@ from __future__ import annotations
 
 from functools import partial
 from math import log
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from glmfast._native import rows
 from glmfast._native.enums import Want
-from glmfast.bayes.expansion import EDGE_REACH, Peak, row_shape
+from glmfast.bayes.arrays import TERMS_VALUES, TINY, unit_deviances
+from glmfast.bayes.expansion import DIVERGENT, EDGE_REACH, Peak, row_shape
 from glmfast.bayes.mode import Mode
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design, Numeric
 from glmfast.engine.sums import Request, chunk_sums
-from glmfast.families.base import Family
 
-EXACT_ROWS = 2048
-_BLOCK_VALUES = 16_384
+EXACT_ROWS = 2048  # bounds the cost of a point
+_EDGE_FIRST = 1e100  # ranks a row within 1.5 * EDGE_REACH of the edge above any other
 _LADDER = np.expm1(np.linspace(0, log(1e7), 400))  # deviances above the least, times the precision
 
 
+class _RoughRows(NamedTuple):
+    """The rows to treat exactly."""
+
+    roughness: np.ndarray
+    tilts: np.ndarray  # each row's third derivative, times the variance of its eta
+    y: np.ndarray
+    weights: np.ndarray
+    freq_weights: np.ndarray
+    offset: np.ndarray
+    X: np.ndarray
+
+
+_Selection = tuple[_RoughRows, np.ndarray]  # with the part of `Expansion.tilt` that comes from all other rows
+
+
 def _roughest(roughness: np.ndarray) -> np.ndarray:
-    """A mask."""
+    """Mark up to EXACT_ROWS of the roughest rows, leaving out those of negative roughness."""
     chosen = roughness >= 0
     if len(roughness) > EXACT_ROWS:
         chosen[np.argpartition(-roughness, EXACT_ROWS)[EXACT_ROWS:]] = False
     return chosen
 
 
-def _rough_rows(peak: Peak, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    """A table of the roughest rows, and the part of `Expansion.tilt` that comes from the others."""
-    variance, third, _, bend, room = row_shape(peak, chunk)
+def _select(peak: Peak, chunk: Chunk) -> _Selection:
+    variance, third, _, remainder, room = row_shape(peak, chunk)
     with np.errstate(all="ignore"):
-        push = third * variance
-        roughness = np.nan_to_num(np.abs(push) * np.sqrt(variance) + bend * variance**2, nan=np.inf)
-        if room is not None:
-            roughness = np.where(room < 1.5 * EDGE_REACH, 1e100 / (room + 1e-100), roughness)
+        tilts = third * variance
+        roughness = np.nan_to_num(np.abs(tilts) * np.sqrt(variance) + remainder * variance**2, nan=np.inf)
+        roughness = np.where(room < 1.5 * EDGE_REACH, _EDGE_FIRST / (room + TINY), roughness)
     mask, kernel = _roughest(np.where(chunk.total_weights > 0, roughness, -1)), rows.Rows(chunk.design, peak.basis)
     chosen = np.flatnonzero(mask).astype(np.int64)
-    push[~(roughness < 1)] = 0  # no expansion holds for such a row
-    given = (roughness, 0), (push, 0), (chunk.y, 0), (chunk.weights, 1), (chunk.freq_weights, 1), (chunk.offset, 0)
+    tilts[~(roughness < DIVERGENT)] = 0
+    given = (roughness, 0), (tilts, 0), (chunk.y, 0), (chunk.weights, 1), (chunk.freq_weights, 1), (chunk.offset, 0)
     columns = [np.full(len(chosen), float(absent)) if values is None else values[chosen] for values, absent in given]
-    return np.column_stack([*columns, kernel.take(chosen)]), kernel.accumulate(np.where(mask, 0, push))[0]
+    return _RoughRows._make([*columns, kernel.take(chosen)]), kernel.accumulate(np.where(mask, 0, tilts))[0]
 
 
-def _merge_rough_rows(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
-    table = np.concatenate([first[0], second[0]])
-    kept = _roughest(table[:, 0])
-    return table[kept], first[1] + second[1] + table[~kept, 1] @ table[~kept, 6:]
-
-
-def unit_deviances(family: Family, y: np.ndarray, weights: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    """For a matrix of valid predictors, with a column for each row of data."""
-    y, weights = (np.broadcast_to(values, eta.shape).ravel() for values in (y, weights))
-    with np.errstate(all="ignore"):
-        return family.terms(y, weights, eta.ravel()).deviance.reshape(eta.shape)
+def _merge(first: _Selection, second: _Selection) -> _Selection:
+    both = _RoughRows._make(map(np.concatenate, zip(first[0], second[0], strict=True)))
+    kept = _roughest(both.roughness)
+    return _RoughRows._make(field[kept] for field in both), first[1] + second[1] + both.tilts[~kept] @ both.X[~kept]
 
 
 class Integrand:
@@ -70,13 +76,13 @@ class Integrand:
     def __init__(self, mode: Mode, ceiling: float) -> None:
         problem, n_coef = mode.target.problem, len(mode.coef)
         self.mode, self.ceiling, self.family, self.log_base = mode, ceiling, problem.family, mode.log_base
-        table, tilt = problem.source.reduce(partial(_rough_rows, Peak.of(mode)), _merge_rough_rows)
-        self.y, self.weights, repeats, self.offset = np.ascontiguousarray(table[:, 2:6].T)
-        self.X, self.totals = np.ascontiguousarray(table[:, 6:]), self.weights * repeats
-        self.complete = len(table) == problem.tally.n_present
+        rough, tilt = problem.source.reduce(partial(_select, Peak.of(mode)), _merge)
+        self.y, self.weights, self.offset = rough.y, rough.weights, rough.offset
+        self.X, self.totals = np.ascontiguousarray(rough.X), rough.weights * rough.freq_weights
+        self.complete = len(self.y) == problem.tally.n_present
         basis = plain_basis(n_coef)
-        design = Design((Numeric(basis.columns, self.X),), len(table), n_coef, False)
-        self.chunk = chunk = Chunk(design, self.y, self.weights, repeats, self.offset)
+        design = Design((Numeric(basis.columns, self.X),), len(self.y), n_coef, False)
+        self.chunk = chunk = Chunk(design, self.y, self.weights, rough.freq_weights, self.offset)
         if not self.complete:
             request = Request(mode.coef, Want.OBSERVED)
             whole, kept = problem.sweep(request), chunk_sums(basis, self.family, request, chunk)
@@ -85,13 +91,13 @@ class Integrand:
             self.slope = tilt / mode.precision - 2 * (whole.score - kept.score)
 
     def deviances(self, points: np.ndarray) -> np.ndarray:
-        """Infinite where a row has no valid mean."""
-        domain, size = self.family.predictor_domain, max(_BLOCK_VALUES // len(self.y), 1)
+        """Return the deviance at each point: infinite where a row has no valid mean, or above the ceiling."""
+        domain, size = self.family.predictor_domain, max(TERMS_VALUES // len(self.y), 1)
         deviances = np.full(len(points), np.inf)
         for start in range(0, len(points), size):
             eta = points[start : start + size] @ self.X.T
             eta += self.offset
-            valid: Any = domain.contains(eta).all(axis=1) if domain.restricted else slice(None)
+            valid = domain.contains(eta).all(axis=1) if domain.restricted else slice(None)
             if (eta := eta[valid]).size:
                 deviances[start : start + size][valid] = (
                     unit_deviances(self.family, self.y, self.weights, eta) @ self.totals
@@ -102,8 +108,8 @@ class Integrand:
         deviances[~(deviances < self.ceiling)] = np.inf
         return deviances
 
-    def table(self, deviances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The joint log density of each precision with a ladder of deviances, and where these deviances lie on it."""
+    def ladder(self, deviances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Tabulate the log density by rungs of deviance and by precision, and place these deviances on the rungs."""
         mode, least = self.mode, min(deviances.min(), self.mode.local.deviance)
         excess, unit = (deviances - least) * mode.precision, max(mode.target.problem.tally.nobs, 1)
         joint = self.log_base - np.outer(least + _LADDER / mode.precision, np.exp(mode.grid.t) / 2)
@@ -111,13 +117,13 @@ class Integrand:
         return joint, np.interp(np.log1p(excess / unit), np.log1p(_LADDER / unit), np.arange(len(_LADDER)))
 
     def log_density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """And the deviances."""
+        """Return the log density at each point, and the deviance."""
         with np.errstate(over="ignore", invalid="ignore"):
             mode, deviances = self.mode, self.deviances(points)
             if len(mode.grid.t) == 1:
                 likelihood = self.log_base[0] - mode.precision * deviances / 2
             else:
-                joint, place = self.table(deviances)
+                joint, place = self.ladder(deviances)
                 likelihood = np.interp(place, np.arange(len(joint)), np.logaddexp.reduce(joint, axis=1))
                 likelihood[place == len(joint) - 1] = -np.inf
         return likelihood + log(mode.grid.step) - mode.target.prior_terms(points)[0] / 2, deviances

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from math import asinh, pi, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
 COLUMNS = ("mean", "sd", "0.025quant", "0.5quant", "0.975quant", "mode")
 _LEVELS = np.array([0.025, 0.5, 0.975])
-_N_POINTS = 321
-_UNIT = np.linspace(0, 1, _N_POINTS)
+_N_POINTS = 321  # in the table of a marginal
 _SCORES = np.linspace(-4, 4, 257)  # normal scores at which weighted points are read
-_SCORES_PER_BIN = 8
+_SCORES_PER_BIN = 8  # for the density, which is noisier than the quantiles
+_SMOOTHING = 0.2  # the penalty on third differences over the bins
+_LEAST_SLOPE = 1e-6  # standard deviations per normal score, where one heavy point fills a bin
+_DEGREE = 4  # of a polynomial in the normal score, which holds the skewness, the kurtosis and one term more
+_CHECKED_SCORE = 2.5  # further out, the points are too few to tell a poor polynomial from noise
 
 
 class Marginal(NamedTuple):
@@ -57,7 +60,9 @@ class Marginal(NamedTuple):
         k = int(self.density.argmax())
         if not 0 < k < len(self.x) - 1:
             return float(self.x[k])
-        (left, middle, right), (before, peak, after) = (values[k - 1 : k + 2].tolist() for values in self[:2])
+        (left, middle, right), (before, peak, after) = (
+            values[k - 1 : k + 2].tolist() for values in (self.x, self.density)
+        )
         rise, fall = (peak - before) * (right - middle), (peak - after) * (middle - left)
         return (left + middle + (right - left) * rise / (rise + fall)) / 2 if rise + fall > 0 else middle
 
@@ -66,19 +71,18 @@ class Marginal(NamedTuple):
 
 
 def summarise(marginals: Sequence[Marginal]) -> np.ndarray:
-    """One row of `COLUMNS` for each."""
-    rows = [(m.mean, m.sd, *np.interp(_LEVELS, m.probability, m.x).tolist(), m.mode) for m in marginals]
+    """Return a row of `COLUMNS` for each marginal."""
+    rows = [(m.mean, m.sd, *m.quantile(_LEVELS).tolist(), m.mode) for m in marginals]
     return np.array(rows).reshape(len(rows), len(COLUMNS))
 
 
 def stretched(lower: float, upper: float) -> np.ndarray:
-    """Standardised values between two limits, close together near zero and ever further apart in the tails."""
-    first, last = asinh(lower / 2), asinh(upper / 2)
-    return 2 * np.sinh(first + (last - first) * _UNIT)
+    """Return standardised values between two limits, close together near zero and ever further apart in the tails."""
+    return 2 * np.sinh(np.linspace(asinh(lower / 2), asinh(upper / 2), _N_POINTS))
 
 
 def from_density(z: np.ndarray, density: np.ndarray, centre: float = 0.0, scale: float = 1.0) -> Marginal:
-    """From an unnormalised density at ``centre + scale * z``."""
+    """Make a marginal from an unnormalised density at ``centre + scale * z``."""
     steps = z[1:] - z[:-1]
     probability = np.zeros(len(z))
     np.cumsum(steps * (density[1:] + density[:-1]), out=probability[1:])
@@ -94,39 +98,58 @@ def from_density(z: np.ndarray, density: np.ndarray, centre: float = 0.0, scale:
     )
 
 
-@cache
-def _smoother() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The probabilities at _SCORES, the bins' centres, and a Whittaker smoother over bins that keeps parabolas."""
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Interpolate the quantiles of points whose weights sum to 1, with each point at the middle of its weight."""
+    order = values.argsort()
+    masses = weights[order]
+    return np.interp(levels, masses.cumsum() - masses / 2, values[order])
+
+
+def _read_points(values: np.ndarray, weights: np.ndarray) -> Marginal:
+    """Tabulate weighted points at _SCORES. The density is still that of the normal score."""
     from scipy.special import ndtr
 
-    levels, edges = ndtr(_SCORES), _SCORES[::_SCORES_PER_BIN]
-    masses = np.diag(np.diff(levels[::_SCORES_PER_BIN]))
-    bends = np.diff(np.eye(len(masses)), 3, axis=0)
-    return levels, (edges[1:] + edges[:-1]) / 2, np.linalg.solve(masses + 0.2 * bends.T @ bends, masses)
+    levels, mean = ndtr(_SCORES), float(weights @ values)
+    x, sd = weighted_quantiles(values, weights, levels), sqrt(weights @ (values - mean) ** 2)
+    return Marginal(x, np.exp(-(_SCORES**2) / 2) / sqrt(2 * pi), levels, mean, sd)
 
 
 def from_points(values: np.ndarray, weights: np.ndarray) -> Marginal:
-    """From points with positive weights that sum to 1. Only the density is smoothed."""
+    """Make a marginal of any shape from points with positive weights that sum to 1. Only the density is smoothed."""
     from scipy.interpolate import CubicSpline
 
-    levels, centres, smoother = _smoother()
-    order = values.argsort()
-    x = np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, values[order])
-    mean = float(weights @ values)
-    sd = sqrt(weights @ (values - mean) ** 2)
-    # The log of dx / d(normal score) is constant for a normal, and a parabola beside an edge.
-    slopes = np.maximum(np.diff(x[::_SCORES_PER_BIN]) / (centres[1] - centres[0]), 1e-6 * sd)
-    log_slope = CubicSpline(centres, smoother @ np.log(slopes))(_SCORES)
-    return Marginal(x, np.exp(-(_SCORES**2) / 2 - log_slope) / sqrt(2 * pi), levels, mean, sd)
+    raw, edges = _read_points(values, weights), _SCORES[::_SCORES_PER_BIN]
+    slopes = np.maximum(np.diff(raw.x[::_SCORES_PER_BIN]) / np.diff(edges), _LEAST_SLOPE * raw.sd)
+    # The log of dx / d(normal score) is constant for a normal and a parabola beside an edge, so Whittaker's smoother
+    # takes third differences, which leave both alone.
+    masses = np.diff(raw.probability[::_SCORES_PER_BIN])
+    differences = np.diff(np.eye(len(masses)), 3, axis=0)
+    smooth = np.linalg.solve(np.diag(masses) + _SMOOTHING * differences.T @ differences, masses * np.log(slopes))
+    log_slope = CubicSpline((edges[1:] + edges[:-1]) / 2, smooth)(_SCORES)
+    return raw._replace(density=raw.density * np.exp(-log_slope))
+
+
+def from_smooth_points(values: np.ndarray, weights: np.ndarray, tolerance: float) -> Marginal | None:
+    """Make a marginal whose quantiles are a polynomial in the normal score, fitted to those of weighted points.
+
+    Each quantile then rests on all the points, so a fifth as many will do. Return None if the polynomial does not
+    rise, or if two more terms would move it by over `tolerance` standard deviations.
+    """
+    raw = _read_points(values, weights)
+    curve, finer = (Polynomial.fit(_SCORES, raw.x, degree, w=np.sqrt(raw.density)) for degree in (_DEGREE, _DEGREE + 2))
+    slopes, misfit = curve.deriv()(_SCORES), (curve - finer)(_SCORES[np.abs(_SCORES) <= _CHECKED_SCORE])
+    if slopes.min() <= 0 or np.abs(misfit).max() > tolerance * raw.sd:
+        return None
+    return raw._replace(x=curve(_SCORES), density=raw.density / slopes)
 
 
 def mixture(parts: Sequence[Marginal], weights: np.ndarray) -> Marginal:
-    """For weights that sum to 1."""
+    """Mix marginals, with weights that sum to 1."""
     if len(parts) == 1:
         return parts[0]
     x = np.unique(np.concatenate([part.x for part in parts]))
     x = x[np.linspace(0, len(x) - 1, 2 * _N_POINTS).astype(int)]
-    means, sds = np.array([part[3:] for part in parts]).T
+    means, sds = np.array([(part.mean, part.sd) for part in parts]).T
     mean = float(weights @ means)
     density, probability = (weights @ [read(part, x) for part in parts] for read in (Marginal.pdf, Marginal.cdf))
     return Marginal(x, density, probability, mean, sqrt(weights @ (sds**2 + (means - mean) ** 2)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from math import exp, inf, log, pi, sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from glmfast.engine.records import Constraints, Figures, Penalty, Ridge, Start, 
 from glmfast.engine.starts.valid import valid_start
 
 _SETTLED = 0.01  # posterior standard deviations that the mode may still have to move
+_MOST_ROUNDS = 20  # of finding the peak and the precision in turn
+_SOLVE_TOLERANCE = 1e-6  # far below _SETTLED
+_LEAST_EIGENVALUE = 1e-12  # of a curvature with a unit diagonal
+_CONFLICT = 2.0  # the prior's penalty at the peak, above which the precision may have a second peak
+_SCAN = np.arange(-80, 2, 0.125)  # where to look for it, in log precision from the first
 
 
 class Quadratic(NamedTuple):
@@ -27,15 +32,15 @@ class Quadratic(NamedTuple):
     """
 
     precision: float
-    deviance: Any
-    penalty: Any  # -2 log prior, without its constant
-    log_determinant: Any
+    deviance: np.ndarray | float
+    penalty: np.ndarray | float  # -2 log prior, without its constant
+    log_determinant: np.ndarray | float
     axes: np.ndarray  # in columns
     shares: np.ndarray
     pull: np.ndarray
 
     def response(self, precisions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The curvature, the slope and so the peak's move along each axis: a row for each precision."""
+        """Return the curvature, the slope and so the peak's move along each axis, with a row for each precision."""
         excess = precisions[:, None] / self.precision - 1
         shares = self.shares[..., None, :]
         curvature = precisions[:, None] / self.precision * (1 - shares) + shares
@@ -43,9 +48,11 @@ class Quadratic(NamedTuple):
         return curvature, slope, slope / curvature
 
     def log_integral(self, precisions: np.ndarray) -> np.ndarray:
-        """Of ``exp(-(precision * deviance + penalty) / 2)`` over the coefficients, at each precision."""
+        """Integrate ``exp(-(precision * deviance + penalty) / 2)`` over the coefficients, and return the logs."""
         curvature, slope, move = self.response(precisions)
-        deviance, penalty, log_determinant = (np.asarray(value)[..., None] for value in self[1:4])
+        deviance, penalty, log_determinant = (
+            np.asarray(value)[..., None] for value in (self.deviance, self.penalty, self.log_determinant)
+        )
         # Moving the peak cannot take the deviance or the penalty below zero, though a parabola might.
         most = np.maximum((precisions - self.precision) * deviance, (1 - precisions / self.precision) * penalty)
         least = precisions * deviance + penalty - np.minimum((slope * move).sum(-1), most)
@@ -53,9 +60,14 @@ class Quadratic(NamedTuple):
 
 
 def quadratic(
-    precision: float, deviance: Any, penalty: Any, information: np.ndarray, ridge: np.ndarray, pull: np.ndarray
+    precision: float,
+    deviance: np.ndarray | float,
+    penalty: np.ndarray | float,
+    information: np.ndarray,
+    ridge: np.ndarray,
+    pull: np.ndarray,
 ) -> Quadratic:
-    """`pull` is ``ridge @ (coef - centre)``, which at a peak the likelihood's slope balances."""
+    """Diagonalise the curvature at a peak, where the likelihood's slope balances ``pull = ridge @ (coef - centre)``."""
     curvature = precision * information + ridge
     try:
         lower = np.linalg.cholesky(curvature)
@@ -63,14 +75,14 @@ def quadratic(
         diagonal = np.abs(np.diagonal(curvature, 0, -2, -1))
         scale = np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max() or 1.0))[..., None]
         values, vectors = np.linalg.eigh(curvature / scale / scale.mT)
-        root = scale * vectors * np.sqrt(np.abs(values) + 1e-12)[..., None, :]
+        root = scale * vectors * np.sqrt(np.abs(values) + _LEAST_EIGENVALUE)[..., None, :]
         lower = np.linalg.cholesky(root @ root.mT)
     whitener = np.linalg.inv(lower)
     shares, rotation = np.linalg.eigh(whitener @ ridge @ whitener.mT)
     axes = whitener.mT @ rotation
     log_determinant = 2 * np.log(lower.diagonal(0, -2, -1)).sum(-1)
     along = (pull[..., None, :] @ axes)[..., 0, :]
-    return Quadratic(precision, deviance, penalty, log_determinant, axes, np.minimum(np.maximum(shares, 0), 1), along)
+    return Quadratic(precision, deviance, penalty, log_determinant, axes, np.clip(shares, 0, 1), along)
 
 
 class Target:
@@ -84,17 +96,18 @@ class Target:
         self.saturated = Saturated(problem.source, problem.family)
 
     def solve(self, starts: Iterable[Start], precision: float, tol: float, held: Constraints | None = None) -> Outcome:
+        """Maximise the posterior at this precision, under any constraints that are `held`."""
         penalty = Penalty(Ridge(self.ridge / precision, self.centre), None, held)
         return self.problem.solve(starts, for_estimate(tol, final=Want.OBSERVED), penalty)
 
-    def prior_terms(self, coef: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The penalty and the pull of `Quadratic`, for coefficients along the last axis."""
+    def prior_terms(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the penalty and the pull of `Quadratic`, for coefficients along the last axis."""
         away = (coef - self.centre) @ self.to_user.T
         weighted = away * self.priors.precision
         return (away * weighted).sum(-1), weighted @ self.to_user
 
     def log_base(self, t: np.ndarray) -> np.ndarray:
-        """All of the joint log density that is free of the coefficients, at these log precisions."""
+        """Return all of the joint log density that is free of the coefficients, at these log precisions."""
         prior = 0.0 if isinstance(self.precision, float) else self.precision.log_density(t)
         return self.saturated(np.exp(t)) + prior + self.priors.log_constant
 
@@ -130,7 +143,7 @@ def _peak(target: Target, start: np.ndarray, precision: float) -> tuple[Outcome,
         yield Start(start)
         yield Start(valid_start(target.problem))
 
-    outcome, loop = target.solve(starts(), precision, 1e-6), target.problem.loop
+    outcome, loop = target.solve(starts(), precision, _SOLVE_TOLERANCE), target.problem.loop
     penalty, pull = target.prior_terms(outcome.coef)
     deviance, information = outcome.figures.deviance, loop.information
     if (edge := outcome.constraints) is not None and (active := loop.active):
@@ -142,18 +155,18 @@ def _peak(target: Target, start: np.ndarray, precision: float) -> tuple[Outcome,
 
 
 def _scan(prior: Hyperprior, local: Quadratic, nobs: float) -> tuple[float, tuple[float, float]]:
-    """The highest peak in the log precision, and a range that holds the rest.
+    """Find the highest peak in the log precision, and a range that holds the rest.
 
     Where prior and data conflict there are two: one fits the data, the other calls their signal noise.
     """
-    t = log(local.precision) + np.arange(-80, 2, 0.125)
+    t = log(local.precision) + _SCAN
     values = nobs / 2 * t + prior.log_density(t) + local.log_integral(np.exp(t))
     high = t[values > values.max() - CHEAP.fall]
     return float(t[values.argmax()]), (high[0], high[-1]) if high[-1] - high[0] > 0.5 else (inf, -inf)
 
 
 def find_mode(target: Target, start: np.ndarray, precision: float) -> Mode:
-    """From a guess at the coefficients, and at the precision if that is not fixed."""
+    """Find the peak from a guess at the coefficients, and at the precision if that is not fixed."""
     prior, nobs = target.precision, target.problem.tally.nobs
     outcome, local = _peak(target, start, precision := prior if isinstance(prior, float) else precision)
 
@@ -165,9 +178,9 @@ def find_mode(target: Target, start: np.ndarray, precision: float) -> Mode:
         grid, axes = Grid(t, log_density(t)), local.axes
     else:
         centre, sd, cover = log(precision), sqrt(2 / (nobs + 2)), (inf, -inf)
-        if local.penalty > 2:
+        if local.penalty > _CONFLICT:
             centre, cover = _scan(prior, local, nobs)
-        for _ in range(20):
+        for _ in range(_MOST_ROUNDS):
             grid = explore(log_density, centre, sd, CHEAP if target.saturated.cheap else COSTLY, cover)
             centre, sd = grid.peak()
             curvature, slope, move = local.response(np.array([precision := exp(centre)]))

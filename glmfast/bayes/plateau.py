@@ -14,6 +14,10 @@ from glmfast.engine.problem import Problem
 
 _FEW_ROWS = 200  # with more, an uncertain precision cannot lengthen a tail enough to matter
 _NO_VARIANCE = -7.0  # the log of the least share of the variance that each e-fold of distance adds
+_LEVEL = 1e-3  # a relative change in the deviance, as the distance doubles, that counts as none
+_FAR_UNITLESS, _FAR_RELATIVE = 40.0, 1e12  # moves of eta that take a mean to its limit: plain, and times eta's size
+_LOG_PRECISIONS = np.arange(-40, 3, 0.25)  # from the mode's; far out in a tail only a low precision fits
+_DISTANCES = 8.0 ** np.arange(1, 10)  # standard deviations at which a long tail must show
 
 
 class Plateau(NamedTuple):
@@ -25,13 +29,13 @@ class Plateau(NamedTuple):
 
 
 def _levels_off(first: float, second: float) -> bool:
-    return abs(second - first) <= 1e-3 * abs(first) < inf
+    return abs(second - first) <= _LEVEL * abs(first) < inf
 
 
 def _flat_moves(problem: Problem) -> list[float]:
-    """Long moves of eta after which a typical row's deviance has stopped growing."""
+    """Find the long moves of eta after which a typical row's deviance has stopped growing."""
     family, eta = problem.family, problem.typical_eta
-    far = 40.0 if family.valid.unit else 1e12 * (abs(eta) or 1)
+    far = _FAR_UNITLESS if family.valid.unit else _FAR_RELATIVE * (abs(eta) or 1)
     moves = [side * far for side, end in zip((-1, 1), family.predictor_domain, strict=True) if isinf(end)]
     if not moves:
         return []
@@ -44,7 +48,7 @@ def _flat_moves(problem: Problem) -> list[float]:
 def find_plateau(mode: Mode, sd: np.ndarray) -> Plateau:
     """Look far along each coefficient that has a flat prior. `sd` is of the user's coefficients."""
     target, problem, best = mode.target, mode.target.problem, Plateau()
-    precision, peak, prior = target.priors.precision, mode.local.deviance, target.precision
+    precision, peak, prior = target.priors.precision, float(mode.local.deviance), target.precision
     if precision.all() or not (moves := _flat_moves(problem)):
         return best
     extents = problem.extents(problem.source)
@@ -74,7 +78,7 @@ def has_long_tail(mode: Mode) -> bool:
     fixed = len(mode.grid.t) == 1
     if not problem.intercept or target.priors.precision[0] or not (fixed or problem.tally.nobs <= _FEW_ROWS):
         return False
-    t = mode.grid.t if fixed else log(mode.precision) + np.arange(-40, 3, 0.25)
+    t = mode.grid.t if fixed else log(mode.precision) + _LOG_PRECISIONS
     base, precisions, sd = target.log_base(t), np.exp(t), np.linalg.norm(mode.axes[0])
 
     def log_density(distance: float) -> float:
@@ -86,5 +90,4 @@ def has_long_tail(mode: Mode) -> bool:
         return float(np.logaddexp.reduce(joint) - np.linalg.slogdet(curvature[1:, 1:])[1] / 2)
 
     floor = log_density(0) + _NO_VARIANCE
-    distances = 8.0 ** np.arange(1, 10)
-    return any(all(log_density(side * far) + 3 * log(far) > floor for far in distances) for side in (-1, 1))
+    return any(all(log_density(side * far) + 3 * log(far) > floor for far in _DISTANCES) for side in (-1, 1))

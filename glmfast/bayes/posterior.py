@@ -298,8 +298,7 @@ class Posterior:
         return Band(*(by_row(self._encoder, row, encoded.index) for row in band))
 
     def _fitted(self, source: Source) -> np.ndarray:
-        clouds = [cloud.leading(max(int(_FITTED_WORK / source.n_rows), 256)) for cloud in self._joint.clouds]
-        few = self._joint._replace(clouds=clouds)
+        few = self._joint.leading(max(int(_FITTED_WORK / source.n_rows), 256))
         return source.map_rows(partial(predict.posterior_means, few, self._at_mean[0], "response", "nan"))
 
     @property

@@ -13,7 +13,8 @@ from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers
 from glmfast.penalties.naming import by_column, is_named
 
-DEFAULT_PRECISION = 0.001
+DEFAULT_PRECISION = 0.001  # R-INLA's
+_POWER_MARGIN = 0.02  # an estimate of Tweedie's power this near 1 or 2 is a poor start
 
 
 class NormalPriors(NamedTuple):
@@ -34,22 +35,22 @@ class NormalPriors(NamedTuple):
 
 
 class GammaPrior(NamedTuple):
-    """For a positive parameter, which is integrated over t = log(value)."""
+    """A gamma prior for a positive parameter, which is integrated over t = log(value)."""
 
     shape: float
     rate: float
 
-    def log_density(self, t: Any) -> Any:
+    def log_density(self, t: np.ndarray) -> np.ndarray:
         return self.shape * (t + log(self.rate)) - self.rate * np.exp(t) - lgamma(self.shape)
 
-    def value(self, t: Any) -> Any:
+    def value(self, t: np.ndarray | float) -> np.ndarray:
         return np.exp(t)
 
-    def slope(self, t: Any) -> Any:
+    def slope(self, t: np.ndarray) -> np.ndarray:
         return np.exp(t)
 
     def position(self, value: float) -> float:
-        """A t to start from, given an estimate."""
+        """Return a t to start from, given an estimate."""
         return log(value)
 
     def __str__(self) -> str:
@@ -62,18 +63,18 @@ class PowerPrior(NamedTuple):
     a: float
     b: float
 
-    def log_density(self, t: Any) -> Any:
+    def log_density(self, t: np.ndarray) -> np.ndarray:
         constant = lgamma(self.a + self.b) - lgamma(self.a) - lgamma(self.b)
         return constant - self.a * np.logaddexp(0, -t) - self.b * np.logaddexp(0, t)
 
-    def value(self, t: Any) -> Any:
-        return 1 + 1 / (1 + np.exp(-t))
+    def value(self, t: np.ndarray | float) -> np.ndarray:
+        return 1 + 1 / (1 + np.exp(np.negative(t)))
 
-    def slope(self, t: Any) -> Any:
+    def slope(self, t: np.ndarray) -> np.ndarray:
         return 0.25 / np.cosh(t / 2) ** 2
 
     def position(self, value: float) -> float:
-        return log((value - 1) / (2 - value)) if 1.02 < value < 1.98 else 0.0
+        return log((value - 1) / (2 - value)) if 1 + _POWER_MARGIN < value < 2 - _POWER_MARGIN else 0.0
 
     def __str__(self) -> str:
         return f"1 + Beta({self.a:g}, {self.b:g})"
@@ -83,11 +84,11 @@ Hyperprior = GammaPrior | PowerPrior
 
 
 def _per_coefficient(encoder: Encoder, given: Any, argument: str) -> np.ndarray:
-    """One value per coefficient, with NaN where the user gave none."""
+    """Return one value per coefficient, with NaN where the user gave none."""
     values = np.full(len(encoder.names), np.nan)
     if given is None:
         return values
-    where: Any = slice(None)
+    where: slice | list[int] = slice(None)
     if is_named(given):
         named = by_column(encoder, given, argument)
         where, given = list(named), list(named.values())
@@ -106,7 +107,7 @@ def _per_coefficient(encoder: Encoder, given: Any, argument: str) -> np.ndarray:
 
 
 def normal_priors(encoder: Encoder, mean: Any, precision: Any) -> NormalPriors:
-    """The priors that `prior_mean` and `prior_precision` describe."""
+    """Make the priors that `prior_mean` and `prior_precision` describe."""
     means = _per_coefficient(encoder, mean, "prior_mean")
     precisions = _per_coefficient(encoder, precision, "prior_precision")
     default = np.isnan(precisions)
@@ -127,7 +128,7 @@ def normal_priors(encoder: Encoder, mean: Any, precision: Any) -> NormalPriors:
 
 
 def hyperpriors(defaults: Mapping[str, Hyperprior], given: Any, family_name: str) -> dict[str, Hyperprior]:
-    """The priors that `hyperprior` describes: a pair for the first parameter, or pairs by name."""
+    """Make the priors that `hyperprior` describes: a pair for the first parameter, or pairs by name."""
     priors = dict(defaults)
     if given is None:
         return priors

@@ -1,4 +1,4 @@
-"""Where cubature puts its points: Sobol's, with long tails and the posterior's own shape. They never vary."""
+"""The proposal for importance sampling: fixed Sobol points, given long tails and the posterior's own shape."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast._native import rows
+from glmfast.bayes.arrays import TINY
 from glmfast.bayes.integrand import Integrand
 from glmfast.data.basis import plain_basis
 from glmfast.engine import tasks
@@ -17,19 +18,27 @@ from glmfast.engine.starts.valid import valid_start
 
 _MOST_KEPT = 2**19  # coefficients, in a set of points that is kept for the next fit
 _CLOSE = 2.5  # a row's mean distance from the edge over its sd, under which the edge shapes the posterior
+_DISTINCT = 0.1  # the share of a row's variance that the folded rows must leave, for it to be folded too
+_SOBOL_BITS = 30  # the points are multiples of 2**-30, and half of that keeps them off zero
+_LEAST_PILOT, _MOST_PILOT = 2048, 16_384  # points in a round of adaptation; between them, 8 for each covariance
+_MOST_ROUNDS, _MOST_FOLDS = 24, 3  # of adaptation, and of the search for a fold
+_GOOD, _POOR = 0.5, 0.1  # efficiencies: the first ends the search, and under the second it goes on without gains
+_ROUND_GAIN, _FOLD_GAIN = 1.1, 1.3  # the factors in efficiency that earn another round, and another fold
+_TEMPERING = 1.5  # divides the log weights at each step
+_JITTER = 1e-9  # keeps a standardised distance or variance positive
 
 
 def sobol_points(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each point, a standard normal vector and a uniform number."""
+    """Return, for each point, a standard normal vector and a uniform number."""
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    unit = qmc.Sobol(n_coef + 1, seed=seed).random(n_points) + 2.0**-31
+    unit = qmc.Sobol(n_coef + 1, bits=_SOBOL_BITS, seed=seed).random(n_points) + 2.0 ** -(_SOBOL_BITS + 1)
     return ndtri(unit[:, :-1]), unit[:, -1].copy()
 
 
 def _long_tailed(n_coef: int, n_points: int, seed: int, stretch: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Points, their log density, and the uniform numbers.
+    """Return points with long tails, their log density, and a uniform number for each.
 
     Stretching normal points along their radius gives tails that fall as a power. Unlike Student's t it takes no
     further coordinate, which would cost Sobol's sequence much of its evenness.
@@ -56,23 +65,35 @@ class _Fold(NamedTuple):
     moves: np.ndarray  # in rows: each changes one distance by 1, and the others not at all
 
     def apply(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """And the log of the Jacobian."""
+        """Return the folded points, and the log of the Jacobian at each."""
         lifts = np.logaddexp(0, self.limits - points @ self.normals.T)
         return points + lifts @ self.moves, -lifts.sum(1)
 
     def undo(self, points: np.ndarray) -> np.ndarray:
-        distances = np.maximum(points @ self.normals.T - self.limits, 1e-9)
+        distances = np.maximum(points @ self.normals.T - self.limits, _JITTER)
         return points + np.log(-np.expm1(-distances)) @ self.moves
 
 
+class Weighed(NamedTuple):
+    """Points from a proposal, with what the posterior makes of each."""
+
+    standard: np.ndarray  # before the proposal's mean, root and fold are applied
+    points: np.ndarray
+    log_weights: np.ndarray
+    deviances: np.ndarray
+    uniform: np.ndarray  # a further coordinate, with which to draw a precision
+
+
 class Proposal(NamedTuple):
+    """An elliptical distribution over the working coefficients, perhaps folded at an edge."""
+
     mean: np.ndarray
     root: np.ndarray  # the covariance to cover is root @ root.T
     fold: _Fold | None = None  # applied afterwards
     stretch: float = 0.25  # how long the tails are
 
-    def weigh(self, integrand: Integrand, n_points: int, seed: int) -> tuple[np.ndarray, ...]:
-        """The standardised points, the points, their log weights, their deviances and their uniform numbers."""
+    def weigh(self, integrand: Integrand, n_points: int, seed: int) -> Weighed:
+        """Lay out points and find their importance weights."""
         make = _kept_points if n_points * len(self.mean) <= _MOST_KEPT else _long_tailed
         standard, own, uniform = make(len(self.mean), n_points, seed, self.stretch)
         points = self.mean + standard @ self.root.T
@@ -80,11 +101,11 @@ class Proposal(NamedTuple):
             points, log_jacobian = self.fold.apply(points)
             own = own - log_jacobian
         log_density, deviances = integrand.log_density(points)
-        return standard, points, log_density - own + np.linalg.slogdet(self.root)[1], deviances, uniform
+        return Weighed(standard, points, log_density - own + np.linalg.slogdet(self.root)[1], deviances, uniform)
 
 
 def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """The weights, and how many equally weighted points they are worth."""
+    """Return weights that sum to 1, and their effective sample size."""
     if (top := log_weights.max()) == -np.inf:
         return np.zeros(len(log_weights)), 0.0
     weights = np.exp(log_weights - top)
@@ -93,7 +114,7 @@ def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _first_proposal(integrand: Integrand, near_edge: bool) -> Proposal:
-    """Laplace's normal. Near an edge it moves inside, and narrows to an ellipsoid that the nearest rows allow."""
+    """Start from Laplace's normal. Near an edge, move it inside and narrow it to what the nearest rows allow."""
     mode, n_coef = integrand.mode, len(integrand.mode.coef)
     if not near_edge:
         return Proposal(mode.coef, mode.axes)
@@ -106,38 +127,38 @@ def _first_proposal(integrand: Integrand, near_edge: bool) -> Proposal:
     return Proposal(mean, mode.axes @ np.linalg.inv(triangle))
 
 
-def _flattened(log_weights: np.ndarray, enough: float) -> tuple[np.ndarray, float]:
-    """Weights evened out until they are worth `enough`, so that a poor proposal moves only part of the way."""
-    weights, worth = normalised(log_weights)
-    while worth < enough:
-        weights, worth = normalised(log_weights := log_weights / 1.5)
-    return weights, worth
+def _tempered(log_weights: np.ndarray, enough: float) -> tuple[np.ndarray, float]:
+    """Temper weights to an effective sample size of `enough`, so that a poor proposal moves only part of the way."""
+    weights, ess = normalised(log_weights)
+    while ess < enough:
+        weights, ess = normalised(log_weights := log_weights / _TEMPERING)
+    return weights, ess
 
 
 def _pilot_size(n_coef: int) -> int:
-    return power_of_two(min(max(2048, 8 * n_coef**2), 16_384))
+    return power_of_two(min(max(_LEAST_PILOT, 8 * n_coef**2), _MOST_PILOT))
 
 
 def _adapted(integrand: Integrand, proposal: Proposal) -> tuple[Proposal, float]:
-    """Match the posterior's mean and covariance in a few rounds."""
+    """Match the posterior's mean and covariance in a few rounds. Return the best proposal and its efficiency."""
     n_coef = len(proposal.mean)
     n_points = _pilot_size(n_coef)
     best, enough = (proposal, 0.0), max(n_points / 16, 2 * n_coef)
-    for _ in range(24):
+    for _ in range(_MOST_ROUNDS):
         standard, _, log_weights, *_ = proposal.weigh(integrand, n_points, 0)
-        worth = normalised(log_weights)[1]
-        settled = worth > n_points / 2 or enough < worth < 1.1 * best[1] * n_points
-        best = max(best, (proposal, worth / n_points), key=lambda pair: pair[1])
+        ess = normalised(log_weights)[1]
+        settled = ess > _GOOD * n_points or enough < ess < _ROUND_GAIN * best[1] * n_points
+        best = max(best, (proposal, ess / n_points), key=lambda pair: pair[1])
         if settled:
             break
-        if np.isfinite(log_weights).sum() < 1.5 * enough:
+        if np.isfinite(log_weights).sum() < 1.5 * enough:  # too few valid points to temper
             proposal = proposal._replace(root=proposal.root / 2)
             continue
-        weights, worth = _flattened(log_weights, enough)
+        weights, ess = _tempered(log_weights, enough)
         mean = weights @ standard
         change = (standard - mean).T * weights @ (standard - mean) - np.eye(n_coef)
-        signal = max(1 - n_coef**2 / worth / (change**2).sum(), 0)  # James and Stein's shrinkage
-        root = np.linalg.cholesky((1 + 1e-9) * np.eye(n_coef) + signal * change)
+        signal = max(1 - n_coef**2 / ess / (change**2).sum(), 0)  # James and Stein's shrinkage
+        root = np.linalg.cholesky((1 + _JITTER) * np.eye(n_coef) + signal * change)
         proposal = proposal._replace(mean=proposal.mean + proposal.root @ mean, root=proposal.root @ root)
     return best
 
@@ -148,14 +169,14 @@ def _matched(points: np.ndarray, weights: np.ndarray) -> Proposal:
 
 
 def _fold_for(integrand: Integrand, shape: Proposal) -> _Fold | None:
-    """Over the closest rows that are not near copies of one another."""
+    """Choose a fold over the closest rows that are not near copies of one another."""
     valid, X = integrand.family.valid, integrand.X
     kernel, everything = rows.Rows(integrand.chunk.design, plain_basis(X.shape[1])), np.arange(len(X), dtype=np.int64)
     normals, limits = as_constraints(valid, kernel, integrand.chunk, everything, X @ shape.mean + integrand.offset)
     whitened = normals @ shape.root
-    sd = np.sqrt((whitened**2).sum(1)) + 1e-300
+    sd = np.sqrt((whitened**2).sum(1)) + TINY
     closeness, residuals, chosen = (normals @ shape.mean - limits) / sd, whitened / sd[:, None], []
-    while (open_rows := (closeness < _CLOSE) & ((residuals**2).sum(1) > 0.1)).any():
+    while (open_rows := (closeness < _CLOSE) & ((residuals**2).sum(1) > _DISTINCT)).any():
         chosen.append(k := int(np.where(open_rows, closeness, np.inf).argmin()))
         residuals = residuals - np.outer(residuals @ residuals[k], residuals[k] / (residuals[k] @ residuals[k]))
     if not chosen:
@@ -166,22 +187,23 @@ def _fold_for(integrand: Integrand, shape: Proposal) -> _Fold | None:
 
 
 def best_proposal(integrand: Integrand, near_edge: bool) -> tuple[Proposal, float]:
-    """And the worth of one of its points."""
+    """Fit a proposal to the posterior. Return it and its efficiency: the effective sample size per point."""
     best = latest = _adapted(integrand, _first_proposal(integrand, near_edge))
     n_points = _pilot_size(n_coef := len(best[0].mean))
-    for _ in range(3 if near_edge else 0):
+    for _ in range(_MOST_FOLDS if near_edge else 0):
         _, points, log_weights, *_ = latest[0].weigh(integrand, n_points, 0)
-        if best[1] > 0.5 or (n_valid := np.isfinite(log_weights).sum()) < 4 * n_coef:
+        if best[1] > _GOOD or (n_valid := np.isfinite(log_weights).sum()) < 4 * n_coef:
             break
-        weights = _flattened(log_weights, min(n_valid / 2, n_points / 8))[0]
+        weights = _tempered(log_weights, min(n_valid / 2, n_points / 8))[0]
         if (fold := _fold_for(integrand, _matched(points, weights))) is None:
             break
         latest = _adapted(integrand, _matched(fold.undo(points), weights)._replace(fold=fold))
-        gained, best = latest[1] > 1.3 * best[1], max(best, latest, key=lambda pair: pair[1])
-        if not gained and best[1] > 0.1:
+        gained, best = latest[1] > _FOLD_GAIN * best[1], max(best, latest, key=lambda pair: pair[1])
+        if not gained and best[1] > _POOR:
             break
     return best
 
 
 def power_of_two(count: float) -> int:
+    """Round up to a size at which Sobol's points are balanced."""
     return 2 ** ceil(log2(count))

@@ -20,22 +20,22 @@ from glmfast.families.base import Family
 from glmfast.results.estimates import Estimates
 
 _MOST_WORK = 2e8  # rows times coefficients, over all the refits
-_OVERHEAD, _CUBATURE_OVERHEAD = 5e5, 2e7  # of a refit at one node, in the same unit
-_LEAST_REFITS = 4
+_OVERHEAD, _SAMPLING_OVERHEAD = 5e5, 2e7  # of a refit at one node, in the same unit
+_LEAST_REFITS = 4  # whatever they cost, since one gross outlier can decide WAIC
 
 
 class Place(NamedTuple):
-    """Where a row is, in terms of `Origin`."""
+    """The label of a row's `Origin`, and its number there."""
 
     label: str
     row: int
 
 
 def _with_repeat(place: Place, chunk: Chunk) -> Chunk:
-    repeats = np.ones(chunk.design.n_rows) if chunk.freq_weights is None else chunk.freq_weights.copy()
-    if chunk.origin.label == place.label and 0 <= (row := place.row - chunk.origin.first) < len(repeats):
-        repeats[row] += 1
-    return chunk._replace(freq_weights=repeats)
+    freq_weights = np.ones(chunk.design.n_rows) if chunk.freq_weights is None else chunk.freq_weights.copy()
+    if chunk.origin.label == place.label and 0 <= (row := place.row - chunk.origin.first) < len(freq_weights):
+        freq_weights[row] += 1
+    return chunk._replace(freq_weights=freq_weights)
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ class Repeats:
 
     @property
     def _strategy(self) -> str:
-        """Laplace's errors all but cancel in the ratio, unless they are large."""
-        return SIMPLIFIED if self.fitted.central.cubature is None else AUTO
+        """The strategy for refits. Laplace's errors all but cancel in the ratio, unless they are large."""
+        return SIMPLIFIED if self.fitted.central.sample is None else AUTO
 
     @property
     def affordable(self) -> int:
-        """How many rows can be refitted in a few seconds."""
-        overhead = _OVERHEAD if self._strategy == SIMPLIFIED else _CUBATURE_OVERHEAD
+        """The number of rows that can be refitted in a few seconds."""
+        overhead = _OVERHEAD if self._strategy == SIMPLIFIED else _SAMPLING_OVERHEAD
         work = len(self.fitted.parts) * (overhead + self.source.n_rows * len(self.priors.mean))
         return max(int(_MOST_WORK / work), _LEAST_REFITS)
 
@@ -71,4 +71,5 @@ class Repeats:
         return self._log_evidence(self.source)
 
     def log_mean_likelihood(self, place: Place) -> float:
+        """Return the log of the posterior mean likelihood of one row."""
         return self._log_evidence(self.source.changed(partial(_with_repeat, place))) - self._without

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from math import asinh, ceil, log
 
 import numpy as np
@@ -16,47 +16,40 @@ from glmfast.families.totals import present_rows, repeated_sum
 
 # For these alone, a row's saturated log-likelihood is a function of y plus a function of weight * precision.
 _SEPARABLE = (Gaussian, Gamma, InverseGaussian)
+_LOG_ERROR = -20.0  # of Chebyshev interpolation, in each row
+_POLE_FREE = 2.5  # log Gamma(e^u) has no pole within pi of the real line
+_LEAST_HALF_WIDTH = 1e-3  # of the range of the log weights, which may all be equal
 
 
 def _each_precision(family: Family, precisions: np.ndarray, chunk: Chunk) -> np.ndarray:
-    y, weights, repeats = present_rows(chunk)
+    y, weights, freq_weights = present_rows(chunk)
     saturated = partial(family.saturated_loglike, y, weights)
-    return np.array([repeated_sum(saturated(1 / precision), repeats, len(y)) for precision in precisions.tolist()])
+    return np.array([repeated_sum(saturated(1 / precision), freq_weights, len(y)) for precision in precisions.tolist()])
 
 
-@lru_cache(maxsize=32)
-def _chebyshev_rule(degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes, and the matrix that turns Chebyshev moments into a count at each."""
-    nodes = chebyshev.chebpts1(degree + 1)
-    return nodes, np.linalg.inv(chebyshev.chebvander(nodes, degree).T)
-
-
-def _few_weights(weights: np.ndarray, repeats: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """A few weights, with counts, that give the same sum as all of them of any function smooth in log(weight)."""
+def _few_weights(weights: np.ndarray, freq_weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Condense the weights to a few, with counts, that give the same sum of any function smooth in log(weight)."""
     lowest, highest = log(weights.min()), log(weights.max())
-    middle, half = (lowest + highest) / 2, (highest - lowest) / 2 + 1e-3
-    degree = ceil(20 / asinh(2.5 / half))  # log Gamma(e^u) has no pole within pi of the real line: e^-20 per row
-    counts = np.ones(len(weights)) if repeats is None else repeats
+    middle, half = (lowest + highest) / 2, (highest - lowest) / 2 + _LEAST_HALF_WIDTH
+    degree = ceil(-_LOG_ERROR / asinh(_POLE_FREE / half))
+    counts = np.ones(len(weights)) if freq_weights is None else freq_weights
     if len(weights) <= degree:
         return weights, counts
-    twice = (np.log(weights) - middle) * (2 / half)
-    before, current = counts, counts * twice / 2
-    moments = [before.sum(), current.sum()]
-    for _ in range(degree - 1):
-        before, current = current, twice * current - before
-        moments.append(current.sum())
-    nodes, to_counts = _chebyshev_rule(degree)
-    return np.exp(middle + half * nodes), to_counts @ moments
+    nodes = chebyshev.chebpts1(degree + 1)
+    moments = counts @ chebyshev.chebvander((np.log(weights) - middle) / half, degree)
+    return np.exp(middle + half * nodes), np.linalg.solve(chebyshev.chebvander(nodes, degree).T, moments)
 
 
 def _separate(family: Family, chunk: Chunk) -> list[tuple[float, np.ndarray, np.ndarray]]:
-    y, weights, repeats = present_rows(chunk)
+    y, weights, freq_weights = present_rows(chunk)
     if not len(y):
         return []
-    count = repeated_sum(1.0, repeats, len(y))
+    count = repeated_sum(1.0, freq_weights, len(y))
     at_one = np.ravel(family.saturated_loglike(np.ones(1), 1.0, 1.0))[0]
-    of_y = repeated_sum(family.saturated_loglike(y, 1.0, 1.0), repeats, len(y)) - count * at_one
-    return [(of_y, *((np.ones(1), np.array([count])) if np.ndim(weights) == 0 else _few_weights(weights, repeats)))]
+    of_y = repeated_sum(family.saturated_loglike(y, 1.0, 1.0), freq_weights, len(y)) - count * at_one
+    return [
+        (of_y, *((np.ones(1), np.array([count])) if np.ndim(weights) == 0 else _few_weights(weights, freq_weights)))
+    ]
 
 
 class Saturated:

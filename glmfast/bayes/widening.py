@@ -7,8 +7,7 @@ from math import floor, log10, sqrt
 
 import numpy as np
 
-from glmfast.bayes.expansion import blocks
-from glmfast.bayes.joint import dense_rows
+from glmfast.bayes.arrays import blocks, dense_rows
 from glmfast.bayes.priors import DEFAULT_PRECISION, GammaPrior, NormalPriors
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
@@ -17,9 +16,7 @@ from glmfast.families import Gaussian, InverseGaussian, Tweedie
 from glmfast.results.estimates import Estimates
 
 _VISIBLE = 0.1  # standard errors by which a prior moves an estimate
-_FAR_OUT = (
-    2.0  # prior standard deviations; further out, the posterior can have a second peak that calls an effect noise
-)
+_FAR_OUT = 2.0  # prior standard deviations; further out, a second peak can call an effect noise
 _ROOM = 10.0  # times the size of an effect: the standard deviation of a prior that is vague for it
 _DEVIANCE_HAS_UNITS = (Gaussian, InverseGaussian, Tweedie)
 _EXACT = 100.0  # times its rounding error: the deviance of an exact fit
@@ -33,10 +30,6 @@ def _column_ends(chunk: Chunk) -> np.ndarray:
             columns, _ = dense_rows(block, present)
             ends = np.maximum(ends, [columns.max(1), -columns.min(1)])
     return ends
-
-
-def _outermost(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.maximum(first, second)
 
 
 def _squares_about(centre: float, chunk: Chunk) -> float:
@@ -56,7 +49,7 @@ def _predictor_unit(source: Source, pilot: Estimates) -> float:
 
 def _scales(source: Source, pilot: Estimates) -> np.ndarray:
     """The coefficients that move the predictor by one such unit over the range of their columns."""
-    high, minus_low = source.reduce(_column_ends, _outermost)
+    high, minus_low = source.reduce(_column_ends, np.maximum)
     widths = high + minus_low if pilot._encoder.intercept else np.zeros(len(high))
     widths = np.where(widths > 0, widths, np.maximum(high, minus_low))
     return _predictor_unit(source, pilot) / np.where(widths > 0, widths, np.inf)

@@ -1,5 +1,6 @@
 """Eight posteriors under the default priors, integrated on dense tensor grids to within 0.0004 posterior sd.
 
+cases/make.py works them out again by importance sampling, and agrees within 0.002 sd.
 clot.csv holds the clotting times of Hurn et al. (1945), in McCullagh and Nelder (1989); the other data are simulated.
 """
 

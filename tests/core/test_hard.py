@@ -1,4 +1,4 @@
-"""Inputs on which GLM software goes wrong. The answers in data/hard.json solve the KKT equations at 100 digits."""
+"""Inputs on which GLM software goes wrong. data/make.py works out the answers in data/hard.json at 80 digits."""
 
 import json
 import warnings
