@@ -60,7 +60,7 @@ class Link:
         raise NotImplementedError(f"{self.name} must define __call__(self, mu), the link function.")
 
     def at(self, mu: float) -> float:
-        """The link at one valid mean."""
+        """The linear predictor at one valid mean."""
         return float(self(np.array([mu]))[0])
 
     def inverse(self, eta: ArrayLike) -> Any:
@@ -105,12 +105,17 @@ class CompiledLink(Link):
         if cls.__module__ != __name__:  # the kernel would ignore the subclass's methods
             raise TypeError(f"{cls.__name__} cannot extend a built-in link; subclass glmfast.links.Link.")
         cls.code = cls.kind, 0.0
+        # The kernel gives NaN for a kind that it has no branch for. One half is a valid mean under every link.
+        value: Any = 0.5
+        for function, formulas in ((LinkFunction.ETA_OF_MU, "predictor_of"), (LinkFunction.MU_OF_ETA, "mean_of")):
+            if math.isnan(value := elementwise.apply_link(cls.kind, 1.0, function, REAL, value, 1)):
+                raise TypeError(
+                    f"The kernel has no formulas for the kind of {cls.__name__}. Add a branch for it to {formulas} in "
+                    "src/links.pxd, and rebuild."
+                )
 
     def __call__(self, mu: ArrayLike) -> Any:
         return self._apply(LinkFunction.ETA_OF_MU, mu, "mu", self.mean_domain)
-
-    def at(self, mu: float) -> float:
-        return elementwise.link_at(self.kind, self._exponent, mu)
 
     def derivative(self, mu: ArrayLike) -> Any:
         return self._apply(LinkFunction.DETA, mu, "mu", self.mean_domain)

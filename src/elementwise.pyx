@@ -60,12 +60,6 @@ def apply_link(int kind, double exponent, int function, domain, given, Py_ssize_
     return None if not valid else result if values.ndim else out[0]
 
 
-def link_at(int kind, double exponent, double mu):
-    cdef double eta
-    store_part(&eta, predictor_of(Link(<LinkKind>kind, exponent), Vec(mu)), 1)
-    return eta
-
-
 def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.ndarray at not None):
     """Each row's terms per unit of weight: five rows, in the order of families.Terms.
 
@@ -117,24 +111,6 @@ def signed_roots(cnp.ndarray squares not None, weights, cnp.ndarray signs not No
             square = given[i] * prior[i] if prior else given[i]
             out[i] = copysign(sqrt(0 if square < 0 else square), side * sign[i])
     return roots
-
-
-def look_up(cnp.ndarray table not None, cnp.ndarray counts not None):
-    """table[counts], or None unless each count is a whole number that the table covers."""
-    cdef Py_ssize_t i = 0, n = len(counts), size = len(table)
-    cdef const double* known = doubles(table, size)
-    cdef cnp.ndarray given = as_doubles(counts), found = new_vector(n)
-    cdef const double* at = doubles(given, n)
-    cdef double* out = data(found)
-    cdef double count
-    with nogil:
-        while i < n:
-            count = at[i]
-            if not (0 <= count < size and count == <Py_ssize_t>count):
-                break
-            out[i] = known[<Py_ssize_t>count]
-            i += 1
-    return found if i == n else None
 
 
 def first_rows(cnp.ndarray codes not None, Py_ssize_t n_codes, Py_ssize_t n_wanted, missing=None):

@@ -138,6 +138,7 @@ def _posterior(
     choose("strategy", strategy, STRATEGIES)
     if family.dispersion_in_deviance:  # as in `fit`, the family of an earlier fit does not fix its dispersion
         family = family.reopened()
+    family = family.vetted(training.source)
     priors = normal_priors(training.encoder, mean, precision)
     defaults = default_hyperpriors(family)
     hyper = hyperpriors(defaults, hyperprior, family.name)

@@ -14,7 +14,6 @@ from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
-from glmfast.families.distribution import Averaged
 from glmfast.results.bands import limit_means
 from glmfast.results.model import checked_means, predictions
 
@@ -148,7 +147,7 @@ class _Predictive:
         """The gap between the possible responses of each row, if they are counts."""
         family, n_rows = self.nodes[0].family, len(self.weights)
         law = family.law_at(means(family, np.full(n_rows, family.valid.inside)), 1 / self.weights[:, 0])
-        return 1 / law.weights if isinstance(law, Averaged) else None
+        return law.spacing
 
     def bracket(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """A mixture's quantile lies among those of its parts, of which the extreme ones are enough."""

@@ -35,11 +35,9 @@ def _with_observed_information(source: Source, family: Family, options: Options,
 
 def estimate_with_family(source: Source, family: Family, options: Options) -> tuple[Family, Estimate]:
     """The family with every parameter known, and the estimate under it."""
-    family.check(source)
-    if isinstance(family, ShapedFamily):
-        family = family.as_given()
-        if family.free:
-            return estimate_jointly(source, family, options)
+    family = family.vetted(source).as_given()
+    if isinstance(family, ShapedFamily) and family.free:
+        return estimate_jointly(source, family, options)
     if options.start is None and (pilot := family.pilot):
         checked_tally(source, family)  # so that an error names the right family
         options = options._replace(start=estimate(source, pilot, options).params, warm=True)

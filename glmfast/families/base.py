@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 from math import inf
-from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,44 +12,16 @@ import numpy as np
 from glmfast._native import elementwise
 from glmfast._native.enums import Curvature, FamilyKind, LinkKind
 from glmfast.base.errors import BoundaryWarning
-from glmfast.base.interval import REAL, Interval
-from glmfast.families.calculus import per_row, rounded_inwards
+from glmfast.base.interval import Interval
+from glmfast.families.calculus import checked_call, rounded_inwards
 from glmfast.families.distribution import Distribution
 from glmfast.families.parameters import Estimated
-from glmfast.families.ranges import ValidRange, find_compiled_range, find_range
-from glmfast.families.totals import RowSum, row_sum, search_dispersion
-from glmfast.links import Link, as_link
+from glmfast.families.ranges import ValidRange
+from glmfast.families.totals import PerRow, Saturated, row_sum, search_dispersion
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from glmfast.data.source import Source
-    from glmfast.families.custom import Traits
-
-
-class Support(NamedTuple):
-    """The responses that a family accepts."""
-
-    lower: float = -inf
-    upper: float = inf
-    closed: bool = True  # whether the finite ends count
-    wording: str = "a finite y"
-    advice: str = ""
-
-    def contains(self, y: Any) -> Any:
-        if self.closed:
-            return (y >= self.lower) & (y <= self.upper)
-        return (y > self.lower) & (y < self.upper)
-
-
-def as_interval(name: str, pair: Any) -> Interval:
-    if np.shape(pair) != (2,) or not pair[0] < pair[1]:
-        raise ValueError(f"{name} must be a pair (lower, upper), such as (0, math.inf); not {pair!r}.")
-    return Interval(float(pair[0]), float(pair[1]))
-
-
-def support_between(ends: Interval) -> Support:
-    return Support(*ends, True, ends.describe("y").replace("<", "<=").replace(">", ">="))
+    from glmfast.families.custom.formulas import Form, WrittenFormulas
 
 
 class Terms(NamedTuple):
@@ -97,60 +69,20 @@ class Family(Distribution):
         The valid range of the linear predictor: the link's domain, narrowed to what gives a valid mean.
     """
 
-    default_link: str | Link = "identity"
-    mean_domain: Interval = REAL
-    support: Support = Support()
-    fixed_dispersion: bool = False  # True where it is 1 by definition
-    kind: FamilyKind | None = None  # None for a family written in Python
     canonical_links: tuple[str, ...] = ()  # under these the observed information is the expected
     constant_links: tuple[str, ...] = ()  # and under these it does not depend on eta
     # True where the deviance itself depends on the dispersion, which is then the kernel's parameter.
     dispersion_in_deviance: ClassVar[bool] = False
     estimated: Estimated | None = None
     poles: tuple[float, ...] = ()  # responses whose deviance is infinite; row terms hold a finite stand-in
-    _traits: Traits | None = None
+    # Only the copy that `vetted` makes of a likelihood written in Python has these.
+    _form: Form | None = None
+    _original: Family | None = None
 
-    link: Link
-    valid: ValidRange
-    link_model: KernelModel  # the part of `kernel_model` that gives means, which needs no shape parameter
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if not cls.loglike.__module__.startswith("glmfast.families."):
-            from inspect import signature
-
-            takes_dispersion = "dispersion" in signature(cls.loglike).parameters
-            if vars(cls).get("fixed_dispersion") is takes_dispersion:
-                raise TypeError(
-                    f"{cls.__name__} sets fixed_dispersion, which follows from whether loglike(self, y, mu) also takes "
-                    "an argument named dispersion. Leave it out."
-                )
-            cls.fixed_dispersion = not takes_dispersion
-
-    def __init__(self, link: str | Link | None = None) -> None:
-        if type(self.mean_domain) is not Interval:
-            self.mean_domain = as_interval("mean_domain", self.mean_domain)
-        if type(self.support) is not Support:
-            self.support = support_between(as_interval("support", self.support))
-        link = as_link(self.default_link if link is None else link)
-        valid = (find_range if link.code is None else find_compiled_range)(link, self.mean_domain)
-        if valid is None:
-            raise ValueError(
-                f"The {link.name} link gives {Interval(*link.mean_domain).describe('mu')}, but the {self.name} "
-                f"family needs {Interval(*self.mean_domain).describe('mu')}. Choose another link."
-            )
-        self.__dict__.update(link=link, valid=valid, link_model=KernelModel(valid, *link.code or ()))
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in ("link", "valid"):
-            raise AttributeError(f"A family's link is fixed; make a new one with {self.name}(link=...).")
-        super().__setattr__(name, value)
-
-    def _number(self, name: str, value: Any) -> float:
-        if not isinstance(value, Real):
-            hint = f" For a link, write {self.name}(link={value!r})." if isinstance(value, str | Link) else ""
-            raise TypeError(f"{name} must be a number, not {value!r}.{hint}")
-        return float(value)
+    @property
+    def kind(self) -> FamilyKind | None:
+        """The kernel's formulas for the family, or None if they are written in Python."""
+        return None
 
     @property
     def label(self) -> str:
@@ -168,6 +100,10 @@ class Family(Distribution):
 
     def reopened(self) -> Self:
         """The family that was asked for: what a fit estimated is left open again."""
+        return self
+
+    def as_given(self) -> Self:
+        """The family for a new fit, which keeps a shape from an earlier one fixed, and finds its own dispersion."""
         return self
 
     @property
@@ -213,8 +149,13 @@ class Family(Distribution):
     @property
     def kernel_model(self) -> KernelModel:
         """All that a sweep needs."""
-        link = self.link_model
-        return KernelModel(link.valid, link.link, link.exponent, self.kind or FamilyKind.GAUSSIAN, self.parameter)
+        link, exponent = self.link.code or (LinkKind.IDENTITY, 0.0)
+        return KernelModel(self.valid, link, exponent, self.kind or FamilyKind.GAUSSIAN, self.parameter)
+
+    @property
+    def link_model(self) -> KernelModel:
+        """The part of `kernel_model` that gives means, which needs no shape parameter."""
+        return KernelModel(self.valid, *self.link.code or ())
 
     @property
     def curvature(self) -> Curvature:
@@ -227,115 +168,82 @@ class Family(Distribution):
     def row_terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
         """The five rows of `Terms`, for contiguous float64 arrays and a valid eta."""
         if self.kind is None:
-            return self._python_terms(y, eta)
+            return self._written.row_terms(y, eta)
         link = self.link
         if link.code is None:
             at = np.empty((3, len(eta)))
-            at[0] = rounded_inwards(self.valid.means, per_row(f"{link.name}.inverse", link.inverse, eta))
+            at[0] = rounded_inwards(self.valid.means, checked_call(f"{link.name}.inverse", link.inverse, eta))
             at[1], at[2] = link.inverse_derivative(eta), link.inverse_second_derivative(eta)
             eta = at
         return elementwise.row_terms(link.code, (self.kind, self.parameter), y, weights, eta)
 
     def terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> Terms:
-        """The same, by name."""
+        """Each row's part of the fit, as `row_terms` gives it, but by name."""
         return Terms._make(self.row_terms(y, weights, eta))
 
     def infinite_deviance(self, y: np.ndarray) -> np.ndarray:
         """Which of these responses have an infinite deviance at every mean."""
         return np.isin(y, self.poles)
 
-    # What a family written in Python may define
+    # Formulas written in Python
 
-    def loglike(self, y: Any, mu: Any, dispersion: Any = 1.0) -> Any:
-        """Each row's log-likelihood.
+    @property
+    def _written(self) -> WrittenFormulas:
+        """What stands in for the kernel's formulas where `kind` is None."""
+        from glmfast.families.custom.likelihood import WrittenLikelihood
 
-        Define it as ``loglike(self, y, mu)``, and a weight multiplies it. Or give it a third argument named
-        `dispersion`, which the fit then estimates; each row gets the dispersion over its weight.
+        return WrittenLikelihood(self, self._form)
+
+    def vetted(self, source: Source) -> Self:
+        """The family to fit to these rows. This one is left as it is.
+
+        Whatever is written in Python is tried out near the data, and an error says where its parts disagree. What that
+        shows of a likelihood goes into a copy, which is equal to this family.
         """
-        raise NotImplementedError(f"{self.name} must define loglike(self, y, mu), the log-likelihood of each row.")
-
-    def variance(self, mu: ArrayLike) -> Any:
-        """The variance function, ``V(mu)``."""
-        raise NotImplementedError(f"{self.name} does not define variance(self, mu).")
-
-    def score(self, y: np.ndarray, mu: np.ndarray) -> Any:
-        """The derivative of `loglike` in mu, at a dispersion of 1. If not defined, it is a central difference."""
-        raise NotImplementedError(f"{self.name} does not define score(self, y, mu).")
-
-    def hessian(self, y: np.ndarray, mu: np.ndarray) -> Any:
-        """The derivative of `score` in mu. If not defined, it is a central difference."""
-        raise NotImplementedError(f"{self.name} does not define hessian(self, y, mu).")
-
-    def information(self, mu: np.ndarray) -> Any:
-        """The mean of ``-hessian`` over y. Without it, a family that is not exponential uses the observed value."""
-        raise NotImplementedError(f"{self.name} does not define information(self, mu).")
-
-    def saturated_mean(self, y: np.ndarray) -> Any:
-        """The mu that maximises `loglike`. If not defined and not y itself, it is searched for, which is slow."""
-        raise NotImplementedError(f"{self.name} does not define saturated_mean(self, y).")
-
-    @classmethod
-    def defines(cls, method: str) -> bool:
-        """Whether the family has its own version of one of the methods above."""
-        return getattr(cls, method) is not getattr(Family, method)
-
-    def check(self, source: Source) -> None:
-        """Try out a link or a family written in Python on these rows, and raise if its parts disagree."""
         if self.compiled:
-            return
-        from glmfast.families import vetting
+            return self
+        from glmfast.families.custom.vetting import vet
 
-        y, mu = vetting.points_near(source, self)
-        with np.errstate(all="ignore"):
-            if self.link.code is None:
-                vetting.vet_link(self, mu)
-            if self.kind is None:
-                self._vet(source, y, mu)
-
-    def _vet(self, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
-        from glmfast.families.vetting import vet_likelihood
-
-        vet_likelihood(self, source, y, mu)
-
-    def _python_terms(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        from glmfast.families import custom
-
-        return custom.row_terms(self, y, eta)
-
-    def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        from glmfast.families import custom
-
-        return custom.weighted_loglike(self, y, mu, dispersion)
+        if (form := vet(self, self._written if self.kind is None else None, source)) is None:
+            return self
+        other = copy.copy(self)
+        other._form, other._original = form, self._original or self
+        return other
 
     @property
     def observed_information(self) -> bool:
-        """Whether standard errors use the observed information, for want of the expected."""
-        return self._traits is not None and not self._traits.exponential and not self.defines("information")
+        """Whether standard errors use the observed information, for want of the expected. Ask the vetted family."""
+        return self._form is not None and not self._form.exponential and not self.defines("information")
 
     # The likelihood of a fit
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+        return self._written.loglike(y, mu, dispersion)
+
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         """Each row's log-likelihood at its best mu. Less deviance / (2 dispersion), it is that at any mu."""
-        from glmfast.families import custom
+        return self._written.saturated_loglike(y, dispersion / weights)
 
-        with np.errstate(all="ignore"):
-            return custom.weighted_loglike(self, y, custom.best_means(self, y), dispersion / weights) if len(y) else y
-
-    def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
-        """The dispersion that maximises the likelihood."""
-        if self.fixed_dispersion:
-            return 1.0
-        return search_dispersion(lambda value: total(partial(self.saturated_loglike, dispersion=value)), deviance, nobs)
+    def saturated_rows(self, source: Source) -> Saturated:
+        """The `saturated_loglike` that suits these rows. It differs where weighted counts turn out to be rates."""
+        return self.saturated_loglike
 
     def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
         """The log-likelihood of means that give this deviance."""
-        return row_sum(source, partial(self.saturated_loglike, dispersion=dispersion)) - deviance / (2 * dispersion)
+        saturated = row_sum(source, partial(self.saturated_rows(source), dispersion=dispersion))
+        return saturated - deviance / (2 * dispersion)
+
+    def best_dispersion(self, source: Source, deviance: float, nobs: float) -> float:
+        """The dispersion that maximises the likelihood of means that give this deviance, which must be positive."""
+        if self.fixed_dispersion:
+            return 1.0
+        return search_dispersion(partial(self.total_loglike, source, deviance), deviance / nobs)
 
     def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
-        """The same, at the best dispersion."""
+        """The log-likelihood of means that give this deviance, at the best dispersion."""
         if deviance <= 0 and not self.fixed_dispersion:
             return inf
-        return self.total_loglike(source, deviance, self.best_dispersion(partial(row_sum, source), deviance, nobs))
+        return self.total_loglike(source, deviance, self.best_dispersion(source, deviance, nobs))
 
     def __repr__(self) -> str:
         link = self.link.name if self.link.code and not self.link.code[1] else self.link
@@ -343,8 +251,10 @@ class Family(Distribution):
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Family) or self.kind is None:
-            return self is other
+        if not isinstance(other, Family):
+            return False
+        if self.kind is None:
+            return (self._original or self) is (other._original or other)
         return (type(self), self.link, self.arguments) == (type(other), other.link, other.arguments)
 
     def __hash__(self) -> int:

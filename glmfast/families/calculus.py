@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import Any
 
 import numpy as np
 
 from glmfast.base.interval import Interval
+from glmfast.families.totals import PerRow
 from glmfast.links import Link
 
+_EPSILON = 2.3e-16  # just over the relative gap between floats
+_LEAST_GAP = 1e-150  # from an end at zero; its square does not underflow
+# Difference steps, as shares of the room to the domain's end. They balance truncation against rounding.
+_USUAL_STEP, _LEAST_STEP = 5e-5, 1e-7
+_EXACT_FIT = 1e-9  # residuals this small beside the means say nothing of the likelihood's width
+_SOME_ROWS = 256  # about how many give the typical residual
 
-def to_line(domain: Interval, x: Any) -> Any:
+
+def to_line(domain: Interval, x: PerRow) -> np.ndarray:
     """Stretch an interval over the real line, by a logit or a log. The real line itself gets an inverse sinh."""
     lower, upper = domain
     if lower == -inf:
@@ -20,7 +27,7 @@ def to_line(domain: Interval, x: Any) -> Any:
     return np.log(x - lower) if upper == inf else np.log((x - lower) / (upper - x))
 
 
-def from_line(domain: Interval, t: Any) -> tuple[Any, Any]:
+def from_line(domain: Interval, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `to_line`, and its derivative."""
     lower, upper = domain
     if lower == -inf and upper == inf:
@@ -35,27 +42,27 @@ def from_line(domain: Interval, t: Any) -> tuple[Any, Any]:
 def rounded_inwards(domain: Interval, x: np.ndarray) -> np.ndarray:
     """Move values on or past an end of the domain to just inside it, where the user's logarithms are finite."""
     lower, upper = (
-        end + side * max(5e-16 * abs(end), 1e-150) if abs(end) < inf else end
+        end + side * max(2 * _EPSILON * abs(end), _LEAST_GAP) if abs(end) < inf else end
         for end, side in zip(domain, (1, -1), strict=True)
     )
-    return x if lower <= x.min() and x.max() <= upper else np.clip(x, lower, upper)
+    return np.clip(x, lower, upper)
 
 
 def difference_step(domain: Interval, x: np.ndarray, residuals: np.ndarray | None = None) -> np.ndarray:
     """A step for central differences: small beside the distance to the domain's end, and beside typical residuals."""
     room = np.minimum(x - domain.lower, domain.upper - x) if domain.restricted else 1 + np.abs(x)
-    step, some = 5e-5 * room, slice(None, None, 1 + len(x) // 256)
+    step, some = _USUAL_STEP * room, slice(None, None, 1 + len(x) // _SOME_ROWS)
     if residuals is not None:
         sizes = np.abs(residuals[some])
-        if np.any(sizes > 1e-9 * np.abs(x[some])):  # else the fit is exact, and its residuals say nothing
+        if np.any(sizes > _EXACT_FIT * np.abs(x[some])):
             if domain.restricted:
-                step = room * np.clip(1e-3 * np.median(sizes / room[some]), 1e-7, 5e-5)
+                step = room * np.clip(1e-3 * np.median(sizes / room[some]), _LEAST_STEP, _USUAL_STEP)
             else:
                 step = 2e-4 * (np.median(sizes) or sizes.mean())
-    return (x + np.maximum(step, 2.3e-16 * np.abs(x))) - x  # one that adding to x does not round
+    return (x + np.maximum(step, _EPSILON * np.abs(x))) - x  # one that adding to x does not round
 
 
-def per_row(name: str, function: Callable[..., Any], *arrays: Any) -> np.ndarray:
+def checked_call(name: str, function: Callable[..., object], *arrays: PerRow) -> np.ndarray:
     """Call the user's function, which may not change its arguments and must give a number for each row."""
     views = [np.asarray(array).view() for array in arrays]
     for view in views:
@@ -66,7 +73,7 @@ def per_row(name: str, function: Callable[..., Any], *arrays: Any) -> np.ndarray
     return np.broadcast_to(values, shape)
 
 
-def terms_in_eta(link: Link, eta: np.ndarray, in_mu: tuple[Any, ...]) -> np.ndarray:
+def terms_in_eta(link: Link, eta: np.ndarray, in_mu: tuple[np.ndarray, ...]) -> np.ndarray:
     """The rows of `Terms`, from their counterparts with derivatives in mu."""
     terms, slope = np.empty((5, len(eta))), link.inverse_derivative(eta)
     terms[0], terms[1], score, expected, observed = in_mu

@@ -13,7 +13,7 @@ from glmfast.base.errors import DomainError
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.data.tally import Fault, Tally, fault_in, merge_faults, tally
-from glmfast.families.base import Family, Support
+from glmfast.families.definition import Definition
 
 
 def _failing(field: str, passes: Callable[[np.ndarray], np.ndarray], chunk: Chunk) -> Fault:
@@ -28,11 +28,7 @@ def _is_weight(values: np.ndarray) -> np.ndarray:
     return (values >= 0) & (values < np.inf)
 
 
-def _in_support(support: Support, values: np.ndarray) -> np.ndarray:
-    return support.contains(values)
-
-
-def _explain(source: Source, family: Family) -> NoReturn:
+def _explain(source: Source, family: Definition) -> NoReturn:
     def find(field: str, passes: Callable[[np.ndarray], np.ndarray]) -> Fault:
         return source.reduce(partial(_failing, field, passes), merge_faults)
 
@@ -45,14 +41,14 @@ def _explain(source: Source, family: Family) -> NoReturn:
         if (fault := find(field, np.isfinite)).n_rows:
             raise ValueError(f"{field} must be finite, but {fault.describe(field)}. Drop such rows, or fill them in.")
     support = family.support
-    if (fault := find("y", partial(_in_support, support))).n_rows:
+    if (fault := find("y", support.contains)).n_rows:
         raise DomainError(
             f"The {family.name} family needs {support.wording}, but {fault.describe('y')}. {support.advice}".rstrip()
         )
     raise ValueError("The sum of y, the weights or the offset overflows. Rescale them.")
 
 
-def checked_tally(source: Source, family: Family) -> Tally:
+def checked_tally(source: Source, family: Definition) -> Tally:
     """The tally of rows that `family` can be fitted to."""
     totals = tally(source)
     if totals.n_present == 0 and totals.least_weight >= 0:

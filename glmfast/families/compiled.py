@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import copy
+from functools import cache
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from glmfast._native import elementwise
-from glmfast._native.enums import LinkKind
+from glmfast._native.enums import FamilyKind, LinkKind
 from glmfast.families.base import Family
 from glmfast.families.parameters import Estimated, FirstFit, Parameter
+from glmfast.families.totals import PerRow
+from glmfast.links import Link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -19,6 +23,18 @@ _IDENTITY = (LinkKind.IDENTITY, 0.0)
 _FORMULAS = frozenset(
     "loglike log_density saturated_loglike saturated_mean score hessian information variance row_terms".split()  # noqa: SIM905
 )
+
+
+# Each row's score for the log of a parameter, its information, and the information shared with log(mu), if any.
+ShapeTerms = tuple[np.ndarray, PerRow, float | None]
+LONGEST_SHAPE_STEP = 1.5  # in the log of the parameter; further out, the likelihood is no parabola
+
+
+@cache
+def _has_formulas(kind: int) -> bool:
+    """Whether `terms_of` has a branch for this kind. Without one it gives NaN, even at a point that suits any."""
+    y, mu, parameter = np.array([0.4]), np.array([0.5]), 1.5
+    return not np.isnan(elementwise.row_terms(_IDENTITY, (kind, parameter), y, None, mu)).all()
 
 
 class CompiledFamily(Family):
@@ -35,10 +51,31 @@ class CompiledFamily(Family):
                 "are compiled. Subclass glmfast.Family, or use Quasi(variance=...)."
             )
 
+    def __init__(self, link: str | Link | None = None) -> None:
+        if self.kind is not None and not _has_formulas(self.kind):
+            raise TypeError(
+                f"The kernel has no formulas for the kind of {self.name}. Add a branch for it to terms_of in "
+                "src/families.pxd, and rebuild."
+            )
+        super().__init__(link)
+
+    @property
+    def kind(self) -> FamilyKind | None:
+        raise TypeError(f"{self.name} must set kind, to a FamilyKind of src/codes.pxd.")
+
+    def _number(self, name: str, value: object) -> float:
+        if not isinstance(value, Real):
+            hint = f" For a link, write {self.name}(link={value!r})." if isinstance(value, str | Link) else ""
+            raise TypeError(f"{name} must be a number, not {value!r}.{hint}")
+        return float(value)
+
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
+        raise NotImplementedError(f"{self.name} must define saturated_loglike(self, y, weights, dispersion).")
+
     def variance(self, mu: ArrayLike) -> Any:
         return np.asarray(mu, float) ** self.variance_power
 
-    def loglike(self, y: ArrayLike, mu: ArrayLike, dispersion: Any = 1.0) -> Any:
+    def loglike(self, y: ArrayLike, mu: ArrayLike, dispersion: ArrayLike = 1.0) -> Any:
         return self.log_density(y, mu, dispersion=dispersion)
 
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
@@ -51,7 +88,10 @@ class CompiledFamily(Family):
 
 
 class ShapedFamily(CompiledFamily):
-    """A built-in family with one parameter in its kernel, which a fit can estimate."""
+    """A built-in family with one parameter in its kernel, which a fit can estimate.
+
+    The parameter is open (`free` names it), fixed (`at`) or estimated (`with_estimate`). Each change makes a copy.
+    """
 
     parameter_name: ClassVar[str]
     first_guess: ClassVar[float]  # a value at which the fit is easy
@@ -80,38 +120,35 @@ class ShapedFamily(CompiledFamily):
     def arguments(self) -> dict[str, Any]:
         return {} if self._value is None else {self.parameter_name: self._value}
 
-    def _set(self, value: float) -> None:
-        self._value = float(value)
+    def _set(self, value: float | None) -> None:
+        self._value = None if value is None else float(value)
 
-    def at(self, value: float) -> Self:
-        """The same family with its parameter fixed at `value`."""
+    def _copy(self, value: float | None, estimated: Estimated | None = None) -> Self:
         other = copy.copy(self)
         other._set(value)
-        other.estimated = None
-        return other
-
-    def reopened(self) -> Self:
-        if self.estimated is None:
-            return self
-        other = copy.copy(self)
-        for name in ("_value", "estimated", "kind", "support"):  # back to the class's own
-            other.__dict__.pop(name, None)
-        return other
-
-    def as_given(self) -> Self:
-        """For a new fit, which keeps a shape from an earlier one fixed, and finds its own dispersion."""
-        return self.at(self.parameter) if self.n_estimated else self.reopened()
-
-    def with_estimate(self, estimated: Estimated) -> Self:
-        """The family of a fit that estimated the parameter."""
-        other = self.at(estimated.value)
         other.estimated = estimated
         return other
 
-    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
-        """Each row's score for the log of the parameter, its information, and that shared with log(mu), if any."""
+    def at(self, value: float) -> Self:
+        """The same family with its parameter fixed at `value`."""
+        return self._copy(value)
+
+    def with_estimate(self, estimated: Estimated) -> Self:
+        """The family of a fit that estimated the parameter."""
+        return self._copy(estimated.value, estimated)
+
+    def reopened(self) -> Self:
+        return self if self.estimated is None else self._copy(None)
+
+    def as_given(self) -> Self:
+        return self.at(self.parameter) if self.n_estimated else self.reopened()
+
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: PerRow) -> ShapeTerms:
+        """Each row's part of the derivatives of the log-likelihood in the log of the parameter."""
         raise NotImplementedError
 
     def shape_step(self, score: float, information: float, mean: float) -> float:
         """A Newton step for the log of the parameter, from the sums of `shape_terms` and the mean response."""
-        return float(np.clip(score / information, -1.5, 1.5) if information > 0 else np.sign(score))
+        if not information > 0:
+            return float(np.sign(score))
+        return float(np.clip(score / information, -LONGEST_SHAPE_STEP, LONGEST_SHAPE_STEP))

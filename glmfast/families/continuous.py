@@ -5,24 +5,30 @@ from __future__ import annotations
 import math
 from functools import partial
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glmfast._native.enums import FamilyKind
 from glmfast.base.interval import POSITIVE
-from glmfast.families.base import Support
+from glmfast.base.roots import rising_roots
+from glmfast.data.source import Source
 from glmfast.families.compiled import CompiledFamily
+from glmfast.families.definition import Support
 from glmfast.families.special import gamma_peak, gamma_peak_slope
-from glmfast.families.totals import RowSum
+from glmfast.families.totals import PerRow, row_sum
+
+if TYPE_CHECKING:
+    from glmfast.families.laws.base import Law
 
 AMOUNTS = Support(0.0, inf, False, "a positive y", "For a response with exact zeros, try Tweedie(power=1.5).")
+_CLOSE = 1e-7  # in the log precision; the last secant leaves far less
 
 
 class _ExactSaddlepoint(CompiledFamily):
     """The dispersion enters the saturated likelihood as it does the normal's, so the mean deviance estimates it."""
 
-    def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
+    def best_dispersion(self, source: Source, deviance: float, nobs: float) -> float:
         return deviance / nobs
 
 
@@ -37,16 +43,16 @@ class Gaussian(_ExactSaddlepoint):
     kind, canonical_links, constant_links = FamilyKind.GAUSSIAN, ("identity",), ("identity",)
     variance_power = 0
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.laws import NormalLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.continuous import NormalLaw
 
         return NormalLaw(mu, np.sqrt(dispersion))
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return -0.5 * np.log(2 * np.pi * dispersion / weights)
 
 
-def _shape_score(precision: float, y: np.ndarray, weights: Any) -> Any:
+def _shape_score(precision: float, y: np.ndarray, weights: PerRow) -> np.ndarray:
     return weights * gamma_peak_slope(weights * precision)
 
 
@@ -64,28 +70,23 @@ class Gamma(CompiledFamily):
     mean_domain, support = POSITIVE, AMOUNTS
     variance_power = 2
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.laws import GammaLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.continuous import GammaLaw
 
         return GammaLaw(1 / dispersion, mu * dispersion)
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return gamma_peak(weights / dispersion) - np.log(y)
 
-    def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
+    def best_dispersion(self, source: Source, deviance: float, nobs: float) -> float:
         if self.fixed_dispersion:
             return 1.0
-        # The log of the score is nearly a straight line of slope -1 in the log precision, so secants close in fast.
-        log_precision, slope, last = math.log(nobs / deviance), -1.0, None
-        for _ in range(30):
-            excess = math.log(total(partial(_shape_score, math.exp(log_precision))) / (deviance / 2))
-            if last is not None:
-                slope = (excess - last[1]) / (log_precision - last[0])
-            last = log_precision, excess
-            log_precision -= excess / slope
-            if abs(excess) < 1e-7:
-                break
-        return math.exp(-log_precision)
+
+        def shortfall(log_precision: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            """It is nearly a straight line of slope 1, so secants close in fast."""
+            return np.log([deviance / 2 / row_sum(source, partial(_shape_score, math.exp(log_precision[0])))])
+
+        return math.exp(-rising_roots(shortfall, np.log([nobs / deviance]), 1.0, tolerance=_CLOSE, first_slope=1.0)[0])
 
 
 class Exponential(Gamma):
@@ -111,10 +112,10 @@ class InverseGaussian(_ExactSaddlepoint):
     mean_domain, support = POSITIVE, AMOUNTS
     variance_power = 3
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.laws import InverseGaussianLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.continuous import InverseGaussianLaw
 
         return InverseGaussianLaw(3, mu, dispersion)
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return -0.5 * np.log(2 * np.pi * dispersion / weights) - 1.5 * np.log(y)

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from functools import cache
 from math import expm1, inf, log1p
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from glmfast._native import elementwise
 from glmfast._native.enums import FamilyKind
 from glmfast.base.interval import POSITIVE, UNIT
 from glmfast.data.source import Source, add_fields
 from glmfast.families import parameters
-from glmfast.families.base import Support
-from glmfast.families.compiled import CompiledFamily, ShapedFamily
-from glmfast.families.distribution import Averaged
-from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope, per_distinct_count
-from glmfast.families.totals import is_fractional, present_rows, row_sum
+from glmfast.families.compiled import LONGEST_SHAPE_STEP, CompiledFamily, ShapedFamily, ShapeTerms
+from glmfast.families.definition import Support
+from glmfast.families.special import gamma_peak, gamma_peak_curvature, gamma_peak_slope, per_distinct_count
+from glmfast.families.totals import PerRow, Saturated, is_fractional, present_rows
 from glmfast.links import Link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from glmfast.data.chunk import Chunk
+    from glmfast.families.laws.base import Law
 
 _ROUNDED_COUNT = 0.1  # how far a rate that was printed to a few digits, times its exposure, may be from its count
+_POISSON_THETA = 1e17  # times the mean; beyond it no digit of a negative binomial differs from the Poisson's
+_NEAR_POISSON = 0.01  # a log of the variance over the mean from which one step may go right to the Poisson
 COUNTS = Support(0.0, inf, True, "y >= 0", "For a response of either sign, try Gaussian(link='log').")
 PROPORTIONS = Support(
     0.0,
@@ -58,7 +58,7 @@ class _Fractions(NamedTuple):
     rough_products: int  # further from one than a rounded rate would leave them
 
     @classmethod
-    def of(cls, y: np.ndarray, weights: Any) -> _Fractions:
+    def of(cls, y: np.ndarray, weights: PerRow) -> _Fractions:
         telling, products = (y > 0) & (weights != 1), y * weights
         with np.errstate(invalid="ignore"):
             rough = np.abs(products - np.rint(products)) > _ROUNDED_COUNT
@@ -92,7 +92,7 @@ class _CountsOrRates(CompiledFamily):
     The two have the same deviance, and differ in the saturated likelihood. It takes all the rows to tell them apart.
     """
 
-    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+    def _saturated_rates(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         """`saturated_loglike`, for the counts ``weights * y``."""
         raise NotImplementedError
 
@@ -100,13 +100,11 @@ class _CountsOrRates(CompiledFamily):
         density, weights = super()._log_density(y, mu, dispersion), 1 / dispersion
         if (weights != 1).any() and _Fractions.of(y, weights).rates:
             y = np.where(np.isfinite(density), y, 0.0)
-            density += self._saturated_rates(y, weights) - self.saturated_loglike(y, weights, 1.0)
+            density += self._saturated_rates(y, weights, 1.0) - self.saturated_loglike(y, weights, 1.0)
         return density
 
-    def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
-        if _fractions(source).rates:
-            return row_sum(source, self._saturated_rates) - deviance / 2
-        return super().total_loglike(source, deviance, dispersion)
+    def saturated_rows(self, source: Source) -> Saturated:
+        return self._saturated_rates if _fractions(source).rates else self.saturated_loglike
 
 
 class Binomial(CompiledFamily):
@@ -126,8 +124,8 @@ class Binomial(CompiledFamily):
         mu = np.asarray(mu, float)
         return mu * (1 - mu)
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.counts import BinomialCounts
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.counts import Averaged, BinomialCounts
 
         trials = np.maximum(np.rint(1 / dispersion), 1)
         return Averaged(BinomialCounts(trials, mu), trials)
@@ -136,7 +134,7 @@ class Binomial(CompiledFamily):
         certain = np.where(y == mu, 0.0, -inf)  # where the mean has rounded to 0 or 1
         return np.where(mu * (1 - mu) == 0, certain, super()._log_density(y, mu, dispersion))
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         loglike = np.zeros(len(y))
         mixed = np.flatnonzero((y > 0) & (y < 1))  # the other rows are certain at mu = y
         if not len(mixed):
@@ -153,14 +151,8 @@ def _poisson_peak(count: np.ndarray) -> np.ndarray:
     return gamma_peak(count + 1) + 1 - np.log1p(count) - count * np.log1p(1 / np.maximum(count, 1e-300))
 
 
-@cache
-def _small_poisson_peaks() -> np.ndarray:
-    return _poisson_peak(np.arange(1024.0))
-
-
 def _poisson_peaks(counts: np.ndarray) -> np.ndarray:
-    peaks = elementwise.look_up(_small_poisson_peaks(), counts)
-    return per_distinct_count(_poisson_peak, counts) if peaks is None else peaks
+    return per_distinct_count(_poisson_peak, counts)
 
 
 class Poisson(_CountsOrRates):
@@ -179,16 +171,16 @@ class Poisson(_CountsOrRates):
     mean_domain, support, fixed_dispersion = POSITIVE, COUNTS, True
     variance_power = 1
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.counts import PoissonCounts
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.counts import Averaged, PoissonCounts
 
         weights = 1 / dispersion
         return Averaged(PoissonCounts(mu * weights), weights)
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return weights * _poisson_peaks(y)
 
-    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+    def _saturated_rates(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return _poisson_peaks(y * weights)
 
 
@@ -206,7 +198,7 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
     link : str or Link, optional
     """
 
-    kind, default_link, parameter_name = FamilyKind.NEGATIVE_BINOMIAL, "log", "theta"
+    default_link, parameter_name = "log", "theta"
     first_guess, declare = 1.0, staticmethod(parameters.theta)
     mean_domain, support, fixed_dispersion = POSITIVE, COUNTS, True
 
@@ -217,9 +209,9 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
             self._set(theta)
         super().__init__(link)
 
-    def _set(self, value: float) -> None:
-        super()._set(value)
-        self.kind = FamilyKind.POISSON if value == inf else FamilyKind.NEGATIVE_BINOMIAL
+    @property
+    def kind(self) -> FamilyKind:
+        return FamilyKind.POISSON if self._value == inf else FamilyKind.NEGATIVE_BINOMIAL
 
     @property
     def theta(self) -> float | None:
@@ -235,14 +227,14 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
         mu = np.asarray(mu, float)
         return mu + mu * mu / self.parameter
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.counts import NegativeBinomialCounts
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.counts import Averaged, NegativeBinomialCounts
 
-        if (theta := self.parameter) > 1e17 * mu.max():  # no digit differs from the limit's
+        if (theta := self.parameter) > _POISSON_THETA * mu.max():
             return Poisson().distribution(mu, dispersion)
         return Averaged(NegativeBinomialCounts(theta / dispersion, mu / theta), 1 / dispersion)
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         theta = self.parameter
 
         def at(count: np.ndarray) -> np.ndarray:
@@ -250,29 +242,31 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
 
         return weights * per_distinct_count(at, y)
 
-    def _saturated_rates(self, y: np.ndarray, weights: Any) -> Any:
+    def _saturated_rates(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         counts, shape = y * weights, self.parameter * weights
         return _poisson_peaks(counts) + (0 if self.parameter == inf else gamma_peak(shape) - gamma_peak(counts + shape))
 
-    def check(self, source: Source) -> None:
-        super().check(source)
+    def vetted(self, source: Source) -> Self:
         if self.free and _fractions(source).over_exposures:
             raise ValueError(
                 "NegativeBinomial() estimates theta from counts, but y holds rates, with weights. Give the counts as y "
                 "and the weights as exposure=, or fix theta."
             )
+        return super().vetted(source)
 
-    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: PerRow) -> ShapeTerms:
         theta = self.parameter
 
         def of_count(count: np.ndarray) -> np.ndarray:
-            slope, bend = gamma_peak_slope(count + theta), gamma_peak_bend(count + theta)
-            return np.array([gamma_peak_slope(theta) - slope, gamma_peak_bend(theta) - bend, 1 / (count + theta)])
+            slope, curvature = gamma_peak_slope(count + theta), gamma_peak_curvature(count + theta)
+            return np.array(
+                [gamma_peak_slope(theta) - slope, gamma_peak_curvature(theta) - curvature, 1 / (count + theta)]
+            )
 
-        slope, bend, reciprocal = per_distinct_count(of_count, y)
+        slope, curvature, reciprocal = per_distinct_count(of_count, y)
         excess, scale = (y - mu) / (mu + theta), weights * theta
         score = (np.log1p(excess) - excess + slope) * scale
-        return score, (bend - excess * excess * reciprocal) * (scale * theta) - score, None
+        return score, (curvature - excess * excess * reciprocal) * (scale * theta) - score, None
 
     def shape_step(self, score: float, information: float, mean: float) -> float:
         """The likelihood is nearly a parabola in the log of the variance over the mean, right up to the Poisson."""
@@ -280,6 +274,7 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
         inflation, share = log1p(excess), excess / (1 + excess)
         curvature = information - score * (1 - share)
         change = -score * share / curvature if curvature > 0 else -np.sign(score) * min(1.0, 3 * inflation)
-        change = float(np.clip(change, -min(1.5, 0.95 * inflation) if inflation > 0.01 else -inflation, 1.5))
+        deepest = min(LONGEST_SHAPE_STEP, 0.95 * inflation) if inflation > _NEAR_POISSON else inflation
+        change = float(np.clip(change, -deepest, LONGEST_SHAPE_STEP))
         growth = expm1(change) / share  # of 1 / theta
         return inf if growth < -1 + 1e-9 else -log1p(growth)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,102 +11,14 @@ import numpy as np
 from glmfast.base.errors import DomainError
 from glmfast.base.interval import POSITIVE, Interval
 from glmfast.base.threads import reduce_in_order
-from glmfast.families.totals import is_fractional
+from glmfast.families.definition import Definition
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from glmfast.families.counts import Counts
+    from glmfast.families.laws.base import Law
 
 _PART = 131_072  # rows; no fewer than two per row of a chunk, whose task is already on a thread
-
-
-class Law(ABC):
-    """A distribution for each row. The methods take flat arrays with no NaN, and may overflow or divide by zero."""
-
-    @abstractmethod
-    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
-        """``P(Y > y)`` if `upper`, else ``P(Y <= y)``."""
-
-    @abstractmethod
-    def at_score(self, score: np.ndarray) -> np.ndarray:
-        """The quantile at a normal score, which keeps its digits in both tails."""
-
-    @abstractmethod
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        """One response for each row."""
-
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self.tail(y, False)
-
-    def sf(self, y: np.ndarray) -> np.ndarray:
-        return self.tail(y, True)
-
-    def cdf_below(self, y: np.ndarray) -> np.ndarray:
-        return self.cdf(y)
-
-    def ppf(self, q: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtri
-
-        return self.at_score(ndtri(q))
-
-
-class Averaged(Law):
-    """Counts divided by `weights`: a rate or a proportion."""
-
-    def __init__(self, counts: Counts, weights: np.ndarray) -> None:
-        self.counts, self.weights = counts, weights
-
-    def _count(self, y: np.ndarray, rounding: np.ufunc) -> np.ndarray:
-        """A proportion times its trials is a whole number but for rounding, which may be that of a float32."""
-        count = y * self.weights
-        nearest = np.rint(count)
-        if (nearest == count).all():
-            return count
-        return np.where(is_fractional(count), rounding(count), nearest)
-
-    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
-        return self.counts.tail(self._count(y, np.floor), upper)
-
-    def cdf_below(self, y: np.ndarray) -> np.ndarray:
-        return self.counts.tail(self._count(y, np.ceil) - 1, False)
-
-    def ppf(self, q: np.ndarray) -> np.ndarray:
-        return self.counts.quantile(q) / self.weights
-
-    def at_score(self, score: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtr
-
-        return self.ppf(ndtr(score))
-
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return self.counts.draw(generator) / self.weights
-
-
-class _Frozen(Law):
-    """The frozen `scipy.stats` distribution of a family written in Python."""
-
-    def __init__(self, frozen: Any, n_rows: int) -> None:
-        self.frozen, self.n_rows = frozen, n_rows
-        self.discrete = hasattr(getattr(frozen, "dist", None), "pmf")
-
-    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
-        return self.frozen.sf(y) if upper else self.frozen.cdf(y)
-
-    def cdf_below(self, y: np.ndarray) -> np.ndarray:
-        return self.cdf(np.ceil(y) - 1 if self.discrete else y)
-
-    def ppf(self, q: np.ndarray) -> np.ndarray:
-        return self.frozen.ppf(q) + (q == 0) * self.discrete  # SciPy puts the 0 quantile one below the least count
-
-    def at_score(self, score: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtr
-
-        found, far = self.ppf(ndtr(score)), score > 5
-        return np.where(far, self.frozen.isf(ndtr(-score)), found) if far.any() and not self.discrete else found
-
-    def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return self.frozen.rvs(size=self.n_rows, random_state=generator)
 
 
 def _inside(name: str, given: ArrayLike, domain: Interval, closed: bool = False) -> np.ndarray:
@@ -141,19 +52,11 @@ def _in_parts(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.nd
     return result
 
 
-class Distribution:
-    """The half of `Family` that treats it as a probability distribution.
+class Distribution(Definition):
+    """The part of `Family` that treats it as a probability distribution. The formulas are in `laws`.
 
     In each method the arguments broadcast against each other, and a NaN in any gives NaN.
     """
-
-    mean_domain: Interval
-    fixed_dispersion: bool
-
-    @property
-    def name(self) -> str:
-        """The name that messages and summaries use."""
-        return type(self).__name__
 
     @property
     def no_likelihood(self) -> str | None:
@@ -163,30 +66,28 @@ class Distribution:
     @property
     def no_distribution(self) -> str | None:
         """Why the family has no `cdf`, `quantile` or `sample`, or None if it has them."""
-        if not self.no_likelihood and type(self).distribution is Distribution.distribution:
+        if not self.no_likelihood and not self.defines("distribution"):
             return "Define distribution(self, mu, dispersion), returning a frozen scipy.stats distribution."
         return self.no_likelihood
-
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        """A frozen `scipy.stats` distribution with mean `mu`. `dispersion` is each row's own: over its weight."""
-        raise NotImplementedError
 
     def _log_density(self, y: np.ndarray, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def law_at(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
-        """`distribution`, whoever wrote it, for flat arrays that are known to be valid."""
+        """The distribution of each row, for flat arrays that are known to be valid."""
+        from glmfast.families.laws.base import FrozenLaw, Law
+
         found = self.distribution(mu, dispersion)
-        return found if isinstance(found, Law) else _Frozen(found, len(mu))
+        return found if isinstance(found, Law) else FrozenLaw(found, len(mu))
 
     def _row_by_row(
         self,
         method: Callable[..., np.ndarray],
         refusal: str | None,
-        values: Any,
-        mu: Any,
-        dispersion: Any,
-        weights: Any,
+        values: ArrayLike,
+        mu: ArrayLike,
+        dispersion: ArrayLike,
+        weights: ArrayLike,
     ) -> Any:
         """Check the arguments, and call ``method(values, mu, dispersion)`` on flat arrays of the complete rows."""
         if refusal:
@@ -214,11 +115,11 @@ class Distribution:
                     result[complete] = method(*(each[complete] for each in arrays))
         return result.reshape(shape) if shape else result.item()
 
-    def _of_law(self, method: Callable[[Law, np.ndarray], np.ndarray], *arguments: Any) -> Any:
+    def _of_law(self, method: Callable[[Law, np.ndarray], np.ndarray], *arguments: ArrayLike) -> Any:
         task = partial(_in_parts, lambda at, *rows: method(self.law_at(*rows), at))
         return self._row_by_row(task, self.no_distribution, *arguments)
 
-    def log_density(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
+    def log_density(self, y: ArrayLike, mu: ArrayLike, *, dispersion: ArrayLike = 1.0, weights: ArrayLike = 1.0) -> Any:
         """Each row's log-likelihood, with all its constants.
 
         Parameters
@@ -230,24 +131,24 @@ class Distribution:
         """
         return self._row_by_row(self._log_density, self.no_likelihood, y, mu, dispersion, weights)
 
-    def cdf(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
+    def cdf(self, y: ArrayLike, mu: ArrayLike, *, dispersion: ArrayLike = 1.0, weights: ArrayLike = 1.0) -> Any:
         """``P(Y <= y)``. The arguments are those of `log_density`."""
-        return self._of_law(Law.cdf, y, mu, dispersion, weights)
+        return self._of_law(lambda law, at: law.cdf(at), y, mu, dispersion, weights)
 
-    def sf(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
+    def sf(self, y: ArrayLike, mu: ArrayLike, *, dispersion: ArrayLike = 1.0, weights: ArrayLike = 1.0) -> Any:
         """``P(Y > y)``, which keeps its digits where `cdf` rounds to 1."""
-        return self._of_law(Law.sf, y, mu, dispersion, weights)
+        return self._of_law(lambda law, at: law.sf(at), y, mu, dispersion, weights)
 
-    def cdf_below(self, y: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
+    def cdf_below(self, y: ArrayLike, mu: ArrayLike, *, dispersion: ArrayLike = 1.0, weights: ArrayLike = 1.0) -> Any:
         """``P(Y < y)``, which differs from `cdf` where `y` has a probability of its own."""
         return self._of_law(lambda law, at: law.cdf_below(at), y, mu, dispersion, weights)
 
-    def quantile(self, q: ArrayLike, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0) -> Any:
+    def quantile(self, q: ArrayLike, mu: ArrayLike, *, dispersion: ArrayLike = 1.0, weights: ArrayLike = 1.0) -> Any:
         """The least y with ``cdf(y) >= q``. The other arguments are those of `log_density`."""
         levels = _inside("q", q, Interval(0, 1), closed=True)
         return self._of_law(lambda law, at: law.ppf(at), levels, mu, dispersion, weights)
 
-    def sample(self, mu: ArrayLike, *, dispersion: Any = 1.0, weights: Any = 1.0, seed: Any = None) -> Any:
+    def sample(self, mu: ArrayLike, *, dispersion: ArrayLike = 1.0, weights: ArrayLike = 1.0, seed: Any = None) -> Any:
         """One random response for each mean. `seed` is anything that `numpy.random.default_rng` takes."""
         generator = np.random.default_rng(seed)
         given = self.no_distribution, 0.0, mu, dispersion, weights

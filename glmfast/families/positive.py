@@ -11,16 +11,20 @@ from glmfast._native.enums import FamilyKind
 from glmfast.base.interval import POSITIVE
 from glmfast.families import parameters
 from glmfast.families.base import Family
-from glmfast.families.compiled import CompiledFamily, ShapedFamily
+from glmfast.families.compiled import CompiledFamily, ShapedFamily, ShapeTerms
 from glmfast.families.continuous import AMOUNTS
-from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
-from glmfast.families.totals import RowSum
+from glmfast.families.special import gamma_peak, gamma_peak_curvature, gamma_peak_slope
+from glmfast.families.totals import PerRow
 from glmfast.links import Link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from glmfast.data.source import Source
+    from glmfast.families.laws.base import Law
+
+_LEAST_SHAPE, _MOST_SHAPE = 0.01, 10_000  # of a Weibull; beyond these its variance overflows or cancels
+_STEEP_SHAPE = 10  # above it, the mean response is too poor a start
 
 
 class _JointDispersion(ShapedFamily):
@@ -34,7 +38,7 @@ class _JointDispersion(ShapedFamily):
     def arguments(self) -> dict[str, Any]:
         return {}
 
-    def best_dispersion(self, total: RowSum, deviance: float, nobs: float) -> float:
+    def best_dispersion(self, source: Source, deviance: float, nobs: float) -> float:
         return self.parameter
 
     def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
@@ -54,15 +58,15 @@ class LogNormal(_JointDispersion):
 
     kind = FamilyKind.LOG_NORMAL
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.laws import LogNormalLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.continuous import LogNormalLaw
 
         return LogNormalLaw(np.log(mu) - dispersion / 2, np.sqrt(dispersion))
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return -0.5 * np.log(2 * np.pi * dispersion / weights) - np.log(y)
 
-    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: PerRow) -> ShapeTerms:
         spread = self.parameter / weights
         residual = np.log(y / mu) + spread / 2
         return (residual * (residual / spread - 1) - 1) / 2, 0.5 + spread / 4, -0.5
@@ -81,20 +85,20 @@ class InverseGamma(_JointDispersion):
 
     kind = FamilyKind.INVERSE_GAMMA
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.laws import GammaLaw, ReciprocalLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.continuous import GammaLaw, ReciprocalLaw
 
         return ReciprocalLaw(GammaLaw(1 + 1 / dispersion, dispersion / mu))
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return gamma_peak(1 + weights / dispersion) - np.log(y)
 
-    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+    def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: PerRow) -> ShapeTerms:
         precision = weights / self.parameter
         shape = 1 + precision
         ratio = mu / y * (precision / shape)
         score = precision * (ratio - 1 - np.log(ratio) - gamma_peak_slope(shape)) + (ratio - 1)
-        return score, precision * precision * gamma_peak_bend(shape) + 1 / shape, -1.0
+        return score, precision * precision * gamma_peak_curvature(shape) + 1 / shape, -1.0
 
 
 class Weibull(CompiledFamily):
@@ -115,8 +119,8 @@ class Weibull(CompiledFamily):
 
     def __init__(self, shape: float, link: str | Link | None = None) -> None:
         self._shape = self._number("shape", shape)
-        if not 0.01 <= self._shape <= 1e4:  # beyond these its variance overflows or cancels
-            raise ValueError(f"shape must be between 0.01 and 10,000, not {shape}.")
+        if not _LEAST_SHAPE <= self._shape <= _MOST_SHAPE:
+            raise ValueError(f"shape must be between {_LEAST_SHAPE} and {_MOST_SHAPE:,}, not {shape}.")
         super().__init__(link)
 
     @property
@@ -135,17 +139,17 @@ class Weibull(CompiledFamily):
     @property
     def pilot(self) -> Family | None:
         """The deviance grows as (y / mu)**shape, which can overflow; least squares on log(y) cannot."""
-        return LogNormal(self.link).at(0.0) if self._shape > 10 else None
+        return LogNormal(self.link).at(0.0) if self._shape > _STEEP_SHAPE else None
 
     def variance(self, mu: ArrayLike) -> Any:
         return np.square(mu, dtype=float) * math.expm1(
             math.lgamma(1 + 2 / self.shape) - 2 * math.lgamma(1 + 1 / self.shape)
         )
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.laws import WeibullLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.continuous import WeibullLaw
 
         return WeibullLaw(self.shape, mu / math.gamma(1 + 1 / self.shape))
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         return weights * (math.log(self.shape) - 1 - np.log(y))

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from glmfast._native.enums import FamilyKind
 from glmfast.base.interval import POSITIVE, REAL, UNIT, Interval
-from glmfast.families.base import Family, as_interval, support_between
-from glmfast.families.calculus import difference_step, per_row, rounded_inwards, terms_in_eta
+from glmfast.families.calculus import checked_call
 from glmfast.families.compiled import CompiledFamily
 from glmfast.families.continuous import Gamma, Gaussian, InverseGaussian
+from glmfast.families.definition import Support, as_interval, support_between
 from glmfast.families.discrete import COUNTS, Binomial, Poisson
 from glmfast.links import Link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from glmfast.data.source import Source
+    from glmfast.families.custom.formulas import WrittenFormulas
 
-# Each compiled variance: the family that it is like, and how it differs.
-_NAMED: dict[str, tuple[type[Family], dict[str, Any]]] = {
-    "constant": (Gaussian, {}),
-    "mu": (Poisson, {}),
-    "mu^2": (Gamma, {"kind": FamilyKind.GAMMA_WITH_ZEROS, "support": COUNTS, "poles": (0.0,)}),
-    "mu^3": (InverseGaussian, {}),
-    "mu(1-mu)": (Binomial, {}),
-    "mu^2(1-mu)^2": (Binomial, {"kind": FamilyKind.WEDDERBURN, "canonical_links": (), "poles": (0.0, 1.0)}),
+
+class _Named(NamedTuple):
+    """A compiled variance: that of another family, raised to a power."""
+
+    like: type[CompiledFamily]
+    kind: FamilyKind
+    power: int = 1
+    support: Support | None = None  # if it is not the other family's
+    poles: tuple[float, ...] = ()
+
+
+_NAMED = {
+    "constant": _Named(Gaussian, FamilyKind.GAUSSIAN),
+    "mu": _Named(Poisson, FamilyKind.POISSON),
+    "mu^2": _Named(Gamma, FamilyKind.GAMMA_WITH_ZEROS, support=COUNTS, poles=(0.0,)),
+    "mu^3": _Named(InverseGaussian, FamilyKind.INVERSE_GAUSSIAN),
+    "mu(1-mu)": _Named(Binomial, FamilyKind.BINOMIAL),
+    "mu^2(1-mu)^2": _Named(Binomial, FamilyKind.WEDDERBURN, power=2, poles=(0.0, 1.0)),
 }
-_SHARED = "kind", "default_link", "mean_domain", "support", "canonical_links", "constant_links"
 
 
 class _NoDistribution:
@@ -102,7 +110,7 @@ class Quasi(_NoDistribution, CompiledFamily):
         *,
         mean_domain: tuple[float, float] | None = None,
     ) -> None:
-        self._variance: Any = variance
+        self._variance = variance
         self._given_domain = mean_domain and tuple(as_interval("mean_domain", mean_domain))
         if callable(variance):
             self._set_function()
@@ -112,16 +120,23 @@ class Quasi(_NoDistribution, CompiledFamily):
         ):
             if mean_domain is not None:
                 raise ValueError(f"mean_domain is for a variance function; {variance!r} has its own.")
-            like, differences = _NAMED[name]
-            self.__dict__.update({key: getattr(like, key) for key in _SHARED}, **differences, _variance=name)
+            self._variance = name
+            self._set_named(_NAMED[name])
         else:
             raise ValueError(
                 f"variance must be a function of mu, or one of {', '.join(map(repr, _NAMED))}; not {variance!r}."
             )
         super().__init__(link)
 
+    def _set_named(self, named: _Named) -> None:
+        like = named.like
+        self.default_link, self.mean_domain = like.default_link, like.mean_domain
+        self.support, self.poles = named.support or like.support, named.poles
+        if named.power == 1:
+            self.canonical_links, self.constant_links = like.canonical_links, like.constant_links
+
     def _set_function(self) -> None:
-        from glmfast.families.quadrature import diverges
+        from glmfast.families.custom.variance import diverges
 
         domain = Interval(*self._given_domain) if self._given_domain else _natural_domain(self.variance)
         self.mean_domain, self.support = domain, support_between(domain)
@@ -129,30 +144,21 @@ class Quasi(_NoDistribution, CompiledFamily):
         self.poles = tuple(end for end in domain if abs(end) < inf and diverges(self.variance, domain, end))
 
     @property
+    def kind(self) -> FamilyKind | None:
+        return _NAMED[self._variance].kind if isinstance(self._variance, str) else None
+
+    @property
     def arguments(self) -> dict[str, Any]:
         return {"variance": self._variance} | ({"mean_domain": self._given_domain} if self._given_domain else {})
 
     def variance(self, mu: ArrayLike) -> Any:
-        if self.kind is None:
-            return per_row("variance", self._variance, np.asarray(mu, float))[()]
-        return _NAMED[self._variance][0]().variance(mu) ** (2 if self.kind == FamilyKind.WEDDERBURN else 1)
+        if not isinstance(self._variance, str):
+            return checked_call("variance", self._variance, np.asarray(mu, float))[()]
+        named = _NAMED[self._variance]
+        return named.like().variance(mu) ** named.power
 
-    def _vet(self, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
-        points = np.r_[mu, y[self.mean_domain.contains(y)]]
-        variances = self.variance(points)
-        if not (sound := POSITIVE.contains(variances)).all():
-            raise ValueError(
-                f"variance must be positive for {self.mean_domain.describe('mu')}, but V({points[sound.argmin()]:.6g}) "
-                f"is {variances[sound.argmin()]:.6g}. Correct it, or give mean_domain=(lower, upper)."
-            )
+    @property
+    def _written(self) -> WrittenFormulas:
+        from glmfast.families.custom.variance import WrittenVariance
 
-    def _python_terms(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        from glmfast.families.quadrature import quasi_deviance
-
-        domain, variance = self.mean_domain, partial(per_row, "variance", self._variance)
-        mu = rounded_inwards(domain, self.link.inverse(eta))
-        expected, step = 1 / variance(mu), difference_step(domain, mu)
-        score = np.where(expected > 0, (y - mu) * expected, np.nan)
-        growth = (variance(mu + step) - variance(mu - step)) * expected / (2 * step)
-        in_mu = quasi_deviance(variance, domain, y, mu), score * (y - mu), score, expected, expected + score * growth
-        return terms_in_eta(self.link, eta, in_mu)
+        return WrittenVariance(self)

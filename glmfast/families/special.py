@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+
+from glmfast.families.totals import PerRow
 
 _SERIES_FROM = 40.0  # four terms are exact from here
 
 
-def _piecewise(x: Any, near: Callable[[Any], Any], far: Callable[[Any], Any]) -> Any:
+def _piecewise(
+    x: PerRow, near: Callable[[np.ndarray], np.ndarray], far: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
     """near(x) for small x, and far(1 / x) for large."""
-    if isinstance(x, float):
-        return far(1 / x) if x > _SERIES_FROM else near(x)
     x = np.asarray(x, float)
     large = x > _SERIES_FROM
     if not large.any():
@@ -23,7 +24,7 @@ def _piecewise(x: Any, near: Callable[[Any], Any], far: Callable[[Any], Any]) ->
     return result
 
 
-def gamma_peak(x: Any) -> Any:
+def gamma_peak(x: PerRow) -> np.ndarray:
     """``x log(x) - x - log(gamma(x))``: the log density at 1 of a gamma with mean 1 and shape x."""
     from scipy.special import gammaln
 
@@ -34,8 +35,8 @@ def gamma_peak(x: Any) -> Any:
     )
 
 
-def gamma_peak_slope(x: Any) -> Any:
-    """Its derivative, ``log(x) - digamma(x)``."""
+def gamma_peak_slope(x: PerRow) -> np.ndarray:
+    """The derivative of `gamma_peak`, ``log(x) - digamma(x)``."""
     from scipy.special import digamma
 
     return _piecewise(
@@ -45,8 +46,8 @@ def gamma_peak_slope(x: Any) -> Any:
     )
 
 
-def gamma_peak_bend(x: Any) -> Any:
-    """Minus its second derivative, ``trigamma(x) - 1 / x``. SciPy's trigamma is ten times slower than this."""
+def gamma_peak_curvature(x: PerRow) -> np.ndarray:
+    """Minus the second derivative of `gamma_peak`, ``trigamma(x) - 1 / x``. Through SciPy it is slow, and cancels."""
     x = np.asarray(x, float)
     # trigamma(x) = trigamma(x + 1) + 1 / x^2, so each step up adds 1 / (x^2 (x + 1)).
     total = sum(1 / ((x + k) * (x + k) * (x + (k + 1))) for k in range(8))
@@ -63,37 +64,3 @@ def per_distinct_count(function: Callable[[np.ndarray], np.ndarray], y: np.ndarr
     if largest < len(y) / 4 and ((whole := y.astype(np.intp)) == y).all():
         return function(np.arange(largest + 1)).take(whole, axis=-1)
     return function(y)
-
-
-def rising_roots(
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray], start: np.ndarray, step: Any, tolerance: float = 1e-12
-) -> np.ndarray:
-    """Where each row's ``function(x, rows)`` rises through zero: double steps to a bracket, then the Illinois rule.
-
-    A row whose root is not within 2**10 steps ends about there.
-    """
-    rows, roots = np.arange(len(start)), start.copy()
-    step = np.broadcast_to(step, start.shape)
-    old, old_value = start, function(start, rows)
-    new, new_value = start, old_value
-    for k in range(100):
-        bracketed = old_value * new_value < 0
-        going = (np.abs(new_value) > tolerance) & np.where(
-            bracketed, np.abs(new - old) > tolerance * step[rows], k < 10
-        )
-        rows, old, old_value, new, new_value, bracketed = (
-            values[going] for values in (rows, old, old_value, new, new_value, bracketed)
-        )
-        if not len(rows):
-            break
-        secant = new - new_value * (new - old) / np.where(bracketed, new_value - old_value, 1)
-        roots[rows] = trial = np.where(bracketed, secant, new - np.sign(new_value) * step[rows] * 2.0**k)
-        value = function(trial, rows)
-        keep = bracketed & (value * new_value > 0)
-        old, old_value, new, new_value = (
-            np.where(keep, old, new),
-            np.where(keep, old_value / 2, new_value),
-            trial,
-            value,
-        )
-    return roots

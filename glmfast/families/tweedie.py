@@ -14,7 +14,7 @@ from glmfast.families import parameters
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.continuous import AMOUNTS, Gamma, InverseGaussian
 from glmfast.families.discrete import COUNTS
-from glmfast.families.totals import present_rows, search_dispersion
+from glmfast.families.totals import PerRow, present_rows, search_dispersion
 from glmfast.links import Link
 
 if TYPE_CHECKING:
@@ -22,24 +22,34 @@ if TYPE_CHECKING:
 
     from glmfast.data.chunk import Chunk
     from glmfast.data.source import Source
+    from glmfast.families.laws.base import Law
 
+_SPECIAL_POWERS: dict[float | None, FamilyKind] = {
+    1: FamilyKind.POISSON,
+    2: FamilyKind.GAMMA,
+    3: FamilyKind.INVERSE_GAUSSIAN,
+}
 _Condensed = tuple[np.ndarray, np.ndarray, float]  # points and weights as from `condense`, and the sum of log(y)
 
 
-def _positive_rows(power: float, y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Their positions, log(y), and log(xi) at a dispersion of 1. A zero is certain at mu = 0, and adds nothing."""
+def _positive_rows(power: float, y: np.ndarray, weights: PerRow) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The positions of the positive rows, log(y), and log(xi) at a dispersion of 1. A zero is certain at mu = 0."""
     rows = np.flatnonzero(y > 0)
     log_y = np.log(y[rows])
-    return rows, log_y, (power - 2) * log_y - np.log(weights[rows] if np.ndim(weights) else weights)
+    return (
+        rows,
+        log_y,
+        (power - 2) * log_y - np.log(weights[rows] if isinstance(weights, np.ndarray) and weights.ndim else weights),
+    )
 
 
 def _condensed(power: float, chunk: Chunk) -> _Condensed:
     from glmfast.families.tweedie_density import condense
 
-    y, weights, repeats = present_rows(chunk)
+    y, weights, freq_weights = present_rows(chunk)
     rows, log_y, log_xi = _positive_rows(power, y, weights)
-    repeats = np.ones(len(rows)) if repeats is None else repeats[rows]
-    return *condense(power, log_xi, repeats), float((log_y * repeats).sum())
+    freq_weights = np.ones(len(rows)) if freq_weights is None else freq_weights[rows]
+    return *condense(power, log_xi, freq_weights), float((log_y * freq_weights).sum())
 
 
 def _merge_condensed(first: _Condensed, second: _Condensed) -> _Condensed:
@@ -58,7 +68,7 @@ class Tweedie(ShapedFamily):
     link : str or Link, optional
     """
 
-    kind, default_link, parameter_name = FamilyKind.TWEEDIE, "log", "power"
+    default_link, parameter_name = "log", "power"
     mean_domain, support = POSITIVE, COUNTS
     first_guess, declare, has_shape_terms = 1.5, staticmethod(parameters.power), False
 
@@ -69,12 +79,13 @@ class Tweedie(ShapedFamily):
             self._set(power)
         super().__init__(link)
 
-    def _set(self, value: float) -> None:
+    def _set(self, value: float | None) -> None:
         super()._set(value)
-        self.kind = {1.0: FamilyKind.POISSON, 2.0: FamilyKind.GAMMA, 3.0: FamilyKind.INVERSE_GAUSSIAN}.get(
-            value, FamilyKind.TWEEDIE
-        )
-        self.support = COUNTS if value < 2 else AMOUNTS
+        self.support = COUNTS if value is None or value < 2 else AMOUNTS
+
+    @property
+    def kind(self) -> FamilyKind:
+        return _SPECIAL_POWERS.get(self._value, FamilyKind.TWEEDIE)
 
     @property
     def power(self) -> float | None:
@@ -95,30 +106,37 @@ class Tweedie(ShapedFamily):
     def variance(self, mu: ArrayLike) -> Any:
         return np.asarray(mu, float) ** self.parameter
 
-    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Any:
-        from glmfast.families.tweedie_law import TweedieLaw
+    def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
+        from glmfast.families.laws.tweedie import TweedieLaw
 
         if self.kind == FamilyKind.TWEEDIE:
             return TweedieLaw(self.parameter, mu, dispersion)
         return (Gamma() if self.kind == FamilyKind.GAMMA else InverseGaussian()).distribution(mu, dispersion)
 
-    def saturated_loglike(self, y: np.ndarray, weights: Any, dispersion: float) -> Any:
+    def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
         from glmfast.families.tweedie_density import log_peak
 
         loglike, (rows, log_y, log_xi) = np.zeros(len(y)), _positive_rows(self.parameter, y, weights)
         loglike[rows] = log_peak(self.parameter, log_xi + log(dispersion)) - log_y
         return loglike
 
-    def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
+    def _likeliest(self, source: Source, deviance: float, nobs: float) -> tuple[float, float]:
+        """The highest log-likelihood and the dispersion that gives it, from one pass over the rows."""
         from glmfast.families.tweedie_density import lattice_peaks, log_peak
 
         points, weights, log_y = source.responses().reduce(partial(_condensed, self.parameter), _merge_condensed)
         if not len(points) or deviance <= 0:
-            return inf if len(points) else 0.0
+            return inf if len(points) else 0.0, deviance / nobs
 
-        def saturated(dispersion: float) -> float:
-            return float(weights @ log_peak(self.parameter, points + log(dispersion))) - log_y
+        def loglike(dispersion: float) -> float:
+            saturated = float(weights @ log_peak(self.parameter, points + log(dispersion))) - log_y
+            return saturated - deviance / (2 * dispersion)
 
-        guesses = lattice_peaks(self.parameter, points, weights, deviance, nobs)
-        peaks = (search_dispersion(saturated, deviance, nobs, *guess) for guess in guesses)
-        return max(saturated(best) - deviance / (2 * best) for best in peaks)
+        starts = lattice_peaks(self.parameter, points, weights, deviance, nobs)
+        return max((loglike(peak), peak) for peak in (search_dispersion(loglike, *start) for start in starts))
+
+    def best_dispersion(self, source: Source, deviance: float, nobs: float) -> float:
+        return self._likeliest(source, deviance, nobs)[1]
+
+    def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
+        return self._likeliest(source, deviance, nobs)[0]

@@ -16,6 +16,9 @@ from glmfast.families.special import gamma_peak, per_distinct_count
 
 _SADDLEPOINT_BELOW = 1e-6  # of xi; the first term left out is of order xi^2
 _BUMPY_BELOW = 1.25  # the power under which a claim's size varies little enough to leave gaps between counts
+_MOST_PEAKS = 3  # of a scan over the dispersion, that are then climbed
+_MANY_ROWS = 256  # fewer are not worth a grid to interpolate on
+_ONE_TABLE = 1000  # rows; fewer are quicker padded to one length than sorted by it
 _STENCIL = np.arange(-2, 4)
 _FROM_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # polynomial coefficients from values
 BATCH = 1 << 16  # values in a table of rows by nodes
@@ -28,16 +31,16 @@ def log_poisson(count: np.ndarray, rate: np.ndarray, times: float = 1.0) -> np.n
 
 
 def claim_counts(
-    centre: np.ndarray, shape: float, reach: np.ndarray
+    centre: np.ndarray, shape: float, half_width: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Batches of rows, with a table of the counts within `reach` of each one's `centre`, and the stride between them.
+    """Batches of rows, a table of the counts within `half_width` of each one's `centre`, and the stride between them.
 
     Where the terms of a sum vary slowly, a stride of half their width loses nothing, if they have died away by zero.
     """
     stride = np.maximum(1, np.floor(0.5 * np.sqrt(centre / (1 + shape))) * (centre > 30))
-    first = np.maximum(1, np.floor(centre - reach))
-    lengths = np.ceil((centre + reach - first) / stride)
-    if len(centre) < 1000:  # so few are quicker in one table
+    first = np.maximum(1, np.floor(centre - half_width))
+    lengths = np.ceil((centre + half_width - first) / stride)
+    if len(centre) < _ONE_TABLE:
         lengths[:] = lengths.max(initial=0)
     for length in np.unique(lengths):
         alike = np.flatnonzero(lengths == length)
@@ -92,7 +95,7 @@ def _grid(power: float, log_xi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     width = min(1 / 32, (power - 1) / 24)  # towards power 1 the density grows a bump for each count
     scaled = log_xi / width
     cells = np.floor(scaled)
-    if len(cells) < 256 or not (span := cells.max() - (first := cells.min())) < len(cells) / 2:
+    if len(cells) < _MANY_ROWS or not (span := cells.max() - (first := cells.min())) < len(cells) / 2:
         return None
     return (
         (first + np.arange(_STENCIL[0], span + _STENCIL[-1] + 1)) * width,
@@ -114,15 +117,15 @@ def log_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
     return peak
 
 
-def condense(power: float, log_xi: np.ndarray, repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def condense(power: float, log_xi: np.ndarray, freq_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A few points and weights that give the same sum of `log_peak` as these rows, at any dispersion."""
     if (grid := _grid(power, log_xi)) is None:
-        return log_xi, repeats
+        return log_xi, freq_weights
     nodes, cells, places = grid
     moments = []
     for _ in _STENCIL:
-        moments.append(np.bincount(cells, repeats))
-        repeats = repeats * places
+        moments.append(np.bincount(cells, freq_weights))
+        freq_weights = freq_weights * places
     weights = np.zeros(len(nodes))
     for k, shares in enumerate(_FROM_POWERS.T @ moments):
         weights[k : k + len(shares)] += shares
@@ -132,13 +135,13 @@ def condense(power: float, log_xi: np.ndarray, repeats: np.ndarray) -> tuple[np.
 def lattice_peaks(
     power: float, points: np.ndarray, weights: np.ndarray, deviance: float, nobs: float
 ) -> list[tuple[float, ...]]:
-    """Near each peak of the likelihood that could be the highest: log(dispersion / mean deviance), and a step in it.
+    """Near each peak of the likelihood that could be the highest: a dispersion, and any first step in its logarithm.
 
     Towards power 1 the responses gather at multiples of the dispersion, and any that suits them makes a peak. The gain
     is at most log(shape) / 2 in a row, which bounds how far from the mean deviance such a peak can win.
     """
     if not 1 < power < _BUMPY_BELOW:
-        return [()]
+        return [(deviance / nobs,)]
     shape = (2 - power) / (power - 1)
     step = min(0.1, 1 / shape)
     scan = np.arange(-2, 1.5 + np.log(shape), step)
@@ -148,4 +151,5 @@ def lattice_peaks(
     ]
     height = np.r_[-inf, np.concatenate(heights) - nobs / 2 * np.exp(-scan), -inf]
     peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:]))
-    return [(scan[k], step / 4) for k in peaks[np.argsort(-height[1:-1][peaks])[:3]]] or [()]
+    highest = peaks[np.argsort(-height[1:-1][peaks])[:_MOST_PEAKS]]
+    return [(deviance / nobs * np.exp(scan[k]), step / 4) for k in highest] or [(deviance / nobs,)]

@@ -17,7 +17,6 @@ from glmfast.data.chunk import Chunk
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.tasks import figures, means
 from glmfast.families.base import Family
-from glmfast.families.distribution import Averaged
 from glmfast.families.totals import is_fractional
 from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
 from glmfast.results.estimates import Estimates
@@ -117,7 +116,7 @@ def uniforms(entropy: int, chunk: Chunk) -> np.ndarray:
 
 def is_counted(family: Family) -> bool:
     """Whether the response times its weight is a count."""
-    return isinstance(family.distribution(means(family, np.array([family.valid.inside])), np.ones(1)), Averaged)
+    return family.law_at(means(family, np.array([family.valid.inside])), np.ones(1)).spacing is not None
 
 
 def normal_scores(

@@ -36,7 +36,7 @@ def with_bounds(options: Options, bounds: Any, training: Training) -> Options:
 
 
 def known_family(family: Family, training: Training) -> Family:
-    family.check(training.source)
+    family = family.vetted(training.source)
     if family.free:
         fixed = "().at(value)" if family.dispersion_in_deviance else f"({family.free}=value)"
         raise ValueError(f"A penalised fit cannot estimate {family.free}. Fix it, as {family.name}{fixed}.")

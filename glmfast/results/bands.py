@@ -19,7 +19,6 @@ from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
-from glmfast.families.distribution import Averaged
 from glmfast.results.estimates import Estimates, breaks
 from glmfast.results.model import checked_means, for_each_row
 from glmfast.results.reference import NO_VARIANCE, Reference, critical_value
@@ -181,7 +180,7 @@ def _ignores_weights(family: Family) -> bool:
     if not family.fixed_dispersion:
         return False
     law = family.law_at(means(family, np.full(2, family.valid.inside)), np.array([1, 1 / 7]))
-    if isinstance(law, Averaged):
+    if law.spacing is not None:
         return False
     with np.errstate(all="ignore"):
         light, heavy = law.cdf(law.at_score(np.ones(2))[[0, 0]])

@@ -25,7 +25,6 @@ from glmfast.engine.null import null_deviance
 from glmfast.engine.sums import Request, sweep
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
-from glmfast.families.totals import row_sum
 from glmfast.results.fingerprint import checksum, fingerprints
 from glmfast.results.labels import by_coefficient, by_row, frozen
 from glmfast.results.model import Model, new_source
@@ -387,7 +386,7 @@ class Estimates(Model):
         if "distribution_dispersion" not in self._later and self._rows is not None:
             source, deviance = self._own_rows(), self.deviance
             if deviance > self._estimate.figures.noise:
-                likeliest = self.family.best_dispersion(partial(row_sum, source), deviance, self.nobs)
+                likeliest = self.family.best_dispersion(source, deviance, self.nobs)
                 self._later["distribution_dispersion"] = likeliest * self.nobs / self.df_resid
         return self._later.get("distribution_dispersion", self.dispersion)
 

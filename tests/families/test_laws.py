@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import glmfast as gf
-from glmfast.families.counts import PoissonCounts
+from glmfast.families.laws.counts import PoissonCounts
 
 # A family, the prior weight, and SciPy's distribution of weight * y for counts of mean m.
 COUNTS = {

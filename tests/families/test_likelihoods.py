@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, stats
 
 import glmfast as gf
-from glmfast.families.special import gamma_peak, gamma_peak_bend, gamma_peak_slope
+from glmfast.families.special import gamma_peak, gamma_peak_curvature, gamma_peak_slope
 from tests.families.cases import DENSITIES, dispersion_for, simulated, total_loglike
 
 every_family = pytest.mark.parametrize("family", DENSITIES, ids=repr)
@@ -126,7 +126,7 @@ def test_gamma_peak_and_its_derivatives(x):
     with mpmath.workdps(60):
         m = mpmath.mpf(x)
         wanted = m * mpmath.log(m) - m - mpmath.loggamma(m), mpmath.log(m) - mpmath.psi(0, m), mpmath.psi(1, m) - 1 / m
-    assert_allclose([gamma_peak(x), gamma_peak_slope(x), gamma_peak_bend(x)], np.array(wanted, float), rtol=1e-11)
+    assert_allclose([gamma_peak(x), gamma_peak_slope(x), gamma_peak_curvature(x)], np.array(wanted, float), rtol=1e-11)
 
 
 def test_huge_counts_keep_their_digits():

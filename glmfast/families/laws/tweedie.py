@@ -6,9 +6,11 @@ from math import inf
 
 import numpy as np
 
-from glmfast.families.gamma_tail import gamma_tail
-from glmfast.families.laws import PowerVarianceLaw
+from glmfast.families.laws.continuous import PowerVarianceLaw
+from glmfast.families.laws.gamma_tail import gamma_tail
 from glmfast.families.tweedie_density import BATCH, claim_counts, log_peak, log_poisson
+
+_UNDERFLOW = 740.0  # exp(-x) is zero from about here
 
 
 class TweedieLaw(PowerVarianceLaw):
@@ -22,7 +24,7 @@ class TweedieLaw(PowerVarianceLaw):
     def log_ratio_density(self, t: np.ndarray, xi: np.ndarray) -> np.ndarray:
         power, xi = self.power, np.broadcast_to(xi, t.shape)
         half_deviance = (np.expm1(t) - np.expm1((2 - power) * t) / (2 - power)) / ((power - 1) * xi)
-        live, log_density = half_deviance < 740, np.full(t.shape, -inf)
+        live, log_density = half_deviance < _UNDERFLOW, np.full(t.shape, -inf)
         log_density[live] = log_peak(power, np.log(xi[live]) + (power - 2) * t[live]) - half_deviance[live]
         return log_density
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
-from typing import Any
 
 import numpy as np
 
-from glmfast.base.interval import Interval
-from glmfast.families.calculus import from_line, to_line
+from glmfast.base.interval import POSITIVE, Interval
+from glmfast.data.source import Source
+from glmfast.families.calculus import difference_step, from_line, rounded_inwards, terms_in_eta, to_line
+from glmfast.families.custom.formulas import WrittenFormulas
+from glmfast.families.totals import PerRow
 
 Variance = Callable[[np.ndarray], np.ndarray]
 
@@ -18,26 +20,30 @@ _PANEL = 2.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 _STAND_IN = 100.0  # for an infinite term that does not depend on mu, as in families.pxd
+_MOST_PANELS = 1000  # more than lie between any two finite numbers
+_LEAST_DECAY = 1e-4  # an integrand that falls more slowly towards an end is constant, but for rounding
 
 
-def _integrand(variance: Variance, domain: Interval, y: Any, t: np.ndarray) -> np.ndarray:
+def _integrand(variance: Variance, domain: Interval, y: PerRow, t: np.ndarray) -> np.ndarray:
     mean, slope = from_line(domain, t)
     return (y - mean) * slope / variance(mean)
 
 
-def _panel(variance: Variance, domain: Interval, y: Any, start: np.ndarray, width: Any) -> np.ndarray:
+def _panel(variance: Variance, domain: Interval, y: PerRow, start: np.ndarray, width: PerRow) -> np.ndarray:
     rule = zip(_NODES, _WEIGHTS, strict=True)
-    return width * sum(weight * _integrand(variance, domain, y, start + node * width) for node, weight in rule)
+    return np.multiply(
+        width, sum(weight * _integrand(variance, domain, y, start + node * width) for node, weight in rule)
+    )
 
 
 def _between(variance: Variance, domain: Interval, y: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """For responses inside the domain."""
+    """Half the deviance, for responses inside the domain."""
     span = to_line(domain, y) - start
     counts = np.ceil(np.abs(span) / _PANEL + 1e-9)
     width, total, rows = span / counts, np.zeros(len(y)), np.arange(len(y))
     while len(rows):
         total[rows] += _panel(variance, domain, y, start, width)
-        more = np.flatnonzero((counts > 1) & (counts < 1000))
+        more = np.flatnonzero((counts > 1) & (counts < _MOST_PANELS))
         rows, y, start, width, counts = rows[more], y[more], start[more] + width[more], width[more], counts[more] - 1
     return total
 
@@ -53,11 +59,11 @@ def _far_out(variance: Variance, domain: Interval, end: float) -> tuple[float, f
 def diverges(variance: Variance, domain: Interval, end: float) -> bool:
     """Whether a response at this end of the domain has an infinite deviance."""
     with np.errstate(all="ignore"):
-        return not _far_out(variance, domain, end)[3] > 1e-4
+        return not _far_out(variance, domain, end)[3] > _LEAST_DECAY
 
 
 def _to_end(variance: Variance, domain: Interval, end: float, start: np.ndarray) -> np.ndarray:
-    """For responses at one end. They share whole panels, and past the last the integrand is an exponential."""
+    """Half the deviance of responses at one end. They share panels, past which the integrand is an exponential."""
     side, far, size, decay = _far_out(variance, domain, end)
     out = side * start
     within = np.clip(out, -700, far)
@@ -74,7 +80,7 @@ def _to_end(variance: Variance, domain: Interval, end: float, start: np.ndarray)
 
 
 def quasi_deviance(variance: Variance, domain: Interval, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
-    """Each row's, with a constant in place of any infinite term."""
+    """Each row's deviance, with a constant in place of any infinite term."""
     start, half = to_line(domain, mu), np.full(len(y), inf)
     if np.isfinite(start).all():
         inner = domain.contains(y)
@@ -83,3 +89,27 @@ def quasi_deviance(variance: Variance, domain: Interval, y: np.ndarray, mu: np.n
             if (rows := y == end).any():
                 half[rows] = _to_end(variance, domain, end, start[rows])
     return 2 * half
+
+
+class WrittenVariance(WrittenFormulas):
+    """The formulas of a quasi family whose variance function is written in Python."""
+
+    def vet(self, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
+        domain = self.family.mean_domain
+        points = np.r_[mu, y[domain.contains(y)]]
+        variances = self.family.variance(points)
+        if not (sound := POSITIVE.contains(variances)).all():
+            k = sound.argmin()
+            raise ValueError(
+                f"variance must be positive for {domain.describe('mu')}, but V({points[k]:.6g}) is {variances[k]:.6g}. "
+                "Correct it, or give mean_domain=(lower, upper)."
+            )
+
+    def row_terms(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        domain, variance = self.family.mean_domain, self.family.variance
+        mu = rounded_inwards(domain, self.family.link.inverse(eta))
+        expected, step = 1 / variance(mu), difference_step(domain, mu)
+        score = np.where(expected > 0, (y - mu) * expected, np.nan)
+        growth = (variance(mu + step) - variance(mu - step)) * expected / (2 * step)
+        in_mu = quasi_deviance(variance, domain, y, mu), score * (y - mu), score, expected, expected + score * growth
+        return terms_in_eta(self.family.link, eta, in_mu)

@@ -1,7 +1,7 @@
 """Distributions of counts, one for each row.
 
-In all three, P(k + 1) = P(k) (first + slope * k) / (k + 1). For small counts that recurrence is several times as quick
-as the incomplete gamma and beta functions, which serve for the rest.
+In all three, P(k + 1) = P(k) (first + slope * k) / (k + 1). For small counts that recurrence is what makes `cdf` and
+`simulate` twice as quick as SciPy. The incomplete gamma and beta functions, and NumPy's draws, serve for the rest.
 """
 
 from __future__ import annotations
@@ -9,23 +9,30 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import inf
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy  # loads scipy.special on first use
 
-from glmfast.families.gamma_tail import gamma_tail
-from glmfast.families.laws import skewed_score
+from glmfast.families.laws.base import Law
+from glmfast.families.laws.continuous import skewed_score
+from glmfast.families.laws.gamma_tail import gamma_tail
+from glmfast.families.totals import PerRow, is_fractional
 
 _MOST_SUMMED = 12  # the greatest count whose distribution function is a sum
 _SMALL_MEAN, _MOST_STEPS = 16.0, 60  # for quantiles and draws by counting up from zero
-_MANY_ROWS = 4096
+_MANY_ROWS = 4096  # with fewer, NumPy's overhead at each step outweighs the work
+_LEAST_LOG = -700.0  # of a probability that does not underflow
+_NEARLY_CERTAIN = 1 - 1e-9  # past it, a sum's rounding hides what is left
+_LARGE_SHAPE = 1e5  # of a beta distribution; from here SciPy's route for whole numbers loses digits
+_FEW_DIGITS = 1e-3  # one minus anything smaller has lost three
+_POISSON_SCALE = 1e-8  # below it, rounding a negative binomial's chance costs more than the Poisson limit does
 _DOUBT = np.array([[1 - 1e-12], [1 + 1e-12]])  # covers the rounding of either route to a probability
 
 Recurrence = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # log P(0), first, and slope unless it is zero
 
 
-def _growth(first: np.ndarray, slope: np.ndarray | None, k: int, rows: Any = slice(None)) -> np.ndarray:
+def _growth(first: np.ndarray, slope: np.ndarray | None, k: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """P(k + 1) / P(k)."""
     return (first[rows] if slope is None else first[rows] + k * slope[rows]) * (1 / (k + 1))
 
@@ -65,13 +72,13 @@ def _count_up(
 def _beta_cdf(a: np.ndarray, b: np.ndarray, x: np.ndarray, rest: np.ndarray) -> np.ndarray:
     """`rest` is 1 - x, which has the digits where x is near 1. SciPy's complement is slow, so it is a last resort."""
     # For whole numbers SciPy raises a rounded 1 - x to their power, so large ones move by their last bit.
-    a, b = (each if each.max() < 1e5 else np.where(each < 1e5, each, np.nextafter(each, inf)) for each in (a, b))
-    near_one = rest < 1e-3
+    a, b = (np.where(each < _LARGE_SHAPE, each, np.nextafter(each, inf)) for each in (a, b))
+    near_one = rest < _FEW_DIGITS
     if not near_one.any():
         return scipy.special.betainc(a, b, x)
     found = scipy.special.betainc(np.where(near_one, b, a), np.where(near_one, a, b), np.where(near_one, rest, x))
     found = np.where(near_one, 1 - found, found)
-    lost = near_one & (found < 1e-3)
+    lost = near_one & (found < _FEW_DIGITS)
     found[lost] = scipy.special.betaincc(b[lost], a[lost], rest[lost])
     return found
 
@@ -80,12 +87,12 @@ class Counts(ABC):
     """A subclass is a dataclass of arrays, with one value for each row."""
 
     @property
-    def most(self) -> Any:
+    def most(self) -> PerRow:
         """The greatest possible count."""
         return inf
 
     @abstractmethod
-    def _moments(self) -> tuple[np.ndarray, Any]:
+    def _moments(self) -> tuple[np.ndarray, PerRow]:
         """The mean, and the variance over the mean."""
 
     @abstractmethod
@@ -111,7 +118,7 @@ class Counts(ABC):
             rows = rows[order]
             recurrence = self._take(rows)._recurrence()
             tail[rows] = sums = _summed(small[order], *recurrence)
-            left[rows] = (recurrence[0] < -700) | (sums > 1 - 1e-9)  # P(0) underflows, or rounding hides the rest
+            left[rows] = (recurrence[0] < _LEAST_LOG) | (sums > _NEARLY_CERTAIN)
         if len(rows := np.flatnonzero(left)):
             tail[rows] = self._take(rows)._special_tail(count[rows], upper)
         return tail
@@ -162,7 +169,7 @@ class Counts(ABC):
 class PoissonCounts(Counts):
     mean: np.ndarray
 
-    def _moments(self) -> tuple[np.ndarray, Any]:
+    def _moments(self) -> tuple[np.ndarray, PerRow]:
         return self.mean, 1.0
 
     def _recurrence(self) -> Recurrence:
@@ -181,10 +188,10 @@ class BinomialCounts(Counts):
     chance: np.ndarray
 
     @property
-    def most(self) -> Any:
+    def most(self) -> PerRow:
         return self.trials
 
-    def _moments(self) -> tuple[np.ndarray, Any]:
+    def _moments(self) -> tuple[np.ndarray, PerRow]:
         return self.trials * self.chance, 1 - self.chance
 
     def _recurrence(self) -> Recurrence:
@@ -207,7 +214,7 @@ class NegativeBinomialCounts(Counts):
     shape: np.ndarray
     scale: np.ndarray
 
-    def _moments(self) -> tuple[np.ndarray, Any]:
+    def _moments(self) -> tuple[np.ndarray, PerRow]:
         return self.shape * self.scale, 1 + self.scale
 
     def _recurrence(self) -> Recurrence:
@@ -221,6 +228,40 @@ class NegativeBinomialCounts(Counts):
         return _beta_cdf(self.shape, count + 1, chance, self.scale * chance)
 
     def _numpy_draw(self, generator: np.random.Generator) -> np.ndarray:
-        if self.scale.max() < 1e-8:  # rounding the chance would cost more than the limit does
+        if self.scale.max() < _POISSON_SCALE:
             return generator.poisson(self.shape * self.scale)
         return generator.negative_binomial(self.shape, 1 / (1 + self.scale))
+
+
+class Averaged(Law):
+    """Counts divided by `weights`: a rate or a proportion."""
+
+    def __init__(self, counts: Counts, weights: np.ndarray) -> None:
+        self.counts, self.weights = counts, weights
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return 1 / self.weights
+
+    def _count(self, y: np.ndarray, rounding: np.ufunc) -> np.ndarray:
+        """A proportion times its trials is a whole number but for rounding, which may be that of a float32."""
+        count = y * self.weights
+        nearest = np.rint(count)
+        if (nearest == count).all():
+            return count
+        return np.where(is_fractional(count), rounding(count), nearest)
+
+    def tail(self, y: np.ndarray, upper: bool) -> np.ndarray:
+        return self.counts.tail(self._count(y, np.floor), upper)
+
+    def cdf_below(self, y: np.ndarray) -> np.ndarray:
+        return self.counts.tail(self._count(y, np.ceil) - 1, False)
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        return self.counts.quantile(q) / self.weights
+
+    def at_score(self, score: np.ndarray) -> np.ndarray:
+        return self.ppf(scipy.special.ndtr(score))
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        return self.counts.draw(generator) / self.weights

@@ -5,17 +5,23 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass
 from math import inf, pi, sqrt
-from typing import Any
 
 import numpy as np
 import scipy  # loads scipy.special on first use, which draws do not need
 from numpy.polynomial import Chebyshev
 
-from glmfast.families.distribution import Law
-from glmfast.families.gamma_tail import gamma_tail
+from glmfast.base.roots import rising_roots
+from glmfast.families.laws.base import Law
+from glmfast.families.laws.gamma_tail import gamma_tail
+
+_MANY_ROWS = 1000  # enough to repay building a series for their quantiles
+_NEGLIGIBLE = 1e-14  # a term of that series, which is on the log scale
+_FURTHEST_SCORE = 37.5  # beyond this normal score the tails underflow
+_UPPER_SCORE = 2.0  # above it, the upper tail has more digits than the lower
+_CLOSE = 1e-7  # the error that Newton's method leaves is about the square of this
 
 
-def skewed_score(score: np.ndarray, skewness: Any) -> np.ndarray:
+def skewed_score(score: np.ndarray, skewness: np.ndarray) -> np.ndarray:
     """About the standardised quantile at a normal score, by Wilson and Hilferty's cube."""
     shifted = score - skewness / 6
     bend = shifted * skewness / 6
@@ -63,7 +69,7 @@ class WeibullLaw(Law):
         return self.scale * generator.standard_exponential(len(self.scale)) ** (1 / self.shape)
 
 
-def _exact_gamma_quantiles(shape: Any, score: np.ndarray) -> np.ndarray:
+def _exact_gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
     special, upper, found = scipy.special, score > 0, np.empty(len(score))
     shape, tail = np.broadcast_to(shape, score.shape), special.ndtr(-np.abs(score))
     found[upper] = special.gammainccinv(shape[upper], tail[upper])
@@ -72,13 +78,13 @@ def _exact_gamma_quantiles(shape: Any, score: np.ndarray) -> np.ndarray:
 
 
 def _gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """Rows of one shape lie on one curve, and a series for it is ten times as quick."""
-    if len(score) > 1000 and shape.min() == shape.max() and np.abs(score).max() < inf:
+    """Rows of one shape lie on one curve, and a series for it is several times as quick as SciPy."""
+    if len(score) > _MANY_ROWS and shape.min() == shape.max() and np.abs(score).max() < inf:
         ends = score.min() - 0.01, score.max() + 0.01
         for degree in (20, 48):
             series = Chebyshev.interpolate(lambda at: np.log(_exact_gamma_quantiles(shape[0], at)), degree, ends)
-            if np.abs(series.coef[-4:]).max() < 1e-14:
-                return np.exp(series.trim(1e-14)(score))
+            if np.abs(series.coef[-4:]).max() < _NEGLIGIBLE:
+                return np.exp(series.trim(_NEGLIGIBLE)(score))
     return _exact_gamma_quantiles(shape, score)
 
 
@@ -91,8 +97,6 @@ class GammaLaw(Law):
         return gamma_tail(self.shape, np.maximum(y, 0) / self.scale, upper)
 
     def at_score(self, score: np.ndarray) -> np.ndarray:
-        if len(score) <= 1000:
-            return self.scale * _exact_gamma_quantiles(self.shape, score)
         standard = np.empty(len(score))
         for rows in (score > 0, score <= 0):  # an interval's two ends each lie in a narrow range
             standard[rows] = _gamma_quantiles(self.shape[rows], score[rows])
@@ -144,7 +148,7 @@ class PowerVarianceLaw(Law):
     def at_score(self, score: np.ndarray) -> np.ndarray:
         xi, ratio = self.xi, np.where(score > 0, inf, 0.0)
         least = scipy.special.ndtri(self.ratio_tail(np.zeros(len(xi)), xi, False))  # that of an exact zero
-        rows = np.flatnonzero((score > least) & (np.abs(score) < 37.5))  # beyond that the tails underflow
+        rows = np.flatnonzero((score > least) & (np.abs(score) < _FURTHEST_SCORE))
         ratio[rows] = np.exp(self._log_ratio_at(score[rows], xi[rows]))
         return np.where(score > least, ratio, 0.0) * self.mu
 
@@ -157,29 +161,16 @@ class PowerVarianceLaw(Law):
         return np.where(upper, -scores, scores)
 
     def _log_ratio_at(self, score: np.ndarray, xi: np.ndarray) -> np.ndarray:
-        """Newton's method on the normal scale, where the distribution function is nearly straight, in a bracket."""
-        reach, sd = np.sqrt(np.log1p(xi)), np.sqrt(xi)
-        guess = 1 + sd * skewed_score(score, self.power * sd)
-        t = np.where((guess > 0.2) & (self.power * sd < 2), np.log(guess), reach * (score - reach / 2))
-        rows, roots, low, high, moved = np.arange(len(t)), t.copy(), *np.full((3, len(t)), [[-inf], [inf], [inf]])
-        for _ in range(200):
-            if not len(rows):
-                break
-            found = self._scores(t, xi, score > 2)
-            step = (score - found) * np.exp(-found * found / 2 - self.log_ratio_density(t, xi)) / sqrt(2 * pi)
-            low, high = np.where(found < score, t, low), np.where(found < score, high, t)
-            close = (np.abs(found - score) < 1e-7) & (np.abs(step) < 1e-7)
-            # Failing a step that closes in, halve the bracket, or go ever further in search of one.
-            bracketed = high - low < inf
-            sound = (low < t + step) & (t + step < high) & (np.abs(step) < np.where(bracketed, moved / 2, reach))
-            other = np.where(bracketed, (low + high) / 2 - t, np.copysign(reach, score - found))
-            step = np.where(sound | close, step, other)
-            roots[rows] = t = t + step
-            going = np.flatnonzero(~close & (np.abs(step) > 1e-15 * (1 + np.abs(t))))
-            rows, t, xi, score, low, high, moved, reach = (
-                values[going] for values in (rows, t, xi, score, low, high, np.abs(step), 2 * reach)
-            )
-        return roots
+        """The quantile of log(y / mu), found on the normal scale, where the distribution function is nearly a line."""
+
+        def excess(t: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            found = self._scores(t, xi[rows], score[rows] > _UPPER_SCORE)
+            return found - score[rows], np.exp(found * found / 2 + self.log_ratio_density(t, xi[rows])) * sqrt(2 * pi)
+
+        log_sd, sd = np.sqrt(np.log1p(xi)), np.sqrt(xi)
+        guess = 1 + sd * skewed_score(score, self.power * sd)  # a log-normal's does better if the skew is great
+        start = np.where((guess > 0.2) & (self.power * sd < 2), np.log(guess), log_sd * (score - log_sd / 2))
+        return rising_roots(excess, start, log_sd, tolerance=_CLOSE, value_tolerance=_CLOSE)
 
 
 class InverseGaussianLaw(PowerVarianceLaw):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,16 +12,22 @@ from glmfast.base.interval import Interval
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.data.tally import Fault, fault_in, merge_faults
-from glmfast.families import custom
-from glmfast.families.base import Family
-from glmfast.families.calculus import difference_step, from_line, per_row, rounded_inwards, to_line
+from glmfast.families.calculus import checked_call, difference_step, from_line, rounded_inwards, to_line
 from glmfast.families.checks import checked_tally
+from glmfast.families.custom.derivatives import WELL_APART, best_means, call, find_form, slopes, unit_loglike
+from glmfast.families.custom.formulas import Form, WrittenFormulas
+from glmfast.families.definition import Definition
 from glmfast.families.ranges import typical_mean
+from glmfast.families.totals import PerRow
 
 _SPREAD = np.array([0.0, -0.13, 0.11, -0.47, 0.53, -1.1, 0.9])  # about the typical mean, on a log or logit scale
+_MOST_RESPONSES = 20  # that are tried, each at every mean
+_SLOPE_SLACK = 1e-5  # the relative error that a central difference can have
+_VARIANCE_SLACK = 1e-3  # wider, as the implied variance divides by such a difference
+_ROUNDING = 1e-13  # the relative error that a user's formula can have
 
 
-def _require(problem: str, given: np.ndarray, wanted: np.ndarray, slack: Any, **points: np.ndarray) -> None:
+def _require(problem: str, given: np.ndarray, wanted: np.ndarray, slack: PerRow, **points: np.ndarray) -> None:
     """`problem` has places for the point and the two values."""
     wrong = ~(np.abs(given - wanted) <= slack) & np.isfinite(wanted + slack)
     if wrong.any():
@@ -32,21 +37,26 @@ def _require(problem: str, given: np.ndarray, wanted: np.ndarray, slack: Any, **
 
 
 def _require_slope(
-    name: str, of: str, given: np.ndarray, function: Callable[[np.ndarray], np.ndarray], step: Any, **points: np.ndarray
+    name: str,
+    of: str,
+    given: np.ndarray,
+    function: Callable[[np.ndarray], np.ndarray],
+    step: PerRow,
+    **points: np.ndarray,
 ) -> None:
     """The function's variable is the last of `points`. Two step sizes show how far the differences can be trusted."""
     *_, x = points.values()
     fine, coarse = ((function(x + h) - function(x - h)) / (2 * h) for h in (step, 3 * step))
-    slack = 1e-5 * np.abs(fine) + 10 * np.abs(fine - coarse) + 1e-13 * (np.abs(function(x)) + 1) / step
+    slack = _SLOPE_SLACK * np.abs(fine) + 10 * np.abs(fine - coarse) + _ROUNDING * (np.abs(function(x)) + 1) / step
     problem = f"{name} is not the derivative of {of}: at {{}} it gives {{}}, but the slope there is {{}}."
     _require(problem, given, fine, slack, **points)
 
 
-def vet_link(family: Family, mu: np.ndarray) -> None:
+def _vet_link(family: Definition, mu: np.ndarray) -> None:
     link, valid, name = family.link, family.valid, family.link.name
 
     def method(method_name: str) -> Callable[[np.ndarray], np.ndarray]:
-        return partial(per_row, f"{name}.{method_name}", getattr(link, method_name))
+        return partial(checked_call, f"{name}.{method_name}", getattr(link, method_name))
 
     eta, inverse = method("__call__")(mu), method("inverse")
     if not valid.predictors.contains(eta[0]) or not valid.predictors.contains(eta[np.isfinite(eta)]).all():
@@ -80,41 +90,41 @@ def vet_link(family: Family, mu: np.ndarray) -> None:
         )
 
 
-def _unlikely_rows(family: Family, mean: float, chunk: Chunk) -> Fault:
+def _unlikely_rows(family: Definition, mean: float, chunk: Chunk) -> Fault:
     y, bad = chunk.y, chunk.total_weights != 0
     if bad.any():
         with np.errstate(all="ignore"):
             best = rounded_inwards(family.mean_domain, y[bad])
-            at_mean = custom.unit_loglike(family, y[bad], np.full(len(best), mean))
-            bad[bad.copy()] = ~np.isfinite(at_mean + custom.unit_loglike(family, y[bad], best))
+            at_mean = unit_loglike(family, y[bad], np.full(len(best), mean))
+            bad[bad.copy()] = ~np.isfinite(at_mean + unit_loglike(family, y[bad], best))
     return fault_in(chunk, bad, y)
 
 
-def _vet_derivatives(family: Family, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> None:
-    name, loglike = family.name, partial(custom.unit_loglike, family, y)
+def _vet_derivatives(family: Definition, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> None:
+    name, loglike = family.name, partial(unit_loglike, family, y)
 
     def score(at: np.ndarray) -> np.ndarray:
-        return custom.slopes(family, y, at, step)[0]
+        return slopes(family, y, at, step)[0]
 
     if family.defines("score"):
         _require_slope(f"{name}.score", "loglike in mu", score(mu), loglike, step, y=y, mu=mu)
     if family.defines("hessian"):
-        hessian = custom.call(family, "hessian", y, mu)
+        hessian = call(family, "hessian", y, mu)
         _require_slope(f"{name}.hessian", "the score in mu", hessian, score, 10 * step, y=y, mu=mu)
 
 
-def _vet_variance(family: Family, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> None:
+def _vet_variance(family: Definition, y: np.ndarray, mu: np.ndarray, step: np.ndarray) -> None:
     """For an exponential family."""
-    variance = np.where(np.abs(y - mu) > 100 * step, y - mu, np.nan) / custom.slopes(family, y, mu, step)[0]
+    variance = np.where(np.abs(y - mu) > WELL_APART * step, y - mu, np.nan) / slopes(family, y, mu, step)[0]
     for method, wanted in (("variance", variance), ("information", 1 / variance)):
         if family.defines(method):
             problem = f"{family.name}.{method} does not match loglike: at {{}} it gives {{}}, but loglike implies {{}}."
-            _require(problem, custom.call(family, method, mu), wanted, 1e-3 * np.abs(wanted), mu=mu)
+            _require(problem, call(family, method, mu), wanted, _VARIANCE_SLACK * np.abs(wanted), mu=mu)
 
 
-def _vet_dispersion(family: Family, y: np.ndarray, mu: np.ndarray) -> None:
+def _vet_dispersion(family: Definition, y: np.ndarray, mu: np.ndarray) -> None:
     def change(dispersion: float) -> tuple[np.ndarray, np.ndarray]:
-        first, second = (custom.call(family, "loglike", y, at, dispersion) for at in (mu, mu[::-1]))
+        first, second = (call(family, "loglike", y, at, dispersion) for at in (mu, mu[::-1]))
         return (first - second) * dispersion, 1e-8 * (np.abs(first) + np.abs(second) + 1)
 
     (at_one, slack), at_other = change(1.0), change(0.37)[0]
@@ -126,7 +136,8 @@ def _vet_dispersion(family: Family, y: np.ndarray, mu: np.ndarray) -> None:
     _require(problem, at_other, at_one, slack, y=y, mu=mu)
 
 
-def vet_likelihood(family: Family, source: Source, y: np.ndarray, mu: np.ndarray) -> None:
+def vet_likelihood(family: Definition, known: Form | None, source: Source, y: np.ndarray, mu: np.ndarray) -> Form:
+    """Raise if the likelihood is unsound, and return its form. `known` is that found on other rows, if any."""
     if np.ndim(family.loglike(np.resize(y, len(mu)), mu.copy(), *(() if family.fixed_dispersion else (1.0,)))) == 0:
         raise ValueError(f"{family.name}.loglike must return one value per row, not their sum.")
     if (fault := source.responses().reduce(partial(_unlikely_rows, family, mu[0]), merge_faults)).n_rows:
@@ -137,19 +148,20 @@ def vet_likelihood(family: Family, source: Source, y: np.ndarray, mu: np.ndarray
     ys, mus = (grid.ravel() for grid in np.meshgrid(y, mu))
     step = difference_step(family.mean_domain, mus, ys - mus)
     _vet_derivatives(family, ys, mus, step)
-    # Some data are too plain to disprove a trait, so none that was disproved comes back.
-    found = custom.find_traits(family, y, mu)
-    family._traits = custom.Traits(*map(min, found, family._traits or found))
-    if found.exponential and len(y) > 1:
+    # Some data are too plain to disprove a property, so none that other rows disproved comes back.
+    found = find_form(family, y, mu)
+    form = Form(*map(min, found, known or found))
+    if form.exponential and len(y) > 1:
         _vet_variance(family, ys, mus, step)
     if family.defines("saturated_mean"):
-        best, domain = custom.best_means(family, y), family.mean_domain
+        best, domain = best_means(family, form, y), family.mean_domain
         nudge = 30 * difference_step(domain, best, y - mu[0])
-        peak, *sides = (custom.unit_loglike(family, y, rounded_inwards(domain, best + k * nudge)) for k in (0, -1, 1))
+        peak, *sides = (unit_loglike(family, y, rounded_inwards(domain, best + k * nudge)) for k in (0, -1, 1))
         problem = f"{family.name}.saturated_mean does not maximise loglike: at {{}} it gives {{}}, and nearby {{}}."
         _require(problem, peak, np.fmax.reduce([peak, *sides]), 1e-9 * (1 + np.abs(peak)), y=y)
     if not family.fixed_dispersion:
         _vet_dispersion(family, ys, mus)
+    return form
 
 
 def _some_responses(chunk: Chunk) -> np.ndarray:
@@ -159,10 +171,10 @@ def _some_responses(chunk: Chunk) -> np.ndarray:
 
 def _thin_union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     both = np.union1d(first, second)
-    return both if len(both) <= 20 else both[np.linspace(0, len(both) - 1, 20).astype(int)]
+    return both if len(both) <= _MOST_RESPONSES else both[np.linspace(0, len(both) - 1, _MOST_RESPONSES).astype(int)]
 
 
-def points_near(source: Source, family: Family) -> tuple[np.ndarray, np.ndarray]:
+def _points_near(source: Source, family: Definition) -> tuple[np.ndarray, np.ndarray]:
     """Some distinct responses, and some valid means, the typical one first."""
     tally, means = checked_tally(source, family), Interval(*family.valid.means)
     centre = typical_mean(means, tally.y_sum / tally.weight, tally.y_size / tally.weight)
@@ -170,3 +182,12 @@ def points_near(source: Source, family: Family) -> tuple[np.ndarray, np.ndarray]
     if means.restricted:
         return y, from_line(means, to_line(means, centre) + _SPREAD)[0]
     return y, centre + _SPREAD * (np.std(y) or 1.0)
+
+
+def vet(family: Definition, formulas: WrittenFormulas | None, source: Source) -> Form | None:
+    """Try out the link if it is written in Python, and any such `formulas`. Return the likelihood's form, if any."""
+    y, mu = _points_near(source, family)
+    with np.errstate(all="ignore"):
+        if family.link.code is None:
+            _vet_link(family, mu)
+        return None if formulas is None else formulas.vet(source, y, mu)

@@ -1,0 +1,1 @@
+"""Links, likelihoods and variances that a user writes in Python, and the checks that they get before a fit."""

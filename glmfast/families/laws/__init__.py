@@ -1,0 +1,1 @@
+"""The distribution of each row's response: its tails, quantiles and draws. No fit needs this package."""
