@@ -106,9 +106,10 @@ class CompiledLink(Link):
             raise TypeError(f"{cls.__name__} cannot extend a built-in link; subclass glmfast.links.Link.")
         cls.code = cls.kind, 0.0
         # The kernel gives NaN for a kind that it has no branch for. One half is a valid mean under every link.
-        value: Any = 0.5
+        value = np.array([0.5])
         for function, formulas in ((LinkFunction.ETA_OF_MU, "predictor_of"), (LinkFunction.MU_OF_ETA, "mean_of")):
-            if math.isnan(value := elementwise.apply_link(cls.kind, 1.0, function, REAL, value, 1)):
+            elementwise.apply_link(cls.kind, 1.0, function, REAL, value, 1, value)
+            if math.isnan(value[0]):
                 raise TypeError(
                     f"The kernel has no formulas for the kind of {cls.__name__}. Add a branch for it to {formulas} in "
                     "src/links.pxd, and rebuild."

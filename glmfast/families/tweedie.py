@@ -36,11 +36,7 @@ def _positive_rows(power: float, y: np.ndarray, weights: PerRow) -> tuple[np.nda
     """The positions of the positive rows, log(y), and log(xi) at a dispersion of 1. A zero is certain at mu = 0."""
     rows = np.flatnonzero(y > 0)
     log_y = np.log(y[rows])
-    return (
-        rows,
-        log_y,
-        (power - 2) * log_y - np.log(weights[rows] if isinstance(weights, np.ndarray) and weights.ndim else weights),
-    )
+    return rows, log_y, (power - 2) * log_y - np.log(np.take(weights, rows) if np.ndim(weights) else weights)
 
 
 def _condensed(power: float, chunk: Chunk) -> _Condensed:

@@ -7,7 +7,7 @@ By scale invariance, y times the density at mu = y depends on one number alone, 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import inf, pi
+from math import exp, inf, pi
 
 import numpy as np
 from scipy import special
@@ -152,4 +152,4 @@ def lattice_peaks(
     height = np.r_[-inf, np.concatenate(heights) - nobs / 2 * np.exp(-scan), -inf]
     peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:]))
     highest = peaks[np.argsort(-height[1:-1][peaks])[:_MOST_PEAKS]]
-    return [(deviance / nobs * np.exp(scan[k]), step / 4) for k in highest] or [(deviance / nobs,)]
+    return [(deviance / nobs * exp(scan[k]), step / 4) for k in highest] or [(deviance / nobs,)]

@@ -309,3 +309,28 @@ def test_a_link_may_leave_its_mean_domain_to_the_family():
 def test_an_exact_fit(mine, slope):
     x = np.arange(8.0)
     assert_allclose(gf.fit(x, 3 * 2 ** (slope * x), mine).params, np.log([3, 2**slope]), atol=1e-8)
+
+
+@pytest.mark.parametrize("family", [StudentT(1), MyGamma(MyLog()), gf.Tweedie(), gf.LogNormal(), gf.Quasi(np.square)])
+def test_a_fit_leaves_the_family_as_it_was(family):
+    X, y, _ = simulated(gf.Tweedie(2.5), n=100)
+    before = dict(vars(family))
+    assert np.isfinite(gf.fit(X, y, family).deviance)
+    assert vars(family) == before
+
+
+def test_other_kinds_of_fit_leave_a_written_family_as_it_was():
+    (X, y, _), family = simulated(gf.Poisson(), n=100), MyPoisson()
+    before = dict(vars(family))
+    gf.fit(X, y, family, penalty=gf.ElasticNet(0.01))
+    gf.bayes_fit(X, y, family)
+    gf.fit_many(X, np.c_[y, y + 1], family)
+    assert vars(family) == before
+
+
+def test_a_fit_keeps_its_family_when_the_users_changes():
+    (X, y, _), family = simulated(gf.Gaussian(), n=100), StudentT(1)
+    fit, smaller = gf.fit(X, y, family), gf.fit(X[:, :1], y, family)
+    assert fit.family == smaller.family == family != StudentT(1)
+    family.scale = 5
+    assert_allclose(fit.llf, stats.t.logpdf(y - fit.fittedvalues, 3).sum(), rtol=1e-9)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import glmfast as gf
-from tests.families.cases import MyFullGamma, simulated
+from tests.families.cases import MyFullGamma, simulated, tweedie_series
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,14 @@ def test_another_dispersion_may_be_given():
         fit.simulate(dispersion=0)
     with pytest.raises(ValueError, match="is for kind='quantile'"):
         fit.residuals("pearson", dispersion=1)
+
+
+def test_the_tweedies_is_at_the_highest_of_its_peaks():
+    """Near power 1, responses at multiples of 3 favour a dispersion far from their mean deviance."""
+    y, power = 3.0 * np.random.default_rng(0).binomial(4, 0.5, 200), 1.01
+    fit, grid = gf.fit(np.empty((200, 0)), y, gf.Tweedie(power)), np.geomspace(0.5, 5, 400)
+    values, counts = np.unique(y, return_counts=True)
+    heights = [counts @ tweedie_series(values, y.mean(), each, power) for each in grid]
+    best = fit.distribution_dispersion * fit.df_resid / fit.nobs
+    assert_allclose(best, grid[np.argmax(heights)], rtol=0.01)
+    assert_allclose(fit.llf, counts @ tweedie_series(values, y.mean(), best, power), rtol=1e-9)
