@@ -86,6 +86,7 @@ cdef inline void collect_sums(const Sweep* sweep, bint with_gram, double* sums) 
 cdef inline void start_request(Sweep* sweep, const Request* request, double* sums) noexcept nogil:
     cdef const Block* block = &sweep.layout.block
     cdef Py_ssize_t j
+    sweep.model.near = request.near
     start_totals(sums)
     start_sums(sweep, request.want != SCORE_ONLY)
     if request.move:
@@ -103,7 +104,7 @@ cdef inline void add_block(Sweep* sweep, const Request* request, const RowValues
         add_gram(block, rows.working, sweep.panel, sweep.gram)
     if request.move:
         predict_block(block, sweep.move, block.n_dense, change)
-        measure_movement(&sweep.model, rows, change, request.scale_floor, block.padded, sums)
+        measure_movement(&sweep.model, rows, change, request, block.padded, sums)
     if request.extents:
         raise_extents(block, rows.weights, False, sweep.extents)
 

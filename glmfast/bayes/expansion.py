@@ -89,7 +89,7 @@ def _sums(peak: Peak, directions: np.ndarray, chunk: Chunk) -> tuple[np.ndarray 
         sums = moments.power_sums(chunk.design, peak.basis, directions, third * variance, remainder, third)
         tilt, roughness, cubes = sums
         quartic, total = (fourth * variance * variance).sum(), (remainder * variance).sum()
-        return tilt, -cubes, roughness, quartic, total, np.count_nonzero(room < EDGE_REACH)
+        return tilt, -cubes, roughness, quartic, total, int(np.count_nonzero(room < EDGE_REACH))
 
 
 class Expansion(NamedTuple):

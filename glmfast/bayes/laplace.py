@@ -92,7 +92,7 @@ def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceili
 
     row, direction = mode.target.to_user[j], expansion.directions[j]
     below, above = (_trace(mode, row, direction, side, ceiling) for side in (-1.0, 1.0))
-    nodes = [*below[::-1], _Node(0.0, mode.coef, mode.local.deviance, mode.information), *above]
+    nodes = [*below[::-1], _Node(0.0, mode.coef, float(mode.local.deviance), mode.information), *above]
     if len(nodes) < _LEAST_NODES:
         return None
     z, coef, deviance, information = map(np.array, zip(*nodes, strict=True))

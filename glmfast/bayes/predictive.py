@@ -47,7 +47,7 @@ class Predictive:
         ends = family.quantile(_SPREAD_LEVELS, self.centre[:, None], dispersion=dispersion, weights=self.weights)
         least, low, high = ends.T
         self.positive, self.sd = least >= 0, np.where(high > low, (high - low) / _SPREAD_SDS, np.abs(self.centre))
-        self.spacing = family.law(self.centre, 1 / weights).spacing
+        self.spacing = family.law_at(self.centre, 1 / weights).spacing
 
     def cdf(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the probability of at most `y` in each of the rows at these positions."""

@@ -12,6 +12,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.families import Gamma, Gaussian, InverseGaussian
 from glmfast.families.base import Family
+from glmfast.families.totals import Saturated as RowSaturated
 from glmfast.families.totals import present_rows, repeated_sum
 
 # For these alone, a row's saturated log-likelihood is a function of y plus a function of weight * precision.
@@ -21,10 +22,10 @@ _POLE_FREE = 2.5  # log Gamma(e^u) has no pole within pi of the real line
 _LEAST_HALF_WIDTH = 1e-3  # of the range of the log weights, which may all be equal
 
 
-def _each_precision(family: Family, precisions: np.ndarray, chunk: Chunk) -> np.ndarray:
+def _each_precision(saturated: RowSaturated, precisions: np.ndarray, chunk: Chunk) -> np.ndarray:
     y, weights, freq_weights = present_rows(chunk)
-    saturated = partial(family.saturated_loglike, y, weights)
-    return np.array([repeated_sum(saturated(1 / precision), freq_weights, len(y)) for precision in precisions.tolist()])
+    values = (saturated(y, weights, 1 / precision) for precision in precisions.tolist())
+    return np.array([repeated_sum(each, freq_weights, len(y)) for each in values])
 
 
 def _few_weights(weights: np.ndarray, freq_weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -47,9 +48,9 @@ def _separate(family: Family, chunk: Chunk) -> list[tuple[float, np.ndarray, np.
     count = repeated_sum(1.0, freq_weights, len(y))
     at_one = np.ravel(family.saturated_loglike(np.ones(1), 1.0, 1.0))[0]
     of_y = repeated_sum(family.saturated_loglike(y, 1.0, 1.0), freq_weights, len(y)) - count * at_one
-    return [
-        (of_y, *((np.ones(1), np.array([count])) if np.ndim(weights) == 0 else _few_weights(weights, freq_weights)))
-    ]
+    if np.ndim(weights) == 0:
+        return [(of_y, np.ones(1), np.array([count]))]
+    return [(of_y, *_few_weights(np.asarray(weights), freq_weights))]
 
 
 class Saturated:
@@ -66,8 +67,8 @@ class Saturated:
 
     def __call__(self, precisions: np.ndarray) -> np.ndarray:
         if not self.cheap:
-            return self.source.reduce(partial(_each_precision, self.family, precisions))
+            return self.source.reduce(partial(_each_precision, self.family.saturated_rows(self.source), precisions))
         of_y, weights, counts = self._parts
         products = np.outer(precisions, weights).ravel()
         values = self.family.saturated_loglike(np.ones(len(products)), products, 1.0)
-        return of_y + values.reshape(len(precisions), -1) @ counts
+        return of_y + np.reshape(values, (len(precisions), -1)) @ counts

@@ -49,7 +49,7 @@ def _predictor_unit(source: Source, pilot: Estimates) -> float:
 
 def _scales(source: Source, pilot: Estimates) -> np.ndarray:
     """The coefficients that move the predictor by one such unit over the range of their columns."""
-    high, minus_low = source.reduce(_column_ends, np.maximum)
+    high, minus_low = source.reduce(_column_ends, lambda first, second: np.maximum(first, second))
     widths = high + minus_low if pilot._encoder.intercept else np.zeros(len(high))
     widths = np.where(widths > 0, widths, np.maximum(high, minus_low))
     return _predictor_unit(source, pilot) / np.where(widths > 0, widths, np.inf)

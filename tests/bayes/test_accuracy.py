@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import glmfast as gf
+from glmfast.bayes.marginal import from_smooth_points
 from tests.bayes import exact
 
 
@@ -252,3 +253,22 @@ def test_a_labelled_hyperprior_goes_by_name():
     y = np.array([1.0, 2, 4, 5])
     post = gf.bayes_fit(np.empty((4, 0)), y, gf.Gaussian(), hyperprior=pd.Series({"rate": 1, "shape": 20}))
     assert post.marginal("precision").mean == pytest.approx((20 + 3 / 2) / (1 + 10 / 2), rel=1e-3)
+
+
+@pytest.mark.parametrize("least", [1, 3, 6])
+def test_ten_skewed_coefficients_are_log_gammas(least):
+    """Under flat priors each log rate is log-gamma. A polynomial in the normal score holds only the milder of these."""
+    counts = least + np.arange(10) ** 2
+    post = gf.bayes_fit(np.eye(10), counts, gf.Poisson(), intercept=False, prior_precision=0, strategy="cubature")
+    laws = stats.loggamma(counts)
+    want = np.column_stack([laws.mean(), laws.std(), *map(laws.ppf, exact.LEVELS)])
+    assert exact.errors(exact.table_of(post), want).max() < 0.02
+    assert post.log_marginal_likelihood == pytest.approx(-np.log(counts).sum(), abs=0.05)
+
+
+def test_a_polynomial_is_refused_for_two_peaks():
+    levels, weights = (np.arange(20_000) + 0.5) / 20_000, np.full(20_000, 1 / 20_000)
+    law = stats.loggamma(3)
+    smooth = from_smooth_points(law.ppf(levels), weights, 0.02)
+    assert np.abs(smooth.density - law.pdf(smooth.x)).max() < 0.004
+    assert from_smooth_points(stats.norm.ppf(levels) + 5 * (np.arange(20_000) % 4 == 0), weights, 0.02) is None
