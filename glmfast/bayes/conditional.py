@@ -79,7 +79,7 @@ def _importance_sample(
     def long_tailed(sample: ImportanceSample) -> bool:
         return few_rows and sample.sd_errors.max() * sqrt(sample.ess) > _LONG_TAIL
 
-    sampler = Sampler(mode, expansion.near_edge, ceiling, seed)
+    sampler = Sampler(mode, expansion, ceiling, seed)
     size = sampler.size_for(effort * min(_ESS_PER_COEFFICIENT * max(n_coef, 2), _MOST_ESS))
     fewer = sampler.size_for(effort * _POLYNOMIAL_ESS)
     if 2 * fewer < size and roughest < _POLYNOMIAL_LIMIT and not expansion.near_edge:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.bayes.arrays import TINY
+from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.grid import Grid
 from glmfast.bayes.integrand import Integrand
 from glmfast.bayes.mode import Mode
@@ -40,9 +41,9 @@ def _sd_errors(params: np.ndarray, weights: np.ndarray) -> np.ndarray:
 class Sampler:
     """A proposal fitted to one posterior. Points whose deviance is above `ceiling` are left out."""
 
-    def __init__(self, mode: Mode, near_edge: bool, ceiling: float, seed: int) -> None:
+    def __init__(self, mode: Mode, expansion: Expansion, ceiling: float, seed: int) -> None:
         self.mode, self.integrand, self.seed = mode, Integrand(mode, ceiling), seed + 1  # 0 fits the proposal
-        self.proposal, self.efficiency = best_proposal(self.integrand, near_edge)
+        self.proposal, self.efficiency = best_proposal(self.integrand, expansion)
 
     def size_for(self, ess: float) -> int:
         """Return the number of points that gives this effective sample size, or as many as are affordable."""

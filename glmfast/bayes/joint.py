@@ -105,7 +105,7 @@ def _weighted_sample(part: Conditional, share: float, seed: int) -> WeightedSamp
     problem, ess = mode.target.problem, _ESS * max(share, LEAST_EFFORT)
     skewed = expansion.roughness.max() > (0 if problem.tally.n_present <= EXACT_ROWS else SIMPLIFIED_LIMIT)
     if found is None and (expansion.near_edge or (skewed and len(mode.coef) <= MOST_COEFFICIENTS)):
-        sampler = Sampler(mode, expansion.near_edge, part.plateau.ceiling, seed)
+        sampler = Sampler(mode, expansion, part.plateau.ceiling, seed)
         found = sampler.sample(sampler.size_for(ess))
         if found is not None and found.ess < USABLE_ESS * share and not expansion.near_edge:
             found = None

@@ -132,7 +132,7 @@ def from_points(values: np.ndarray, weights: np.ndarray) -> Marginal:
 def from_smooth_points(values: np.ndarray, weights: np.ndarray, tolerance: float) -> Marginal | None:
     """Make a marginal whose quantiles are a polynomial in the normal score, fitted to those of weighted points.
 
-    Each quantile then rests on all the points, so a fifth as many will do. Return None if the polynomial does not
+    Each quantile then rests on all the points, so a quarter as many will do. Return None if the polynomial does not
     rise, or if two more terms would move it by over `tolerance` standard deviations.
     """
     raw = _read_points(values, weights)

@@ -10,7 +10,9 @@ import numpy as np
 
 from glmfast._native import rows
 from glmfast.bayes.arrays import TINY
+from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.integrand import Integrand
+from glmfast.bayes.mode import Mode
 from glmfast.data.basis import plain_basis
 from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints
@@ -24,6 +26,9 @@ _LEAST_PILOT, _MOST_PILOT = 2048, 16_384  # points in a round of adaptation; bet
 _MOST_ROUNDS, _MOST_FOLDS = 24, 3  # of adaptation, and of the search for a fold
 _GOOD, _POOR = 0.5, 0.1  # efficiencies: the first ends the search, and under the second it goes on without gains
 _ROUND_GAIN, _FOLD_GAIN = 1.1, 1.3  # the factors in efficiency that earn another round, and another fold
+_SKEW_WIDTH, _MOST_SLOPE = 2.0, 0.6  # standard deviations over which a skew sets in; under 1, it stays one to one
+_MOST_SKEWNESS = 2.0  # an exponential's; where the expansion gives more, it has diverged
+_SKEW_RIDGE = 0.1  # shares out the skewness of coefficients that move together
 _TEMPERING = 1.5  # divides the log weights at each step
 _JITTER = 1e-9  # keeps a standardised distance or variance positive
 
@@ -74,6 +79,27 @@ class _Fold(NamedTuple):
         return points + np.log(-np.expm1(-distances)) @ self.moves
 
 
+class _Skew(NamedTuple):
+    """A smooth map that lengthens one tail of standardised points, and shortens the other, along each of some lines.
+
+    Along a line, u goes to ``u + slope * hypot(u, _SKEW_WIDTH)``, less the mean of that move.
+    """
+
+    directions: np.ndarray  # unit vectors, in rows
+    slopes: np.ndarray
+
+    def apply(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the skewed points, and the log of the Jacobian at each."""
+        moves, jacobian = np.zeros((len(self.slopes), len(points))), np.ones(len(points))
+        starts, overlaps = self.directions @ points.T, self.directions @ self.directions.T
+        for k, slope in enumerate(self.slopes):
+            u = starts[k] + overlaps[k, :k] @ moves[:k]
+            radius = np.sqrt(u * u + _SKEW_WIDTH**2)
+            moves[k] = slope * (radius - sqrt(1 + _SKEW_WIDTH**2))
+            jacobian *= 1 + slope * u / radius
+        return points + moves.T @ self.directions, np.log(jacobian)
+
+
 class Weighed(NamedTuple):
     """Points from a proposal, with what the posterior makes of each."""
 
@@ -85,17 +111,21 @@ class Weighed(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """An elliptical distribution over the working coefficients, perhaps folded at an edge."""
+    """An elliptical distribution over the working coefficients, perhaps skewed, or folded at an edge."""
 
     mean: np.ndarray
     root: np.ndarray  # the covariance to cover is root @ root.T
     fold: _Fold | None = None  # applied afterwards
     stretch: float = 0.25  # how long the tails are
+    skew: _Skew | None = None  # applied first
 
     def weigh(self, integrand: Integrand, n_points: int, seed: int) -> Weighed:
         """Lay out points and find their importance weights."""
         make = _kept_points if n_points * len(self.mean) <= _MOST_KEPT else _long_tailed
         standard, own, uniform = make(len(self.mean), n_points, seed, self.stretch)
+        if self.skew is not None:
+            standard, log_jacobian = self.skew.apply(standard)
+            own = own - log_jacobian
         points = self.mean + standard @ self.root.T
         if self.fold is not None:
             points, log_jacobian = self.fold.apply(points)
@@ -125,6 +155,16 @@ def _first_proposal(integrand: Integrand, near_edge: bool) -> Proposal:
     nearest = normals[tasks.lowest_distinct(-(normals**2).sum(1), 2 * n_coef)]
     triangle = np.linalg.qr(np.vstack([np.eye(n_coef), nearest]), "r")
     return Proposal(mean, mode.axes @ np.linalg.inv(triangle))
+
+
+def _skewed_proposal(mode: Mode, expansion: Expansion) -> Proposal:
+    """Give Laplace's normal the expansion's mean, and its skewness along each of the user's coefficients."""
+    directions = mode.target.to_user @ mode.axes / expansion.sd[:, None]
+    # A skew along one line shows along another as the cube of their cosine.
+    overlaps = (directions @ directions.T) ** 3 + _SKEW_RIDGE * np.eye(len(directions))
+    slopes = np.linalg.solve(overlaps, np.clip(expansion.skewness, -_MOST_SKEWNESS, _MOST_SKEWNESS)) * _SKEW_WIDTH / 3
+    mean = mode.coef + mode.target.problem.basis.from_user(expansion.shift)
+    return Proposal(mean, mode.axes, skew=_Skew(directions, np.clip(slopes, -_MOST_SLOPE, _MOST_SLOPE)))
 
 
 def _tempered(log_weights: np.ndarray, enough: float) -> tuple[np.ndarray, float]:
@@ -186,11 +226,14 @@ def _fold_for(integrand: Integrand, shape: Proposal) -> _Fold | None:
     return _Fold(normals[chosen] / unit, limits[chosen] / unit[:, 0], moves)
 
 
-def best_proposal(integrand: Integrand, near_edge: bool) -> tuple[Proposal, float]:
+def best_proposal(integrand: Integrand, expansion: Expansion) -> tuple[Proposal, float]:
     """Fit a proposal to the posterior. Return it and its efficiency: the effective sample size per point."""
-    best = latest = _adapted(integrand, _first_proposal(integrand, near_edge))
+    best = latest = _adapted(integrand, _first_proposal(integrand, expansion.near_edge))
+    if not expansion.near_edge:
+        skewed = _adapted(integrand, _skewed_proposal(integrand.mode, expansion))
+        return max(best, skewed, key=lambda pair: pair[1])
     n_points = _pilot_size(n_coef := len(best[0].mean))
-    for _ in range(_MOST_FOLDS if near_edge else 0):
+    for _ in range(_MOST_FOLDS):
         _, points, log_weights, *_ = latest[0].weigh(integrand, n_points, 0)
         if best[1] > _GOOD or (n_valid := np.isfinite(log_weights).sum()) < 4 * n_coef:
             break

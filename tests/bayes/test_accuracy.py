@@ -255,10 +255,9 @@ def test_a_labelled_hyperprior_goes_by_name():
     assert post.marginal("precision").mean == pytest.approx((20 + 3 / 2) / (1 + 10 / 2), rel=1e-3)
 
 
-@pytest.mark.parametrize("least", [1, 3, 6])
-def test_ten_skewed_coefficients_are_log_gammas(least):
+@pytest.mark.parametrize("counts", [1 + np.arange(10) ** 2, 3 + np.arange(10) ** 2, np.full(10, 2), np.full(10, 5)])
+def test_ten_skewed_coefficients_are_log_gammas(counts):
     """Under flat priors each log rate is log-gamma. A polynomial in the normal score holds only the milder of these."""
-    counts = least + np.arange(10) ** 2
     post = gf.bayes_fit(np.eye(10), counts, gf.Poisson(), intercept=False, prior_precision=0, strategy="cubature")
     laws = stats.loggamma(counts)
     want = np.column_stack([laws.mean(), laws.std(), *map(laws.ppf, exact.LEVELS)])
