@@ -27,7 +27,8 @@ LEAST_EFFORT = 0.01  # that a part of a mixture gets, however small its share
 
 # Effective sample sizes.
 _ESS_PER_COEFFICIENT, _MOST_ESS = 15_000, 120_000  # to aim for: Sobol's advantage fades with each coefficient
-_POLYNOMIAL_ESS = 24_000  # makes a polynomial through all the quantiles as exact as one quantile is at _MOST_ESS
+# A polynomial through all the quantiles is as exact with these as one quantile is with the aims above.
+_LEAST_POLYNOMIAL_ESS, _POLYNOMIAL_ESS_PER_COEFFICIENT = 24_000, 2_400
 _TRUSTED_ESS = 10_000  # is within _TOLERANCE
 USABLE_ESS = 500  # beats Laplace's approximation where the expansion diverges
 
@@ -81,10 +82,11 @@ def _importance_sample(
 
     sampler = Sampler(mode, expansion, ceiling, seed)
     size = sampler.size_for(effort * min(_ESS_PER_COEFFICIENT * max(n_coef, 2), _MOST_ESS))
-    fewer = sampler.size_for(effort * _POLYNOMIAL_ESS)
+    aim = effort * max(_POLYNOMIAL_ESS_PER_COEFFICIENT * n_coef, _LEAST_POLYNOMIAL_ESS)
+    fewer = sampler.size_for(aim)
     if 2 * fewer < size and roughest < _POLYNOMIAL_LIMIT and not expansion.near_edge:
         found = sampler.sample(fewer)
-        sound = found and found.ess > effort * _POLYNOMIAL_ESS / 2 and not long_tailed(found)
+        sound = found and found.ess > aim / 2 and not long_tailed(found)
         if found and sound and (marginals := _polynomial_marginals(mode, found, effort)):
             return found, marginals
     found = sampler.sample(size)
