@@ -69,7 +69,7 @@ def result_calls(X: np.ndarray, y: np.ndarray, folder: Path) -> Iterator[Call]:
     glum = GeneralizedLinearRegressor(family="poisson", alpha=0).fit(X, y)
     learn = PoissonRegressor(alpha=0, solver="newton-cholesky").fit(X, y)
     cached = {key: value for key, value in result._cache.items() if key != "llf"}
-    ours = partial(Afresh, fit._later.clear)
+    ours = partial(Afresh, fit.record.totals.__init__)
 
     def clear_theirs() -> None:
         vars(result._results).update(_cache=dict(cached), _summary_statistics_cache={})

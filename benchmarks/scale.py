@@ -63,7 +63,7 @@ def reading_once(dataset: ds.Dataset) -> dict[str, float]:
 
 
 def one_pass(fit: gf.Fit) -> float:
-    source, estimate = fit._training.source, fit._estimate
+    source, estimate = fit.record.training.source, fit.record.estimate
     return timed(lambda: sweep(source, estimate.basis, fit.family, Request(estimate.coef, Want.EXPECTED)), 1)[0]
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import glmfast as gf
 from glmfast import sklearn
+from glmfast.api.path import Path as FitPath
+from glmfast.fitted.summary import Summary
 from glmfast.many.fits import Fits
-from glmfast.penalties.path import Path as FitPath
-from glmfast.results.summary import Summary
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API

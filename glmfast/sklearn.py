@@ -17,11 +17,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa:
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
+from glmfast.api.fit import Fit  # noqa: E402
+from glmfast.api.fitting import fit_training, keeps_all_levels  # noqa: E402
+from glmfast.api.inputs import prepare_arrays  # noqa: E402
+from glmfast.data.arguments import Arguments  # noqa: E402
+from glmfast.engine.records import DEFAULT_MAX_ITER  # noqa: E402
 from glmfast.families.compiled import ShapedFamily  # noqa: E402
-from glmfast.fitting import fit_training, prepare_arrays  # noqa: E402
-from glmfast.penalties import ElasticNet, Firth  # noqa: E402
-from glmfast.result import Fit  # noqa: E402
-from glmfast.results.findings import findings  # noqa: E402
+from glmfast.fitted.findings import Advice, findings  # noqa: E402
+from glmfast.penalties.kinds import ElasticNet, Firth  # noqa: E402
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
@@ -40,13 +43,17 @@ def _other_types(X: Any) -> set[str]:
     return {type(dtype).__name__ for dtype in schema.values() if not dtype.is_numeric()}
 
 
-def _quiet_fit(X: Any, y: np.ndarray, family: families.Family, weights: Any, offset: Any, **settings: Any) -> Fit:
+def _quiet_fit(
+    X: Any,
+    y: np.ndarray,
+    family: families.Family,
+    arguments: Arguments,
+    penalty: ElasticNet | Firth | None = None,
+    bounds: Any = None,
+) -> Fit:
     """`glmfast.fit` without its warnings, which advise arguments that the estimators lack."""
-    intercept, names, threads = settings.pop("intercept", True), settings.pop("names", None), settings.pop("threads")
-    given = {"weights": weights, "freq_weights": None, "offset": offset, "exposure": None}
-    all_levels = isinstance(settings.get("penalty"), ElasticNet)
-    training = prepare_arrays(X, y, intercept, names, given, threads, all_levels)
-    return fit_training(training, family, progress=False, quiet=True, **settings)
+    arguments = arguments._replace(progress=False, all_levels=keeps_all_levels(penalty))
+    return Fit(fit_training(prepare_arrays(X, y, arguments), family, arguments, penalty, bounds))
 
 
 class _GLM(BaseEstimator):
@@ -74,7 +81,7 @@ class _GLM(BaseEstimator):
         return hasattr(self, "result_")
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        if _other_types(X) if reset else self.result_._encoder.labelled:
+        if _other_types(X) if reset else self.result_.record.encoder.labelled:
             if hasattr(X, "columns"):
                 return validate_data(self, X, reset=reset, skip_check_array=True)
             if self._needs_frame:
@@ -88,7 +95,7 @@ class _GLM(BaseEstimator):
         if type(X) is not np.ndarray or not hasattr(self, "result_") or hasattr(self, "feature_names_in_"):
             return False
         shaped = X.ndim == 2 and len(X) > 0 and X.shape[1] == self.n_features_in_
-        return shaped and X.dtype in _FLOATS and not self.result_._encoder.labelled
+        return shaped and X.dtype in _FLOATS and not self.result_.record.encoder.labelled
 
     def _target(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> np.ndarray:
         """y as an array, once all the arguments are known to be in one order."""
@@ -98,40 +105,44 @@ class _GLM(BaseEstimator):
         return column_or_1d(y, warn=True)
 
     def _fit(
-        self, X: Any, y: np.ndarray, family: families.Family, weights: Any, offset: Any, penalty: Any = None
+        self,
+        X: Any,
+        y: np.ndarray,
+        family: families.Family,
+        weights: Any,
+        offset: Any,
+        penalty: ElasticNet | Firth | None = None,
     ) -> None:
         if penalty is None and self.alpha != 0:
             penalty = ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
         X = self._checked(X, reset=True)
-        self.result_ = _quiet_fit(
-            X,
-            y,
-            family,
-            per_row(weights, len(y), "sample_weight"),
-            offset,
-            intercept=self.fit_intercept,
-            names=None if hasattr(X, "columns") else getattr(self, "feature_names_in_", None),
-            penalty=penalty,
-            bounds=self.bounds,
+        arguments = Arguments(
+            weights=per_row(weights, len(y), "sample_weight"),
+            offset=offset,
+            threads=self.threads,
             tol=self.tol,
             max_iter=self.max_iter,
-            threads=self.threads,
+            intercept=self.fit_intercept,
+            names=None if hasattr(X, "columns") else getattr(self, "feature_names_in_", None),
         )
-        params = self.result_._params  # zero for an aliased column
+        self.result_ = _quiet_fit(X, y, family, arguments, penalty, self.bounds)
+        params = self.result_.record.params  # zero for an aliased column
         self.coef_ = params[int(self.fit_intercept) :].copy()
         self.intercept_: Any = float(params[0]) if self.fit_intercept else 0.0
         self.n_iter_ = max(self.result_.n_iter, 1)
         self._needs_frame = bool(_other_types(X) - {"Boolean"})
         # A fold may lack a level. Without a penalty there is no neutral effect to give it, only the base level's.
         unseen = "base" if isinstance(penalty, ElasticNet) else "warn"
-        self._options: dict[str, Any] = {"unseen": unseen} if self.result_._encoder.labelled else {}
-        for category, text in findings(self.result_, about_tests=False):
-            warn(self._reworded(text), category)
+        self._options: dict[str, Any] = {"unseen": unseen} if self.result_.record.encoder.labelled else {}
+        for category, text in findings(self.result_.record, self._advice()):
+            warn(text, category)
 
-    def _reworded(self, advice: str) -> str:
-        """A finding of `glmfast.fit`, with this estimator's arguments."""
-        advice = advice.replace("penalty=glmfast.Firth()", self._against_separation).replace(", or give a start", "")
-        return advice.replace("intercept=False", "fit_intercept=False").replace("conf_int(", "result_.conf_int(")
+    def _advice(self) -> Advice:
+        """The remedies that this estimator has. Among them there is no start."""
+        limit = DEFAULT_MAX_ITER if self.max_iter is None else self.max_iter
+        failure = f"it used all max_iter={limit} iterations. Raise max_iter" if self.result_.n_iter >= limit else None
+        profile = "result_.conf_int(method='profile')"
+        return Advice("fit_intercept=False", self._against_separation, profile, failure, about_tests=False)
 
     def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
         if not self._is_plain(X):  # scikit-learn's checks take a hundred times as long as predicting a few rows
@@ -141,7 +152,7 @@ class _GLM(BaseEstimator):
         values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan", **self._options))
         if np.isfinite(values).all():
             return values
-        if not self.result_._encoder.labelled:
+        if not self.result_.record.encoder.labelled:
             assert_all_finite(X, input_name="X")
         family = self.result_.family
         eta = np.asarray(self.result_.predict(X, offset=offset, scale="link", **self._options))
@@ -246,7 +257,9 @@ class GLMRegressor(RegressorMixin, _GLM):
         )
         if isinstance(family, ShapedFamily) and family.estimated:  # both deviances need the same shape
             family = family.at(family.parameter)
-        null = _quiet_fit(np.empty((len(y), 0)), y, family, sample_weight, offset, threads=self.threads)
+        null = _quiet_fit(
+            np.empty((len(y), 0)), y, family, Arguments(sample_weight, offset=offset, threads=self.threads)
+        )
         weights = np.broadcast_to(1.0 if sample_weight is None else np.asarray(sample_weight, float), y.shape)
         used = weights > 0
         if not family.predictor_domain.contains(eta[used]).all():

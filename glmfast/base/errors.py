@@ -30,6 +30,14 @@ class AliasedWarning(UserWarning):
     """Some columns are linear combinations of earlier ones, and were dropped."""
 
 
+class PriorWarning(UserWarning):
+    """The fit is exact, so the default prior alone sets the precision."""
+
+
+class ImproperPosteriorWarning(UserWarning):
+    """The posterior has no finite integral, and the results describe only the mass around its peak."""
+
+
 def calling_frame() -> tuple[FrameType, int]:
     """The nearest frame outside glmfast, and how many lie between it and this function."""
     frame, depth = sys._getframe(1), 0

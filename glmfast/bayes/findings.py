@@ -6,7 +6,14 @@ from math import exp
 
 import numpy as np
 
-from glmfast.base.errors import AliasedWarning, ConvergenceWarning, SeparationWarning, listing
+from glmfast.base.errors import (
+    AliasedWarning,
+    ConvergenceWarning,
+    ImproperPosteriorWarning,
+    PriorWarning,
+    SeparationWarning,
+    listing,
+)
 from glmfast.bayes.conditional import AUTO, LAPLACE_LIMIT, SIMPLIFIED
 from glmfast.bayes.grid import COSTLY
 from glmfast.bayes.nested import Nest
@@ -15,7 +22,7 @@ from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors
 from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
 from glmfast.engine.options import Options
-from glmfast.results.estimates import Estimates
+from glmfast.fitted.record import Fitted
 
 _SWAMPED = 3.0  # times the deviance, which doubles every standard deviation
 _NEGLIGIBLE = -18.0  # the log of a plateau's height over the peak's
@@ -23,21 +30,13 @@ _NEGLIGIBLE = -18.0  # the log of a plateau's height over the peak's
 Finding = tuple[type[Warning] | None, str]  # None for a note that is no cause for a warning
 
 
-class PriorWarning(UserWarning):
-    """The fit is exact, so the default prior alone sets the precision."""
-
-
-class ImproperPosteriorWarning(UserWarning):
-    """The posterior has no finite integral, and the results describe only the mass around its peak."""
-
-
-def _named(pilot: Estimates, mask: np.ndarray) -> str:
+def _named(pilot: Fitted, mask: np.ndarray) -> str:
     return listing(pilot.names[j] for j in np.flatnonzero(mask))
 
 
-def refuse_improper(source: Source, pilot: Estimates, priors: NormalPriors) -> None:
+def refuse_improper(source: Source, pilot: Fitted, priors: NormalPriors) -> None:
     """Raise if the posterior has no peak: if the data leave open some direction in which the prior is flat."""
-    found, flat = pilot._estimate, priors.precision == 0
+    found, flat = pilot.estimate, priors.precision == 0
     if not (found.separation or found.failure or pilot.aliased) or not flat.any():
         return
     columns = np.flatnonzero(flat).astype(np.int32)
@@ -62,9 +61,9 @@ def refuse_improper(source: Source, pilot: Estimates, priors: NormalPriors) -> N
     )
 
 
-def _of_the_priors(pilot: Estimates, priors: NormalPriors) -> list[Finding]:
+def _of_the_priors(pilot: Fitted, priors: NormalPriors) -> list[Finding]:
     found: list[Finding] = []
-    separation, aliased = pilot._estimate.separation, pilot._dropped & priors.default
+    separation, aliased = pilot.estimate.separation, pilot.dropped & priors.default
     unbounded = separation.unbounded if separation else np.zeros(len(aliased), bool)
     if (unbounded & priors.default & (priors.precision > 0)).any():
         text = (
@@ -81,9 +80,9 @@ def _of_the_priors(pilot: Estimates, priors: NormalPriors) -> list[Finding]:
     return found
 
 
-def _of_the_precision(pilot: Estimates, prior: Hyperprior | None) -> list[Finding]:
+def _of_the_precision(pilot: Fitted, prior: Hyperprior | None) -> list[Finding]:
     """A gamma prior adds twice its rate to the deviance. An exact fit has no scale to which to widen it."""
-    deviance = pilot._estimate.figures.deviance
+    deviance = pilot.estimate.figures.deviance
     if not isinstance(prior, GammaPrior) or pilot.df_resid < 1 or 2 * prior.rate < _SWAMPED * deviance:
         return []
     text = (
@@ -94,7 +93,7 @@ def _of_the_precision(pilot: Estimates, prior: Hyperprior | None) -> list[Findin
 
 
 def findings(
-    pilot: Estimates, priors: NormalPriors, default_precision: Hyperprior | None, nest: Nest, strategy: str
+    pilot: Fitted, priors: NormalPriors, default_precision: Hyperprior | None, nest: Nest, strategy: str
 ) -> list[Finding]:
     """Each thing that is amiss. `default_precision` is the precision's prior, if the user left it alone."""
     found, part = _of_the_priors(pilot, priors), nest.central

@@ -22,7 +22,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.families.base import Family
-from glmfast.results.bands import predictor_variance
+from glmfast.fitted.covariance import predictor_variance
 
 # The departure of eta from normal that moves a limit by about 0.01 sd: of the mean, and of a new observation.
 NORMAL_FOR_MEAN, NORMAL_FOR_OBSERVATION = 0.03, 0.15

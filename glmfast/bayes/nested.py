@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from math import inf, sqrt
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from glmfast.bayes.grid import COSTLY, Grid, Plan, explore
 from glmfast.bayes.marginal import Marginal, mixture
 from glmfast.bayes.mode import Mode, Target, find_mode
 from glmfast.bayes.priors import GammaPrior, Hyperprior, NormalPriors, PowerPrior
+from glmfast.data.arguments import Arguments
 from glmfast.data.source import Source
 from glmfast.data.tally import tally
 from glmfast.data.training import Training
@@ -24,8 +24,8 @@ from glmfast.engine.problem import Problem
 from glmfast.engine.records import Ridge
 from glmfast.families import Gaussian
 from glmfast.families.base import Family
-from glmfast.fitting import fit_training
-from glmfast.results.estimates import Estimates
+from glmfast.fitted.fitting import fitting, maximum_likelihood
+from glmfast.fitted.record import Fitted
 
 PRECISION = "precision"
 _MOST_DRIFT = 0.5  # beyond this, one profile cannot serve every precision
@@ -75,9 +75,13 @@ class Nest(NamedTuple):
         return self.parts[self.weights.argmax()]
 
 
-def pilot_fit(training: Training, family: Family) -> Estimates:
+def pilot_fit(training: Training, family: Family) -> Fitted:
     """The maximum-likelihood fit. Where an open shape has no estimate, as in an exact fit, it is held at a guess."""
-    fit = partial(fit_training, training, progress=False, quiet=True)
+
+    def fit(family: Family) -> Fitted:
+        with fitting(training, family, Arguments(progress=False)) as options:
+            return maximum_likelihood(training, family, options)
+
     if not family.free:
         return fit(family)
     with suppress(ValueError):  # any fault in the data is raised again below
@@ -86,9 +90,9 @@ def pilot_fit(training: Training, family: Family) -> Estimates:
     return fit(family_at(family, 1.5 if family.free == "power" else 100.0))
 
 
-def _first_problem(source: Source, pilot: Estimates, priors: NormalPriors, precision: float) -> tuple[Problem, Any]:
+def _first_problem(source: Source, pilot: Fitted, priors: NormalPriors, precision: float) -> tuple[Problem, np.ndarray]:
     """The maximum-likelihood fit supplies the basis and the start, unless only the prior makes the peak a sound one."""
-    found = pilot._estimate
+    found = pilot.estimate
     if found.failure or found.separation or found.edge or pilot.aliased:
         ridge = Ridge(np.diag(priors.precision / precision), priors.mean)
         found = estimate(source, pilot.family, Options(ridge=ridge))
@@ -118,15 +122,13 @@ def _outer(
 
 
 def nest(
-    source: Source, family: Family, pilot: Estimates, priors: NormalPriors, hyper: dict[str, Hyperprior], strategy: str
+    source: Source, family: Family, pilot: Fitted, priors: NormalPriors, hyper: dict[str, Hyperprior], strategy: str
 ) -> Nest:
     """Integrate over the coefficients and the family's open parameters, starting from the `pilot` fit."""
     inner: Any = hyper.get(PRECISION) or (1 / family.parameter if family.dispersion_in_deviance else 1.0)
     precision = inner
     if PRECISION in hyper:
-        precision = (max(pilot.df_resid, 0) + 2 * inner.shape) / (
-            max(pilot._estimate.figures.deviance, 0) + 2 * inner.rate
-        )
+        precision = (max(pilot.df_resid, 0) + 2 * inner.shape) / (max(pilot.least_deviance, 0) + 2 * inner.rate)
     problem, start = _first_problem(source, pilot, priors, precision)
     outer, width = shape_name(family), sqrt(2 / (pilot.nobs + 2))
     if outer is None:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import ceil, pi
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmfast.base.errors import require
 from glmfast.bayes.marginal import Marginal
+from glmfast.bayes.posterior import FittedPosterior
 from glmfast.bayes.priors import PowerPrior
 from glmfast.data.chunk import Chunk
 from glmfast.plots import marks, panels
-
-if TYPE_CHECKING:
-    from glmfast.bayes.posterior import Posterior
 
 _MOST_PANELS = 36
 
@@ -35,15 +33,15 @@ def _axes(ax: Any, count: int, size: tuple[float, float]) -> Any:
     return [figure.add_subplot(down, across, k + 1) for k in range(count)]
 
 
-def _prior_density(posterior: Posterior, position: int, x: np.ndarray) -> np.ndarray | None:
+def _prior_density(posterior: FittedPosterior, position: int, x: np.ndarray) -> np.ndarray | None:
     """None for a flat prior."""
-    means, precisions, _ = posterior._priors
+    means, precisions, _ = posterior.priors
     if position < len(means):
         precision = precisions[position]
         return (
             np.sqrt(precision / (2 * pi)) * np.exp(-precision * (x - means[position]) ** 2 / 2) if precision else None
         )
-    prior = list(posterior._hyperpriors.values())[position - len(means)]
+    prior = list(posterior.hyperpriors.values())[position - len(means)]
     t = np.log((x - 1) / (2 - x) if isinstance(prior, PowerPrior) else x)
     return np.exp(prior.log_density(t)) / prior.slope(t)
 
@@ -63,7 +61,7 @@ def _draw_marginal(ax: Any, marginal: Marginal, x: np.ndarray, prior: np.ndarray
     ax.locator_params(axis="x", nbins=5)
 
 
-def marginals_figure(posterior: Posterior, names: Sequence[str], ax: Any) -> Any:
+def marginals_figure(posterior: FittedPosterior, names: Sequence[str], ax: Any) -> Any:
     marginals = [posterior.marginal(name) for name in names]
     if not 0 < len(marginals) <= _MOST_PANELS:
         raise ValueError(
@@ -72,7 +70,7 @@ def marginals_figure(posterior: Posterior, names: Sequence[str], ax: Any) -> Any
     axes = _axes(ax, len(marginals), (3.4, 2.7))
     for each, name, marginal in zip(axes, names, marginals, strict=True):
         x = _between(marginal, 2e-4)
-        _draw_marginal(each, marginal, x, _prior_density(posterior, posterior._labels.index(name), x))
+        _draw_marginal(each, marginal, x, _prior_density(posterior, posterior.labels.index(name), x))
         marks.label(each, name, "Posterior density")
     return axes[0].figure
 
@@ -82,14 +80,14 @@ def _observations(chunk: Chunk) -> np.ndarray:
     return np.array([chunk.y, *(ones if values is None else values for values in (chunk.weights, chunk.freq_weights))])
 
 
-def residuals_figure(posterior: Posterior, ax: Any) -> Any:
-    source, (family, precision) = posterior._rows()[0], posterior._at_mean
-    mu, observations = posterior._fitted(source), source.map_rows(_observations)
+def residuals_figure(posterior: FittedPosterior, ax: Any) -> Any:
+    source, (family, precision) = posterior.rows()[0], posterior.at_mean
+    mu, observations = posterior.fitted_means(source), source.map_rows(_observations)
     shown = (observations[1] * observations[2] > 0) & family.valid.means.contains(mu)
-    mu, (y, weights, repeats) = mu[shown], np.ascontiguousarray(observations[:, shown])
+    mu, (y, weights, frequencies) = mu[shown], np.ascontiguousarray(observations[:, shown])
     _, squares, score, _, _ = family.row_terms(y, weights, family.link(mu))
     residuals = np.copysign(np.sqrt(precision * weights * squares), score if family.valid.increasing else -score)
     axes = _axes(ax, 2, (4.8, 3.8))
-    panels.observed_expected(y, mu, weights=weights * repeats, ax=axes[0])
-    panels.residuals_expected(residuals, mu, weights=repeats, name="Scaled Pearson residual", ax=axes[1])
+    panels.observed_expected(y, mu, weights=weights * frequencies, ax=axes[0])
+    panels.residuals_expected(residuals, mu, weights=frequencies, name="Scaled Pearson residual", ax=axes[1])
     return axes[0].figure

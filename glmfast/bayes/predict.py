@@ -15,8 +15,7 @@ from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
 from glmfast.families.distribution import Averaged
-from glmfast.results.bands import limit_means
-from glmfast.results.model import checked_means, predictions
+from glmfast.fitted.prediction import checked_means, limit_means, predictions
 
 _PREDICTIVE_POINTS = 1024
 _BLOCK_VALUES = 262_144

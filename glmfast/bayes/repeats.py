@@ -17,7 +17,7 @@ from glmfast.bayes.priors import Hyperprior, NormalPriors
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.families.base import Family
-from glmfast.results.estimates import Estimates
+from glmfast.fitted.record import Fitted
 
 _MOST_WORK = 2e8  # rows times coefficients, over all the refits
 _OVERHEAD, _CUBATURE_OVERHEAD = 5e5, 2e7  # of a refit at one node, in the same unit
@@ -44,7 +44,7 @@ class Repeats:
 
     source: Source
     family: Family
-    pilot: Estimates
+    pilot: Fitted
     priors: NormalPriors
     hyperpriors: dict[str, Hyperprior]
     fitted: Nest

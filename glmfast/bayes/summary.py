@@ -4,32 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from math import floor, log10
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glmfast.base.errors import listing
 from glmfast.bayes.marginal import COLUMNS, summarise
-from glmfast.results.summary import Summary, figure_text
-
-if TYPE_CHECKING:
-    from glmfast.bayes.posterior import Posterior
-
+from glmfast.bayes.posterior import FittedPosterior
+from glmfast.fitted.summary import Column, Summary, data_lines, figure_text
 
 _KEPT, _WIDENED = " (default)", " (default, widened to the data's scale)"
 
 
-def _prior_lines(posterior: Posterior) -> list[str]:
+def _prior_lines(posterior: FittedPosterior) -> list[str]:
     groups: dict[str, list[str]] = {}
-    priors = posterior._priors
+    priors = posterior.priors
     for name, mean, precision, default, widened in zip(posterior.names, *priors, priors.widened, strict=True):
         origin = _WIDENED if widened else _KEPT if default else ""
         groups.setdefault(f"Normal({mean:g}, precision {precision:g}){origin}" if precision else "flat", []).append(
             name
         )
     lines = [f"{listing(names, 4)}: {prior}" for prior, names in groups.items()]
-    origins = {name: _KEPT if kept else _WIDENED for name, kept in posterior._defaults_kept.items()}
-    return lines + [f"{name}: {prior}{origins.get(name, '')}" for name, prior in posterior._hyperpriors.items()]
+    origins = {name: _KEPT if kept else _WIDENED for name, kept in posterior.defaults_kept.items()}
+    return lines + [f"{name}: {prior}{origins.get(name, '')}" for name, prior in posterior.hyperpriors.items()]
 
 
 def _cells(row: np.ndarray) -> list[str]:
@@ -39,26 +35,20 @@ def _cells(row: np.ndarray) -> list[str]:
     return [format(value, layout) for value in row]
 
 
-class PosteriorSummary(Summary):
-    """A posterior's priors, marginals and criteria. Print it, show it in a notebook, or convert it."""
-
-    def __init__(self, posterior: Posterior) -> None:
-        family, formula, dropped = posterior.family, posterior._encoder.formula, posterior._record.n_dropped
-        methods = ", ".join(f"{method} for {count}" for method, count in Counter(posterior.methods).items())
-        self._names, self._notes = tuple(posterior._labels), list(posterior.notes)
-        self._heading = [
-            ("Family", f"{family.label}, {family.link.name} link"),
-            *([("Formula", formula)] if formula else []),
-            ("Rows", f"{posterior.nobs:,}" + f" ({dropped:,} more dropped for missing values)" * bool(dropped)),
-            *(("Prior", line) for line in _prior_lines(posterior)),
-            ("Marginals", f"{methods} of {len(posterior.names)} coefficients"),
-        ]
-        self._figures = [
-            ("Log marginal likelihood", figure_text(posterior.log_marginal_likelihood)),
-            ("DIC", f"{figure_text(posterior.dic)}, with {posterior.p_dic:.2f} effective parameters"),
-            ("WAIC", f"{figure_text(posterior.waic)}, with {posterior.p_waic:.2f} effective parameters"),
-        ]
-        table = summarise([*posterior._fixed, *posterior._hyper.values()])
-        self._values = dict(zip(COLUMNS, table.T, strict=True))
-        cells = map(_cells, table)
-        self._cells = {title: list(column) for title, column in zip(COLUMNS, zip(*cells, strict=True), strict=True)}
+def posterior_summary(posterior: FittedPosterior) -> Summary:
+    """As `Posterior.summary`."""
+    methods = ", ".join(f"{method} for {count}" for method, count in Counter(posterior.methods).items())
+    heading = [
+        *data_lines(posterior.family, posterior.pilot),
+        *(("Prior", line) for line in _prior_lines(posterior)),
+        ("Marginals", f"{methods} of {len(posterior.names)} coefficients"),
+    ]
+    criteria = posterior.criteria
+    figures = [
+        ("Log marginal likelihood", figure_text(posterior.log_marginal_likelihood)),
+        ("DIC", f"{figure_text(criteria.dic)}, with {criteria.p_dic:.2f} effective parameters"),
+        ("WAIC", f"{figure_text(criteria.waic)}, with {criteria.p_waic:.2f} effective parameters"),
+    ]
+    table = summarise([*posterior.fixed, *posterior.hyper.values()])
+    columns = map(Column, zip(*map(_cells, table), strict=True), table.T)
+    return Summary(heading, posterior.labels, dict(zip(COLUMNS, columns, strict=True)), figures, posterior.notes)

@@ -14,7 +14,8 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.data.tally import tally
 from glmfast.families import Gaussian, InverseGaussian, Tweedie
-from glmfast.results.estimates import Estimates
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.wald import cov_params
 
 _VISIBLE = 0.1  # standard errors by which a prior moves an estimate
 _FAR_OUT = (
@@ -44,33 +45,33 @@ def _squares_about(centre: float, chunk: Chunk) -> float:
     return float(weights[weights > 0] @ (chunk.y[weights > 0] - centre) ** 2)
 
 
-def _predictor_unit(source: Source, pilot: Estimates) -> float:
+def _predictor_unit(source: Source, pilot: Fitted) -> float:
     """The response's spread, on the scale of the link: its sd under the identity, and at most about 1 under the log."""
     totals, domain = tally(source), pilot.family.mean_domain
     mean = totals.y_sum / totals.weight
     if not domain.lower < mean < domain.upper:
         return 1.0
-    spread = sqrt(source.reduce(partial(_squares_about, mean if pilot._encoder.intercept else 0.0)) / totals.weight)
+    spread = sqrt(source.reduce(partial(_squares_about, mean if pilot.encoder.intercept else 0.0)) / totals.weight)
     return abs(float(pilot.family.link.derivative(mean))) * min(spread, mean - domain.lower, domain.upper - mean)
 
 
-def _scales(source: Source, pilot: Estimates) -> np.ndarray:
+def _scales(source: Source, pilot: Fitted) -> np.ndarray:
     """The coefficients that move the predictor by one such unit over the range of their columns."""
     high, minus_low = source.reduce(_column_ends, _outermost)
-    widths = high + minus_low if pilot._encoder.intercept else np.zeros(len(high))
+    widths = high + minus_low if pilot.encoder.intercept else np.zeros(len(high))
     widths = np.where(widths > 0, widths, np.maximum(high, minus_low))
     return _predictor_unit(source, pilot) / np.where(widths > 0, widths, np.inf)
 
 
-def widened_priors(source: Source, pilot: Estimates, priors: NormalPriors) -> NormalPriors:
+def widened_priors(source: Source, pilot: Fitted, priors: NormalPriors) -> NormalPriors:
     """Widen a default that shrinks its own estimate, and then also those that are narrow for their columns' units."""
     if not (defaults := priors.default & (priors.precision > 0)).any():
         return priors
-    found = pilot._estimate
-    known = ~pilot._dropped & (~found.separation.unbounded if found.separation else True) & (not found.failure)
+    found = pilot.estimate
+    known = ~pilot.dropped & (~found.separation.unbounded if found.separation else True) & (not found.failure)
     with np.errstate(all="ignore"):
-        away = np.where(known & defaults, pilot._params - priors.mean, 0)
-        covariance = np.nan_to_num(np.asarray(pilot.cov_params())) * np.outer(known, known)
+        away = np.where(known & defaults, pilot.params - priors.mean, 0)
+        covariance = np.nan_to_num(cov_params(pilot)) * np.outer(known, known)
         errors = np.sqrt(covariance.diagonal())
         sizes = np.hypot(away, errors)
         shrunk = (DEFAULT_PRECISION * sizes * errors > _VISIBLE) | (np.abs(away) * sqrt(DEFAULT_PRECISION) > _FAR_OUT)
@@ -87,12 +88,12 @@ def widened_priors(source: Source, pilot: Estimates, priors: NormalPriors) -> No
     return priors._replace(precision=precision)
 
 
-def widened_precision_prior(pilot: Estimates, prior: GammaPrior) -> GammaPrior:
+def widened_precision_prior(pilot: Fitted, prior: GammaPrior) -> GammaPrior:
     """A gamma prior adds twice its rate to the deviance, so a small deviance needs a smaller rate.
 
     A deviance with no units, such as the gamma's, keeps R-INLA's prior until that outweighs it.
     """
-    figures, df = pilot._estimate.figures, pilot.df_resid
+    figures, df = pilot.estimate.figures, pilot.df_resid
     if df < 1 or not figures.deviance > _EXACT * figures.noise:
         return prior
     # As a share of the deviance: one row's, or what moves the precision visibly.

@@ -101,6 +101,10 @@ class ArrayEncoder(Encoder):
     def terms(self) -> Mapping[str, tuple[int, ...]]:
         return {name: (k + self.intercept,) for k, name in enumerate(self.covariates)}
 
+    @property
+    def arguments(self) -> Mapping[str, str | None]:
+        return dict.fromkeys(self.required)
+
     def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:
         self._check_required(offset, exposure)
         named = {name: new.get(name) for name in self.covariates} if isinstance(new, Mapping) else {"new": new}
@@ -150,6 +154,7 @@ class ArrayEncoder(Encoder):
     def box_extremes(
         self, coef: np.ndarray, bounds: Mapping[str, Any], offset: float | None, exposure: float | None
     ) -> tuple[tuple[float, dict[str, Any]], tuple[float, dict[str, Any]]]:
+        """The least and the greatest linear predictor over a box, each with the corner that gives it."""
         constant, slopes = self._slopes(coef, bounds, "bounds", offset, exposure)
         ends = {name: span_of(name, span) for name, span in bounds.items()}
 
@@ -168,6 +173,7 @@ class ArrayEncoder(Encoder):
         offset: float | None,
         exposure: float | None,
     ) -> Interval:
+        """The values of covariate `name` that keep the linear predictor in `domain`, with the others `at`."""
         if name in at:
             raise ValueError(f"at must not fix {name!r}, the covariate that varies.")
         constant, slopes = self._slopes(coef, {**at, name: 0.0}, "at", offset, exposure)

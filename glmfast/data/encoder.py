@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.base.interval import Interval
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.design import Design
 
@@ -40,6 +39,11 @@ class Encoder(ABC):
     def terms(self) -> Mapping[str, tuple[int, ...]]:
         """The columns of each term, in order, without the intercept."""
 
+    @property
+    @abstractmethod
+    def arguments(self) -> Mapping[str, str | None]:
+        """The per-row arguments that it knows of, each with the name of its column, or None if it came as values."""
+
     def containing(self, term: str) -> tuple[str, ...]:
         """The interactions that contain a term."""
         return ()
@@ -47,21 +51,3 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:
         """Encode new rows. It refuses to go without an offset or exposure that the fit had."""
-
-    @abstractmethod
-    def box_extremes(
-        self, coef: np.ndarray, bounds: Mapping[str, Any], offset: float | None, exposure: float | None
-    ) -> tuple[tuple[float, dict[str, Any]], tuple[float, dict[str, Any]]]:
-        """The least and the greatest linear predictor over a box of covariates, each with the point that gives it."""
-
-    @abstractmethod
-    def valid_interval(
-        self,
-        coef: np.ndarray,
-        domain: Interval,
-        name: str,
-        at: Mapping[str, Any],
-        offset: float | None,
-        exposure: float | None,
-    ) -> Interval:
-        """The values of covariate `name` that keep the linear predictor in `domain`, with the others `at`."""

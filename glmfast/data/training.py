@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
+
+
+class OriginalTable(Protocol):
+    """The table that some training rows came from."""
+
+    def column(self, name: str) -> np.ndarray:
+        """Any of its columns, over the rows that were kept."""
+
+    def codes(self, values: Any) -> tuple[np.ndarray, Sequence[Any]]:
+        """Integer codes over those rows, and the label of each code, from a column's name or from values."""
 
 
 class Training(NamedTuple):
@@ -17,5 +30,6 @@ class Training(NamedTuple):
     response: str = "y"  # as the summary prints it
     index: Any = None  # type: ignore[assignment]  # the pandas index of the rows kept
     n_dropped: int = 0  # rows left out for missing values
-    table: Any = None  # the original columns, for fits from a table
+    table: OriginalTable | None = None  # for a fit from a table in memory
     labels: RowLabels = NO_LABELS  # to check the order of later per-row arguments, such as clusters
+    threads: int | None = None  # the limit that the caller set

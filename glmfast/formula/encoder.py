@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from glmfast.base.errors import choose, listing
-from glmfast.base.interval import Interval
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
@@ -21,7 +20,6 @@ from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.layout import Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom
-from glmfast.formula.ranges import Extreme, box_extremes, valid_interval
 from glmfast.formula.recipe import Recipe, argument, as_numbers
 from glmfast.formula.replay import counts_in_units
 from glmfast.formula.survey import (
@@ -97,6 +95,10 @@ class FormulaEncoder(Encoder):
         return self._layout.terms
 
     @property
+    def arguments(self) -> Mapping[str, str | None]:
+        return self.recipe.arguments
+
+    @property
     def term_atoms(self) -> dict[str, frozenset[str]]:
         """The atoms that each term multiplies."""
         products = [[self.labels[atom] for atom in term] for term in self.recipe.parsed.terms]
@@ -127,17 +129,17 @@ class FormulaEncoder(Encoder):
         """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
         choose("unseen", unseen, ("raise", "base", "warn"))
         table = Table(self._by_position(new), "new")
-        columns = table.columns(tuple(self.variables), None)
+        columns, arguments = table.columns(tuple(self.variables), None), {}
         for key, given in (("offset", offset), ("exposure", exposure)):
             source = self.recipe.arguments.get(key) if given is None else given
             if isinstance(source, str) and (given is not None or source in table.names):
-                columns[f"{key}="] = table.column(source)
+                arguments[key] = table.column(source)
             elif given is not None:
-                columns[f"{key}="] = table.aligned(given, key)
+                arguments[key] = table.aligned(given, key)
             elif key in self.recipe.arguments:
                 column = "" if source is None else f"a column {source!r} or "
                 raise ValueError(f"The model was fitted with an {key}, so new rows need {column}the argument {key}=.")
-        rows = complete_rows(columns, table.n_rows, table.labels)
+        rows = complete_rows(columns, arguments, table.n_rows, table.labels)
         return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index, labels=rows.labels)
 
     def encode_rows(self, rows: Rows, *, unseen: Unseen = None, lenient: bool = False) -> Encoded:
@@ -198,22 +200,6 @@ class FormulaEncoder(Encoder):
                 inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing, blank))
         pieces = tuple([piece for block in self._layout.blocks for piece in pieces_of(block, inputs)])
         return Design(pieces, interpreter.rows.n_rows, len(self.names), self.intercept)
-
-    def box_extremes(
-        self, coef: np.ndarray, bounds: Mapping[str, Any], offset: float | None, exposure: float | None
-    ) -> tuple[Extreme, Extreme]:
-        return box_extremes(self, coef, bounds, {"offset": offset, "exposure": exposure})
-
-    def valid_interval(
-        self,
-        coef: np.ndarray,
-        domain: Interval,
-        name: str,
-        at: Mapping[str, Any],
-        offset: float | None,
-        exposure: float | None,
-    ) -> Interval:
-        return valid_interval(self, coef, domain, name, at, {"offset": offset, "exposure": exposure})
 
     def _y(self, interpreter: Interpreter, values: Mapping[str, Value]) -> np.ndarray:
         response = self.recipe.response

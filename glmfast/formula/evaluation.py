@@ -14,6 +14,7 @@ import pandas as pd
 
 from glmfast.base.errors import DomainError, listing
 from glmfast.data.alignment import RowLabels, index_of
+from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column
 from glmfast.formula.frequencies import SUMMARIES
 from glmfast.formula.levels import refuse_text
@@ -21,7 +22,7 @@ from glmfast.formula.libraries import read_column
 from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
 from glmfast.formula.parsing import Atom
 from glmfast.formula.scope import Scope, is_plain, reached
-from glmfast.formula.spelling import tidy, tidy_all
+from glmfast.formula.spelling import tidy_all
 from glmfast.formula.states import learn_state
 from glmfast.formula.tables import Rows
 from glmfast.formula.transforms import FUNCTIONS, STATEFUL
@@ -321,8 +322,8 @@ class Interpreter:
             self._refuse(~finite.reshape(len(finite), -1).all(axis=1), exempting)
 
     def _refuse(self, bad: np.ndarray, exempting: bool) -> None:
-        for key in ("weights=", "freq_weights="):
-            if exempting and (weights := self.rows.columns.get(key)) is not None and weights.labels is None:
+        for key in ("weights", "freq_weights"):
+            if exempting and (weights := self.rows.arguments.get(key)) is not None and weights.labels is None:
                 bad = bad & (weights.values != 0)
         if bad.any() and not self.lenient:
             raise self._undefined(bad)

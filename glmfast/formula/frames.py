@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glmfast.data.arguments import Arguments
 from glmfast.data.arrays import check_names
 from glmfast.data.inputs import make_chunk, per_row
 from glmfast.data.memory import MemorySource
@@ -17,24 +17,11 @@ from glmfast.formula.tables import Rows, Table
 from glmfast.formula.training import TrainingTable, learn
 
 
-def prepare_frame(
-    X: Any,
-    y: Any,
-    intercept: bool,
-    names: Sequence[str] | None,
-    arguments: Mapping[str, Any],
-    threads: int | None,
-    all_levels: bool = False,
-) -> Training:
-    """The training data of `glmfast.fit` for a table of numbers and factors.
-
-    `names` relabels the columns in the results, and `arguments` holds the weights, freq_weights, offset and exposure.
-    With `all_levels`, factors have no base level.
-    """
+def prepare_frame(X: Any, y: Any, arguments: Arguments) -> Training:
+    """The training data of `glmfast.fit` for a table of numbers and factors."""
+    intercept, names, threads = bool(arguments.intercept), arguments.names, arguments.threads
     table = Table(X, "X")
-    given: dict[str, Any] = {
-        key: per_row(values, table.n_rows, key) for key, values in arguments.items() if values is not None
-    }
+    given: dict[str, Any] = {key: per_row(values, table.n_rows, key) for key, values in arguments.per_row.items()}
     columns = table.columns(tuple(table.names), threads)
     for name, column in columns.items():
         if column.missing is not None:
@@ -42,15 +29,17 @@ def prepare_frame(
                 f"Column {name!r} of X is missing in {column.missing.sum():,} of {table.n_rows:,} rows; the first is "
                 f"row {column.missing.argmax()}. Fill them in, or use glmfast.glm, which drops such rows."
             )
-    row_labels = table.labels.check({"y": y, **arguments})
+    row_labels = table.labels.check({"y": y, **arguments.per_row})
     if not table.n_rows:
         raise ValueError("X has no rows.")
     atoms = tuple([parse_atom(name, True) for name in columns])
     parsed = Parsed(atoms, tuple([(position,) for position in range(len(atoms))]), (), intercept)
-    recipe = Recipe(None, (), parsed, {name: (name,) for name in columns}, Scope(), dict.fromkeys(given), all_levels)
-    columns |= {f"{key}=": Column("number", values) for key, values in given.items()}
-    rows = Rows(columns, table.n_rows)
+    inputs: dict[str, tuple[str, ...]] = {name: (name,) for name in columns}
+    recipe = Recipe(None, (), parsed, inputs, Scope(), dict.fromkeys(given), arguments.all_levels)
+    rows = Rows(columns, table.n_rows, {key: Column("number", values) for key, values in given.items()})
     labels = None if names is None else check_names(names, len(atoms), intercept)
     encoder, interpreter, values = learn(recipe, rows, labels)
     source = MemorySource(make_chunk(encoder.design(interpreter, values), y, **given), threads)
-    return Training(source, encoder, index=table.index, table=TrainingTable(table, rows), labels=row_labels)
+    return Training(
+        source, encoder, index=table.index, table=TrainingTable(table, rows), labels=row_labels, threads=threads
+    )

@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from glmfast.base.errors import listing, warn
+from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column, Kind, Label
-from glmfast.formula.spelling import folded, tidy
+from glmfast.formula.spelling import folded
 from glmfast.formula.tables import Rows
 
 Unseen = Literal["raise", "base", "warn"] | None  # None raises too, for a call that has no such argument

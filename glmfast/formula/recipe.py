@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.data.arguments import Arguments
 from glmfast.formula.columns import Column
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
-from glmfast.formula.scope import Scope, bind, reached
+from glmfast.formula.scope import Scope, bind, caller_context, reached
 from glmfast.formula.tables import Rows, Table, complete_rows
 
 
@@ -64,11 +65,13 @@ class Recipe:
         return replace(self, scope=replace(scope, values=values, functions=functions))
 
     def read(self, table: Table, arguments: Mapping[str, Any], threads: int | None = 1) -> Rows:
-        """The complete rows of a training table. Each per-row argument is among the columns, as ``weights=``."""
+        """The complete rows of a training table."""
         columns = table.columns(self.columns, threads)
-        for key, name in self.arguments.items():
-            columns[f"{key}="] = table.aligned(arguments[key], key) if name is None else columns[name]
-        return complete_rows(columns, table.n_rows, table.labels)
+        given = {
+            key: table.aligned(arguments[key], key) if name is None else columns[name]
+            for key, name in self.arguments.items()
+        }
+        return complete_rows(columns, given, table.n_rows, table.labels)
 
     def evaluate(self, interpreter: Interpreter, atom: Atom) -> Value:
         """The value of an atom, as codes if it is marked as a factor."""
@@ -114,9 +117,15 @@ def make_recipe(
     return Recipe(formula, sides.response, parsed, inputs, scope, named, all_levels)
 
 
+def recipe_for(formula: str, table: Table, arguments: Arguments) -> Recipe:
+    """The recipe that a user's arguments ask for. With no context, names are looked up among the caller's variables."""
+    context = caller_context() if arguments.context is None else arguments.context
+    return make_recipe(formula, table, arguments.per_row, context, arguments.all_levels)
+
+
 def argument(rows: Rows, key: str) -> np.ndarray | None:
     """The values of weights, freq_weights, offset or exposure, if given."""
-    column = rows.columns.get(f"{key}=")
+    column = rows.arguments.get(key)
     return None if column is None else as_numbers(column, key, key)
 
 

@@ -12,7 +12,7 @@ from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import foreign_parts
-from glmfast.formula.tables import FREQUENCIES, Rows
+from glmfast.formula.tables import Rows
 
 _UNIT_SAMPLE = 200  # rows
 
@@ -22,7 +22,8 @@ def replays(recipe: Recipe, atom: Atom, rows: Rows, whole: Value) -> bool:
     variables = recipe.inputs[atom.text]
     if atom.is_name or not any(foreign_parts(atom.tree, variables, recipe.scope)):
         return True
-    rows = Rows({name: rows.columns[name] for name in (*variables, FREQUENCIES) if name in rows.columns}, rows.n_rows)
+    frequencies = {key: column for key, column in rows.arguments.items() if key == "freq_weights"}
+    rows = Rows({name: rows.columns[name] for name in variables}, rows.n_rows, frequencies)
     agreed = False
     for subset in _subsets(rows):
         try:
@@ -42,7 +43,7 @@ def counts_in_units(recipe: Recipe, rows: Rows, name: str, unit: str) -> bool:
     column = rows.columns[name]
     converted = in_unit(column.values, unit)
     both = [
-        Rows(rows.columns | {name: column._replace(values=values)}, rows.n_rows)
+        Rows(rows.columns | {name: column._replace(values=values)}, rows.n_rows, rows.arguments)
         for values in (converted, converted.astype(column.values.dtype))
     ]
     return not all(
@@ -57,7 +58,7 @@ def _subsets(rows: Rows) -> Iterator[np.ndarray]:
     n_rows = rows.n_rows
     yield np.arange(n_rows - 1, -1, -max(2, n_rows // 200))
     singles = {n_rows // 2, n_rows - 1}
-    for column in rows.columns.values():
+    for column in (*rows.columns.values(), *rows.arguments.values()):
         singles |= {int(column.values.argmin()), int(column.values.argmax())}
     for row in sorted(singles):
         yield np.array([row])

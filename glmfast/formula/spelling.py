@@ -1,28 +1,17 @@
-"""Text that differs only in surrounding space or Unicode form is one label."""
+"""The spelling of whole columns of labels, and of labels that only look alike."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-T = TypeVar("T")
+from glmfast.data.spelling import tidy
 
-_BLANK = r"[\s\0\u200b\u2060\ufeff]"  # with padding, zero-width spaces and the byte-order mark
-_SURROUNDING = re.compile(f"^{_BLANK}+|(?<!{_BLANK}){_BLANK}+$")
 _INVISIBLE = re.compile("[\0\xad\u200b-\u200f\u2060\ufeff]")  # padding, soft hyphens, zero-width marks
-
-
-def tidy(label: T) -> T | str:
-    """A label in its one spelling: composed (NFC), and with no space around it."""
-    if not isinstance(label, str):
-        return label
-    if label.isascii() and label.isprintable():
-        return label.strip()
-    return unicodedata.normalize("NFC", _SURROUNDING.sub("", label))
 
 
 def tidy_all(values: Any) -> Any:

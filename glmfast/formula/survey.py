@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from glmfast.base.errors import AliasedWarning, listing, warn
 from glmfast.data.design import MAX_COLUMNS
+from glmfast.data.spelling import tidy
 from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding, matrix_coding
 from glmfast.formula.columns import Column, Kind, Label, span_of
 from glmfast.formula.dates import unit_of
@@ -19,7 +20,7 @@ from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.scope import foreign_parts
-from glmfast.formula.spelling import folded, tidy
+from glmfast.formula.spelling import folded
 
 _MOST_LABELS_KEPT = 1000  # of a column that only feeds an expression; more would amount to keeping its rows
 _FEW_LABELS = 20  # are kept even where most rows have their own

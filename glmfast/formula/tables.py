@@ -21,7 +21,6 @@ from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 
 _LONG = 100_000  # rows
-FREQUENCIES = "freq_weights="  # their name among the columns of `Rows`
 
 
 class Table:
@@ -118,6 +117,7 @@ class Rows(NamedTuple):
 
     columns: dict[str, Column]
     n_rows: int
+    arguments: Mapping[str, Column] = {}  # the weights, freq_weights, offset and exposure that were given
     kept: np.ndarray | None = None  # a mask over the table's rows, if any was dropped
     origin: Origin | None = None  # for a batch of a larger table
     labels: RowLabels = NO_LABELS
@@ -129,7 +129,7 @@ class Rows(NamedTuple):
     @property
     def frequencies(self) -> np.ndarray | None:
         """How often each row occurs, if that was given. Unsound values count as none, and are for the fit to refuse."""
-        column = self.columns.get(FREQUENCIES)
+        column = self.arguments.get("freq_weights")
         if column is None or (values := column.decoded()).dtype.kind not in "biuf":
             return None
         return values.astype(float, copy=False) if ((values >= 0) & (values < np.inf)).all() else None
@@ -137,7 +137,11 @@ class Rows(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> Rows:
         """Some of the rows."""
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
-        return Rows({name: column.take(rows) for name, column in self.columns.items()}, n_rows)
+        return Rows(_taken(self.columns, rows), n_rows, _taken(self.arguments, rows))
+
+
+def _taken(columns: Mapping[str, Column], rows: np.ndarray | slice) -> dict[str, Column]:
+    return {name: column.take(rows) for name, column in columns.items()}
 
 
 def by_position(values: Any, name: str, n_rows: int) -> Column:
@@ -152,16 +156,18 @@ def by_position(values: Any, name: str, n_rows: int) -> Column:
     return column
 
 
-def complete_rows(columns: dict[str, Column], n_rows: int, labels: RowLabels = NO_LABELS) -> Rows:
+def complete_rows(
+    columns: dict[str, Column], arguments: dict[str, Column], n_rows: int, labels: RowLabels = NO_LABELS
+) -> Rows:
     """Drop each row with a missing value from all the columns at once."""
-    masks = [column.missing for column in columns.values() if column.missing is not None]
+    masks = [column.missing for column in (*columns.values(), *arguments.values()) if column.missing is not None]
     if not masks:
-        return Rows(columns, n_rows, labels=labels)
+        return Rows(columns, n_rows, arguments, labels=labels)
     kept = ~masks[0]
     for mask in masks[1:]:
         kept &= ~mask
-    columns = {name: column.take(kept) for name, column in columns.items()}
-    return Rows(columns, int(np.count_nonzero(kept)), kept, labels=labels._replace(kept=kept))
+    n_kept = int(np.count_nonzero(kept))
+    return Rows(_taken(columns, kept), n_kept, _taken(arguments, kept), kept, labels=labels._replace(kept=kept))
 
 
 def no_such_column(name: str, names: Iterable[str], noun: str = "The table has no column") -> ValueError:

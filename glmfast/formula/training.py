@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfast.base.errors import listing
+from glmfast.data.arguments import Arguments
+from glmfast.data.memory import MemorySource
+from glmfast.data.spelling import tidy
+from glmfast.data.training import Training
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Value
-from glmfast.formula.recipe import Recipe
+from glmfast.formula.recipe import Recipe, recipe_for
 from glmfast.formula.replay import replays
-from glmfast.formula.spelling import tidy
 from glmfast.formula.survey import survey_of
 from glmfast.formula.tables import Rows, Table, by_position
 
@@ -29,6 +33,37 @@ def learn(
     # No later call evaluates the response, or anything at all if new rows cannot be encoded.
     needed = () if unreplayable else predictors
     return FormulaEncoder.from_survey(recipe, survey, unreplayable, labels, needed), interpreter, values
+
+
+def prepare(formula: str, data: Any, arguments: Arguments) -> Training:
+    """The training data for a formula and a table in memory."""
+    table, threads = Table(data), arguments.threads
+    recipe = recipe_for(formula, table, arguments)
+    rows = recipe.read(table, arguments.per_row, threads)
+    if not rows.n_rows:
+        raise _no_rows(recipe, table)
+    encoder, interpreter, values = learn(recipe, rows)
+    return Training(
+        MemorySource(encoder.chunk(interpreter, values), threads),
+        encoder,
+        encoder.response,
+        table.index_of(rows.kept),
+        table.n_rows - rows.n_rows,
+        TrainingTable(table, rows),
+        rows.labels,
+        threads,
+    )
+
+
+def _no_rows(recipe: Recipe, table: Table) -> ValueError:
+    if not table.n_rows:
+        return ValueError("The table has no rows.")
+    empty = [name for name in recipe.columns if (gaps := table.column(name).missing) is not None and gaps.all()]
+    unnamed = [key for key, name in recipe.arguments.items() if name is None]
+    cause = f"each lacks one of {listing([*recipe.columns, *unnamed])}"
+    if empty:
+        cause = f"{listing(empty)} has no value at all"
+    return ValueError(f"All {table.n_rows:,} rows have a missing value: {cause}.")
 
 
 class TrainingTable:

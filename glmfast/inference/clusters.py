@@ -6,17 +6,18 @@ import operator
 from collections.abc import Iterator
 from functools import partial
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from glmfast._native import rows
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk
+from glmfast.data.spelling import tidy
 from glmfast.families.base import Terms
+from glmfast.fitted.record import Fitted
 from glmfast.inference.cr2 import Moments, cluster_moments, members_of, reduced_bias, whitening_of
-from glmfast.inference.point import Point, weighted
-from glmfast.results.estimates import Estimates
+from glmfast.inference.influence import weighted
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
@@ -51,6 +52,14 @@ def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
     return ways
 
 
+def _in_one_spelling(codes: np.ndarray, labels: Any) -> np.ndarray:
+    """Merge the codes of labels that a formula would take for one level, such as "a" and "a "."""
+    if (labels := np.asarray(labels)).dtype.kind not in "OUT":
+        return codes
+    seen: dict[object, int] = {}
+    return np.array([*(seen.setdefault(tidy(label), len(seen)) for label in labels.tolist()), -1])[codes]
+
+
 def _numbered(ids: np.ndarray) -> np.ndarray:
     """A code from 0 for each id, under twice their number, and -1 for a missing one."""
     if ids.dtype.kind in "iu" and int(ids.max()) - int(low := ids.min()) < 2 * len(ids):
@@ -59,27 +68,28 @@ def _numbered(ids: np.ndarray) -> np.ndarray:
         from pandas import factorize  # hashing is several times as quick as sorting
     except ImportError:
         seen: dict[Any, int] = {}
-        return np.array([-1 if v is None or v != v else seen.setdefault(v, len(seen)) for v in ids.tolist()], np.int64)
-    return factorize(ids)[0].astype(np.int64, copy=False)
+        codes = [-1 if v is None or v != v else seen.setdefault(tidy(v), len(seen)) for v in ids.tolist()]
+        return np.array(codes, np.int64)
+    return _in_one_spelling(*factorize(ids)).astype(np.int64, copy=False)
 
 
-def _read_ids(fit: Estimates, ids: Any) -> np.ndarray:
+def _read_ids(fit: Fitted, ids: Any) -> np.ndarray:
     """Values that are equal within a cluster."""
-    if (table := fit._training.table) is not None:
+    if (table := fit.require_training().table) is not None:
         return table.codes(ids)[0]
     if isinstance(ids, str):
         raise ValueError(f"cluster={ids!r} names a column, but this fit is of arrays. Pass the ids themselves.")
     if isinstance(ids, list | tuple):  # NumPy would turn 1 and "1" into one id, and a tuple into two
         return np.fromiter(ids, object, len(ids))
     if hasattr(ids, "factorize"):  # a pandas column has a quick way for each of its types
-        codes = ids.factorize()[0]
+        codes = _in_one_spelling(*ids.factorize())
         return np.where(codes < 0, np.nan, codes) if codes.min(initial=0) < 0 else codes
     return np.array(ids.tolist(), object) if np.ma.is_masked(ids) else np.asarray(ids)
 
 
-def _codes(fit: Estimates, ids: Any) -> np.ndarray:
+def _codes(fit: Fitted, ids: Any) -> np.ndarray:
     """The cluster of each training row, or -1 for an absent row."""
-    chunk, values = fit._training.source.sample, _read_ids(fit, ids)
+    chunk, values = fit.require_training().source.sample, _read_ids(fit, ids)
     if values.shape != (chunk.design.n_rows,):
         raise ValueError(
             f"cluster must have one id for each of the {chunk.design.n_rows:,} rows, but its shape is {values.shape}."
@@ -98,23 +108,23 @@ def _working_weights(chunk: Chunk, terms: Terms) -> np.ndarray:
     return weighted(weighted(terms.expected, chunk.weights), chunk.freq_weights)
 
 
-def _information(point: Point, chunk: Chunk) -> np.ndarray:
+def _information(fit: Fitted, chunk: Chunk) -> np.ndarray:
     """At the fitted coefficients. The fit's own can be from before its last step, which would hide a leverage of 1."""
-    weights = _working_weights(chunk, point.terms(chunk)[1])
-    return rows.Rows(chunk.design, point.covariance.basis).accumulate(None, weights)[1]
+    weights = _working_weights(chunk, fit.row_terms(chunk)[1])
+    return rows.Rows(chunk.design, fit.estimate.covariance.basis).accumulate(None, weights)[1]
 
 
-def _group_moments(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
+def _group_moments(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
     """A line for each group: its score, and then its information."""
-    terms, basis = point.terms(chunk)[1], point.covariance.basis
+    terms, basis = fit.row_terms(chunk)[1], fit.estimate.covariance.basis
     of_members = partial(cluster_moments, chunk.design, basis, _scores(chunk, terms), _working_weights(chunk, terms))
     lines = [np.vstack(of_members(members)).ravel() for members in members_of(codes)]
     return np.reshape(lines, (n_groups, len(basis.columns) * (len(basis.columns) + 1)))
 
 
-def _group_sums(point: Point, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
-    scores = _scores(chunk, point.terms(chunk)[1])
-    return rows.Rows(chunk.design, point.covariance.basis).group_sums(scores, codes, n_groups)
+def _group_sums(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    scores = _scores(chunk, fit.row_terms(chunk)[1])
+    return rows.Rows(chunk.design, fit.estimate.covariance.basis).group_sums(scores, codes, n_groups)
 
 
 def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -125,16 +135,16 @@ def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class _HeldScores:
     """The scores of rows in memory."""
 
-    def __init__(self, fit: Estimates, ways: tuple[Any, ...]) -> None:
+    def __init__(self, fit: Fitted, ways: tuple[Any, ...]) -> None:
         self.codes = tuple(_codes(fit, way) for way in ways)
-        self.source: Any = fit._training.source
-        self.point, self.values = Point.of(fit), np.empty(self.source.n_rows)
-        self.basis = self.point.covariance.basis
+        self.source, self.threads = fit.require_training().source, fit.threads
+        self.fit, self.values = fit.without_rows(), np.empty(self.source.n_rows)
+        self.basis = self.fit.estimate.covariance.basis
         self.n_coef = len(self.basis.columns)
-        fit._check_deviance(self.source.reduce(self._fill))
+        fit.check_unchanged(self.source.reduce(self._fill))
 
     def _fill(self, chunk: Chunk) -> float:
-        _, terms, deviance = self.point.terms(chunk)
+        _, terms, deviance = self.fit.row_terms(chunk)
         self.values[chunk.positions] = _scores(chunk, terms)
         return deviance
 
@@ -168,7 +178,7 @@ class _HeldScores:
             pairs = ceil(count * self.n_coef / (2 * _SUMS_AT_ONCE))  # of passes, so that two threads have work
             step = count if count * self.n_coef <= 2 * _IN_CACHE else ceil(count / min(2 * pairs, _MOST_PASSES))
             task = partial(self._range_scatter, codes, step)
-            scatter += reduce_in_order(task, range(0, count, step), operator.add, self.source.threads)
+            scatter += reduce_in_order(task, range(0, count, step), operator.add, self.threads)
         return scatter, int(np.count_nonzero(sizes))
 
     def two_way(self, first: np.ndarray, second: np.ndarray) -> list[_Scatter]:
@@ -190,7 +200,7 @@ class _HeldScores:
     def moments(self, grouping: int) -> Iterator[Moments]:
         """Of each cluster, in one of the groupings that `scatters` lists."""
         codes = self.codes[grouping] if grouping < 2 else _cells(*self.codes)
-        weights = self.source.map_rows(lambda chunk: _working_weights(chunk, self.point.terms(chunk)[1]))
+        weights = self.source.map_rows(lambda chunk: _working_weights(chunk, self.fit.row_terms(chunk)[1]))
         for members in filter(len, members_of(codes if grouping < 2 else np.where(codes < 0, -1, _numbered(codes)))):
             yield cluster_moments(self.source.sample.design, self.basis, self.values, weights, members)
 
@@ -200,35 +210,40 @@ class _StreamedScores:
 
     codes: tuple[np.ndarray, ...] = ()
 
-    def __init__(self, fit: Estimates, ways: tuple[Any, ...]) -> None:
-        self.source: Any = fit._own_rows()
-        self.point, self.groupings = Point.of(fit), [(way,) for way in ways] + [ways] * (len(ways) == 2)
+    def __init__(self, fit: Fitted, ways: tuple[Any, ...]) -> None:
+        from glmfast.streams.source import StreamSource
+
+        self.source = cast(StreamSource, fit.checked_rows())
+        self.fit, self.groupings = fit.without_rows(), [(way,) for way in ways] + [ways] * (len(ways) == 2)
 
     def scatters(self) -> list[_Scatter]:
-        totals = (self.source.sum_by_group(by, partial(_group_sums, self.point)) for by in self.groupings)
+        totals = (self.source.sum_by_group(by, partial(_group_sums, self.fit)) for by in self.groupings)
         return [(sums.T @ sums, len(sums)) for sums in totals]
 
     def moments(self, grouping: int) -> Iterator[Moments]:
-        for line in self.source.sum_by_group(self.groupings[grouping], partial(_group_moments, self.point)):
-            stacked = line.reshape(-1, len(self.point.covariance.matrix))
+        for line in self.source.sum_by_group(self.groupings[grouping], partial(_group_moments, self.fit)):
+            stacked = line.reshape(-1, len(self.fit.estimate.covariance.matrix))
             yield stacked[0], stacked[1:]
 
 
-def cluster_scores(fit: Estimates, cluster: Any, reduce_bias_below: float) -> Clustering:
+def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clustering:
     """The sum of each way's scatter, less their intersection's (Cameron, Gelbach and Miller, 2011).
 
     A grouping into G clusters has CR2 if G is under `reduce_bias_below`, and otherwise the factor G / (G - 1).
     """
     names, ways = zip(*_ways(cluster), strict=True)
-    fit._training.labels.check({"cluster": ways[0]} if len(ways) == 1 else {f"cluster[{k}]": ways[k] for k in (0, 1)})
-    scores = (_StreamedScores if fit._training.source.lazy else _HeldScores)(fit, ways)
+    fit.require_training().labels.check(
+        {"cluster": ways[0]} if len(ways) == 1 else {f"cluster[{k}]": ways[k] for k in (0, 1)}
+    )
+    scores: _HeldScores | _StreamedScores
+    scores = _StreamedScores(fit, ways) if fit.require_training().source.lazy else _HeldScores(fit, ways)
     plain, counts = zip(*scores.scatters(), strict=True)
     if min(counts) < 2:
         raise ValueError("cluster puts every row in one cluster. Clustered errors need at least two, and better many.")
     scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
     whitening, roots = None, {}
     if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
-        whitening = whitening_of(scores.source.reduce(partial(_information, scores.point)))
+        whitening = whitening_of(scores.source.reduce(partial(_information, scores.fit)))
         for grouping in few:
             scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), whitening)
     total = scatters[0] if len(ways) == 1 else scatters[0] + scatters[1] - scatters[2]

@@ -8,8 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.base.errors import listing, warn
-from glmfast.results.estimates import Estimates
-from glmfast.results.reference import NO_VARIANCE, critical_value
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.covariance import as_contrasts
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import NO_VARIANCE, critical_value
+from glmfast.fitted.wald import covariance_of, errors_and_df, reference_of
 
 
 class WaldFigures(NamedTuple):
@@ -21,15 +24,15 @@ class WaldFigures(NamedTuple):
 
 
 def wald_figures(
-    fit: Estimates, multipliers: np.ndarray, lost: np.ndarray, alpha: float, method: str | None, labels: Sequence[str]
+    fit: Fitted, multipliers: np.ndarray, lost: np.ndarray, alpha: float, method: str | None, labels: Sequence[str]
 ) -> WaldFigures:
     """For rows of multipliers of the user's coefficients. They are NaN in the mask `lost`, and with no Wald tests."""
     figures = np.full((3, len(multipliers)), np.nan)
-    if not (fit.on_boundary or fit._record.no_inference or lost.all()):
-        contrasts = multipliers[~lost] @ fit._covariance.basis.matrix()
-        errors, df = fit._errors_and_df(contrasts)
-        critical = critical_value(alpha, df if method is None else fit._reference(method).each(contrasts))
+    if not (not fit.has(Ability.WALD) or lost.all()):
+        contrasts = as_contrasts(covariance_of(fit), multipliers[~lost])
+        errors, df = errors_and_df(fit, contrasts)
+        critical = critical_value(alpha, df if method is None else reference_of(fit, method).each(contrasts))
         figures[:, ~lost] = errors, df, critical * errors
-        if fit._robust and (unseen := np.isnan(figures[0]) & ~lost).any():
+        if fit.sandwich and (unseen := np.isnan(figures[0]) & ~lost).any():
             warn(f"There is no interval for {listing(dict.fromkeys(np.compress(unseen, labels)))}: {NO_VARIANCE}.")
     return WaldFigures(*figures)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,20 @@ from glmfast._native import rows
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
-from glmfast.engine.tasks import means, predictor
-from glmfast.families.base import Family
+from glmfast.engine.tasks import means
+from glmfast.fitted.prediction import linear_predictor
+from glmfast.fitted.record import Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.inference.variables import Columns, at_level, encode, offset_variables, reduce_with_columns, without_absent
-from glmfast.results.estimates import Estimates
+from glmfast.inference.variables import (
+    Columns,
+    at_level,
+    encode,
+    formula_encoder,
+    offset_variables,
+    reduce_with_columns,
+    without_absent,
+)
 
 ALIASED = "the data cannot tell it, as the change leads to combinations or classes that the fit does not determine"
 _INVALID = "some rows have no valid mean at that value. See valid_interval()"
@@ -73,7 +81,7 @@ def _contrasts(encoder: FormulaEncoder, name: str) -> list[str]:
 class _Scenario(NamedTuple):
     kernel: rows.Rows
     part: np.ndarray  # the part of eta that the variable decides
-    probed: np.ndarray  # beyond 1 in size where the row breaks a dependency
+    breach: np.ndarray  # beyond 1 in size where the row breaks a dependency
 
 
 class _Secant(NamedTuple):
@@ -88,28 +96,29 @@ class _Secant(NamedTuple):
 class _Changes:
     """The changes of one variable in one chunk. Each gives a line of weighted sums."""
 
-    def __init__(self, model: _Model, name: str, chunk: Chunk, columns: Columns, eta: np.ndarray) -> None:
-        self.model, self.name, self.columns, self.n_rows = model, name, columns, chunk.design.n_rows
+    def __init__(self, fit: Fitted, name: str, chunk: Chunk, columns: Columns, eta: np.ndarray) -> None:
+        self.encoder = formula_encoder(fit)
+        self.fit, self.name, self.columns, self.n_rows = fit, name, columns, chunk.design.n_rows
         self.weights, self.eta = chunk.total_weights, eta
-        self.coef = np.zeros(len(model.params))  # other terms are left out, or their rounding would swamp a small step
-        self.own = _columns_reading(model.encoder, name)
-        self.coef[self.own] = model.params[self.own]
+        self.coef = np.zeros(len(fit.params))  # other terms are left out, or their rounding would swamp a small step
+        self.own = _columns_reading(self.encoder, name)
+        self.coef[self.own] = fit.params[self.own]
         self.actual = self.scenario(columns[name])
 
     def scenario(self, values: Column) -> _Scenario:
-        encoded = encode(self.model.encoder, {**self.columns, self.name: values}, self.n_rows)
-        kernel, probe = rows.Rows(encoded.design, plain_basis(len(self.coef))), self.model.probe
+        encoded = encode(self.encoder, {**self.columns, self.name: values}, self.n_rows)
+        kernel, test = rows.Rows(encoded.design, plain_basis(len(self.coef))), self.fit.estimability
         part = kernel.predict(self.coef) + (0 if encoded.offset is None else encoded.offset)
-        return _Scenario(kernel, part, np.zeros(1) if probe is None else kernel.predict(probe))
+        return _Scenario(kernel, part, np.zeros(1) if test is None else kernel.predict(test))
 
     def total(self, values: Column) -> np.ndarray:
         """Of the means, with the variable at these values."""
-        family, changed, present = self.model.family, self.scenario(values), self.weights > 0
+        family, changed, present = self.fit.family, self.scenario(values), self.weights > 0
         eta = self.eta + (changed.part - self.actual.part)
         valid = family.predictor_domain.contains(eta)
         eta[~valid] = family.valid.inside
         gradient = changed.kernel.accumulate(self.weights * family.link.inverse_derivative(eta))[0]
-        faults = (present & ~valid).sum(), (present & (np.abs(changed.probed) > 1)).sum(), 0
+        faults = (present & ~valid).sum(), (present & (np.abs(changed.breach) > 1)).sum(), 0
         return np.r_[(self.weights * means(family, eta)).sum(), faults, gradient]
 
     def difference(self, changed: np.ndarray, base: np.ndarray) -> np.ndarray:
@@ -144,13 +153,13 @@ class _Changes:
 
     def slope(self) -> np.ndarray:
         """Of the means' derivatives."""
-        link, variable = self.model.family.link, self.model.encoder.variables[self.name]
+        link, variable = self.fit.family.link, self.encoder.variables[self.name]
         x, low, high = self.columns[self.name].values.astype(float), variable.low or 0.0, variable.high or 0.0
         span, present = (high - low) or abs(high) or 1.0, self.weights > 0
         # On positive values, a transform such as the log bends on the scale of the value itself.
         step = _STEP * (np.minimum(x, span) if low > 0 else np.minimum(np.abs(x) + 1e-3 * span, span))
         (below, above, width, rate), rough = self._tangent(x, step)
-        undetermined = (present & (np.abs(above.probed - below.probed) * span > 100 * width)).sum()
+        undetermined = (present & (np.abs(above.breach - below.breach) * span > 100 * width)).sum()
         slopes = self.weights * link.inverse_derivative(self.eta)
         gradient = np.zeros(len(self.coef))
         factors = np.where(present, slopes / width, 0.0)
@@ -170,42 +179,35 @@ class _Changes:
 
     def lines(self) -> Iterator[np.ndarray]:
         """In the order of `_contrasts`."""
-        variable = self.model.encoder.variables[self.name]
+        variable = self.encoder.variables[self.name]
         if variable.levels:
             base = self.total(at_level(variable.base, self.n_rows))
             for level in variable.levels:
                 if level != variable.base:
                     yield self.difference(self.total(at_level(level, self.n_rows)), base)
-        elif _contrasts(self.model.encoder, self.name) == ["slope"]:
+        elif _contrasts(self.encoder, self.name) == ["slope"]:
             yield self.slope()
         else:
             yield self.unit_step()
 
 
-class _Model(NamedTuple):
-    encoder: FormulaEncoder
-    family: Family
-    params: np.ndarray
-    probe: np.ndarray | None
-
-
-def _sums(model: _Model, names: list[str], chunk: Chunk, columns: Columns) -> tuple[float, np.ndarray]:
+def _sums(fit: Fitted, names: list[str], chunk: Chunk, columns: Columns) -> tuple[float, np.ndarray]:
     weights = chunk.total_weights
     if not weights.any():
         return 0.0, np.zeros(1)
     columns = without_absent(chunk, columns)
-    eta = predictor(plain_basis(len(model.params)), model.params, chunk)
-    eta = np.where(weights > 0, eta, model.family.valid.inside)
+    eta = linear_predictor(fit.params, chunk)
+    eta = np.where(weights > 0, eta, fit.family.valid.inside)
     with np.errstate(divide="ignore", invalid="ignore"):
-        lines = [line for name in names for line in _Changes(model, name, chunk, columns, eta).lines()]
+        lines = [line for name in names for line in _Changes(fit, name, chunk, columns, eta).lines()]
     return float(weights.sum()), np.array(lines)
 
 
-def counterfactual_effects(fit: Estimates, names: list[str]) -> list[Effect]:
+def counterfactual_effects(fit: Fitted, names: list[str]) -> list[Effect]:
     """A slope for each number, and for each factor a contrast of each level with the base."""
-    encoder: Any = fit._encoder
+    encoder = formula_encoder(fit)
     labels = [(name, contrast) for name in names for contrast in _contrasts(encoder, name)]
-    task = partial(_sums, _Model(encoder, fit.family, fit._params, fit._estimate.probe), names)
+    task = partial(_sums, fit.without_rows(), names)
     weight, sums = reduce_with_columns(fit, encoder.variables, task, add_fields)
     reading, effects = {name: _columns_reading(encoder, name) for name in names}, []
     for (name, contrast), line in zip(labels, sums / weight, strict=True):

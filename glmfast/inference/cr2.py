@@ -14,7 +14,7 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.data.basis import Basis
 from glmfast.data.design import Design, Numeric, Piece, Sparse
-from glmfast.results.reference import cr2_gains
+from glmfast.fitted.reference import cr2_gains
 
 Moments = tuple[np.ndarray, np.ndarray]  # a cluster's score and information
 _COPIED_AT_ONCE = 1 << 20  # numbers

@@ -23,11 +23,12 @@ from glmfast.engine import tasks
 from glmfast.engine.problem import Outcome, Problem
 from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_deviance, for_estimate
 from glmfast.engine.starts.valid import valid_start
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.prediction import inestimable
+from glmfast.fitted.record import Fitted
 from glmfast.inference.deviance import deviance_tolerance
-from glmfast.inference.point import least_deviance, require_dispersion, require_maximum, require_model_based
 from glmfast.penalties.firth.objective import FirthProblem
 from glmfast.penalties.firth.peaks import all_peaks, highest_peak
-from glmfast.results.estimates import Estimates, breaks
 
 _STIFFNESS = 1e3  # of the spring, against the profile's own curvature
 _ACCURACY = 1e-7  # of a limit, in standard errors
@@ -48,7 +49,7 @@ class Profiler:
 
     def __init__(
         self,
-        fit: Estimates,
+        fit: Fitted,
         problem: Problem,
         centre: np.ndarray,
         covariance: np.ndarray,
@@ -150,7 +151,7 @@ class FirthProfiler(Profiler):
 
     problem: FirthProblem
 
-    def __init__(self, fit: Estimates, problem: FirthProblem, centre: np.ndarray, covariance: np.ndarray) -> None:
+    def __init__(self, fit: Fitted, problem: FirthProblem, centre: np.ndarray, covariance: np.ndarray) -> None:
         top = problem.solve([Start(centre)], for_deviance(deviance_tolerance(fit)))
         super().__init__(fit, problem, centre, covariance, top.figures.deviance)
         self.peaks, self.thorough, self.curvature = all_peaks(top), False, None
@@ -177,48 +178,47 @@ class FirthProfiler(Profiler):
         return float(np.max([self._from_peak(peak, row, critical) for peak in inside]))
 
 
-def _without_separated(probe: np.ndarray, chunk: Chunk) -> Chunk:
-    return chunk.without(breaks(probe, chunk))
+def _without_separated(finiteness: np.ndarray, chunk: Chunk) -> Chunk:
+    return chunk.without(inestimable(finiteness, chunk))
 
 
-def _finite_part(fit: Estimates, source: Source) -> Profiler:
+def _finite_part(fit: Fitted, source: Source) -> Profiler:
     """Fixing a finite coefficient leaves the separated rows fitted exactly, so its profile is that of the others."""
-    estimate = fit._estimate
+    estimate = fit.estimate
     basis, covariance = estimate.covariance
-    if fit._record.method == "Firth":
+    if fit.method.firth:
         return FirthProfiler(fit, FirthProblem(source, fit.family, basis, tally(source)), estimate.coef, covariance)
     if estimate.separation is None:
         problem = Problem(source, fit.family, basis, tally(source))
-        return Profiler(fit, problem, estimate.coef, covariance, least_deviance(fit))
+        return Profiler(fit, problem, estimate.coef, covariance, fit.least_deviance)
     rest = source.changed(partial(_without_separated, estimate.separation.probe))
     problem = Problem(rest, fit.family, basis, tally(rest))
     outcome = problem.solve([Start(valid_start(problem))], for_estimate())
     return Profiler(fit, problem, outcome.coef, covariance, outcome.figures.deviance)
 
 
-def _unbounded_part(fit: Estimates, source: Source, critical: float) -> Profiler:
+def _unbounded_part(fit: Fitted, source: Source, critical: float) -> Profiler:
     """The fit itself is too far out to start from, so start from a shrunken one that is nearly as good."""
-    problem = Problem(source, fit.family, fit._estimate.basis, tally(source))
+    problem = Problem(source, fit.family, fit.estimate.basis, tally(source))
     gram = source.reduce(partial(tasks.gram, problem.basis), add_fields)[1] / problem.tally.weight
     coef = base = valid_start(problem)
     strength = fit.dispersion / (fit.family.valid.unit or abs(problem.typical_eta)) ** 2
     for _ in range(40):
         outcome = problem.solve([Start(coef)], for_estimate(), Penalty(Ridge(strength * gram, base)))
-        coef, rise = outcome.coef, (outcome.figures.deviance - least_deviance(fit)) / fit.dispersion
+        coef, rise = outcome.coef, (outcome.figures.deviance - fit.least_deviance) / fit.dispersion
         if rise < critical**2 / 2:
             break
         strength /= 8
-    return Profiler(fit, problem, coef, problem.loop.covariance(), least_deviance(fit), max(rise, 1e-300))
+    return Profiler(fit, problem, coef, problem.loop.covariance(), fit.least_deviance, max(rise, 1e-300))
 
 
-def profile_limits(fit: Estimates, critical: float, columns: list[int]) -> np.ndarray:
+def profile_limits(fit: Fitted, critical: float, columns: list[int]) -> np.ndarray:
     """The two limits of each coefficient in `columns`, where the deviance has risen by dispersion * critical^2."""
-    require_maximum(fit, "profile intervals", methods=("Firth",))
-    require_model_based(fit, "A profile interval")
-    require_dispersion(fit, "profile intervals")
-    source, separation = fit._own_rows(), fit._estimate.separation
+    fit.require(Ability.PROFILE, "profile intervals")
+    fit.require(Ability.DISPERSION, "profile intervals")
+    source, separation = fit.checked_rows(), fit.estimate.separation
     limits = np.full((len(fit.names), 2), nan)
-    wanted = np.isin(np.arange(len(limits)), columns) & ~fit._dropped
+    wanted = np.isin(np.arange(len(limits)), columns) & ~fit.dropped
     unbounded = wanted & (False if separation is None else separation.unbounded)
     parts = (wanted & ~unbounded, _finite_part), (unbounded, partial(_unbounded_part, critical=critical))
     for mask, prepare in parts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,16 +13,20 @@ from glmfast.base.errors import listing, require, warn
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.covariance import as_contrasts, contrast_variances
+from glmfast.fitted.record import Fitted
 from glmfast.inference.combinations import wald_figures
-from glmfast.results.estimates import Estimates
 
 if TYPE_CHECKING:
+    from glmfast.formula.coding import Coding
+    from glmfast.formula.encoder import FormulaEncoder
     from glmfast.inference.splines import Curve
 
 _Line = tuple[Any, ...]  # term, level, the estimate and its limits as logarithms, base, exposure
 
 
-def check_link(fit: Estimates) -> None:
+def check_link(fit: Fitted) -> None:
     if (name := fit.family.link.name) not in ("log", "logit"):
         raise ValueError(f"exp(coefficient) is a ratio only under the log or logit link, not {name}. Use margins().")
 
@@ -38,62 +42,65 @@ def _exposures(log_link: bool, chunk: Chunk) -> np.ndarray:
     return np.r_[sizes.sum(), rows.Rows(chunk.design, plain_basis(chunk.design.n_columns)).accumulate(sizes)[0]]
 
 
-def _curves(fit: Estimates, at: Mapping[str, Any]) -> dict[str, Curve]:
-    encoder: Any = fit._encoder
+def _curves(fit: Fitted, at: Mapping[str, Any]) -> dict[str, Curve]:
     if not isinstance(at, Mapping):
         raise TypeError(f"at must be a dict such as {{'age': [40, 20, 60]}}, not {at!r}.")
-    if isinstance(encoder, ArrayEncoder):
+    if isinstance(fit.encoder, ArrayEncoder):
         if at:
             raise ValueError("at is for the splines and polynomials of a formula, and this fit is of arrays.")
         return {}
     from glmfast.inference.splines import curves  # it needs formulaic, which a fit of arrays does not
 
-    return curves(encoder, at)
+    return curves(cast("FormulaEncoder", fit.encoder), at)
 
 
-def _base_of(fit: Estimates, curve: Curve, given: Any) -> int:
+def _base_of(fit: Fitted, curve: Curve, given: Any) -> int:
     """The point that the user put first, or else the one whose comparisons with the others are the most precise."""
     if given is not None:
         return curve.levels.index(float(np.ravel(given)[0]))
-    if fit.on_boundary or fit._record.no_inference:
+    if not fit.has(Ability.WALD):
         return len(curve.levels) // 2
-    basis, matrix = fit._estimate.covariance  # the model's own, so that robust() keeps the base
-    contrasts = curve.multipliers @ basis.matrix()
-    gaps = contrasts[:, None] - contrasts
-    variances = (gaps @ matrix * gaps).sum(axis=2)
+    covariance = fit.estimate.covariance  # the model's own, so that robust() keeps the base
+    contrasts = as_contrasts(covariance, curve.multipliers)
+    variances = contrast_variances(covariance, contrasts[:, None] - contrasts)
     # The product of the variances, since their sum would draw the base towards a sparse tail.
     return int(np.log(np.where(variances > 0, variances, 1)).sum(axis=1).argmin())
 
 
 class _Rating:
     def __init__(
-        self, fit: Estimates, limits: np.ndarray, alpha: float, method: str | None, at: Mapping[str, Any]
+        self, fit: Fitted, limits: np.ndarray, alpha: float, method: str | None, at: Mapping[str, Any]
     ) -> None:
         self.fit, self.alpha, self.method, self.curves = fit, alpha, method, _curves(fit, at)
         # The intercept takes up each curve's value at its base, so that the table still multiplies up to a prediction.
         self.bases = {
             term: _base_of(fit, curve, at.get(curve.variable))
             for term, curve in self.curves.items()
-            if curve.variable is not None and fit._encoder.intercept
+            if curve.variable is not None and fit.encoder.intercept
         }
         if self.curves and method == "profile":
             warn(f"The curve of {listing(self.curves)} has no profile limits, so they are NaN. Leave method out.")
-        self.figures, self.encoder = np.column_stack([fit._reported, limits]), fit._encoder
+        self.figures, self.encoder = np.column_stack([fit.reported, limits]), fit.encoder
         sums = np.full(len(limits) + 1, np.nan)
-        if fit._rows is not None:
-            sums = fit._own_rows().reduce(partial(_exposures, fit.family.link.name == "log"))
+        if fit.training is not None:
+            sums = fit.checked_rows().reduce(partial(_exposures, fit.family.link.name == "log"))
         self.total, self.sums = sums[0], sums[1:]
 
     def lines(self) -> Iterator[_Line]:
-        encoder: Any = self.encoder
+        encoder = self.encoder
         if encoder.intercept:
             yield encoder.names[0], "", *self._intercept(), False, self.total
-        codings = dict(zip(getattr(encoder, "labels", ()), getattr(encoder, "codings", ()), strict=True))
-        products = getattr(encoder, "term_atoms", {})
+        if isinstance(encoder, ArrayEncoder):
+            yield from ((term, "", *self.figures[column], False, np.nan) for term, (column,) in encoder.terms.items())
+        else:
+            yield from self._terms(cast("FormulaEncoder", encoder))
+
+    def _terms(self, encoder: FormulaEncoder) -> Iterator[_Line]:
+        codings, products = dict(zip(encoder.labels, encoder.codings, strict=True)), encoder.term_atoms
         indicators = {
             atom for atom, each in codings.items() if each.levels and (each.reduced or each.full).table is None
         }
-        indicators |= {name for name, each in getattr(encoder, "variables", {}).items() if each.kind == "boolean"}
+        indicators |= {name for name, each in encoder.variables.items() if each.kind == "boolean"}
         for term, columns in encoder.terms.items():
             if term in self.curves:
                 yield from self._curve(term)
@@ -118,8 +125,9 @@ class _Rating:
         for place, (level, figures) in enumerate(zip(curve.levels, self._with_limits(term, multipliers), strict=True)):
             yield term, level, *figures, not multipliers[place].any(), np.nan
 
-    def _factor(self, term: str, coding: Any, columns: list[int]) -> Iterator[_Line]:
+    def _factor(self, term: str, coding: Coding, columns: list[int]) -> Iterator[_Line]:
         basis = coding.full if len(columns) == len(coding.full.suffixes) else coding.reduced
+        assert basis is not None and coding.levels is not None
         figures, exposures = self.figures[columns], self.sums[columns]
         if basis.table is not None:
             figures = self._combined(term, basis.table, columns)
@@ -138,28 +146,28 @@ class _Rating:
             raise ValueError(f"The levels of {term} are not coefficients, so they have no profiles. Leave method out.")
         multipliers = np.zeros((len(table), len(self.figures)))
         multipliers[:, columns] = table
-        return self._with_limits(term, multipliers) * (np.nan if self.fit._dropped[columns].any() else 1)
+        return self._with_limits(term, multipliers) * (np.nan if self.fit.dropped[columns].any() else 1)
 
     def _with_limits(self, term: str, multipliers: np.ndarray) -> np.ndarray:
         """The estimate and the Wald limits of each combination of the coefficients."""
         fit, used = self.fit, multipliers != 0
         lost = used.any(axis=1) & (self.method == "profile")
-        if separation := fit._estimate.separation:
+        if separation := fit.estimate.separation:
             lost |= used[:, separation.unbounded].any(axis=1)
         method = None if self.method == "profile" else self.method
         half = wald_figures(fit, multipliers, lost, self.alpha, method, [term] * len(lost)).half_widths
-        estimates = multipliers @ fit._params
+        estimates = multipliers @ fit.params
         half[~used.any(axis=1)] = 0
         return np.column_stack([estimates, estimates - half, estimates + half])
 
 
-def relativities(fit: Estimates, limits: Any, alpha: float, method: str | None, at: Mapping[str, Any]) -> Any:
+def relativities(fit: Fitted, limits: np.ndarray, alpha: float, method: str | None, at: Mapping[str, Any]) -> Any:
     pandas = require("pandas", "formula")
-    rating = _Rating(fit, np.asarray(limits), alpha, method, at)
+    rating = _Rating(fit, limits, alpha, method, at)
     terms, levels, *logs, base, exposure = zip(*rating.lines(), strict=True)
     with np.errstate(over="ignore"):
         table = dict(zip(("relativity", "lower", "upper"), np.exp(logs), strict=True), base=np.array(base))
-    if fit._rows is not None:
+    if fit.training is not None:
         table["exposure"] = np.array(exposure)
     index = pandas.MultiIndex.from_arrays([np.array(terms, object), np.array(levels, object)], names=["term", "level"])
     return pandas.DataFrame(table, index, copy=False)

@@ -13,15 +13,16 @@ import numpy as np
 from glmfast._native import elementwise
 from glmfast._native.enums import RowFigure
 from glmfast.base.errors import choose
+from glmfast.base.seeds import Seed, entropy_of
 from glmfast.data.chunk import Chunk
-from glmfast.engine.estimate import Estimate
-from glmfast.engine.tasks import figures, means
+from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
 from glmfast.families.totals import is_fractional
-from glmfast.inference.point import Point, require_dispersion, require_unpenalised, weighted
-from glmfast.results.estimates import Estimates
-from glmfast.results.simulation import entropy_of
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.figures import checked_dispersion
+from glmfast.fitted.record import Fitted
+from glmfast.inference.influence import row_leverage, weighted
 
 KINDS = ("deviance", "pearson", "working", "response", "standardised", "standardised_pearson", "quantile")
 _STREAM = 0x9E3779B9  # keeps these uniforms apart from data that the user simulated with the same seed
@@ -41,18 +42,18 @@ def _signed_roots(
     return elementwise.signed_roots(squares, chunk.weights, score, 1 if family.valid.increasing else -1)
 
 
-def _root_residuals(kind: str, family: Family, estimate: Estimate, chunk: Chunk) -> tuple[np.ndarray, float]:
+def _root_residuals(kind: str, fit: Fitted, chunk: Chunk) -> tuple[np.ndarray, float]:
     """The usual residuals, with none of the figures that `Diagnostics` holds for the others."""
-    terms, deviance = figures(estimate.basis, family, estimate.coef, RowFigure.TERMS, RowFigure.TERMS + 3, chunk)
-    return _signed_roots(family, chunk, kind, terms[0], terms[1], terms[2]), deviance
+    terms, deviance = fit.row_figures(RowFigure.TERMS, RowFigure.TERMS + 3, chunk)
+    return _signed_roots(fit.family, chunk, kind, terms[0], terms[1], terms[2]), deviance
 
 
 class Diagnostics:
     """The per-row figures of one chunk, each worked out when it is first asked for."""
 
-    def __init__(self, point: Point, chunk: Chunk) -> None:
-        self.point, self.chunk, self.family = point, chunk, point.family
-        self.eta, self.terms, self.total_deviance = point.terms(chunk)
+    def __init__(self, fit: Fitted, chunk: Chunk) -> None:
+        self.fit, self.chunk, self.family = fit, chunk, fit.family
+        self.eta, self.terms, self.total_deviance = fit.row_terms(chunk)
 
     @cached_property
     def mu(self) -> np.ndarray:
@@ -60,7 +61,7 @@ class Diagnostics:
 
     @cached_property
     def leverage(self) -> np.ndarray:
-        return self.point.leverage(self.chunk, self.terms)
+        return row_leverage(self.fit, self.chunk, self.terms)
 
     @property
     def response(self) -> np.ndarray:
@@ -89,7 +90,7 @@ class Diagnostics:
         return np.where(self.leverage < 1, 1 - self.leverage, np.nan)
 
     def _standardise(self, residuals: np.ndarray) -> np.ndarray:
-        standardised = residuals / np.sqrt(self.point.dispersion * self._room)
+        standardised = residuals / np.sqrt(self.fit.dispersion * self._room)
         return standardised if (present := self.chunk.present) is None else np.where(present, standardised, np.nan)
 
     @property
@@ -102,7 +103,7 @@ class Diagnostics:
 
     @property
     def cooks_distance(self) -> np.ndarray:
-        scale = self.point.dispersion * len(self.point.covariance.matrix)
+        scale = self.fit.dispersion * self.fit.df_finite
         return weighted(self.terms.pearson, self.chunk.weights) * self.leverage / (self._room**2 * scale)
 
 
@@ -121,7 +122,7 @@ def is_counted(family: Family) -> bool:
 
 
 def normal_scores(
-    family: Family, y: np.ndarray, mu: np.ndarray, weights: Any, dispersion: float, uniform: np.ndarray
+    family: Family, y: np.ndarray, mu: np.ndarray, weights: np.ndarray | None, dispersion: float, uniform: np.ndarray
 ) -> np.ndarray:
     """Dunn and Smyth's (1996) quantile residuals; `uniform` places each within any jump of the distribution at y."""
     from scipy.special import ndtri
@@ -150,45 +151,45 @@ def normal_scores(
 
 
 def _quantile(entropy: int, dispersion: float, rows: Diagnostics) -> np.ndarray:
-    point, chunk = rows.point, rows.chunk
+    fit, chunk = rows.fit, rows.chunk
     present = slice(None) if chunk.present is None else chunk.present
     weights = None if chunk.weights is None else chunk.weights[present]
     scores = np.full(chunk.design.n_rows, np.nan)
     scores[present] = normal_scores(
-        point.family, chunk.y[present], rows.mu[present], weights, dispersion, uniforms(entropy, chunk)[present]
+        fit.family, chunk.y[present], rows.mu[present], weights, dispersion, uniforms(entropy, chunk)[present]
     )
     return scores
 
 
-def _figure(figure: _Figure, point: Point, chunk: Chunk) -> tuple[np.ndarray, float]:
-    rows = Diagnostics(point, chunk)
+def _figure(figure: _Figure, fit: Fitted, chunk: Chunk) -> tuple[np.ndarray, float]:
+    rows = Diagnostics(fit, chunk)
     with np.errstate(divide="ignore", invalid="ignore"):
         return figure(rows), rows.total_deviance
 
 
-def _per_row(fit: Estimates, figure: _Figure) -> Any:
-    return fit._for_own_rows(partial(_figure, figure, Point.of(fit)))
+def _per_row(fit: Fitted, figure: _Figure) -> Any:
+    return fit.map_rows(partial(_figure, figure, fit.without_rows()))
 
 
-def residuals(fit: Estimates, kind: str, seed: Any, dispersion: float | None) -> Any:
+def residuals(fit: Fitted, kind: str, seed: Seed, dispersion: float | None) -> Any:
     kind = kind.replace("standardized", "standardised") if isinstance(kind, str) else kind
     choose("kind", kind, KINDS)
     if dispersion is not None and kind != "quantile":
         raise ValueError(f"dispersion is for kind='quantile', not {kind!r}. Leave it out.")
     if kind in ("deviance", "pearson"):
-        return fit._for_own_rows(partial(_root_residuals, kind, fit.family, fit._estimate))
+        return fit.map_rows(partial(_root_residuals, kind, fit.without_rows()))
     if kind.startswith("standardised"):
-        require_unpenalised(fit, "standardised residuals")
+        fit.require(Ability.DEGREES_OF_FREEDOM, "standardised residuals")
     if kind != "quantile":
         return _per_row(fit, attrgetter(kind))
     if reason := fit.family.no_distribution:
         raise ValueError(f"{fit.family.name} has no quantile residuals. {reason} Use kind='standardised'.")
     if dispersion is None:
-        require_dispersion(fit, "quantile residuals")
-    return _per_row(fit, partial(_quantile, entropy_of(seed), fit._checked_dispersion(dispersion)))
+        fit.require(Ability.DISPERSION, "quantile residuals")
+    return _per_row(fit, partial(_quantile, entropy_of(seed), checked_dispersion(fit, dispersion)))
 
 
-def influence(fit: Estimates, name: str) -> Any:
+def influence(fit: Fitted, name: str) -> Any:
     """`leverage` or `cooks_distance`."""
-    require_unpenalised(fit, "leverage or Cook's distance")
+    fit.require(Ability.DEGREES_OF_FREEDOM, "leverage or Cook's distance")
     return _per_row(fit, attrgetter(name))

@@ -10,17 +10,25 @@ from typing import Any
 import numpy as np
 
 from glmfast._native import rows
-from glmfast.base.errors import listing
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
-from glmfast.data.encoder import Encoded
+from glmfast.data.encoder import Encoded, Encoder
+from glmfast.data.source import Result
+from glmfast.fitted.record import DataChanged, Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.tables import Rows
-from glmfast.results.estimates import DataChanged, Estimates
+from glmfast.formula.training import TrainingTable
+from glmfast.streams.source import StreamSource
 
 Columns = Mapping[str, Column]
 _OFFSETS = "offset", "exposure"
+
+
+def formula_encoder(fit: Fitted) -> FormulaEncoder:
+    """The encoder of a fit that is known to be of a table."""
+    assert isinstance(fit.encoder, FormulaEncoder)
+    return fit.encoder
 
 
 def covariates(encoder: FormulaEncoder) -> list[str]:
@@ -28,10 +36,11 @@ def covariates(encoder: FormulaEncoder) -> list[str]:
     return list(dict.fromkeys(name for names in encoder.term_variables.values() for name in names))
 
 
-def offset_variables(encoder: Any) -> set[str]:
+def offset_variables(encoder: Encoder) -> set[str]:
     """The variables that the offset or the exposure reads."""
-    if (recipe := getattr(encoder, "recipe", None)) is None:
+    if not isinstance(encoder, FormulaEncoder):
         return set()
+    recipe = encoder.recipe
     return {*recipe.variables_of(recipe.parsed.offsets), *filter(None, map(recipe.arguments.get, _OFFSETS))}
 
 
@@ -53,23 +62,25 @@ def _check_unchanged(encoder: FormulaEncoder, params: np.ndarray, chunk: Chunk, 
         raise DataChanged
 
 
-def _with_columns(fit: Estimates, task: Callable[[Chunk, Columns], Any], chunk: Chunk) -> Any:
-    encoder: Any = fit._encoder
-    columns = {name: fit._training.table.rows.columns[name].take(chunk.positions) for name in encoder.variables}
-    _check_unchanged(encoder, fit._params, chunk, columns)
+def _with_columns(fit: Fitted, table: TrainingTable, task: Callable[[Chunk, Columns], Result], chunk: Chunk) -> Result:
+    encoder = formula_encoder(fit)
+    columns = {name: table.rows.columns[name].take(chunk.positions) for name in encoder.variables}
+    _check_unchanged(encoder, fit.params, chunk, columns)
     return task(chunk, columns)
 
 
 def reduce_with_columns(
-    fit: Estimates, names: Collection[str], task: Callable[[Chunk, Columns], Any], merge: Any = operator.add
-) -> Any:
+    fit: Fitted,
+    names: Collection[str],
+    task: Callable[[Chunk, Columns], Result],
+    merge: Callable[[Result, Result], Result] = operator.add,
+) -> Result:
     """Like `Source.reduce`, with these variables in each chunk's rows as the task's second argument."""
-    source: Any = fit._own_rows()
-    if fit._training.table is not None:
-        return source.reduce(partial(_with_columns, fit, task), merge)
-    if not hasattr(source, "reduce_with_columns"):
-        raise ValueError(f"This needs the columns {listing(names)}, which the fit's source of rows cannot give again.")
-    return source.reduce_with_columns(tuple(names), task, merge)
+    source, table = fit.checked_rows(), fit.require_training().table
+    if isinstance(source, StreamSource):
+        return source.reduce_with_columns(tuple(names), task, merge)
+    assert isinstance(table, TrainingTable)
+    return source.reduce(partial(_with_columns, fit, table, task), merge)
 
 
 def at_level(level: Any, n_rows: int) -> Column:
@@ -79,6 +90,5 @@ def at_level(level: Any, n_rows: int) -> Column:
 
 def encode(encoder: FormulaEncoder, columns: Columns, n_rows: int) -> Encoded:
     """The offset is only the part that these variables decide. A row outside a transform's domain gets NaN."""
-    named: Any = encoder.recipe.arguments
-    sources = {f"{key}=": columns[name] for key in _OFFSETS if (name := named.get(key)) in columns}
-    return encoder.encode_rows(Rows({**columns, **sources}, n_rows), lenient=True)
+    arguments = {key: columns[name] for key in _OFFSETS if (name := encoder.arguments.get(key)) and name in columns}
+    return encoder.encode_rows(Rows(dict(columns), n_rows, arguments), lenient=True)

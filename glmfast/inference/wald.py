@@ -12,9 +12,19 @@ import numpy as np
 from glmfast._native import solver
 from glmfast.base.errors import choose, listing, require
 from glmfast.data.inputs import as_numbers
-from glmfast.inference.point import require_dispersion, require_wald
-from glmfast.results.estimates import Estimates
-from glmfast.results.reference import NO_VARIANCE
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.covariance import as_contrasts
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import NO_VARIANCE
+from glmfast.fitted.wald import (
+    covariance_of,
+    errors_and_df,
+    least_covariance,
+    n_clusters,
+    reference_of,
+    untestable,
+    uses_t,
+)
 
 
 class HypothesisTest(NamedTuple):
@@ -41,14 +51,14 @@ class HypothesisTest(NamedTuple):
         return f"{name} = {self.statistic:.5g}, p = {self.pvalue:.4g}"
 
 
-def chosen_test(fit: Estimates, test: str | None) -> str:
+def chosen_test(fit: Fitted, test: str | None) -> str:
     if test is None:
-        return "F" if fit._uses_t else "chi2"
+        return "F" if uses_t(fit) else "chi2"
     choose("test", test, ("chi2", "F"))
     return test
 
 
-def refer(fit: Estimates, chi2: float, df: int, test: str, df_covariance: float | None = None) -> HypothesisTest:
+def refer(fit: Fitted, chi2: float, df: int, test: str, df_covariance: float | None = None) -> HypothesisTest:
     """Find the p-value of a statistic that is already divided by the dispersion.
 
     `df_covariance` is that of a clustered covariance, where it depends on the constraints.
@@ -59,21 +69,21 @@ def refer(fit: Estimates, chi2: float, df: int, test: str, df_covariance: float 
     if test == "chi2":
         return HypothesisTest(chi2, df, None, float(chdtrc(df, chi2)))
     ratio, df_resid = chi2 / max(df, 1), fit.df_resid
-    if fit._record.n_clusters:  # the whole matrix is estimated, not just its scale, so this is Hotelling's T-squared
-        wishart = min(fit._record.n_clusters) - 1.0 if df_covariance is None else df_covariance
+    if n_clusters(fit):  # the whole matrix is estimated, not just its scale, so this is Hotelling's T-squared
+        wishart = min(n_clusters(fit)) - 1.0 if df_covariance is None else df_covariance
         df_resid = wishart - (df - 1)
         ratio *= df_resid / wishart if df_resid > 0 else nan
     return HypothesisTest(ratio, df, df_resid, float(fdtrc(df, df_resid, ratio)))
 
 
-def selecting(fit: Estimates, columns: Sequence[int]) -> np.ndarray:
+def selecting(fit: Fitted, columns: Sequence[int]) -> np.ndarray:
     """The constraints that pick out these coefficients."""
     matrix = np.zeros((len(columns), len(fit.names)))
     matrix[np.arange(len(columns)), np.array(columns, int)] = 1
     return matrix
 
 
-def _equations(fit: Estimates, text: str) -> tuple[np.ndarray, np.ndarray]:
+def _equations(fit: Fitted, text: str) -> tuple[np.ndarray, np.ndarray]:
     """Read constraints such as ``a = 2 * b``. Names may hold any symbols, so they are swapped for plain ones."""
     constraints = require("formulaic.utils.constraints", "formula")
     plain = {name: f"_b{k}_" for k, name in enumerate(fit.names)}
@@ -84,18 +94,18 @@ def _equations(fit: Estimates, text: str) -> tuple[np.ndarray, np.ndarray]:
     except Exception as error:
         raise ValueError(
             f"{text!r} is not a term, a coefficient or a linear equation in the coefficients. The terms are "
-            f"{listing(fit._encoder.terms)}; the coefficients are {listing(fit.names)}."
+            f"{listing(fit.encoder.terms)}; the coefficients are {listing(fit.names)}."
         ) from error
     return np.array(parsed.constraint_matrix, float), np.array(parsed.constraint_values, float)
 
 
-def _named(fit: Estimates, item: str | Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
+def _named(fit: Fitted, item: str | Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(item, Mapping):
         if unknown := [name for name in item if name not in fit.names]:
             raise ValueError(f"The model has no coefficient {unknown[0]!r}; it has {listing(fit.names)}.")
         matrix = np.array([[item.get(name, 0.0) for name in fit.names]], float)
-    elif (columns := fit._encoder.terms.get(item)) is not None:
-        matrix = selecting(fit, np.compress(~fit._dropped[list(columns)], columns).tolist() or columns)
+    elif (columns := fit.encoder.terms.get(item)) is not None:
+        matrix = selecting(fit, np.compress(~fit.dropped[list(columns)], columns).tolist() or columns)
     elif item in fit.names:
         matrix = selecting(fit, [fit.names.index(item)])
     else:
@@ -103,7 +113,7 @@ def _named(fit: Estimates, item: str | Mapping[str, float]) -> tuple[np.ndarray,
     return matrix, np.zeros(len(matrix))
 
 
-def _constraints(fit: Estimates, hypothesis: Any, value: Any) -> tuple[np.ndarray, np.ndarray]:
+def _constraints(fit: Fitted, hypothesis: Any, value: Any) -> tuple[np.ndarray, np.ndarray]:
     """R and q of ``R @ params = q``."""
     if hasattr(hypothesis, "to_dict") and any(isinstance(key, str) for key in hypothesis.keys()):  # noqa: SIM118
         hypothesis = hypothesis.to_dict("records") if hypothesis.ndim == 2 else hypothesis.to_dict()
@@ -149,16 +159,16 @@ def _independent(matrix: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np
     return matrix[kept], values[kept]
 
 
-def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> float:
+def wald_statistic(fit: Fitted, matrix: np.ndarray, values: np.ndarray | float = 0.0) -> float:
     """Chi-squared for independent constraints, or NaN if their covariance is not positive definite."""
-    basis, covariance = fit._covariance
-    working, gap = matrix @ basis.matrix(), matrix @ fit._params - values
+    whole = covariance_of(fit)
+    covariance, working, gap = whole.matrix, as_contrasts(whole, matrix), matrix @ fit.params - values
     factor = solver.Factorisation(working @ covariance @ working.T, 1e-5)
-    if factor.kept.all() and not fit._robust:
+    if factor.kept.all() and not fit.sandwich:
         return float(gap @ factor.solve(gap))
     from scipy.linalg import solve_triangular
 
-    scale = np.sqrt(fit._estimate.covariance.matrix.diagonal())
+    scale = np.sqrt(fit.estimate.covariance.matrix.diagonal())
     # Orthonormal in the working basis: R V R' itself is as ill conditioned as the user's columns.
     axes, triangle = np.linalg.qr((working * scale).T)
     gap = solve_triangular(triangle, gap, trans="T", check_finite=False)
@@ -167,35 +177,35 @@ def wald_statistic(fit: Estimates, matrix: np.ndarray, values: Any = 0.0) -> flo
     variances, vectors = np.linalg.eigh(axes.T @ (covariance / scale / scale[:, None]) @ axes)
     if not variances[0] > 1e-11 * variances[-1]:
         return nan
-    if fit._robust:
-        clearance = axes.T @ ((covariance - fit._least_variance) / scale / scale[:, None]) @ axes
+    if least := least_covariance(fit):
+        clearance = axes.T @ ((covariance - least.matrix) / scale / scale[:, None]) @ axes
         if np.linalg.eigvalsh(clearance)[0] <= 0:
             return nan
     return float(((gap @ vectors) ** 2 / variances).sum())
 
 
-def tested(fit: Estimates, matrix: np.ndarray, test: str, values: Any = 0.0) -> HypothesisTest:
+def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | float = 0.0) -> HypothesisTest:
     """The Wald test of independent constraints, with NaN where the covariance cannot support one."""
     chi2 = wald_statistic(fit, matrix, values)
-    if np.isnan(chi2) or not fit._record.n_clusters:
+    if np.isnan(chi2) or not n_clusters(fit):
         return refer(fit, chi2, len(matrix), test)
-    df_covariance = fit._reference().joint(matrix @ fit._covariance.basis.matrix())
+    df_covariance = reference_of(fit).joint(as_contrasts(covariance_of(fit), matrix))
     return refer(fit, nan if np.isnan(df_covariance) else chi2, len(matrix), test, df_covariance)
 
 
-def wald_test(fit: Estimates, hypothesis: Any, value: Any, test: str | None) -> HypothesisTest:
+def wald_test(fit: Fitted, hypothesis: Any, value: Any, test: str | None) -> HypothesisTest:
     test = chosen_test(fit, test)
-    require_wald(fit, "Wald tests")
+    fit.require(Ability.WALD, "Wald tests")
     matrix, values = _constraints(fit, hypothesis, value)
-    if (mask := fit._no_wald) is not None and (lost := mask & matrix.any(axis=0)).any():
+    if (mask := untestable(fit)) is not None and (lost := mask & matrix.any(axis=0)).any():
         column = int(lost.argmax())
-        cause = "is aliased. Leave it out" if fit._dropped[column] else "has no finite estimate. Use drop1()"
+        cause = "is aliased. Leave it out" if fit.dropped[column] else "has no finite estimate. Use drop1()"
         raise ValueError(f"There is no Wald test of {fit.names[column]}, which {cause}.")
     matrix, values = _independent(matrix, values)
-    require_dispersion(fit, "Wald tests")
+    fit.require(Ability.DISPERSION, "Wald tests")
     result = tested(fit, matrix, test, values)
     if np.isnan(result.statistic):
-        if np.isnan(fit._errors_and_df(matrix @ fit._covariance.basis.matrix())[0]).any():
+        if np.isnan(errors_and_df(fit, as_contrasts(covariance_of(fit), matrix))[0]).any():
             raise ValueError(f"There is no Wald test of this hypothesis: {NO_VARIANCE}. Test it without robust().")
         raise ValueError(
             f"The covariance of these {len(matrix)} constraints is not positive definite, or has too few degrees of "

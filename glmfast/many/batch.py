@@ -24,9 +24,10 @@ from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem, centred_basis
 from glmfast.engine.rank import SOUND_RATIO, find_rank
 from glmfast.engine.records import for_estimate
-from glmfast.engine.shape import estimate_with_family
 from glmfast.families.base import Family
-from glmfast.results.estimates import Estimates, Record
+from glmfast.fitted.figures import deviance
+from glmfast.fitted.fitting import maximum_likelihood
+from glmfast.fitted.wald import standard_errors
 
 if TYPE_CHECKING:
     from glmfast._native import many as kernel
@@ -67,7 +68,7 @@ def new_table(n_models: int, n_columns: int) -> np.ndarray:
     return table
 
 
-class Models:
+class BatchFitter:
     """A design and a family, prepared once for any number of responses and weights.
 
     `shared` holds the design, with any weights that all the models have in common.
@@ -92,7 +93,7 @@ class Models:
         self.regression = None  # takes a response to its least-squares coefficients
         if self.compiled and problem.intercept and sweep < _SHORT_SWEEP and not family.predictor_domain.restricted:
             X = rows.Rows(shared.design, problem.basis).take(np.arange(source.n_rows, dtype=np.int64))
-            self.regression, self.reach = X * shared.total_weights[:, None] @ factor.inverse(), np.abs(X).max(axis=0)
+            self.regression, self.extents = X * shared.total_weights[:, None] @ factor.inverse(), np.abs(X).max(axis=0)
 
     def fit(
         self, n_models: int, load: Callable[[int, int], Batch], report: Callable[[int], None]
@@ -142,7 +143,7 @@ class Models:
         with np.errstate(all="ignore"):
             slopes = self.family.link.inverse_derivative(eta)
             steps = (y @ self.regression - mean[:, None] * self.constant) / slopes[:, None]
-            length = np.abs(steps) @ self.reach * self.family.valid.unit
+            length = np.abs(steps) @ self.extents * self.family.valid.unit
             # There is no line search here, so move no eta by more than 5.
             return np.where(np.isfinite(length)[:, None], steps / np.maximum(length / 5, 1)[:, None], 0.0)
 
@@ -156,12 +157,12 @@ class Models:
         found = kernel.fit_models(
             sweep.sweeper_capsule(), batch, starts, sound, problem.traits, goal, shift, self.to_user, SOUND_RATIO
         )
-        deviance, pearson, n_iter, settled = found[:, 2 * width :].T
+        deviances, pearson, n_iter, settled = found[:, 2 * width :].T
         df_resid = np.asarray(totals.nobs) - problem.n_coef
         dispersion = 1.0 if family.fixed_dispersion else pearson / np.where(df_resid > 0, df_resid, np.nan)
         found[:, np.flatnonzero(np.tile(self.dropped, 2))] = np.nan
         table["params"], table["bse"] = found[:, :width], np.sqrt(found[:, width : 2 * width].T * dispersion).T
-        table["deviance"], table["pearson_chi2"], table["dispersion"] = deviance, pearson, dispersion
+        table["deviance"], table["pearson_chi2"], table["dispersion"] = deviances, pearson, dispersion
         table["nobs"], table["df_resid"], table["n_iter"] = totals.nobs, df_resid, n_iter
         table["converged"], table["aliased"] = settled, self.dropped
         if not settled.all():
@@ -169,11 +170,15 @@ class Models:
 
     def _fit_alone(self, chunk: Chunk, record: np.void, threads: int | None) -> None:
         source = MemorySource(chunk, threads)
-        family, estimate = estimate_with_family(source, self.family, self.options)
-        fit = Estimates(family, self.encoder, estimate, Record(), Training(source, self.encoder))
-        record["params"], record["bse"], record["aliased"] = fit._reported, fit._bse, fit._dropped
-        for name in ("deviance", "pearson_chi2", "dispersion", "nobs", "df_resid", "n_iter"):
-            record[name] = getattr(fit, name)
+        fit = maximum_likelihood(Training(source, self.encoder), self.family, self.options)
+        family, estimate = fit.family, fit.estimate
+        record["params"], record["bse"], record["aliased"] = fit.reported, standard_errors(fit), fit.dropped
+        record["deviance"], record["pearson_chi2"], record["dispersion"] = (
+            deviance(fit),
+            fit.pearson_chi2,
+            fit.dispersion,
+        )
+        record["nobs"], record["df_resid"], record["n_iter"] = fit.nobs, fit.df_resid, fit.n_iter
         record["converged"], record["on_boundary"], record["separated"] = fit.converged, fit.on_boundary, fit.separated
         if estimate.separation is not None:
             record["unbounded"] = estimate.separation.unbounded

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from glmfast.base.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
 from glmfast.families.base import Family
-from glmfast.results.labels import frozen
-from glmfast.results.reference import two_sided
+from glmfast.fitted.labels import frozen
+from glmfast.fitted.reference import two_sided, wald_ratios
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +52,9 @@ class Fits:
     aliased: np.ndarray
 
     @classmethod
-    def from_table(cls, family: Family, names: tuple[str, ...], table: np.ndarray, errors: Mapping[int, Any]) -> Fits:
+    def from_table(
+        cls, family: Family, names: tuple[str, ...], table: np.ndarray, errors: Mapping[int, Exception]
+    ) -> Fits:
         """Split records that have a field for each array."""
         arrays = (frozen(table[field.name].copy()) for field in fields(cls)[3:])
         return cls(family, names, {k: str(error) for k, error in errors.items()}, *arrays)
@@ -72,8 +73,7 @@ class Fits:
     @cached_property
     def tvalues(self) -> np.ndarray:
         """Each coefficient over its standard error."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return frozen(self.params / self.bse)
+        return frozen(wald_ratios(self.params, self.bse))
 
     @cached_property
     def pvalues(self) -> np.ndarray:

@@ -11,14 +11,18 @@ import numpy as np
 
 from glmfast.base.errors import ConvergenceWarning, warn
 from glmfast.base.progress import counting
+from glmfast.base.seeds import Seed, entropy_of
 from glmfast.base.threads import check_threads
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoder
 from glmfast.engine.options import Options
-from glmfast.many.batch import Batch, Models
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.labels import by_coefficient, frozen
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import check_alpha
+from glmfast.fitted.wald import n_clusters
+from glmfast.many.batch import Batch, BatchFitter
 from glmfast.many.fits import Fits
-from glmfast.results.estimates import Estimates
-from glmfast.results.labels import by_coefficient, frozen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,8 +61,7 @@ class Bootstrap:
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Percentile intervals with coverage ``1 - alpha``. Each limit is one of the draws, rounded outwards."""
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+        check_alpha(alpha)
         if (len(self.draws) + 1) * alpha / 2 < 1 - 1e-9:
             warn(
                 f"{len(self.draws):,} resamples are too few for alpha = {alpha:g}: the limits are the extreme draws, "
@@ -72,15 +75,15 @@ class Bootstrap:
         return by_coefficient(self._encoder, limits, ["lower", "upper"])
 
 
-def _counts(units: np.ndarray, rng: np.random.Generator, n_models: int) -> np.ndarray:
-    """How often each entry is drawn for each model. `units` holds how many observations each stands for."""
-    if units.max() > 1:
-        return rng.multinomial(int(units.sum()), units / units.sum(), n_models)
-    present = np.flatnonzero(units)  # the rest is ten times as quick as the multinomial
+def _counts(sizes: np.ndarray, rng: np.random.Generator, n_models: int) -> np.ndarray:
+    """How often each entry is drawn for each model. `sizes` holds how many observations each stands for."""
+    if sizes.max() > 1:
+        return rng.multinomial(int(sizes.sum()), sizes / sizes.sum(), n_models)
+    present = np.flatnonzero(sizes)  # the rest is ten times as quick as the multinomial
     drawn = rng.integers(len(present), size=(n_models, len(present)))
-    drawn = drawn if len(present) == len(units) else present[drawn]
-    drawn += np.arange(n_models)[:, None] * len(units)
-    return np.bincount(drawn.ravel(), minlength=n_models * len(units)).reshape(n_models, len(units))
+    drawn = drawn if len(present) == len(sizes) else present[drawn]
+    drawn += np.arange(n_models)[:, None] * len(sizes)
+    return np.bincount(drawn.ravel(), minlength=n_models * len(sizes)).reshape(n_models, len(sizes))
 
 
 class _Resampler:
@@ -88,15 +91,15 @@ class _Resampler:
 
     def __init__(self, chunk: Chunk, codes: np.ndarray | None, entropy: int) -> None:
         self.chunk, self.y, self.codes, self.entropy = chunk, chunk.y, codes, entropy
-        self.repeats = (chunk.total_weights != 0) * (1.0 if chunk.freq_weights is None else chunk.freq_weights)
-        self.units = self.repeats if codes is None else np.bincount(codes + 1)[1:] > 0
-        if codes is None and (self.repeats % 1).any():
+        self.frequencies = (chunk.total_weights != 0) * (1.0 if chunk.freq_weights is None else chunk.freq_weights)
+        self.sizes = self.frequencies if codes is None else np.bincount(codes + 1)[1:] > 0
+        if codes is None and (self.frequencies % 1).any():
             raise ValueError("bootstrap draws whole observations, so freq_weights must be whole numbers. Use weights.")
 
     def __call__(self, start: int, stop: int) -> Batch:
-        counts = _counts(self.units, np.random.default_rng([self.entropy, start]), stop - start)
-        repeats = counts.astype(float) if self.codes is None else counts.take(self.codes, axis=1) * self.repeats
-        return Batch(self.y, self.chunk.weights, repeats, self.chunk.offset)
+        counts = _counts(self.sizes, np.random.default_rng([self.entropy, start]), stop - start)
+        frequencies = counts.astype(float) if self.codes is None else counts.take(self.codes, axis=1) * self.frequencies
+        return Batch(self.y, self.chunk.weights, frequencies, self.chunk.offset)
 
 
 def _draws(table: np.ndarray) -> np.ndarray:
@@ -105,45 +108,37 @@ def _draws(table: np.ndarray) -> np.ndarray:
     return frozen(draws)
 
 
-def _training_rows(fit: Estimates) -> Chunk:
-    if fit._training.source.lazy:
+def _training_rows(fit: Fitted) -> Chunk:
+    if fit.require_training().source.lazy:
         raise ValueError(
             "bootstrap needs the rows in memory, and this fit's are streamed or distributed. "
             "Use fit.robust(), which agrees with the bootstrap on so many rows."
         )
-    if fit._record.no_inference or fit._record.method:
-        raise ValueError("bootstrap refits by plain maximum likelihood. Fit without the penalty or bounds to use it.")
-    if len(fit._clusters) > 1:
+    fit.require(Ability.BOOTSTRAP, "bootstrap")
+    if len(n_clusters(fit)) > 1:
         raise ValueError(
             "bootstrap draws whole clusters, and no resample keeps those of two ways whole. Use this fit's own bse and "
             "conf_int(), or cluster one way."
         )
-    return fit._own_rows().sample
+    return fit.checked_rows().sample
 
 
-def bootstrap(
-    fit: Estimates,
-    n: int = 1000,
-    *,
-    seed: int | np.random.Generator | None = 0,
-    threads: int | None = None,
-    progress: bool | None = None,
-) -> Bootstrap:
+def bootstrap(fit: Fitted, n: int, seed: Seed, threads: int | None, progress: bool | None) -> Bootstrap:
     """Refit a model to `n` resamples of its rows or clusters; see `Fit.bootstrap`."""
     if not isinstance(n, Integral) or n < 2:
         raise ValueError(f"n must be a whole number of resamples, at least 2; not {n!r}.")
-    chunk, entropy = _training_rows(fit), int(np.random.default_rng(seed).integers(2**63))
-    resampler = _Resampler(chunk, fit._clusters[0] if fit._clusters else None, entropy)
+    chunk, entropy = _training_rows(fit), entropy_of(seed)
+    resampler = _Resampler(chunk, fit.sandwich.codes[0] if fit.sandwich and fit.sandwich.codes else None, entropy)
     # A fit on the edge or far out is a poor start for others.
-    options = Options(None if fit.separated or fit.on_boundary else fit._params, warm=True)
-    models = Models(chunk, fit._encoder, fit.family.reopened(), options, check_threads(threads))
+    options = Options(None if fit.separated or fit.on_boundary else fit.params, warm=True)
+    models = BatchFitter(chunk, fit.encoder, fit.family.reopened(), options, check_threads(threads))
     with counting(progress, "resamples", n) as report:
         table, errors = models.fit(n, resampler, report)
     draws = _draws(table)
-    if count := int((~np.isfinite(draws[:, ~fit._dropped])).any(axis=1).sum()):
+    if count := int((~np.isfinite(draws[:, ~fit.dropped])).any(axis=1).sum()):
         warn(
             f"{count:,} of {n:,} resamples give no finite estimate of some coefficient: they are separated, lack a "
             "level or did not converge. See .draws and .fits; merging rare levels helps.",
             ConvergenceWarning,
         )
-    return Bootstrap(draws, Fits.from_table(fit.family, fit.names, table, errors), fit._encoder)
+    return Bootstrap(draws, Fits.from_table(fit.family, fit.names, table, errors), fit.encoder)

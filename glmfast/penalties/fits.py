@@ -15,12 +15,13 @@ from glmfast.engine.records import Constraints
 from glmfast.engine.shape import estimate_with_family
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
+from glmfast.fitted.abilities import Ability, Method
+from glmfast.fitted.fitting import record_of
+from glmfast.fitted.record import Fitted
 from glmfast.penalties.bounds import binding, onto_bounds, parse_bounds
 from glmfast.penalties.firth.peaks import estimate_firth
 from glmfast.penalties.kinds import ElasticNet, Firth
 from glmfast.penalties.net import Net
-from glmfast.result import Fit
-from glmfast.results.estimates import Record
 
 _SHRUNKEN = (
     "Elastic-net coefficients are shrunk and selected, so ordinary standard errors, p-values and AIC do not hold. "
@@ -62,32 +63,45 @@ def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tu
 
 def net_fit(
     training: Training, family: Family, estimate: Estimate, alpha: float, l1_ratio: float, options: Options
-) -> Fit:
-    method = f"elastic net (alpha = {alpha:.4g}, l1_ratio = {l1_ratio:g})" + " with bounds" * bool(options.constraints)
-    record = Record(training.response, training.n_dropped, no_inference=_SHRUNKEN, method=method)
-    return Fit(family, training.encoder, _settle_on_bounds(estimate, options.constraints)[0], record, training)
+) -> Fitted:
+    label = f"elastic net (alpha = {alpha:.4g}, l1_ratio = {l1_ratio:g})" + " with bounds" * bool(options.constraints)
+    estimate = _settle_on_bounds(estimate, options.constraints)[0]
+    return record_of(training, family, estimate, Method.without_inference(label, _SHRUNKEN))
 
 
-def fit_penalised(training: Training, family: Family, options: Options, penalty: Any, bounds: Any) -> Fit:
-    options, record = with_bounds(options, bounds, training), Record(training.response, training.n_dropped)
+def _method(firth: bool, bounded: bool) -> Method:
+    """Firth's penalty, and bounds that hold nothing in place, leave Wald tests as they are but rule out refits."""
+    if not (firth or bounded):
+        return Method()
+    label = ("Firth" if firth else "maximum likelihood") + " with bounds" * bounded
+    needs_refits = Ability.REFITS, Ability.LIKELIHOOD_RATIO, *[Ability.PROFILE] * bounded
+    lacks = dict.fromkeys(needs_refits, f"Its method ({label}) would not carry over to a refit. Use wald_test().")
+    lacks[Ability.BOOTSTRAP] = "That refits by plain maximum likelihood. Fit without the penalty or bounds to use it."
+    return Method(label, lacks, firth)
+
+
+def fit_penalised(
+    training: Training, family: Family, options: Options, penalty: ElasticNet | Firth | None, bounds: Any
+) -> Fitted:
+    options = with_bounds(options, bounds, training)
     if isinstance(penalty, ElasticNet) and penalty.alpha > 0:
         family = known_family(family, training)
         estimate = Net(training.source, family, penalty, training.encoder, options).solve(penalty.alpha)
         return net_fit(training, family, estimate, penalty.alpha, penalty.l1_ratio, options)
     if isinstance(penalty, Firth):
-        family, record = known_family(family, training), record._replace(method="Firth")
+        family = known_family(family, training)
         estimate = estimate_firth(training.source, family, options)
     elif penalty is None or isinstance(penalty, ElasticNet):
         family, estimate = estimate_with_family(training.source, family, options)
     else:
         raise TypeError(f"penalty must be glmfast.ElasticNet(alpha, l1_ratio) or glmfast.Firth(), not {penalty!r}.")
     estimate, held = _settle_on_bounds(estimate, options.constraints)
-    if options.constraints is not None:
-        record = record._replace(method=f"{record.method or 'maximum likelihood'} with bounds")
+    method = _method(isinstance(penalty, Firth), options.constraints is not None)
     if held.any():
-        names = listing(np.compress(held, training.encoder.names))
-        record = record._replace(
-            no_inference=f"The bounds hold {names} in place, so ordinary standard errors, p-values and AIC do not "
-            "apply. For those, fit the model with such coefficients fixed through the offset."
+        reason = (
+            f"The bounds hold {listing(np.compress(held, training.encoder.names))} in place, so ordinary standard "
+            "errors, p-values and AIC do not apply. For those, fit the model with such coefficients fixed through the "
+            "offset."
         )
-    return Fit(family, training.encoder, estimate, record, training)
+        method = Method.without_inference(method.label, reason)
+    return record_of(training, family, estimate, method)

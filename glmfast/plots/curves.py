@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,13 +13,15 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.prediction import for_each_row, predictions
+from glmfast.fitted.record import Fitted
+from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.levels import match_labels
 from glmfast.formula.tables import Table, no_such_column
+from glmfast.inference.bands import mean_band
 from glmfast.inference.variables import Columns, encode, reduce_with_columns
 from glmfast.plots.diagnostics import MOST_ROWS, shown_rows
-from glmfast.results.bands import mean_band
-from glmfast.results.estimates import Estimates
-from glmfast.results.model import for_each_row, predictions
 
 _TYPICAL_ROWS = 20_000
 _SCALES = "response", "link"
@@ -36,17 +38,17 @@ class Data(NamedTuple):
     offset: np.ndarray
 
 
-def levels_of(fit: Estimates) -> dict[str, Any]:
+def levels_of(fit: Fitted) -> dict[str, Any]:
     """Each variable that prediction reads, with its levels, or None for a number."""
-    encoder: Any = fit._encoder
-    if not hasattr(encoder, "variables"):
+    encoder = fit.encoder
+    if not isinstance(encoder, FormulaEncoder):
         return dict.fromkeys(encoder.terms)
     if odd := [name for name, each in encoder.variables.items() if each.kind != "number" and not each.levels]:
         raise ValueError(f"{odd[0]} is neither a number nor a factor of known levels. Make it one in the table.")
     return {name: variable.levels for name, variable in encoder.variables.items()}
 
 
-def check_variables(fit: Estimates, names: list[str]) -> None:
+def check_variables(fit: Fitted, names: list[str]) -> None:
     for name in names:
         if name not in (known := levels_of(fit)):
             raise no_such_column(str(name), known, "The model has no variable")
@@ -82,20 +84,20 @@ class _Gatherer(NamedTuple):
         return [[*values, *self._rest(chunk, shown)]]
 
 
-def training_data(fit: Estimates, names: list[str], most: int = MOST_ROWS) -> Data:
+def training_data(fit: Fitted, names: list[str], most: int = MOST_ROWS) -> Data:
     """These variables in the present rows, or in a random choice of about `most` of them."""
-    share = most / min(fit._training.source.n_rows, max(fit.nobs, most))
-    levels, gatherer = levels_of(fit), _Gatherer(fit.family, fit._params, share)
-    if hasattr(fit._encoder, "variables"):
+    share = most / min(fit.require_training().source.n_rows, max(fit.nobs, most))
+    levels, gatherer = levels_of(fit), _Gatherer(fit.family, fit.params, share)
+    if isinstance(fit.encoder, FormulaEncoder):
         parts = reduce_with_columns(fit, names, partial(gatherer.from_table, {name: levels[name] for name in names}))
     else:
-        columns = [fit._encoder.terms[name][0] for name in names]
-        parts = fit._own_rows().reduce(partial(gatherer.from_design, columns))
+        columns = [fit.encoder.terms[name][0] for name in names]
+        parts = fit.checked_rows().reduce(partial(gatherer.from_design, columns))
     *values, y, mu, weights, offset = map(np.concatenate, zip(*parts, strict=True))
     return Data(fit.family, dict(zip(names, values, strict=True)), y, mu, weights, offset)
 
 
-def typical_values(fit: Estimates, besides: Any) -> dict[str, Any]:
+def typical_values(fit: Fitted, besides: Collection[str]) -> dict[str, Any]:
     """The weighted median or the commonest level of each other variable."""
     levels = {name: each for name, each in levels_of(fit).items() if name not in besides}
     if not levels:
@@ -109,23 +111,23 @@ def typical_values(fit: Estimates, besides: Any) -> dict[str, Any]:
     return typical
 
 
-def curve(fit: Estimates, values: Mapping[str, Any], offset: float | None, alpha: float) -> np.ndarray:
+def curve(fit: Fitted, values: Mapping[str, Any], offset: float | None, alpha: float) -> np.ndarray:
     """The mean, its limits and eta at these values. `offset` replaces the one that they give, unless it is None.
 
     The limits are NaN for a fit that has no Wald intervals.
     """
-    encoder: Any = fit._encoder
+    encoder = fit.encoder
     table = Table({name: values[name] for name in levels_of(fit)})
-    if hasattr(encoder, "variables"):
+    if isinstance(encoder, FormulaEncoder):
         columns = {name: table.column(name) for name in encoder.variables}
         encoded = encode(encoder, columns, table.n_rows)
     else:
         encoded = encoder.encode({name: values[name] for name in encoder.terms}, 0.0, 1.0)
     if offset is not None:
         encoded = encoded._replace(offset=np.full(table.n_rows, offset))
-    if not (fit.on_boundary or fit._record.no_inference):
+    if fit.has(Ability.WALD):
         return mean_band(fit, encoded, alpha, None, "nan")[:4]
-    mean, eta = (for_each_row(encoded, partial(predictions, fit.family, fit._params, s, "nan")) for s in _SCALES)
+    mean, eta = (for_each_row(encoded, partial(predictions, fit.family, fit.params, s, "nan")) for s in _SCALES)
     return np.array([mean, mean * np.nan, mean * np.nan, eta])
 
 

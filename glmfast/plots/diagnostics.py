@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from glmfast.base.errors import require
+from glmfast.base.seeds import Seed, entropy_of
 from glmfast.data.chunk import Chunk
-from glmfast.inference.point import Point
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.figures import distribution_dispersion
+from glmfast.fitted.record import Fitted
 from glmfast.inference.residuals import Diagnostics, NotCounts, normal_scores, uniforms
 from glmfast.plots import panels
-from glmfast.results.estimates import Estimates
-from glmfast.results.simulation import entropy_of
 
 MOST_ROWS = 2_000_000  # gathered for a plot; past this, a random share of them
 _MOST_QUANTILES = 30_000  # a distribution function can cost ten microseconds a row
@@ -27,17 +28,17 @@ def shown_rows(share: float, chunk: Chunk) -> np.ndarray:
     return np.flatnonzero(shown if share >= 1 else shown & (uniforms(0, chunk) < share))
 
 
-def _gather(point: Point, share: float, entropy: int, influence: bool, chunk: Chunk) -> list[dict[str, np.ndarray]]:
-    rows, shown, ones = Diagnostics(point, chunk), shown_rows(share, chunk), np.ones(chunk.design.n_rows)
+def _gather(fit: Fitted, share: float, entropy: int, influence: bool, chunk: Chunk) -> list[dict[str, np.ndarray]]:
+    rows, shown, ones = Diagnostics(fit, chunk), shown_rows(share, chunk), np.ones(chunk.design.n_rows)
     with np.errstate(divide="ignore", invalid="ignore"):
         figures = {
             "y": chunk.y,
             "mu": rows.mu,
             "weights": ones if chunk.weights is None else chunk.weights,
-            "repeats": ones if chunk.freq_weights is None else chunk.freq_weights,
+            "frequencies": ones if chunk.freq_weights is None else chunk.freq_weights,
             "uniform": uniforms(entropy, chunk),
             "position": chunk.origin.first + np.arange(len(ones)),
-            "pearson": rows.pearson / np.sqrt(point.dispersion),
+            "pearson": rows.pearson / np.sqrt(fit.dispersion),
             "deviance": rows.deviance,
         }
         if influence:
@@ -61,22 +62,24 @@ def _tails_and_sample(residuals: np.ndarray, uniform: np.ndarray) -> tuple[np.nd
     return chosen, 1 / chance[chosen]
 
 
-def _draw_quantiles(fit: Estimates, rows: dict[str, np.ndarray], ax: Any) -> None:
+def _draw_quantiles(fit: Fitted, rows: dict[str, np.ndarray], ax: Any) -> None:
     if not fit.family.no_distribution and fit.dispersion > 0:
         chosen, stands_for = _tails_and_sample(rows["deviance"], rows["uniform"])
-        y, mu, weights, uniform, repeats = (rows[key][chosen] for key in ("y", "mu", "weights", "uniform", "repeats"))
+        y, mu, weights, uniform, frequencies = (
+            rows[key][chosen] for key in ("y", "mu", "weights", "uniform", "frequencies")
+        )
         with suppress(NotCounts):
-            scores = normal_scores(fit.family, y, mu, weights, fit.distribution_dispersion, uniform)
-            panels.normal_quantiles(scores, weights=stands_for * repeats, name="Quantile residual", ax=ax)
+            scores = normal_scores(fit.family, y, mu, weights, distribution_dispersion(fit), uniform)
+            panels.normal_quantiles(scores, weights=stands_for * frequencies, name="Quantile residual", ax=ax)
             return
-    panels.normal_quantiles(rows["pearson"], weights=rows["repeats"], name="Scaled Pearson residual", ax=ax)
+    panels.normal_quantiles(rows["pearson"], weights=rows["frequencies"], name="Scaled Pearson residual", ax=ax)
 
 
 class _RowNames:
     """Looks up the few names that get drawn."""
 
-    def __init__(self, fit: Estimates, positions: np.ndarray) -> None:
-        self.training, self.positions = fit._training, positions
+    def __init__(self, fit: Fitted, positions: np.ndarray) -> None:
+        self.training, self.positions = fit.require_training(), positions
 
     def __getitem__(self, k: int) -> Any:
         index, source, position = self.training.index, self.training.source, int(self.positions[k])
@@ -85,21 +88,21 @@ class _RowNames:
         return source.sample.origin.describe([position])[0] if index is None else index[position]
 
 
-def diagnostic_figure(fit: Estimates, ax: Any, seed: Any) -> Any:
+def diagnostic_figure(fit: Fitted, ax: Any, seed: Seed) -> Any:
     if ax is not None and not (len(axes := np.ravel(ax)) == 4 and all(hasattr(each, "plot") for each in axes)):
         raise ValueError("ax must be four Axes, as from plt.subplots(2, 2). For one panel, see glmfast.plots.")
-    source, influence = fit._own_rows(), not fit._record.no_inference
-    parts = source.reduce(partial(_gather, Point.of(fit), MOST_ROWS / source.n_rows, entropy_of(seed), influence))
+    source, influence = fit.checked_rows(), fit.has(Ability.DEGREES_OF_FREEDOM)
+    parts = source.reduce(partial(_gather, fit.without_rows(), MOST_ROWS / source.n_rows, entropy_of(seed), influence))
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if ax is None:
         axes = require("matplotlib.pyplot", "plot").subplots(2, 2, figsize=(9.6, 7.6), layout="constrained")[1].ravel()
-    panels.observed_expected(rows["y"], rows["mu"], weights=rows["weights"] * rows["repeats"], ax=axes[0])
+    panels.observed_expected(rows["y"], rows["mu"], weights=rows["weights"] * rows["frequencies"], ax=axes[0])
     # Pearson residuals, unlike deviance residuals, average zero under a right model.
     name = "Scaled Pearson residual"
-    panels.residuals_expected(rows["pearson"], rows["mu"], weights=rows["repeats"], name=name, ax=axes[1])
+    panels.residuals_expected(rows["pearson"], rows["mu"], weights=rows["frequencies"], name=name, ax=axes[1])
     _draw_quantiles(fit, rows, axes[2])
     if influence:
-        n_coef, names = len(fit._estimate.covariance.matrix), _RowNames(fit, rows["position"])
+        n_coef, names = fit.df_finite, _RowNames(fit, rows["position"])
         panels.leverage(rows["leverage"], rows["standardised"], n_coef, names=names, ax=axes[3])
     else:
         axes[3].text(0.5, 0.5, "A penalised fit has no leverage.", ha="center", transform=axes[3].transAxes)

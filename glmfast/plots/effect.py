@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast.base.errors import listing, require
+from glmfast.fitted.record import Fitted
 from glmfast.inference.variables import offset_variables
 from glmfast.plots.curves import Data, adjusted, check_variables, curve, levels_of, training_data, typical_values
 from glmfast.plots.marks import (
@@ -24,9 +25,9 @@ from glmfast.plots.marks import (
     legend,
     new_axes,
 )
-from glmfast.results.estimates import Estimates
 
 Bands = dict[tuple[int, int], np.ndarray]  # by fit and group: the mean, its limits, and eta
+Others = list[tuple[Fitted, str | None]]  # more fits to draw, each with any label that the user gave it
 _MOST_CURVES = 20
 _STYLES = ("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")
 
@@ -43,22 +44,18 @@ def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _named_fits(fit: Estimates, others: Any) -> list[tuple[str, Estimates]]:
-    others = [others] if isinstance(others, Estimates) else others
-    given = list(others.values()) if isinstance(others, Mapping) else others
-    if not isinstance(given, list | tuple) or not all(isinstance(each, Estimates) for each in given):
-        raise TypeError("others must be a fit, or a list or dict of fits.")
-    fits = [fit, *(each for each in given if each is not fit)]
+def _named_fits(fit: Fitted, others: Others) -> list[tuple[str, Fitted]]:
+    fits = [fit, *(each for each, _ in others if each is not fit)]
     if len(fits) > len(_STYLES):
         raise ValueError(f"One plot can tell {len(_STYLES)} fits apart, not {len(fits)}. Draw the rest on other axes.")
     titles = [f"{each.family.name}, {each.family.link.name}" for each in fits]
     if len(set(titles)) < len(fits):
-        titles = [each._encoder.formula or f"fit {k + 1}" for k, each in enumerate(fits)]
-    keys = {id(each): str(key) for key, each in others.items()} if isinstance(others, Mapping) else {}
+        titles = [each.encoder.formula or f"fit {k + 1}" for k, each in enumerate(fits)]
+    keys = {id(each): key for each, key in others if key is not None}
     return [(keys.get(id(each), title), each) for title, each in zip(titles, fits, strict=True)]
 
 
-def _groups(fit: Estimates, by: str | None, data: Data) -> Groups:
+def _groups(fit: Fitted, by: str | None, data: Data) -> Groups:
     if by is None:
         return Groups([None], np.zeros(len(data.y), int), [INK])
     values, of_row = levels_of(fit)[by], data.values[by]
@@ -168,10 +165,10 @@ def _legend_entries(
     return entries
 
 
-def _at_unit_exposure(fit: Estimates, varying: list[str], data: Data) -> tuple[Data, float | None, str]:
+def _at_unit_exposure(fit: Fitted, varying: list[str], data: Data) -> tuple[Data, float | None, str]:
     """The data to draw, the offset to draw the curves at, and the name of the axis."""
-    response = fit._record.response
-    if offset_variables(fit._encoder).intersection(varying):
+    response = fit.data.response
+    if offset_variables(fit.encoder).intersection(varying):
         return data, None, response
     if fit.family.link.name != "log" or not data.offset.any():
         return data, float(np.median(data.offset)), response
@@ -184,7 +181,7 @@ def _at_unit_exposure(fit: Estimates, varying: list[str], data: Data) -> tuple[D
 
 
 def effect_plot(
-    fit: Estimates, name: str, by: str | None, at: Mapping[str, Any], span: Any, others: Any, alpha: float, ax: Any
+    fit: Fitted, name: str, by: str | None, at: Mapping[str, Any], span: Any, others: Others, alpha: float, ax: Any
 ) -> Any:
     fits, varying = _named_fits(fit, others), [name] if by is None else [name, by]
     check_variables(fit, varying)
@@ -216,7 +213,7 @@ def effect_plot(
     titles = [title for title, _ in fits]
     legend(ax, _legend_entries(by, groups, titles, bool(levels), len(x), shaded), framealpha=0.8)
     label(ax, name, response)
-    hidden = () if offset is None else offset_variables(fit._encoder)
+    hidden = () if offset is None else offset_variables(fit.encoder)
     if shown := [f"{key} = {_text(value)}" for key, value in held.items() if key not in hidden]:
         ax.set_title(textwrap.fill(f"At {listing(shown, 6)}", 80), fontsize="small", parse_math=False)
     return ax

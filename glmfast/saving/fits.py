@@ -3,68 +3,66 @@
 from __future__ import annotations
 
 from math import nan
-from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from glmfast.data.basis import Basis
 from glmfast.engine.edge import EdgeRows
 from glmfast.engine.estimate import Covariance, Estimate, Separation
 from glmfast.engine.records import Figures
-from glmfast.results.estimates import Estimates
-from glmfast.results.record import Record
-
-if TYPE_CHECKING:
-    from glmfast.data.encoder import Encoder
-    from glmfast.families.base import Family
-    from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit
-
-AnyFit = TypeVar("AnyFit", bound=Estimates)
+from glmfast.fitted.abilities import Ability, Method
+from glmfast.fitted.covariance import Sandwich
+from glmfast.fitted.figures import fill_totals
+from glmfast.fitted.fingerprint import Fingerprints
+from glmfast.fitted.prediction import Predictor
+from glmfast.fitted.record import Description, Fitted, Totals
+from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit
 
 
-def describe_fit(fit: Estimates) -> SavedFit:
+def describe_fit(fit: Fitted) -> SavedFit:
     """What a file holds of a fit."""
-    estimate, record, figures = fit._estimate, fit._record, fit._estimate.figures
-    later = fit._later if fit._rows is None else fit._finished()
+    fill_totals(fit)
+    estimate, data, figures, totals = fit.estimate, fit.data, fit.estimate.figures, fit.totals
     saved: SavedFit = {
         "basis": _describe_basis(estimate.basis),
         "coef": estimate.coef,
         "covariance": {"basis": _describe_basis(estimate.covariance.basis), "matrix": estimate.covariance.matrix},
         "robust": None,
         "data": {
-            "response": record.response,
+            "response": data.response,
             "nobs": estimate.nobs,
-            "n_dropped": record.n_dropped,
-            "weightings": cast(Any, record.weightings),
-            "fractional_trials": bool(record.fractional_trials),
-            "response_checksum": later.get("responses"),
-            "weights_checksum": later.get("weights"),
+            "n_dropped": data.n_dropped,
+            "weightings": data.weightings,
+            "fractional_trials": bool(data.fractional_trials),
+            "response_checksum": totals.fingerprints.responses if totals.fingerprints else None,
+            "weights_checksum": totals.fingerprints.weights if totals.fingerprints else None,
         },
         "figures": {
             "deviance": figures.deviance,
             "deviance_rounding": figures.noise,
-            "at_a_pole": bool(later["at_a_pole"]) if "at_a_pole" in later else None,
+            "at_a_pole": totals.at_a_pole,
             "pearson_chi2": figures.pearson,
-            "null_deviance": later.get("null_deviance"),
-            "llf": later.get("llf"),
-            "distribution_dispersion": later.get("distribution_dispersion"),
+            "null_deviance": totals.null_deviance,
+            "llf": totals.llf,
+            "distribution_dispersion": totals.distribution_dispersion,
             "eta_min": figures.eta_min,
             "eta_max": figures.eta_max,
             "n_iter": figures.n_iter,
         },
-        "method": record.method,
-        "no_inference": record.no_inference,
+        "method": fit.method.label,
+        "no_inference": fit.method.lacks.get(Ability.DEGREES_OF_FREEDOM),
         "failure": estimate.failure,
         "aliasing": None if estimate.probe is None else {"probe": estimate.probe, "dependent": estimate.dependent},
         "boundary": None,
         "separation": None,
     }
-    if robust := fit._robust:
+    if robust := fit.sandwich:
         saved["robust"] = {
-            "basis": _describe_basis(robust.basis),
-            "matrix": robust.matrix,
-            "name": record.robust or "",
-            "n_clusters": record.n_clusters,
-            "whitening": record.cluster_whitening,
-            "roots": record.cluster_roots,
+            "basis": _describe_basis(robust.covariance.basis),
+            "matrix": robust.covariance.matrix,
+            "name": robust.label,
+            "n_clusters": robust.n_clusters,
+            "whitening": robust.whitening,
+            "roots": robust.roots,
+            "unseen": robust.unseen,
         }
     if edge := estimate.edge:
         saved["boundary"] = {"n_rows": edge.n_rows, "first_rows": edge.first}
@@ -73,9 +71,9 @@ def describe_fit(fit: Estimates) -> SavedFit:
     return saved
 
 
-def restore_fit(kind: type[AnyFit], saved: SavedFit, family: Family, encoder: Encoder) -> AnyFit:
+def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     """The fit that a valid file describes, without rows."""
-    n_columns, data, figures, robust = len(encoder.names), saved["data"], saved["figures"], saved["robust"]
+    n_columns, data, figures, robust = len(model.params), saved["data"], saved["figures"], saved["robust"]
     aliasing, edge, found = saved["aliasing"], saved["boundary"], saved["separation"]
     estimate = Estimate(
         basis=_restore_basis(saved["basis"], n_columns),
@@ -101,33 +99,25 @@ def restore_fit(kind: type[AnyFit], saved: SavedFit, family: Family, encoder: En
         edge=EdgeRows(edge["n_rows"], edge["first_rows"]) if edge else None,
         separation=Separation(found["n_rows"], found["unbounded"], found["probe"]) if found else None,
     )
-    record = Record(
-        response=data["response"],
-        n_dropped=data["n_dropped"],
-        no_inference=saved["no_inference"],
-        method=saved["method"],
-        weightings=data["weightings"],
-        fractional_trials=data["fractional_trials"],
-    )
+    # What a method rules out beyond this needs the rows anyway.
+    label, reason = saved["method"], saved["no_inference"]
+    method = Method(label) if reason is None else Method.without_inference(label, reason)
+    description = Description(data["response"], data["n_dropped"], data["weightings"], data["fractional_trials"])
+    sandwich = None
     if robust:
-        record = record._replace(
-            robust=robust["name"],
-            n_clusters=robust["n_clusters"],
-            cluster_whitening=robust["whitening"],
-            cluster_roots=robust["roots"],
-        )
-    later = {
-        "responses": data["response_checksum"],
-        "weights": data["weights_checksum"],
-        "at_a_pole": figures["at_a_pole"],
-        "null_deviance": figures["null_deviance"],
-        "llf": figures["llf"],
-        "distribution_dispersion": figures["distribution_dispersion"],
-    }
-    fit = kind(family, encoder, estimate, record, None)
-    fit.__dict__["_robust"] = _restore_covariance(robust, n_columns) if robust else None
-    fit.__dict__["_later"] = {key: float(value) for key, value in later.items() if value is not None}
-    return fit
+        clustering = robust["n_clusters"], robust["whitening"], robust["roots"], robust["unseen"]
+        sandwich = Sandwich(_restore_covariance(robust, n_columns), robust["name"], *clustering)
+    responses, weights = data["response_checksum"], data["weights_checksum"]
+    totals = Totals(
+        at_a_pole=figures["at_a_pole"],
+        null_deviance=figures["null_deviance"],
+        llf=figures["llf"],
+        distribution_dispersion=figures["distribution_dispersion"],
+        fingerprints=None if responses is None or weights is None else Fingerprints(responses, weights),
+    )
+    return Fitted(
+        model.family, model.encoder, model.params, estimate, method, description, sandwich=sandwich, totals=totals
+    )
 
 
 def _describe_basis(basis: Basis) -> SavedBasis:

@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from glmfast.base.errors import listing
+from glmfast.data.spelling import tidy
 from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.parsing import Atom, Parsed, parse_atom, split_formula
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import Scope, foreign_parts, reached
-from glmfast.formula.spelling import tidy
 from glmfast.formula.survey import Variable
 from glmfast.saving.schema import STATES, SavedAtom, SavedCoding, SavedColumns, SavedVariable, TableDesign
 from glmfast.saving.validation import check_type, expect

@@ -12,9 +12,7 @@ from glmfast._version import __version__
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.encoder import Encoder
 from glmfast.families.base import Family
-from glmfast.result import Fit
-from glmfast.results.labels import frozen
-from glmfast.results.model import Model
+from glmfast.fitted.prediction import Predictor
 from glmfast.saving import format1
 from glmfast.saving.families import restore_family
 from glmfast.saving.fits import restore_fit
@@ -23,32 +21,8 @@ from glmfast.saving.validation import check_document, expect
 from glmfast.saving.values import Refusal, from_json
 
 
-def load(
-    path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None, family: Family | None = None
-) -> Any:
-    """Read a model that ``save`` wrote. No code from the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-    functions : dict, optional
-        Your own functions that the formula calls, under the names that it uses.
-    family : Family, optional
-        The family of the fit, if it or its link is your own.
-
-    Returns
-    -------
-    Fit or Model
-        With the same predictions, intervals for the mean and summary. A fit has no training rows, so it has no
-        residuals or refits.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged or from a newer release, or needs a function that was not passed.
-    """
-    if not isinstance(functions, Mapping | None):
-        raise TypeError("functions must be a dict from the names in the formula to functions, such as {'f': f}.")
+def read(path: str | os.PathLike[str], functions: Mapping[str, Any], family: Family | None) -> Predictor:
+    """The record in a file, as for `glmfast.load`. That of a fit is a `Fitted`."""
     name = repr(os.fspath(path))
     try:
         document = json.loads(Path(path).read_bytes())
@@ -66,7 +40,7 @@ def load(
     try:
         is_old = document["version"] == 1
         document = format1.migrate(from_json(document, format1.RECORDS)) if is_old else from_json(document)
-        return _restore(cast(Document, document), functions or {}, family)
+        return _restore(cast(Document, document), functions, family)
     except Refusal as refusal:
         raise ValueError(str(refusal)) from None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
@@ -74,14 +48,13 @@ def load(
         raise ValueError(f"{name} is damaged: {cause}. Save the model again.") from error
 
 
-def _restore(document: Document, functions: Mapping[str, Any], given: Family | None) -> Model:
+def _restore(document: Document, functions: Mapping[str, Any], given: Family | None) -> Predictor:
     check_document(document)
     family = restore_family(document["family"], given)
     encoder = _restore_encoder(document["design"], functions, len(document["names"]))
     expect(encoder.names == document["names"], "names")
-    model = Model.__new__(Model) if document["fit"] is None else restore_fit(Fit, document["fit"], family, encoder)
-    model.__dict__.update(family=family, _encoder=encoder, _params=frozen(document["params"]))
-    return model
+    model = Predictor(family, encoder, document["params"])
+    return model if document["fit"] is None else restore_fit(document["fit"], model)
 
 
 def _restore_encoder(saved: MatrixDesign | TableDesign, functions: Mapping[str, Any], n_columns: int) -> Encoder:

@@ -144,6 +144,7 @@ class SavedRobust(SavedCovariance):
     n_clusters: tuple[int, ...]
     whitening: Matrix | None
     roots: tuple[Matrices, ...]
+    unseen: Matrix | None
 
 
 class SavedAliasing(TypedDict):

@@ -118,6 +118,7 @@ def _check_robust(robust: SavedRobust, n_columns: int) -> None:
     expect(len(robust["n_clusters"]) <= 2 and min(robust["n_clusters"], default=2) >= 2, "fit.robust.n_clusters")
     expect(not roots if whitening is None else whitening.shape == (rank, rank), "fit.robust.whitening")
     expect(all(len(each) and each.shape[2] == rank for each in roots), "fit.robust.roots")
+    expect(robust["unseen"] is None or robust["unseen"].shape == (rank, rank), "fit.robust.unseen")
 
 
 def _rank(basis: SavedBasis, n_columns: int, place: str) -> int:

@@ -12,17 +12,18 @@ from uuid import uuid4
 from glmfast._version import __version__
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.encoder import Encoder
-from glmfast.results.estimates import Estimates
+from glmfast.fitted.prediction import Predictor
+from glmfast.fitted.record import Fitted
 from glmfast.saving.families import describe_family
 from glmfast.saving.fits import describe_fit
 from glmfast.saving.schema import FORMAT, VERSION, Document, MatrixDesign, TableDesign
 from glmfast.saving.values import to_json
 
 if TYPE_CHECKING:
-    from glmfast.results.model import Model
+    from glmfast.formula.encoder import FormulaEncoder
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Predictor, path: str | os.PathLike[str]) -> None:
     """Write a model. A regular file appears whole or not at all, and keeps its owner and permissions."""
     document: Document = {
         "format": FORMAT,
@@ -30,9 +31,9 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "written_by": f"glmfast {__version__}",
         "family": describe_family(model.family),
         "names": model.names,
-        "params": model._params,
-        "design": _describe_encoder(model._encoder),
-        "fit": describe_fit(model) if isinstance(model, Estimates) else None,
+        "params": model.params,
+        "design": _describe_encoder(model.encoder),
+        "fit": describe_fit(model) if isinstance(model, Fitted) else None,
     }
     text, target = json.dumps(to_json(document), allow_nan=False) + "\n", Path(path)
     if not target.resolve().parent.is_dir():
@@ -48,7 +49,7 @@ def _describe_encoder(encoder: Encoder) -> MatrixDesign | TableDesign:
         return {"kind": "matrix", "intercept": encoder.intercept, "names": encoder.given_names, "required": required}
     from glmfast.saving.formulas import describe_table  # models of arrays need no pandas
 
-    return describe_table(cast(Any, encoder))
+    return describe_table(cast("FormulaEncoder", encoder))
 
 
 def _replace(target: Path, text: str) -> bool:

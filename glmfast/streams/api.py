@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from glmfast.base.progress import counting
 from glmfast.base.threads import check_threads
 from glmfast.data.alignment import check_order
+from glmfast.data.arguments import Arguments
+from glmfast.data.arrays import ArrayEncoder
+from glmfast.data.encoder import Encoder
+from glmfast.data.source import Result
 from glmfast.data.training import Training
-from glmfast.results.labels import by_row
-from glmfast.streams.table import LazyTable, Part, StreamError
+from glmfast.fitted.labels import by_row
+from glmfast.fitted.prediction import Predictor
+from glmfast.streams.table import Beside, LazyTable, Part, StreamError
 
 if TYPE_CHECKING:
-    from glmfast.results.model import Model
+    from glmfast.formula.encoder import FormulaEncoder
     from glmfast.streams.reader import RowReader
-
-Fitted = TypeVar("Fitted")
 
 
 def _open(data: Any, threads: int | None) -> LazyTable:
@@ -48,41 +51,33 @@ def _is_dask_array(data: Any) -> bool:
 
 
 def _attach_arguments(table: LazyTable, arguments: Mapping[str, Any]) -> tuple[LazyTable, dict[str, Any]]:
-    """Per-row arguments that are collections join the table, as "weights=" and so on; the rest are returned."""
+    """Per-row arguments that are collections join the table; the rest are returned."""
     plain = {key: value for key, value in arguments.items() if value is None or isinstance(value, str | Real)}
-    beside = {f"{key}=": value for key, value in arguments.items() if key not in plain}
+    beside = {Beside(key): value for key, value in arguments.items() if key not in plain}
     return table.beside(beside) if beside else table, plain
 
 
 def fit_table(
-    fit: Callable[[Training], Fitted],
-    formula: str,
-    data: Any,
-    arguments: Mapping[str, Any],
-    context: Mapping[str, Any],
-    all_levels: bool,
-    threads: int | None,
-    *,
-    progress: bool | None = None,
-    will_sweep: bool = False,
-) -> Fitted:
+    fit: Callable[[Training], Result], formula: str, data: Any, arguments: Arguments, will_sweep: bool = False
+) -> Result:
     """Learn a formula from a lazy table, and call `fit` on the result.
 
     `will_sweep` promises that `fit` makes a pass over all the rows, which lets the first pass read less.
     """
-    from glmfast.formula.recipe import make_recipe
+    from glmfast.formula.recipe import recipe_for
     from glmfast.formula.tables import Table
     from glmfast.streams.learning import learn, learn_from_preview
     from glmfast.streams.reader import RowReader
 
     if _is_dask_array(data):
         raise TypeError("A formula needs named columns. Pass a Dask array to glmfast.fit, or make it a DataFrame.")
+    threads, progress = arguments.threads, arguments.progress
     table = _open(data, threads)
     empty = Table(table.empty)
-    table, plain = _attach_arguments(table, arguments)
+    table, plain = _attach_arguments(table, arguments.per_row)
 
     def new_reader() -> RowReader:
-        recipe = make_recipe(formula, empty, arguments, context, all_levels)
+        recipe = recipe_for(formula, empty, arguments)
         text = frozenset(name for name in recipe.columns if empty.column(name).kind == "text")
         return RowReader(recipe, plain, text, table.factors.intersection(recipe.columns))
 
@@ -102,22 +97,21 @@ def fit_table(
     return fit(training)
 
 
-def prepare_matrix(
-    X: Any, y: Any, intercept: bool, names: Sequence[str] | None, per_row: dict[str, Any], threads: int | None
-) -> Training:
+def prepare_matrix(X: Any, y: Any, arguments: Arguments) -> Training:
     """The training data of `fit`, for a Dask array."""
     if not _is_dask_array(X):
         raise TypeError(f"X is a lazy {type(X).__name__}. Fit it with a formula, as in glmfast.glm('y ~ .', ...).")
     from glmfast.streams.arrays import array_training
+    from glmfast.streams.collections import DaskArrays
 
-    return array_training(_open(X, threads), y, intercept, names, per_row)  # type: ignore[arg-type]
+    return array_training(DaskArrays(X, check_threads(arguments.threads)), y, arguments)
 
 
-def _predict_part(model: Model, arguments: dict[str, Any], beside: list[str], part: Part) -> np.ndarray:
+def _predict_part(model: Predictor, arguments: dict[str, Any], beside: list[str], part: Part) -> np.ndarray:
     frame = part.frame
     try:
         new = frame["X"] if isinstance(frame, dict) else frame
-        return np.asarray(model.predict(new, **arguments, **{key: frame[f"{key}="] for key in beside}))
+        return np.asarray(model.predict(new, **arguments, **{key: frame[Beside(key).column] for key in beside}))
     except ValueError as error:
         if not part.label:
             raise
@@ -125,26 +119,24 @@ def _predict_part(model: Model, arguments: dict[str, Any], beside: list[str], pa
         raise type(error)(f"In {part.label}{counted}: {error}") from None
 
 
-def predict(model: Model, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+def predict(model: Predictor, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
     """Predictions for a lazy table or array: lazy for Dask, and otherwise gathered a batch at a time."""
-    # Pickling the fit itself would first work out its summary.
-    bare = object.__new__(type(model))
-    bare.__dict__.update(vars(model), _rows=None)
+    bare = model.without_rows()
     given = {"offset": offset, "exposure": exposure}
     check_order(given)
     table = _open(new, None)
     empty, (table, plain) = table.empty, _attach_arguments(table, given)
     beside = [key for key in given if key not in plain]
     _predict_part(bare, plain | options | dict.fromkeys(beside, 1.0), [], Part(empty))  # refuse now, not when computed
-    names = [*_inputs(model._encoder, empty, plain), *(f"{key}=" for key in beside)]
-    return by_row(model._encoder, table.map_rows(names, partial(_predict_part, bare, plain | options, beside)), None)
+    names = [*_inputs(model.encoder, empty, plain), *(Beside(key).column for key in beside)]
+    return by_row(model.encoder, table.map_rows(names, partial(_predict_part, bare, plain | options, beside)), None)
 
 
-def _inputs(encoder: Any, empty: Any, arguments: Mapping[str, Any]) -> list[str]:
+def _inputs(encoder: Encoder, empty: Any, arguments: Mapping[str, Any]) -> list[str]:
     """The columns that prediction reads. There is at least one, to count the rows by."""
     names = [str(name) for name in getattr(empty, "column_names", getattr(empty, "columns", empty))]
-    if not hasattr(encoder, "recipe") or isinstance(empty, dict):
+    if isinstance(encoder, ArrayEncoder) or isinstance(empty, dict):
         return names
-    sources = (encoder.recipe.arguments.get(key) if value is None else value for key, value in arguments.items())
-    wanted = {*encoder.variables, *sources}
+    sources = (encoder.arguments.get(key) if value is None else value for key, value in arguments.items())
+    wanted = {*cast("FormulaEncoder", encoder).variables, *sources}
     return [name for name in names if name in wanted] or names[:1]

@@ -16,7 +16,7 @@ from dask.core import flatten
 from dask.delayed import Delayed
 
 from glmfast.streams.scheduler import Scheduler, as_delayed, each, graph_of, new_name
-from glmfast.streams.table import LazyTable, Merge, Part, unaligned
+from glmfast.streams.table import Beside, LazyTable, Merge, Part, unaligned
 
 
 def _on_partition(task: Callable[[Part], Any], k: int, frame: Any) -> Any:
@@ -94,7 +94,7 @@ class DaskArrays(DaskTable):
         layer = {(name, k): (partial(_named, tuple(arrays)), *keys) for k, keys in enumerate(blocks)}
         return as_delayed(name, layer, list(arrays.values()))
 
-    def beside(self, columns: Mapping[str, Any]) -> DaskArrays:
+    def beside(self, columns: Mapping[Beside, Any]) -> DaskArrays:
         table, sizes = copy.copy(self), self.arrays["X"].chunks[0]
         table.arrays = dict(self.arrays)
         for key, values in columns.items():
@@ -107,11 +107,11 @@ class DaskArrays(DaskTable):
             values = _sized(values) if isinstance(values, da.Array) else np.asanyarray(values)
             if values.ndim not in (1, 2) or len(values) != sum(sizes):
                 raise ValueError(
-                    f"{key.partition('=')[0]} must have one value for each of the {sum(sizes):,} rows, "
+                    f"{key.argument} must have one value for each of the {sum(sizes):,} rows, "
                     f"but its shape is {values.shape}."
                 )
             chunks = (sizes, -1)[: values.ndim]
-            table.arrays[key] = (
+            table.arrays[key.column] = (
                 values.rechunk(chunks) if isinstance(values, da.Array) else da.from_array(values, chunks, name=False)
             )
         return table

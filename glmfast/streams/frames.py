@@ -19,7 +19,7 @@ from dask.delayed import Delayed
 
 from glmfast.streams.collections import DaskTable, join_arrays
 from glmfast.streams.scheduler import Named, Scheduler, each
-from glmfast.streams.table import Part, StreamError, unaligned
+from glmfast.streams.table import Beside, Part, StreamError, unaligned
 
 Labelled = tuple[np.ndarray, pd.Index]  # a value for each of some rows, and their labels
 _RESULT = "result="
@@ -37,14 +37,14 @@ def _on_frame(frame: pd.DataFrame, task: Named, *checks: None, partition_info: A
     return pd.Series(*task.value(Part(frame, f"partition {partition_info['number']}"))).to_frame(_RESULT)
 
 
-def _unpaired(key: str, fault: str) -> StreamError:
+def _unpaired(key: Beside, fault: str) -> StreamError:
     return StreamError(
-        f"{key.partition('=')[0]} has {fault}, so its rows cannot be paired with the table's. "
+        f"{key.argument} has {fault}, so its rows cannot be paired with the table's. "
         "Make it a column of the table, and give that column's name."
     )
 
 
-def _attach(frame: pd.DataFrame, *columns: pd.Series, keys: tuple[str, ...]) -> pd.DataFrame:
+def _attach(frame: pd.DataFrame, *columns: pd.Series, keys: tuple[Beside, ...]) -> pd.DataFrame:
     """A column has the partition's labels in their order, or those of the rows that a fit kept."""
     for key, column in zip(keys, columns, strict=True):
         index = frame.index
@@ -60,22 +60,22 @@ class DaskFrame(DaskTable):
 
     def __init__(self, frame: dd.DataFrame, threads: int | None) -> None:
         self.frame, self.empty, self.scheduler = frame, make_meta(frame), Scheduler(frame, threads)
-        self.series: dict[str, dd.Series] = {}
+        self.series: dict[Beside, dd.Series] = {}
 
     def _select(self, names: Sequence[str] | None) -> dd.DataFrame:
         frame = self.frame
         if names is not None:
             frame = frame[[column for column in frame.columns if str(column) in names]]
-        if not (series := {key: values for key, values in self.series.items() if names is None or key in names}):
+        if not (series := {key: values for key, values in self.series.items() if names is None or key.column in names}):
             return frame
-        meta = self.empty[[*frame.columns, *series]]
+        meta = self.empty[[*frame.columns, *(key.column for key in series)]]
         return frame.map_partitions(_attach, *series.values(), keys=tuple(series), meta=meta, enforce_metadata=False)
 
     def partitions(self, names: Sequence[str]) -> list[Delayed]:
         # A full optimisation may fuse partitions, and messages would then name the wrong one.
         return list(self._select(names).simplify().to_delayed(optimize_graph=False))
 
-    def beside(self, columns: Mapping[str, Any]) -> DaskFrame:
+    def beside(self, columns: Mapping[Beside, Any]) -> DaskFrame:
         table, frame = copy.copy(self), self.frame
         table.series = dict(self.series)
         for key, values in columns.items():
@@ -85,7 +85,7 @@ class DaskFrame(DaskTable):
                 values = values.repartition(divisions=frame.divisions, force=True)
             if values.npartitions != frame.npartitions:
                 raise _unpaired(key, f"{values.npartitions} partitions where the table has {frame.npartitions}")
-            table.series[key], table.empty = values, table.empty.assign(**{key: make_meta(values).array})
+            table.series[key], table.empty = values, table.empty.assign(**{key.column: make_meta(values).array})
         return table
 
     def join(self, parts: list[Delayed], sizes: Sequence[int], example: np.ndarray) -> Any:

@@ -11,6 +11,7 @@ import pandas as pd
 from glmfast.data.chunk import Chunk
 from glmfast.formula.columns import Column
 from glmfast.formula.spelling import tidy_all
+from glmfast.streams.table import Beside
 
 
 class GroupSums(NamedTuple):
@@ -49,14 +50,15 @@ def _tidied(column: Column) -> np.ndarray:
 
 
 def sums_of(
-    task: Callable[[Chunk, np.ndarray, int], np.ndarray], chunk: Chunk, columns: Mapping[str, Column]
+    task: Callable[[Chunk, np.ndarray, int], np.ndarray], chunk: Chunk, columns: Mapping[str | Beside, Column]
 ) -> GroupSums:
     """The sums of one chunk's groups."""
     present = np.flatnonzero(chunk.total_weights)
     for name, column in columns.items():
         if column.missing is not None and (missing := column.missing[present]).any():
+            shown = name.argument if isinstance(name, Beside) else name
             raise ValueError(
-                f"{name.partition('=')[0]} is missing in row {chunk.origin.describe([present[missing.argmax()]])[0]}. "
+                f"{shown} is missing in row {chunk.origin.describe([present[missing.argmax()]])[0]}. "
                 "Every fitted row needs a cluster: fill it in, or fit without such rows."
             )
     codes = np.full(chunk.design.n_rows, -1, np.int64)

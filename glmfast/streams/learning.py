@@ -91,7 +91,7 @@ def _training(table: LazyTable, reader: RowReader, look: Look, threads: int | No
         from glmfast.streams.cluster import ClusterSource
 
         source = ClusterSource(table, encoding)  # type: ignore[arg-type]
-    return Training(source, encoder, encoder.response, n_dropped=look.n_dropped)
+    return Training(source, encoder, encoder.response, n_dropped=look.n_dropped, threads=threads)
 
 
 def learn(table: LazyTable, reader: RowReader, threads: int | None, report: Callable[[int], None]) -> Training:

@@ -17,7 +17,7 @@ from glmfast.formula.libraries import read_column
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.tables import Rows, Table
-from glmfast.streams.table import Part
+from glmfast.streams.table import Beside, Part
 
 _PLAIN = frozenset({"double", "float", "int8", "int16", "int32", "int64"})
 
@@ -52,14 +52,14 @@ class RowReader:
     """Reads the columns of a recipe. Once no row is known to be dropped, a pass may read fewer."""
 
     recipe: Recipe
-    constants: dict[str, Any]  # per-row arguments but for Dask collections, which are columns such as "weights="
+    constants: dict[str, Any]  # per-row arguments but for Dask collections, which are `Beside` the table
     text: frozenset[str]  # the columns that hold text, even where they are read as codes
     factors: frozenset[str]  # those that hold categories, even where they are read as numbers
     complete: bool = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return (*self.recipe.columns, *(f"{key}=" for key in self._beside))
+        return (*self.recipe.columns, *(Beside(key).column for key in self._beside))
 
     @property
     def _beside(self) -> list[str]:
@@ -68,7 +68,7 @@ class RowReader:
     def rows(self, part: Part, loose: bool = False) -> Rows:
         """The complete rows of a part."""
         rows = self.recipe.read(
-            _Batch(part.frame, loose), self.constants | {key: part.frame[f"{key}="] for key in self._beside}
+            _Batch(part.frame, loose), self.constants | {key: part.frame[Beside(key).column] for key in self._beside}
         )
         if self.complete and rows.kept is not None:
             raise ValueError(f"The data have changed between passes: {part.label} now has missing values.")

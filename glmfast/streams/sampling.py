@@ -40,7 +40,8 @@ class Sample(NamedTuple):
         """All the lots as one."""
         lots = [lot for lot in self.lots if lot.n_rows] or self.lots[:1]
         columns = {name: _joined([lot.columns[name] for lot in lots]) for name in lots[0].columns}
-        return Rows(columns, sum(lot.n_rows for lot in lots))
+        arguments = {key: _joined([lot.arguments[key] for lot in lots]) for key in lots[0].arguments}
+        return Rows(columns, sum(lot.n_rows for lot in lots), arguments)
 
     def _thinned(self, every: int) -> tuple[Rows, ...]:
         return self.lots if every == self.every else (one_in(every // self.every, self.rows()),)
@@ -49,6 +50,6 @@ class Sample(NamedTuple):
         """Both, halved if they are too many."""
         every = max(self.every, other.every)
         both = Sample(self._thinned(every) + other._thinned(every), every)
-        if sum(lot.n_rows * len(lot.columns) for lot in both.lots) > SAMPLE_VALUES:
+        if sum(lot.n_rows * (len(lot.columns) + len(lot.arguments)) for lot in both.lots) > SAMPLE_VALUES:
             return Sample(both._thinned(2 * every), 2 * every)
         return both

@@ -16,7 +16,7 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Result, Source
-from glmfast.streams.table import LazyTable, Merge, Part, changed_data, either, merge_fields, no_fixed_order
+from glmfast.streams.table import Beside, LazyTable, Merge, Part, changed_data, either, merge_fields, no_fixed_order
 
 Change = Callable[[Chunk], Chunk]
 SAMPLE_ROWS = 256
@@ -112,11 +112,15 @@ def _on_chunk(task: Callable[[Chunk], Any], chunk: Chunk, part: Part) -> Any:
     return task(chunk)
 
 
-def _with_columns(names: Sequence[str], task: Callable[..., Any], chunk: Chunk, part: Part) -> Any:
+def _column_name(key: str | Beside) -> str:
+    return key.column if isinstance(key, Beside) else key
+
+
+def _with_columns(names: Sequence[str | Beside], task: Callable[..., Any], chunk: Chunk, part: Part) -> Any:
     from glmfast.formula.tables import Table
 
     table, kept = Table(part.frame), chunk.origin.kept
-    columns = {name: table.column(name) for name in names}
+    columns = {name: table.column(_column_name(name)) for name in names}
     if kept is not None:
         for name, column in columns.items():
             missing = None if column.missing is None or not column.missing[kept].any() else column.missing[kept]
@@ -164,18 +168,19 @@ class StreamSource(Source):
     def reduce_with_columns(self, names: Sequence[Any], task: Callable[..., Any], merge: Merge = operator.add) -> Any:
         """Like `reduce`, with ``task(chunk, columns)`` given these columns of the table over the chunk's rows.
 
-        A Dask collection may stand for a name; its key is then ``cluster=`` and its position.
+        A Dask collection may stand for a name as the ids of clusters; its key is then a `Beside`.
         """
         from glmfast.formula.tables import Table
 
-        keys = [name if isinstance(name, str) else f"cluster={k}" for k, name in enumerate(names)]
-        given = {key: name for key, name in zip(keys, names, strict=True) if key is not name}
+        keys = [name if isinstance(name, str) else Beside("cluster", k) for k, name in enumerate(names)]
+        given = {key: values for key, values in zip(keys, names, strict=True) if isinstance(key, Beside)}
         if isinstance(self.table.empty, dict) and len(given) < len(keys):
             raise TypeError("A fit to arrays has no named columns. Pass the values as an array.")
-        for name in set(keys) - set(given):
-            Table(self.table.empty).column(name)  # for its error
+        for key in keys:
+            if isinstance(key, str):
+                Table(self.table.empty).column(key)  # for its error
         table = self.table.beside(given) if given else self.table
-        return self._pass(table, keys, partial(_with_columns, keys, task), merge)
+        return self._pass(table, list(map(_column_name, keys)), partial(_with_columns, keys, task), merge)
 
     def sum_by_group(self, by: Sequence[Any], task: Callable[[Chunk, np.ndarray, int], np.ndarray]) -> np.ndarray:
         """Add up the rows of ``task(chunk, codes, n_groups)`` for each combination of ids that has a present row."""

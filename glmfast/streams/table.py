@@ -35,6 +35,18 @@ def no_fixed_order() -> StreamError:
     )
 
 
+class Beside(NamedTuple):
+    """An argument whose values join a lazy table as one more column."""
+
+    argument: str
+    position: int = 0  # among several columns of one argument
+
+    @property
+    def column(self) -> str:
+        """A name that the table's own columns will not have. Dask needs text; nothing reads it back."""
+        return f"<{self.argument} {self.position}>"
+
+
 class Part(NamedTuple):
     """Some rows, as their own library holds them."""
 
@@ -81,15 +93,13 @@ class LazyTable(ABC):
         """For a table that is not `ordered`: these columns, with the rows in an order that their values fix."""
         return self
 
-    def beside(self, columns: Mapping[str, Any]) -> LazyTable:
-        """The table with more columns. Each key is an argument's name and an equals sign."""
+    def beside(self, columns: Mapping[Beside, Any]) -> LazyTable:
+        """The table with the values of some arguments as more columns."""
         raise unaligned(*next(iter(columns.items())), "the name of a column")
 
 
-def unaligned(key: str, values: Any, wanted: str) -> TypeError:
-    return TypeError(
-        f"{key.partition('=')[0]} must be {wanted} for data that are read in parts, not {type(values).__name__}."
-    )
+def unaligned(key: Beside, values: Any, wanted: str) -> TypeError:
+    return TypeError(f"{key.argument} must be {wanted} for data that are read in parts, not {type(values).__name__}.")
 
 
 def batch_rows(n_columns: int) -> int:

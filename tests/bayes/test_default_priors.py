@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glmfast as gf
-from glmfast.bayes import PriorWarning
+from glmfast import PriorWarning
 
 
 @pytest.fixture(scope="module")

@@ -14,12 +14,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import glmfast as gf
-from glmfast.bayes import ImproperPosteriorWarning
+from glmfast import ImproperPosteriorWarning
+from glmfast.api.inputs import prepare_arrays
 from glmfast.bayes.expansion import moments
 from glmfast.bayes.saturated import Saturated
+from glmfast.data.arguments import Arguments
 from glmfast.data.arrays import matrix_design
 from glmfast.data.basis import plain_basis
-from glmfast.fitting import prepare_arrays
 from tests.bayes import exact
 from tests.bayes.test_accuracy import simulate
 
@@ -240,7 +241,7 @@ def test_a_few_weights_stand_for_all(spread, log_precision):
     rng = np.random.default_rng(37)
     weights, y, precision = np.exp(spread * rng.uniform(-1, 1, 500)), rng.gamma(2, size=500), np.exp(log_precision)
     per_row = {"weights": weights, "freq_weights": None, "offset": None, "exposure": None}
-    source = prepare_arrays(y, y, True, None, per_row, None).source
+    source = prepare_arrays(y, y, Arguments(**per_row)).source
     want = stats.gamma.logpdf(y, weights * precision, scale=y / (weights * precision)).sum()
     assert Saturated(source, GAMMA)(np.array([precision]))[0] == pytest.approx(want, abs=1e-4)
 

@@ -5,8 +5,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from glmfast.data.arguments import Arguments
 from glmfast.data.design import Contrasts, Numeric
-from glmfast.formula.api import prepare
+from glmfast.formula.training import prepare
 
 LIBRARIES = {
     "pandas": lambda table: table,
@@ -62,5 +63,5 @@ def densified(design):
 
 
 def model_matrix(formula, table, context=None, **options):
-    training = prepare(formula, table, context=context or {}, **options)
+    training = prepare(formula, table, Arguments(context=context or {}, **options))
     return pd.DataFrame(densified(training.source.sample.design), columns=training.encoder.names)

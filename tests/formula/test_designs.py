@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
-from glmfast.formula.api import prepare
+from glmfast.data.arguments import Arguments
+from glmfast.formula.training import prepare
 from tests.formula.tables import model_matrix, sample
 
 TABLE = sample()
@@ -80,7 +81,7 @@ def test_an_interaction_with_more_cells_than_a_byte_holds():
 
 def test_categorical_codes_are_read_in_place():
     table = TABLE.astype({"a": "category"})
-    (piece,) = prepare("y ~ a", table).source.sample.design.pieces
+    (piece,) = prepare("y ~ a", table, Arguments()).source.sample.design.pieces
     assert np.shares_memory(piece.codes, table["a"].array.codes)
 
 
@@ -161,7 +162,7 @@ def test_a_formula_cannot_change_the_table():
 
 
 def test_terms_know_their_variables_and_what_contains_them():
-    encoder = prepare("y ~ a * log(x) + I(x * z) + C(k, base=2) + flag", TABLE).encoder
+    encoder = prepare("y ~ a * log(x) + I(x * z) + C(k, base=2) + flag", TABLE, Arguments()).encoder
     assert encoder.containing("log(x)") == ("a:log(x)",)
     assert encoder.containing("I(x * z)") == ()
     assert encoder.term_variables["a:log(x)"] == ("a", "x")

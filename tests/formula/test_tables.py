@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
-from glmfast.formula.api import prepare
+from glmfast.data.arguments import Arguments
+from glmfast.formula.training import prepare
 from tests.formula.tables import LIBRARIES, model_matrix, sample
 
 TABLE = sample()
@@ -167,7 +168,10 @@ def test_decimals_and_dates(make):
 
 def test_the_training_table_gives_any_column_over_the_kept_rows():
     table = with_gaps()
-    rows, kept = prepare("y ~ a + log(x)", table, exposure="w").table, table.dropna(subset=["y", "a", "x", "w"])
+    rows, kept = (
+        prepare("y ~ a + log(x)", table, Arguments(exposure="w")).table,
+        table.dropna(subset=["y", "a", "x", "w"]),
+    )
     assert_array_equal(rows.column("b"), kept["b"])
     assert_array_equal(pd.isna(rows.column("c")), kept["c"].isna())
     with pytest.raises(ValueError, match=r"c is missing in 1 of the fitted rows; the first is row 15"):

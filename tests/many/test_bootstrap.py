@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
-from glmfast.many import bootstrap
+
+bootstrap = gf.Fit.bootstrap
 
 
 @pytest.mark.parametrize("kind", ["plain", "frequencies", "absent rows"])

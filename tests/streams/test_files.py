@@ -27,8 +27,8 @@ FORMULA = "count ~ region + log(age) + power"
 def assert_as_in_memory(formula, data, table, family=gf.Poisson(), **arguments):  # noqa: B008
     found, expected = (gf.glm(formula, each, family, **arguments) for each in (data, table))
     assert_same_fit(found, expected)
-    assert found._encoder.variables == expected._encoder.variables
-    assert found._record == expected._record
+    assert found.record.encoder.variables == expected.record.encoder.variables
+    assert (found.record.data, found.record.method) == (expected.record.data, expected.record.method)
     return found
 
 

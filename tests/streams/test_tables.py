@@ -35,7 +35,7 @@ def test_fit_and_summary(fits):
     assert "region[T.west]" in found.names
     assert_allclose([found.llf, found.null_deviance], [expected.llf, expected.null_deviance], rtol=1e-10)
     assert str(found.summary()).splitlines()[4:-3] == str(expected.summary()).splitlines()[4:-3]
-    assert found._record.n_dropped == expected._record.n_dropped > 0
+    assert found.record.data.n_dropped == expected.record.data.n_dropped > 0
     assert pickle.loads(pickle.dumps(found)).aic == found.aic
 
 
@@ -98,7 +98,7 @@ def test_formulas(stream, formula, family):
     table = claims(gaps=True)
     found, expected = gf.glm(formula, stream(table), family), gf.glm(formula, table, family)
     assert_same_fit(found, expected)
-    assert found._encoder.variables == expected._encoder.variables
+    assert found.record.encoder.variables == expected.record.encoder.variables
     assert_allclose(found.predict(table[:50]), expected.predict(table[:50]), rtol=1e-9)
     assert_allclose(found.llf, expected.llf, rtol=1e-9)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from glmfast.data.chunk import Chunk
@@ -12,6 +14,13 @@ _BASE, _MODULUS = 0x9E3779B97F4A7C15, 1 << 64
 _Sums = tuple[int, int, int]  # the number of rows, and a polynomial in _BASE for the responses and for the weights
 
 
+class Fingerprints(NamedTuple):
+    """Checksums of the present rows, in order, however they are chunked."""
+
+    responses: float  # with their frequencies
+    weights: float
+
+
 def _scrambled(values: np.ndarray | float) -> np.ndarray:
     """Round numbers differ only in their high bits, so spread those over the low ones."""
     bits = np.atleast_1d(values + 0.0).view(np.uint64)
@@ -20,9 +29,9 @@ def _scrambled(values: np.ndarray | float) -> np.ndarray:
 
 
 def _chunk_sums(chunk: Chunk) -> _Sums:
-    y, weights, repeats = present_rows(chunk)
+    y, weights, frequencies = present_rows(chunk)
     powers = np.full(len(y), _BASE, np.uint64).cumprod()
-    responses = _scrambled(y) + 3 * _scrambled(1.0 if repeats is None else repeats)
+    responses = _scrambled(y) + 3 * _scrambled(1.0 if frequencies is None else frequencies)
     return len(y), int((responses * powers).sum()), int((_scrambled(weights) * powers).sum())
 
 
@@ -51,7 +60,7 @@ def checksum(source: Source) -> float:
     return float(total)
 
 
-def fingerprints(source: Source) -> tuple[float, float]:
-    """Of the present rows' responses and frequencies, and of their weights: in order, however they are chunked."""
+def fingerprints_of(source: Source) -> Fingerprints:
+    """The fingerprints of some rows, from a pass over their responses."""
     _, responses, weights = source.responses().reduce(_chunk_sums, _joined)
-    return float(responses >> 12), float(weights >> 12)
+    return Fingerprints(float(responses >> 12), float(weights >> 12))

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from glmfast._native import rows
-from glmfast.comparison import check_same_rows
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
@@ -16,15 +15,11 @@ from glmfast.data.tally import tally
 from glmfast.engine import tasks
 from glmfast.engine.problem import Problem
 from glmfast.engine.rank import find_rank
-from glmfast.inference.point import (
-    largest_values,
-    least_deviance,
-    require_dispersion,
-    require_maximum,
-    require_model_based,
-)
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.figures import llf
+from glmfast.fitted.record import Fitted
+from glmfast.inference.comparison import check_same_rows
 from glmfast.inference.wald import HypothesisTest, chosen_test, refer
-from glmfast.results.estimates import Estimates
 
 
 def _target(values: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -42,43 +37,40 @@ def _largest_miss(basis: Basis, values: np.ndarray, coef: np.ndarray, chunk: Chu
     return float(miss.max(initial=0, where=chunk.total_weights > 0))
 
 
-def _lies_inside(smaller: Estimates, larger: Estimates) -> bool:
+def _lies_inside(smaller: Fitted, larger: Fitted) -> bool:
     """Whether the larger model can give a predictor that the smaller gives at arbitrary coefficients."""
-    inner, outer = smaller._own_rows(), larger._own_rows()
+    inner, outer = smaller.checked_rows(), larger.checked_rows()
     if inner.lazy or outer.lazy or inner.n_rows != outer.n_rows:
         return set(smaller.names) <= set(larger.names)  # their rows cannot be lined up
-    basis = smaller._estimate.basis
-    reach = largest_values(inner, basis)
+    basis = smaller.estimate.basis
+    extents = tasks.extents(inner, basis)
     size = smaller.family.valid.unit or max(
-        abs(smaller._estimate.figures.eta_max), abs(smaller._estimate.figures.eta_min)
+        abs(smaller.estimate.figures.eta_max), abs(smaller.estimate.figures.eta_min)
     )
-    arbitrary = size * np.random.default_rng(0).uniform(1, 2, len(reach)) / reach
+    arbitrary = size * np.random.default_rng(0).uniform(1, 2, len(extents)) / extents
     eta = inner.map_rows(partial(tasks.predictor, basis, arbitrary))
-    basis = find_rank(Problem(outer, larger.family, larger._estimate.basis, tally(outer))).basis
+    basis = find_rank(Problem(outer, larger.family, larger.estimate.basis, tally(outer))).basis
     moments, gram = outer.reduce(partial(_normal_equations, basis, eta), add_fields)
     return outer.reduce(partial(_largest_miss, basis, eta, np.linalg.solve(gram, moments)), max) <= 1e-6 * size
 
 
-def lr_test(fit: Estimates, other: Any, test: str | None) -> HypothesisTest:
-    if not isinstance(other, Estimates):
-        raise TypeError(f"other must be a fit, not {type(other).__name__}.")
+def lr_test(fit: Fitted, other: Fitted, test: str | None) -> HypothesisTest:
     for each in (fit, other):
-        require_maximum(each, "likelihood-ratio test")
-        require_model_based(each, "lr_test()")
-    smaller, larger = sorted((fit, other), key=lambda each: len(each._estimate.coef))
+        each.require(Ability.LIKELIHOOD_RATIO, "likelihood-ratio test")
+    smaller, larger = sorted((fit, other), key=lambda each: each.df_model)
     first, second = smaller.family, larger.family
     reshaped = bool(first.estimated and second.estimated) and (type(first), first.link) == (type(second), second.link)
     if first != second and not reshaped:
         raise ValueError(f"Nested fits share a family and a link, but these are {first} and {second}. Use compare().")
     check_same_rows(smaller, larger)
-    df = len(larger._estimate.coef) - len(smaller._estimate.coef)
+    df = larger.df_model - smaller.df_model
     if not df or not _lies_inside(smaller, larger):
         raise ValueError(
             "Neither fit is a special case of the other with fewer coefficients, so the likelihood ratio has no known "
             "distribution. Use compare() for their AIC."
         )
-    require_dispersion(larger, "likelihood-ratio test")
+    larger.require(Ability.DISPERSION, "likelihood-ratio test")
     if reshaped:  # deviances under two shapes are not comparable
-        return refer(larger, max(2 * (larger.llf - smaller.llf), 0), df, chosen_test(larger, test or "chi2"))
-    fall = max(least_deviance(smaller) - least_deviance(larger), 0)
+        return refer(larger, max(2 * (llf(larger) - llf(smaller)), 0), df, chosen_test(larger, test or "chi2"))
+    fall = max(smaller.least_deviance - larger.least_deviance, 0)
     return refer(larger, fall / larger.dispersion, df, chosen_test(larger, test))

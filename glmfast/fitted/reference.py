@@ -21,6 +21,18 @@ NO_VARIANCE = (
 )
 
 
+def check_alpha(alpha: float) -> None:
+    """Refuse a value that cannot be one less the coverage of an interval."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+
+
+def wald_ratios(estimates: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Each estimate over its standard error, which may be zero."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return estimates / errors
+
+
 def two_sided(statistic: np.ndarray, df: np.ndarray | float) -> np.ndarray:
     """The p-value of t, or of z where `df` is infinite."""
     from scipy.special import ndtr, stdtr
@@ -37,8 +49,7 @@ def critical_value(alpha: float, df: np.ndarray | float) -> np.ndarray | float:
     """The statistic at which `two_sided` is `alpha`."""
     from scipy.special import ndtri, stdtrit
 
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval; not {alpha}.")
+    check_alpha(alpha)
     return -(ndtri(alpha / 2) if isinstance(df, float) and df == inf else stdtrit(df, alpha / 2))
 
 

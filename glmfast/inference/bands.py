@@ -7,23 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast._native import rows
-from glmfast.base.errors import warn
+from glmfast.base.errors import choose, warn
 from glmfast.base.threads import reduce_in_order
-from glmfast.data.basis import Basis, plain_basis
+from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
-from glmfast.data.design import Numeric, Sparse
-from glmfast.data.encoder import Encoded
+from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.inputs import per_row
-from glmfast.engine import tasks
 from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.distribution import Averaged
-from glmfast.results.estimates import Estimates, breaks
-from glmfast.results.model import checked_means, for_each_row
-from glmfast.results.reference import NO_VARIANCE, Reference, critical_value
-from glmfast.results.simulation import threads_of
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.covariance import predictor_variance, working_rows
+from glmfast.fitted.figures import checked_dispersion
+from glmfast.fitted.labels import by_row
+from glmfast.fitted.prediction import checked_means, for_each_row, inestimable, limit_means, linear_predictor
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import NO_VARIANCE, Reference, critical_value
+from glmfast.fitted.wald import covariance_of, least_covariance, reference_of
 
 _ROWS_AT_ONCE = 16_384
 _DENSE_AT_ONCE = 1 << 20  # numbers
@@ -48,36 +49,27 @@ class Band(NamedTuple):
     eta_se: Any
 
 
-def _centrable(basis: Basis, chunk: Chunk) -> Chunk:
-    """Sparse rows are made dense, a chunk at a time, for a model whose columns were centred."""
-    design = chunk.design
-    if basis.shift is None or not basis.shift.any() or not any(isinstance(piece, Sparse) for piece in design.pieces):
-        return chunk
-    columns = plain_basis(design.n_columns)
-    values = rows.Rows(design, columns).take(np.arange(design.n_rows, dtype=np.int64))
-    piece = Numeric(columns.columns[design.intercept :], values[:, design.intercept :])
-    return chunk._replace(design=design._replace(pieces=(piece,)))
+def check_band_request(family: Family, kind: str, invalid: str, **of_observations: object) -> None:
+    """Refuse arguments of `predict_interval` that are unknown or have no bearing, or a kind that the family lacks."""
+    choose("kind", kind, ("mean", "observation"))
+    choose("invalid", invalid, ("raise", "nan"))
+    for name, value in of_observations.items():
+        if kind == "mean" and value is not None:
+            raise ValueError(f"{name} has no bearing on the mean. Leave it out, or pass kind='observation'.")
+    if kind == "observation" and (reason := family.no_distribution):
+        raise ValueError(f"{family.name} has no intervals for an observation. {reason} Use kind='mean'.")
 
 
-def predictor_variance(covariance: Covariance, chunk: Chunk) -> np.ndarray:
-    """x' covariance x for each row."""
-    forms = rows.Rows(_centrable(covariance.basis, chunk).design, covariance.basis).quadratic(covariance.matrix)
-    return np.maximum(forms, 0, out=forms)  # rounding can take a zero below zero
-
-
-def limit_means(family: Family, eta: np.ndarray) -> np.ndarray:
-    """The mean at each eta, or the end of the mean's range where eta is past an edge."""
-    valid, mu = family.valid, means(family, eta)
-    at_lower, at_upper = valid.means[:: 1 if valid.increasing else -1]
-    mu[eta <= valid.predictors.lower], mu[eta >= valid.predictors.upper] = at_lower, at_upper
-    return mu
+def labelled_band(encoder: Encoder, encoded: Encoded, figures: np.ndarray) -> Band:
+    """A band from its five rows of figures, labelled as the new rows were."""
+    return Band(*(by_row(encoder, row, encoded.index) for row in figures))
 
 
 def _row_df(reference: Reference, basis: Basis, chunk: Chunk) -> np.ndarray | float:
     """The degrees of freedom of each row's linear predictor."""
     if not reference.varies:
         return reference.df
-    kernel, n_rows = rows.Rows(_centrable(basis, chunk).design, basis), chunk.design.n_rows
+    kernel, n_rows = working_rows(basis, chunk), chunk.design.n_rows
     blocks = np.array_split(np.arange(n_rows, dtype=np.int64), n_rows * len(basis.columns) // _DENSE_AT_ONCE + 1)
     return np.concatenate([reference.each(kernel.take(block)) for block in blocks])
 
@@ -91,22 +83,22 @@ class _MeanBand(NamedTuple):
     least_variance: Covariance | None  # under a sandwich
     reference: Reference  # of the tests
     as_asked: Reference | None  # of the interval, if that names its own method
-    probe: np.ndarray | None
+    finiteness: np.ndarray | None  # under separation, the test for rows that have no finite predictor
     alpha: float
     invalid: str
 
     def figures(self, chunk: Chunk) -> np.ndarray:
         """The rows of a `Band`, half the interval's width in eta, and 1 where a sandwich shows no variance."""
         family, basis = self.family, self.covariance.basis
-        eta = tasks.predictor(plain_basis(len(self.params)), self.params, chunk)
+        eta = linear_predictor(self.params, chunk)
         mean, variance = checked_means(family, eta, chunk, self.invalid), predictor_variance(self.covariance, chunk)
         df, unseen = _row_df(self.reference, basis, chunk), np.zeros(len(eta), bool)
         if self.least_variance is not None:
             unseen = (variance < predictor_variance(self.least_variance, chunk)) | (np.isnan(df) & ~np.isnan(variance))
             variance[unseen] = np.nan
         eta_se = np.sqrt(variance)
-        if self.probe is not None:
-            eta_se[breaks(self.probe, chunk)] = np.nan
+        if self.finiteness is not None:
+            eta_se[inestimable(self.finiteness, chunk)] = np.nan
         critical = critical_value(self.alpha, df if self.as_asked is None else _row_df(self.as_asked, basis, chunk))
         half = np.where(np.isnan(mean), np.nan, eta_se) * critical
         ends = limit_means(family, eta - half), limit_means(family, eta + half)
@@ -114,21 +106,14 @@ class _MeanBand(NamedTuple):
 
 
 def _band_and_width(
-    fit: Estimates, encoded: Encoded, alpha: float, method: str | None, invalid: str
+    fit: Fitted, encoded: Encoded, alpha: float, method: str | None, invalid: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    as_asked = None if method is None else fit._reference(method)
-    if fit.on_boundary:
-        raise ValueError(
-            "The maximum is on the edge of the valid range, where Wald intervals do not hold. Use predict() for the "
-            "means, and a bootstrap or a link with no edge for their intervals."
-        )
-    if reason := fit._record.no_inference:
-        raise ValueError(f"This fit has no intervals. {reason}")
-    separation = fit._estimate.separation
-    probe = separation.probe if separation else None
-    covariance = fit._covariance
-    least = covariance._replace(matrix=fit._least_variance) if fit._robust else None
-    task = _MeanBand(fit.family, fit._params, covariance, least, fit._reference(), as_asked, probe, alpha, invalid)
+    as_asked = None if method is None else reference_of(fit, method)
+    fit.require(Ability.WALD, "intervals")
+    separation = fit.estimate.separation
+    finiteness = separation.probe if separation else None
+    covariance, least = covariance_of(fit), least_covariance(fit)
+    task = _MeanBand(fit.family, fit.params, covariance, least, reference_of(fit), as_asked, finiteness, alpha, invalid)
     figures = for_each_row(encoded, task.figures)
     if least is not None and (unseen := figures[6] == 1).any():
         which = f"{unseen.sum():,} of these rows (the first is row {unseen.argmax()})"
@@ -136,7 +121,7 @@ def _band_and_width(
     return figures[:5], figures[5]
 
 
-def mean_band(fit: Estimates, encoded: Encoded, alpha: float, method: str | None, invalid: str) -> np.ndarray:
+def mean_band(fit: Fitted, encoded: Encoded, alpha: float, method: str | None, invalid: str) -> np.ndarray:
     """The five rows of a `Band`, with the interval for eta mapped through the link."""
     return _band_and_width(fit, encoded, alpha, method, invalid)[0]
 
@@ -197,15 +182,13 @@ def new_weights(given: Any, n_rows: int) -> np.ndarray:
 
 
 def observation_band(
-    fit: Estimates, encoded: Encoded, alpha: float, method: str | None, invalid: str, weights: Any, given: float | None
+    fit: Fitted, encoded: Encoded, alpha: float, method: str | None, invalid: str, weights: Any, given: float | None
 ) -> np.ndarray:
     """The five rows of a `Band` for a new response of these prior weights, under the dispersion `given` if any."""
     family = fit.family
-    if reason := family.no_distribution:
-        raise ValueError(f"{family.name} has no intervals for an observation. {reason} Use kind='mean'.")
     encoded.labels.check({"weights": weights})
     band, half = _band_and_width(fit, encoded, alpha, method, invalid)
-    if not (dispersion := fit._checked_dispersion(given)) > 0:
+    if not (dispersion := checked_dispersion(fit, given)) > 0:
         raise ValueError("The fit is exact, so it says nothing of a new observation's scatter. Use more rows.")
     # The noise rests on all the rows, and a clustered mean on far fewer degrees of freedom, which widen its error.
     normal = method == "z" or (method is None and family.fixed_dispersion)
@@ -217,12 +200,12 @@ def observation_band(
         weights = np.where(np.isnan(weights), np.nan, 1.0)
 
     def fill(start: int) -> int:
-        at: Any = slice(start, start + _ROWS_AT_ONCE)
+        at: slice | np.ndarray = slice(start, start + _ROWS_AT_ONCE)
         if (unknown := np.isnan(mean[at] + eta_se[at] + weights[at])).any():
             band[1:3, at], at = np.nan, start + np.flatnonzero(~unknown)
         if not unknown.all():
             band[1:3, at] = _observation_limits(family, eta[at], eta_se[at], dispersion, weights[at], critical)
         return 0
 
-    reduce_in_order(fill, range(0, len(eta), _ROWS_AT_ONCE), max, threads_of(fit))
+    reduce_in_order(fill, range(0, len(eta), _ROWS_AT_ONCE), max, fit.threads)
     return band

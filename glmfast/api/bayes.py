@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
+from glmfast.api.inputs import prepare_arrays, prepare_table
+from glmfast.api.posterior import Posterior
+from glmfast.data.arguments import Arguments
+from glmfast.families.base import Family
 
-from glmfast.base.errors import choose, warn
-from glmfast.bayes.conditional import AUTO, STRATEGIES
-from glmfast.bayes.findings import findings, refuse_improper
-from glmfast.bayes.nested import PRECISION, default_hyperpriors, nest, pilot_fit
-from glmfast.bayes.posterior import Posterior
-from glmfast.bayes.priors import GammaPrior, hyperpriors, normal_priors
-from glmfast.bayes.widening import widened_precision_prior, widened_priors
-from glmfast.data.training import Training
-from glmfast.families.base import Family, as_family
-from glmfast.fitting import prepare_arrays
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 def bayes_fit(
@@ -33,7 +28,7 @@ def bayes_fit(
     prior_mean: Any = None,
     prior_precision: Any = None,
     hyperprior: Any = None,
-    strategy: str = AUTO,
+    strategy: str = "auto",
     threads: int | None = None,
 ) -> Posterior:
     """The posterior of a generalized linear model of a matrix, with no sampler.
@@ -80,9 +75,11 @@ def bayes_fit(
     >>> bayes_fit([0, 0, 1, 1], [10, 30, 60, 100], Poisson()).mean.round(2)
     array([2.98, 1.4 ])
     """
-    per_row = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
-    training = prepare_arrays(X, y, intercept, names, per_row, threads)
-    return _posterior(training, family, prior_mean, prior_precision, hyperprior, strategy)
+    from glmfast.bayes.fitting import fit_posterior
+
+    arguments = Arguments(weights, freq_weights, offset, exposure, threads, intercept=intercept, names=names)
+    training = prepare_arrays(X, y, arguments)
+    return Posterior(fit_posterior(training, family, prior_mean, prior_precision, hyperprior, strategy))
 
 
 def bayes_glm(
@@ -97,7 +94,7 @@ def bayes_glm(
     prior_mean: Any = None,
     prior_precision: Any = None,
     hyperprior: Any = None,
-    strategy: str = AUTO,
+    strategy: str = "auto",
     threads: int | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> Posterior:
@@ -122,36 +119,9 @@ def bayes_glm(
     >>> bayes_glm("count ~ site", table, Poisson()).summary_fixed["sd"].round(2).to_dict()
     {'Intercept': 0.16, 'site[T.south]': 0.18}
     """
-    from glmfast.formula.api import prepare
+    from glmfast.bayes.fitting import fit_posterior
 
-    per_row: dict[str, Any] = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
-    training = prepare(formula, data, threads=threads, context=context, **per_row)
-    return _posterior(training, family, prior_mean, prior_precision, hyperprior, strategy)
-
-
-def _posterior(
-    training: Training, family: Family, mean: Any, precision: Any, hyperprior: Any, strategy: str
-) -> Posterior:
-    family = as_family(family)
-    if reason := family.no_likelihood:
-        raise ValueError(f"A posterior needs a likelihood, and {family.name} has none. {reason}")
-    choose("strategy", strategy, STRATEGIES)
-    if family.dispersion_in_deviance:  # as in `fit`, the family of an earlier fit does not fix its dispersion
-        family = family.reopened()
-    priors = normal_priors(training.encoder, mean, precision)
-    defaults = default_hyperpriors(family)
-    hyper = hyperpriors(defaults, hyperprior, family.name)
-    chosen = {name for name in hyper if hyper[name] is not defaults[name]}
-    pilot = pilot_fit(training, family)
-    refuse_improper(training.source, pilot, priors)
-    priors = widened_priors(training.source, pilot, priors)
-    default = None if PRECISION in chosen else defaults.get(PRECISION)
-    if isinstance(default, GammaPrior):
-        hyper[PRECISION] = widened_precision_prior(pilot, default)
-    found = nest(training.source, family, pilot, priors, hyper, strategy)
-    notes = findings(pilot, priors, hyper[PRECISION] if default else None, found, strategy)
-    for category, text in notes:
-        if category is not None:
-            warn(text, category)
-    kept = {name: hyper[name] == prior for name, prior in defaults.items() if name not in chosen}
-    return Posterior(family, pilot, priors, hyper, found, tuple(text for _, text in notes), kept)
+    training = prepare_table(
+        formula, data, Arguments(weights, freq_weights, offset, exposure, threads, context=context)
+    )
+    return Posterior(fit_posterior(training, family, prior_mean, prior_precision, hyperprior, strategy))

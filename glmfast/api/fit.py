@@ -3,37 +3,163 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import inf
+from contextlib import suppress
+from functools import cached_property
+from math import inf, nan
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
+
+from glmfast._native.enums import RowFigure
+from glmfast.api.facade import Facade, Shown
+from glmfast.api.model import Model
 from glmfast.base.errors import choose, listing, require
-from glmfast.results.estimates import Estimates
-from glmfast.results.labels import by_coefficient, by_row
-from glmfast.results.reference import critical_value
+from glmfast.base.seeds import Seed
+from glmfast.fitted import figures, wald
+from glmfast.fitted.labels import by_coefficient, frozen
+from glmfast.fitted.prediction import Invalid
+from glmfast.fitted.record import DataChanged, Fitted
+from glmfast.fitted.reference import critical_value, two_sided, wald_ratios
 
 if TYPE_CHECKING:
+    from glmfast.fitted.summary import Summary
+    from glmfast.inference.bands import Band
     from glmfast.inference.wald import HypothesisTest
-    from glmfast.many import Bootstrap
-    from glmfast.results.bands import Band
-    from glmfast.results.summary import Summary
+    from glmfast.many.resampling import Bootstrap
 
 Test = Literal["chi2", "F"] | None
 Wald = Literal["z", "t"] | None
 Method = Literal["z", "t", "profile"] | None
 
 
-class Fit(Estimates):
+class Fit(Model):
     """A fitted generalized linear model, from `glmfast.fit` or `glmfast.glm`.
 
     It is immutable. It refers to the training data and keeps no copy, so what it works out from them later raises an
     error if they have changed. A pickled or saved fit keeps its summary's figures and leaves the rows behind.
     """
 
+    record: Fitted
+
+    converged = Shown[bool]("Whether the deviance reached its minimum, or under separation its limit.")
+    n_iter = Shown[int]("The number of steps taken on all the rows.")
+    on_boundary = Shown[bool]("Whether the maximum is on the edge of the valid range.")
+    separated = Shown[bool]("Whether some coefficients have no finite estimate.")
+    aliased = Shown[tuple[str, ...]]("The names of the columns dropped as combinations of earlier ones.")
+    nobs = Shown[float]("The number of rows of positive weight, counted with their frequencies.")
+    df_resid = Shown[float]("`nobs` less the number of coefficients that are not aliased.")
+    pearson_chi2 = Shown[float]("The sum of ``weights * (y - mu)**2 / V(mu)``.")
+    dispersion = Shown[float]("1 where the family fixes it, else `pearson_chi2` over `df_resid`.")
+
+    def __init__(self, record: Fitted) -> None:
+        Facade.__init__(self, record)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Fitted]]:
+        with suppress(DataChanged):  # the model is still worth keeping; the figures that it lacks will say so
+            figures.fill_totals(self.record)
+        return type(self), (self.record.without_rows(),)
+
+    # Coefficients
+
+    @property
+    def params(self) -> Any:
+        """The coefficients, the intercept first. An aliased column has NaN."""
+        return by_coefficient(self.record.encoder, frozen(self.record.reported))
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        return frozen(wald.standard_errors(self.record))
+
+    @property
+    def bse(self) -> Any:
+        """Standard errors, from the expected information. They are NaN where Wald tests do not hold."""
+        return by_coefficient(self.record.encoder, self._errors)
+
+    @property
+    def tvalues(self) -> Any:
+        """Each coefficient over its standard error."""
+        return by_coefficient(self.record.encoder, wald_ratios(self.record.reported, self._errors))
+
+    @property
+    def df_tests(self) -> Any:
+        """The degrees of freedom of each coefficient's t test and interval. They are infinite for a z test."""
+        df = np.where(np.isnan(self._errors), nan, wald.coefficient_df(self.record))
+        return by_coefficient(self.record.encoder, df)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided Wald tests: t where the dispersion is estimated or the errors are clustered, else z."""
+        ratios = wald_ratios(self.record.reported, self._errors)
+        return by_coefficient(self.record.encoder, two_sided(ratios, wald.coefficient_df(self.record)))
+
+    def cov_params(self) -> Any:
+        """The covariance matrix of the coefficients, with NaN where `bse` has it."""
+        return by_coefficient(self.record.encoder, wald.cov_params(self.record))
+
+    # Goodness of fit
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The mean of each training row. A row of weight zero gets NaN if it has no valid mean."""
+        return figures.of_each_row(self.record, RowFigure.MEAN)
+
+    @property
+    def linear_predictor(self) -> Any:
+        """The linear predictor of each training row, with its offset."""
+        return figures.of_each_row(self.record, RowFigure.ETA)
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood lost against a perfect fit, at a dispersion of 1."""
+        return figures.deviance(self.record)
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with the intercept alone (nothing, if the model has none), and the same weights and offset.
+
+        It is NaN where that model gives no valid mean.
+        """
+        return figures.null_deviance(self.record)
+
+    @property
+    def distribution_dispersion(self) -> float:
+        """The dispersion that fits the response's distribution: the likeliest one, times ``nobs / df_resid``.
+
+        Draws, quantile residuals and intervals for an observation use it. `dispersion` matches the variance alone,
+        and a few large responses can inflate it. The two are the same for a Gaussian fit, and with no likelihood.
+        """
+        return figures.distribution_dispersion(self.record)
+
+    def loglike(self, dispersion: float | None = None) -> float:
+        """The log-likelihood at the fitted means.
+
+        Parameters
+        ----------
+        dispersion : float, optional
+            The default is the one that maximises it, which gives `llf`.
+        """
+        return self.llf if dispersion is None else figures.loglike(self.record, dispersion)
+
+    @property
+    def llf(self) -> float:
+        """The maximised log-likelihood, over the dispersion too, with all its constants."""
+        return figures.llf(self.record)
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``, where k counts the coefficients and any estimated dispersion or shape."""
+        return figures.aic(self.record)
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + k log(nobs)``."""
+        return figures.bic(self.record)
+
     def summary(self) -> Summary:
         """The coefficients with their tests, the deviances, the AIC, and notes on anything amiss."""
-        from glmfast.results.summary import Summary
+        from glmfast.fitted.summary import summarise
 
-        return Summary(self)
+        return summarise(self.record)
 
     # Intervals
 
@@ -63,15 +189,15 @@ class Fit(Estimates):
         if method == "profile":
             from glmfast.inference.profile import profile_limits
 
-            limits = profile_limits(self, critical_value(alpha, inf), columns)
+            limits = profile_limits(self.record, critical_value(alpha, inf), columns)
         else:
-            limits = self._wald_limits(alpha, method)
-        table = by_coefficient(self._encoder, limits, ["lower", "upper"])
+            limits = wald.wald_limits(self.record, alpha, method)
+        table = by_coefficient(self.record.encoder, limits, ["lower", "upper"])
         return table if names is None else table.take(columns, axis=0)
 
     def _positions(self, names: Any) -> list[int]:
         if names is None:
-            return list(range(len(self._params)))
+            return list(range(len(self.names)))
         places = {name: place for place, name in enumerate(self.names)}
         try:
             return [places[name] for name in ([names] if isinstance(names, str) else names)]
@@ -85,7 +211,7 @@ class Fit(Estimates):
         *,
         alpha: float = 0.05,
         method: Wald = None,
-        invalid: Literal["raise", "nan"] = "raise",
+        invalid: Invalid = "raise",
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
@@ -117,20 +243,17 @@ class Fit(Estimates):
         Band
             With `mean`, `lower`, `upper`, `eta` and `eta_se`.
         """
-        from glmfast.results.bands import Band, mean_band, observation_band
+        from glmfast.inference.bands import check_band_request, labelled_band, mean_band, observation_band
 
-        choose("kind", kind, ("mean", "observation"))
-        choose("invalid", invalid, ("raise", "nan"))
-        for name, value in {"weights": weights, "dispersion": dispersion}.items():
-            if kind == "mean" and value is not None:
-                raise ValueError(f"{name} has no bearing on the mean. Leave it out, or pass kind='observation'.")
-        given = self, self._encode(new, offset, exposure, options), alpha, method, invalid
+        check_band_request(self.family, kind, invalid, weights=weights, dispersion=dispersion)
+        encoded = self.record.encode(new, offset, exposure, options)
+        given = self.record, encoded, alpha, method, invalid
         band = mean_band(*given) if kind == "mean" else observation_band(*given, weights, dispersion)
-        return Band(*(by_row(self._encoder, row, given[1].index) for row in band))
+        return labelled_band(self.record.encoder, encoded, band)
 
     # Diagnostics
 
-    def residuals(self, kind: str = "deviance", *, seed: Any = 0, dispersion: float | None = None) -> Any:
+    def residuals(self, kind: str = "deviance", *, seed: Seed = 0, dispersion: float | None = None) -> Any:
         """A residual for each training row. With frequency weights, it is that of one copy of the row.
 
         Parameters
@@ -151,19 +274,19 @@ class Fit(Estimates):
         """
         from glmfast.inference.residuals import residuals
 
-        return residuals(self, kind, seed, dispersion)
+        return residuals(self.record, kind, seed, dispersion)
 
     def leverage(self) -> Any:
         """The diagonal of the hat matrix, under the working weights. It sums to the number of coefficients."""
         from glmfast.inference.residuals import influence
 
-        return influence(self, "leverage")
+        return influence(self.record, "leverage")
 
     def cooks_distance(self) -> Any:
         """Each row's influence: ``pearson**2 * h / (dispersion * p * (1 - h)**2)``, with leverage h; NaN at h = 1."""
         from glmfast.inference.residuals import influence
 
-        return influence(self, "cooks_distance")
+        return influence(self.record, "cooks_distance")
 
     # Covariances and tests
 
@@ -188,7 +311,7 @@ class Fit(Estimates):
         """
         from glmfast.inference.robust import robust
 
-        return robust(self, kind, cluster)
+        return type(self)(robust(self.record, kind, cluster))
 
     def wald_test(self, hypothesis: Any, value: Any = 0.0, *, test: Test = None) -> HypothesisTest:
         """Test that some coefficients, or linear combinations of them, equal `value`.
@@ -209,16 +332,18 @@ class Fit(Estimates):
         """
         from glmfast.inference.wald import wald_test
 
-        return wald_test(self, hypothesis, value, test)
+        return wald_test(self.record, hypothesis, value, test)
 
     def lr_test(self, other: Fit, *, test: Test = None) -> HypothesisTest:
         """The likelihood-ratio or F test between this fit and another of the same rows, one nested in the other.
 
         The fall in deviance is scaled by the larger model's dispersion. `test` is as for `wald_test`.
         """
-        from glmfast.inference.nested import lr_test
+        from glmfast.inference.likelihood_ratio import lr_test
 
-        return lr_test(self, other, test)
+        if not isinstance(other, Fit):
+            raise TypeError(f"other must be a fit, not {type(other).__name__}.")
+        return lr_test(self.record, other.record, test)
 
     def anova(self, *, test: Test = None) -> Any:
         """The sequential analysis of deviance: each term added in turn. `test` is as for `wald_test`.
@@ -231,7 +356,7 @@ class Fit(Estimates):
         """
         from glmfast.inference.deviance import anova
 
-        return anova(self, test)
+        return anova(self.record, test)
 
     def drop1(self, *, test: Test = None) -> Any:
         """Refit without each term that no interaction contains. `test` is as for `wald_test`.
@@ -244,7 +369,7 @@ class Fit(Estimates):
         """
         from glmfast.inference.deviance import drop1
 
-        return drop1(self, test)
+        return drop1(self.record, test)
 
     # Effects
 
@@ -270,7 +395,7 @@ class Fit(Estimates):
         require("formulaic", "formula")
         from glmfast.inference.margins import margins
 
-        return margins(self, names, alpha, method)
+        return margins(self.record, names, alpha, method)
 
     def relativities(self, alpha: float = 0.05, method: Method = None, *, at: Mapping[str, Any] | None = None) -> Any:
         """Exponentiated effects: ratios of means under the log link, and of odds under the logit.
@@ -293,12 +418,12 @@ class Fit(Estimates):
         """
         from glmfast.inference.relativities import check_link, relativities
 
-        check_link(self)
-        return relativities(self, self.conf_int(alpha, method), alpha, method, at or {})
+        check_link(self.record)
+        return relativities(self.record, np.asarray(self.conf_int(alpha, method)), alpha, method, at or {})
 
     # Resampling
 
-    def simulate(self, n: int | None = None, *, seed: Any = None, dispersion: float | None = None) -> Any:
+    def simulate(self, n: int | None = None, *, seed: Seed = None, dispersion: float | None = None) -> Any:
         """Draw new responses for the training rows, at the fitted means.
 
         Parameters
@@ -314,12 +439,12 @@ class Fit(Estimates):
         ndarray, pandas.Series or pandas.DataFrame
             A row of weight zero gets NaN.
         """
-        from glmfast.results.simulation import simulate
+        from glmfast.inference.simulation import simulate
 
-        return simulate(self, n, seed, dispersion)
+        return simulate(self.record, n, seed, dispersion)
 
     def bootstrap(
-        self, n: int = 1000, *, seed: Any = 0, threads: int | None = None, progress: bool | None = None
+        self, n: int = 1000, *, seed: Seed = 0, threads: int | None = None, progress: bool | None = None
     ) -> Bootstrap:
         """Refit the model to resamples of its rows, or after ``robust(cluster=...)`` of its clusters.
 
@@ -337,13 +462,13 @@ class Fit(Estimates):
         Bootstrap
             With `draws`, `bse`, `cov_params()`, percentile `conf_int()`, and the refits' flags in `fits`.
         """
-        from glmfast.many import bootstrap
+        from glmfast.many.resampling import bootstrap
 
-        return bootstrap(self, n, seed=seed, threads=threads, progress=progress)
+        return bootstrap(self.record, n, seed, threads, progress)
 
     # Plots
 
-    def plot(self, *, ax: Any = None, seed: Any = 0) -> Any:
+    def plot(self, *, ax: Any = None, seed: Seed = 0) -> Any:
         """Draw observed against expected, residuals against expected, a Q-Q plot of quantile residuals, and leverage.
 
         Parameters
@@ -358,7 +483,7 @@ class Fit(Estimates):
         """
         from glmfast.plots.diagnostics import diagnostic_figure
 
-        return diagnostic_figure(self, ax, seed)
+        return diagnostic_figure(self.record, ax, seed)
 
     def plot_effect(
         self,
@@ -396,4 +521,12 @@ class Fit(Estimates):
         require("formulaic", "formula")
         from glmfast.plots.effect import effect_plot
 
-        return effect_plot(self, name, by, at or {}, span, others, alpha, ax)
+        return effect_plot(self.record, name, by, at or {}, span, _labelled_records(others), alpha, ax)
+
+
+def _labelled_records(others: Fit | Sequence[Fit] | Mapping[str, Fit]) -> list[tuple[Fitted, str | None]]:
+    labels = list(map(str, others)) if isinstance(others, Mapping) else None
+    fits = [others] if isinstance(others, Fit) else list(others.values()) if isinstance(others, Mapping) else others
+    if not isinstance(fits, list | tuple) or not all(isinstance(each, Fit) for each in fits):
+        raise TypeError("others must be a fit, or a list or dict of fits.")
+    return [(each.record, labels[k] if labels else None) for k, each in enumerate(fits)]

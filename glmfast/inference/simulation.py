@@ -8,33 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from glmfast._native.enums import RowFigure
 from glmfast.base.errors import require
+from glmfast.base.seeds import Seed, entropy_of
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk
 from glmfast.families.base import Family
-from glmfast.results.estimates import Estimates
-from glmfast.results.labels import by_row
+from glmfast.fitted.figures import checked_dispersion, of_each_row
+from glmfast.fitted.labels import by_row
+from glmfast.fitted.record import Fitted
 
 _BLOCK = 65_536  # draws from one generator; changing it changes seeded results
-
-
-def threads_of(fit: Estimates) -> int | None:
-    """The `threads` of a fit that still has its rows."""
-    return None if fit._rows is None else getattr(fit._rows.source, "threads", None)
-
-
-def entropy_of(seed: Any) -> int:
-    """One number from which every chunk, wherever it lives, derives its random numbers."""
-    return int(np.random.default_rng(seed).integers(2**63))
 
 
 def _weights(chunk: Chunk) -> np.ndarray:
     return np.where(chunk.total_weights != 0, 1.0 if chunk.weights is None else chunk.weights, np.nan)
 
 
-def _draw(family: Family, mu: np.ndarray, dispersion: np.ndarray, out: np.ndarray, seed: Any) -> None:
+def _draw(
+    family: Family, mu: np.ndarray, dispersion: np.ndarray, out: np.ndarray, seed: Seed | np.random.SeedSequence
+) -> None:
     """Fill each row of `out` with a set of responses. An absent row has a NaN dispersion, and gets NaN."""
-    present: Any = slice(None)
+    present: slice | np.ndarray = slice(None)
     # Rounding can put a mean on the end of its range, where the response is certain.
     if not family.mean_domain.lower < mu.min() <= mu.max() < family.mean_domain.upper or np.isnan(dispersion.sum()):
         out[:] = np.where(np.isnan(dispersion), np.nan, mu)
@@ -45,7 +40,7 @@ def _draw(family: Family, mu: np.ndarray, dispersion: np.ndarray, out: np.ndarra
             out[:, present] = family._law(mu, dispersion).draw(np.random.default_rng(seed)).reshape(len(out), -1)
 
 
-def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets: int, seed: Any) -> np.ndarray:
+def _draw_blocks(fit: Fitted, mu: np.ndarray, dispersion: np.ndarray, n_sets: int, seed: Seed) -> np.ndarray:
     """Sets by rows. Each block has its own generator, so neither threads nor the data's chunks change a draw."""
     draws, height = np.empty((n_sets, len(mu))), max(_BLOCK // len(mu), 1)
     corners = list(product(range(0, n_sets, height), range(0, len(mu), _BLOCK)))
@@ -57,11 +52,11 @@ def _draw_blocks(fit: Estimates, mu: np.ndarray, dispersion: np.ndarray, n_sets:
         _draw(fit.family, mu[rows], dispersion[rows], draws[sets, rows], own)
         return 0
 
-    reduce_in_order(fill, corners, max, threads_of(fit))
+    reduce_in_order(fill, corners, max, fit.threads)
     return draws
 
 
-def simulate(fit: Estimates, n: int | None, seed: Any, dispersion: float | None) -> Any:
+def simulate(fit: Fitted, n: int | None, seed: Seed, dispersion: float | None) -> Any:
     """As `Fit.simulate`."""
     family = fit.family
     if reason := family.no_distribution:
@@ -71,11 +66,11 @@ def simulate(fit: Estimates, n: int | None, seed: Any, dispersion: float | None)
     if dispersion is None and family.dispersion_in_deviance:  # the means were fitted together with this one
         dispersion = family.parameter
     else:
-        dispersion = fit._checked_dispersion(dispersion)
+        dispersion = checked_dispersion(fit, dispersion)
     if not dispersion > 0:
         reason = "is exact" if fit.df_resid > 0 else "has no more rows than coefficients"
         raise ValueError(f"The fit {reason}, so there is no dispersion to simulate with. Fit fewer coefficients.")
-    source, fitted = fit._training.source, fit.fittedvalues
+    source, fitted = fit.require_training().source, of_each_row(fit, RowFigure.MEAN)
     weighted = source.sample.weights is not None or source.sample.freq_weights is not None
     weights = source.map_rows(_weights) if weighted else 1.0
     if hasattr(fitted, "compute"):  # together, since a shuffled frame can have another order each time
@@ -84,5 +79,5 @@ def simulate(fit: Estimates, n: int | None, seed: Any, dispersion: float | None)
     dispersions = np.broadcast_to(dispersion / np.asarray(weights), len(mu))
     draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
     if n is None:
-        return by_row(fit._encoder, draws[0], index)
-    return require("pandas", "formula").DataFrame(draws.T, index) if fit._encoder.labelled else draws.T
+        return by_row(fit.encoder, draws[0], index)
+    return require("pandas", "formula").DataFrame(draws.T, index) if fit.encoder.labelled else draws.T

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from glmfast.base.errors import AliasedWarning, BoundaryWarning, ConvergenceWarning, SeparationWarning, listing
-from glmfast.results.estimates import Estimates
-from glmfast.results.reference import NO_VARIANCE
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import NO_VARIANCE
+from glmfast.fitted.wald import standard_errors, untestable
 
 _FRACTIONAL_TRIALS = (
     "A binomial fit takes its weights for numbers of trials, but these are not whole numbers. If they are sampling or "
@@ -14,14 +17,24 @@ _FRACTIONAL_TRIALS = (
 )
 
 
-def _dependent_terms(fit: Estimates) -> list[str]:
+class Advice(NamedTuple):
+    """The remedies that findings name. The defaults are in the arguments of `glmfast.fit`."""
+
+    no_intercept: str = "intercept=False"
+    against_separation: str = "penalty=glmfast.Firth()"
+    profile: str = "conf_int(method='profile')"
+    failure: str | None = None  # in place of the engine's own account of why a fit did not converge
+    about_tests: bool = True  # if not, only what affects predictions is reported
+
+
+def _dependent_terms(fit: Fitted) -> list[str]:
     """The intercept and the terms whose kept columns take part in a dependency."""
-    encoder, dependent = fit._encoder, set(fit._estimate.dependent)
+    encoder, dependent = fit.encoder, set(fit.estimate.dependent)
     terms = [term for term, columns in encoder.terms.items() if dependent.intersection(columns)]
     return [encoder.names[0], *terms] if encoder.intercept and 0 in dependent else terms
 
 
-def _aliased(fit: Estimates) -> str:
+def _aliased(fit: Fitted, advice: Advice) -> str:
     text = f"Dropped as linear combinations of earlier columns, with NaN for a coefficient: {listing(fit.aliased)}."
     if terms := _dependent_terms(fit):
         text += (
@@ -30,16 +43,18 @@ def _aliased(fit: Estimates) -> str:
         )
     if fit.nobs < len(fit.names):
         text += f" There are {len(fit.names):,} columns and only {fit.nobs:,} rows."
-    if fit._encoder.intercept and fit._encoder.formula is None:
-        text += " If X has its own constant column or a full set of indicators, pass intercept=False."
+    if fit.encoder.intercept and fit.encoder.formula is None:
+        text += f" If X has its own constant column or a full set of indicators, pass {advice.no_intercept}."
     return text
 
 
-def lost_errors(fit: Estimates) -> str | None:
+def lost_errors(fit: Fitted) -> str | None:
     """What to say of the standard errors that a sandwich cannot give, if there are any."""
-    if not fit._robust:
+    if not fit.sandwich:
         return None
-    lost = np.isnan(fit._bse) if (mask := fit._no_wald) is None else np.isnan(fit._bse) & ~mask
+    lost = np.isnan(standard_errors(fit))
+    if (mask := untestable(fit)) is not None:
+        lost &= ~mask
     if not lost.any():
         return None
     return (
@@ -48,34 +63,34 @@ def lost_errors(fit: Estimates) -> str | None:
     )
 
 
-def findings(fit: Estimates, about_tests: bool = True) -> list[tuple[type[Warning], str]]:
-    """Each thing that is amiss, with its class of warning. Without `about_tests`, only what affects predictions."""
-    estimate, family = fit._estimate, fit.family
+def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning], str]]:  # noqa: B008
+    """Each thing that is amiss, with its class of warning."""
+    estimate, family = fit.estimate, fit.family
     found: list[tuple[type[Warning], str]] = []
     if estimate.failure:
-        found.append((ConvergenceWarning, f"The fit did not converge: {estimate.failure}."))
-    if len(estimate.coef) < len(fit._params):
-        found.append((AliasedWarning, _aliased(fit)))
+        found.append((ConvergenceWarning, f"The fit did not converge: {advice.failure or estimate.failure}."))
+    if not fit.complete:
+        found.append((AliasedWarning, _aliased(fit, advice)))
     if separation := estimate.separation:
         names = np.compress(separation.unbounded, fit.names)
-        firth = family.fixed_dispersion and family.support.closed and not family.predictor_domain.restricted
+        remedy = f", or pass {advice.against_separation} for finite estimates" if family.allows_firth else ""
         text = (
             f"The data are separated: the deviance keeps falling as {separation.n_rows:,} of the rows are fitted ever "
             f"more exactly, so there is no finite estimate for {listing(names)}. Their values are a point far along "
             "that path, and have no Wald tests; the other coefficients hold. Merge or drop those columns"
-            f"{', or pass penalty=glmfast.Firth() for finite estimates' * firth}."
+            f"{remedy}."
         )
         found.append((SeparationWarning, text))
     if edge := estimate.edge:
         text = (
             f"The maximum is on the edge of the valid range ({family.predictor_domain.describe('eta')}), in "
             f"row{'s' * (edge.n_rows > 1)} {listing(edge.first, total=edge.n_rows)}. Every fitted mean is valid, but "
-            "Wald tests do not hold there, so standard errors are NaN. Use conf_int(method='profile'), or a link "
+            f"Wald tests do not hold there, so standard errors are NaN. Use {advice.profile}, or a link "
             "with no edge."
         )
         found.append((BoundaryWarning, text))
-    if about_tests and fit._record.fractional_trials and not fit._robust:
+    if advice.about_tests and fit.data.fractional_trials and not fit.sandwich:
         found.append((UserWarning, _FRACTIONAL_TRIALS))
-    if about_tests and (lost := lost_errors(fit)):
+    if advice.about_tests and (lost := lost_errors(fit)):
         found.append((UserWarning, lost))
     return found + family.findings

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import isfinite, isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmfast.base.errors import require
-from glmfast.data.arrays import ArrayEncoder
+from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.discrete import Binomial, NegativeBinomial, Poisson
-from glmfast.results.estimates import Estimates
-from glmfast.results.findings import findings
+from glmfast.fitted.abilities import Ability
+from glmfast.fitted.figures import aic, at_a_pole, bic, deviance, llf, null_deviance
+from glmfast.fitted.findings import findings
+from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import two_sided, wald_ratios
+from glmfast.fitted.wald import coefficient_df, reference_of, standard_errors, uses_t
+
+Line = tuple[str, str]  # a label and its text
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Significance: " + "  ".join(f"{stars} {level}" for level, stars in _STARS)
@@ -27,7 +33,7 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def _column(values: np.ndarray, digits: int) -> list[str]:
+def _aligned(values: np.ndarray, digits: int) -> list[str]:
     """Numbers with aligned decimal points, or in scientific notation when their sizes are too far apart."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     decimals = max(0, digits - 1 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 0
@@ -49,47 +55,47 @@ def figure_text(value: float) -> str:
     return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else "NaN" if isnan(value) else f"{value:.4g}"
 
 
-def _per_row_inputs(fit: Estimates) -> list[tuple[str, str]]:
+def _per_row_inputs(fit: Fitted) -> list[Line]:
     """The weights, offset and exposure, by the name of their column if they have one."""
-    encoder: Any = fit._encoder  # that of a formula cannot be imported without pandas
-    named = dict.fromkeys(encoder.required) if isinstance(encoder, ArrayEncoder) else encoder.recipe.arguments
-    given = dict.fromkeys(fit._record.weightings) | named
+    given = dict.fromkeys(fit.data.weightings) | dict(fit.encoder.arguments)
     return [(label, given[key] or "given as values") for key, label in _INPUTS.items() if key in given]
 
 
-def _heading(fit: Estimates) -> list[tuple[str, str]]:
-    family, record = fit.family, fit._record
-    lines = [("Family", f"{family.label}, {family.link.name} link")]
-    if formula := fit._encoder.formula:
+def data_lines(family: Family, fit: Fitted) -> list[Line]:
+    """The family, the formula and the rows, with which every summary starts."""
+    data, lines = fit.data, [("Family", f"{family.label}, {family.link.name} link")]
+    if formula := fit.encoder.formula:
         lines.append(("Formula", formula))
-    if record.response != "y" and not (formula or "").startswith(f"{record.response} ~"):
-        lines.append(("Response", record.response))
-    dropped = f" ({record.n_dropped:,} more dropped for missing values)" if record.n_dropped else ""
-    lines.append(("Rows", f"{fit.nobs:,.13g}{dropped}"))
-    lines += _per_row_inputs(fit)
-    if record.method:
-        lines.append(("Method", record.method))
-    if errors := record.robust or (family.observed_information and "observed information"):
-        lines.append(("Standard errors", errors))
-    if record.n_clusters:
-        df = "Satterthwaite's" if record.cluster_roots else f"{fit._reference().df:,.0f}"
+    if data.response != "y" and not (formula or "").startswith(f"{data.response} ~"):
+        lines.append(("Response", data.response))
+    dropped = f" ({data.n_dropped:,} more dropped for missing values)" if data.n_dropped else ""
+    return [*lines, ("Rows", f"{fit.nobs:,.13g}{dropped}")]
+
+
+def _heading(fit: Fitted) -> list[Line]:
+    lines, sandwich = data_lines(fit.family, fit) + _per_row_inputs(fit), fit.sandwich
+    if fit.method.label:
+        lines.append(("Method", fit.method.label))
+    if sandwich or fit.family.observed_information:
+        lines.append(("Standard errors", sandwich.label if sandwich else "observed information"))
+    if sandwich and sandwich.n_clusters:
+        df = "Satterthwaite's" if sandwich.roots else f"{reference_of(fit).df:,.0f}"
         lines.append(("Tests", f"t on {df} degrees of freedom"))
     return lines
 
 
-def _can_be_overdispersed(fit: Estimates) -> bool:
+def _can_be_overdispersed(fit: Fitted) -> bool:
     """Whether the responses are counts. Single trials have the binomial variance whatever is wrong with the model."""
-    record = fit._record
     if isinstance(fit.family, Binomial):
-        return not record.fractional_trials and not {"weights", "trials"}.isdisjoint(record.weightings)
+        return not fit.data.fractional_trials and not {"weights", "trials"}.isdisjoint(fit.data.weightings)
     return isinstance(fit.family, Poisson | NegativeBinomial)
 
 
-def _parameters(fit: Estimates) -> list[tuple[str, str]]:
+def _parameters(fit: Fitted) -> list[Line]:
     family, lines = fit.family, []
     if family.fixed_dispersion:
         lines.append(("Dispersion", "1 (fixed)"))
-        if _can_be_overdispersed(fit) and fit.df_resid > 0 and not fit._record.no_inference:
+        if _can_be_overdispersed(fit) and fit.df_resid > 0 and fit.has(Ability.DEGREES_OF_FREEDOM):
             lines.append(("Pearson/df", f"{fit.pearson_chi2 / fit.df_resid:.4g}"))
     elif fit.df_resid > 0:
         lines.append(("Dispersion", f"{fit.dispersion:.4g} (Pearson)"))
@@ -100,29 +106,29 @@ def _parameters(fit: Estimates) -> list[tuple[str, str]]:
     return lines
 
 
-def _deviances(fit: Estimates) -> list[tuple[str, str]]:
-    def described(deviance: float, df: float) -> str:
-        return figure_text(deviance) + (
-            "" if fit._record.no_inference else f" on {df:,.13g} degree{'s' * (df != 1)} of freedom"
+def _deviances(fit: Fitted) -> list[Line]:
+    def described(value: float, df: float) -> str:
+        return figure_text(value) + (
+            f" on {df:,.13g} degree{'s' * (df != 1)} of freedom" if fit.has(Ability.DEGREES_OF_FREEDOM) else ""
         )
 
-    if fit._at_a_pole:
+    if at_a_pole(fit):
         ends = " or ".join(f"{pole:g}" for pole in fit.family.poles)
-        return [("Residual deviance", described(fit.deviance, fit.df_resid) + f", as some responses are {ends}")]
-    lines = [("Residual deviance", described(fit.deviance, fit.df_resid))]
-    if isfinite(fit.null_deviance):
-        lines.insert(0, ("Null deviance", described(fit.null_deviance, fit.nobs - fit._encoder.intercept)))
+        return [("Residual deviance", described(deviance(fit), fit.df_resid) + f", as some responses are {ends}")]
+    lines = [("Residual deviance", described(deviance(fit), fit.df_resid))]
+    if isfinite(null_deviance(fit)):
+        lines.insert(0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.intercept)))
     return lines
 
 
-def _figures(fit: Estimates) -> list[tuple[str, str]]:
-    family, figures = fit.family, fit._estimate.figures
+def _figures(fit: Fitted) -> list[Line]:
+    family, figures = fit.family, fit.estimate.figures
     lines = _parameters(fit) + _deviances(fit)
-    if not family.no_likelihood and not fit._record.no_inference:
+    if not family.no_likelihood and fit.has(Ability.DEGREES_OF_FREEDOM):
         lines += [
-            ("Log-likelihood", figure_text(fit.llf)),
-            ("AIC", figure_text(fit.aic)),
-            ("BIC", figure_text(fit.bic)),
+            ("Log-likelihood", figure_text(llf(fit))),
+            ("AIC", figure_text(aic(fit))),
+            ("BIC", figure_text(bic(fit))),
         ]
     domain = family.predictor_domain
     if domain.restricted:
@@ -134,29 +140,52 @@ def _figures(fit: Estimates) -> list[tuple[str, str]]:
     return [*lines, (outcome, f"after {fit.n_iter} iteration{'s' * (fit.n_iter != 1)}")]
 
 
+class Column(NamedTuple):
+    """One column of a summary's table."""
+
+    cells: Sequence[str]
+    values: np.ndarray | None = None  # at full precision; None for a column that is only shown
+
+
+def _columns(fit: Fitted) -> dict[str, Column]:
+    columns = {"Estimate": Column(_aligned(fit.reported, 4), fit.reported)}
+    if not fit.has(Ability.DEGREES_OF_FREEDOM):
+        return columns
+    statistic, errors, df = "t" if uses_t(fit) else "z", standard_errors(fit), coefficient_df(fit)
+    ratios = wald_ratios(fit.reported, errors)
+    p_values = two_sided(ratios, df)
+    columns["Std. Error"] = Column(_aligned(errors, 4), errors)
+    columns[f"{statistic} value"] = Column(list(map(_statistic, ratios)), ratios)
+    if fit.sandwich and fit.sandwich.roots:
+        df = np.where(np.isnan(errors), np.nan, df)
+        columns["df"] = Column(list(map(_statistic, df)), df)
+    columns[f"Pr(>|{statistic}|)"] = Column(list(map(_p_value, p_values)), p_values)
+    columns[""] = Column([next((stars for level, stars in _STARS if value < level), "") for value in p_values])
+    return columns
+
+
+def summarise(fit: Fitted) -> Summary:
+    """As `Fit.summary`."""
+    notes = [text for _, text in findings(fit)]
+    if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
+        notes.append(reason)
+    return Summary(_heading(fit), fit.names, _columns(fit), _figures(fit), notes)
+
+
 class Summary:
     """A fit's coefficients and figures. Print it, show it in a notebook, or convert it."""
 
-    def __init__(self, fit: Estimates) -> None:
-        statistic = "t" if fit._uses_t else "z"
-        self._names, self._heading, self._figures = fit.names, _heading(fit), _figures(fit)
-        self._notes = [text for _, text in findings(fit)]
-        self._values = {"Estimate": fit._reported}
-        self._cells = {"Estimate": _column(fit._reported, 4)}
-        if fit._record.no_inference:
-            self._notes.append(fit._record.no_inference)
-            return
-        errors, tests, p_values = fit._bse, fit._tvalues, fit._pvalues
-        self._add("Std. Error", errors, _column(errors, 4))
-        self._add(f"{statistic} value", tests, map(_statistic, tests))
-        if fit._record.cluster_roots:
-            df = np.asarray(fit.df_tests)
-            self._add("df", df, map(_statistic, df))
-        self._add(f"Pr(>|{statistic}|)", p_values, map(_p_value, p_values))
-        self._cells[""] = [next((stars for level, stars in _STARS if value < level), "") for value in p_values]
-
-    def _add(self, title: str, values: np.ndarray, cells: Iterable[str]) -> None:
-        self._values[title], self._cells[title] = values, list(cells)
+    def __init__(
+        self,
+        heading: list[Line],
+        names: Sequence[str],
+        columns: dict[str, Column],
+        figures: list[Line],
+        notes: Sequence[str],
+    ) -> None:
+        self._heading, self._names, self._figures, self._notes = heading, names, figures, notes
+        self._cells = {title: column.cells for title, column in columns.items()}
+        self._values = {title: column.values for title, column in columns.items() if column.values is not None}
 
     def _table(self) -> list[list[str]]:
         return [["", *self._cells], *map(list, zip(self._names, *self._cells.values(), strict=True))]

@@ -4,34 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from math import inf, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmfast.base.errors import DomainError, listing
 from glmfast.base.interval import Interval
 from glmfast.data.arrays import span_of
-from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
-from glmfast.engine import tasks
+from glmfast.fitted.prediction import linear_predictor
+from glmfast.formula.columns import Column
+from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.libraries import read_column
 from glmfast.formula.tables import Rows, no_such_column
 
-if TYPE_CHECKING:
-    from glmfast.formula.encoder import FormulaEncoder
-
-Point = dict[str, Any]
-Extreme = tuple[float, Point]
+Setting = dict[str, Any]
+Extreme = tuple[float, Setting]
 
 _STEPS = 2001  # of a search across a variable's span
 _MOST_POINTS = 2_000_000  # of a grid over variables that share terms
 _DECADES = np.logspace(-30, 30, 60 * 20 + 1)  # how far a search goes from zero, and from the training range
 
 
-class _Predictor:
+class _Surface:
     """The linear predictor at points given in the original variables; NaN where a transform has no value."""
 
-    def __init__(self, encoder: FormulaEncoder, coef: np.ndarray, given: Mapping[str, Any], shifts: Point) -> None:
+    def __init__(self, encoder: FormulaEncoder, coef: np.ndarray, given: Mapping[str, Any], shifts: Setting) -> None:
         self.encoder, self.coef = encoder, coef
         self.shifts = {key: value for key, value in shifts.items() if value is not None}
         arguments = encoder.recipe.arguments
@@ -45,7 +43,7 @@ class _Predictor:
                 neutral = "offset=0" if key == "offset" else "exposure=1"
                 raise ValueError(f"The model was fitted with an {key}, so it needs one here too, such as {neutral}.")
 
-    def __call__(self, point: Point, varying: Mapping[str, np.ndarray]) -> np.ndarray:
+    def __call__(self, point: Setting, varying: Mapping[str, np.ndarray]) -> np.ndarray:
         """The predictor at `point`, with some variables `varying`. At an infinite value it is the limit."""
         numbers = {name: value for name, value in {**point, **varying}.items() if np.asarray(value).dtype.kind == "f"}
         endless = {name: value for name, value in numbers.items() if np.isinf(value).any()}
@@ -62,23 +60,25 @@ class _Predictor:
                 np.isclose(near, far, rtol=1e-9, atol=1e-12 * np.abs(self.coef).max()), far, (far - near) * inf
             )
 
-    def _at(self, point: Point, varying: Mapping[str, np.ndarray]) -> np.ndarray:
+    def _at(self, point: Setting, varying: Mapping[str, np.ndarray]) -> np.ndarray:
         n_rows = max(map(len, varying.values()), default=1)
-        columns = {}
-        for name, value in (point | {f"{key}=": value for key, value in self.shifts.items()}).items():
+
+        def filled(name: str, value: Any) -> Column:
             column = read_column(varying.get(name, [value]), name)
             if column.missing is not None:
                 raise ValueError(f"{name} needs a value, not {value!r}.")
-            columns[name] = column._replace(values=column.values.repeat(n_rows // len(column.values)))
-        columns |= {f"{key}=": columns[str(source)] for key, source in self.sources.items()}
+            return column._replace(values=column.values.repeat(n_rows // len(column.values)))
+
+        columns = {name: filled(name, value) for name, value in point.items()}
+        arguments = {key: filled(f"The {key}", value) for key, value in self.shifts.items()}
+        arguments |= {key: columns[str(source)] for key, source in self.sources.items()}
         with np.errstate(all="ignore"):
-            encoded = self.encoder.encode_rows(Rows(columns, n_rows), lenient=True)
-        chunk = Chunk(encoded.design, None, offset=encoded.offset)
-        return tasks.predictor(plain_basis(len(self.coef)), self.coef, chunk)
+            encoded = self.encoder.encode_rows(Rows(columns, n_rows, arguments), lenient=True)
+        return linear_predictor(self.coef, Chunk(encoded.design, None, offset=encoded.offset))
 
 
 def valid_interval(
-    encoder: FormulaEncoder, coef: np.ndarray, domain: Interval, name: str, at: Mapping[str, Any], shifts: Point
+    encoder: FormulaEncoder, coef: np.ndarray, domain: Interval, name: str, at: Mapping[str, Any], shifts: Setting
 ) -> Interval:
     """The stretch of `name` that has valid predictions. Of several, the one that covers most of the training range."""
     if name not in encoder.variables:
@@ -86,7 +86,7 @@ def valid_interval(
     if name in at:
         raise ValueError(f"at must not fix {name!r}, the covariate that varies.")
     variable, point = encoder.variables[name], {**at, name: 0.0}
-    predictor = _Predictor(encoder, coef, point, shifts)
+    predictor = _Surface(encoder, coef, point, shifts)
     if variable.low is None or variable.high is None:
         raise ValueError(f"{name} is a {variable.kind}, which has no interval. Try predictor_range(bounds=...).")
     if lacking := [other for other in encoder.variables if other not in point]:
@@ -118,7 +118,10 @@ def _search_grid(low: float, high: float) -> np.ndarray:
 
 
 def _edge(is_valid: Callable[[np.ndarray], np.ndarray], inside: float, outside: float) -> float:
-    """The first invalid number on the way from `inside` to `outside`."""
+    """The first invalid number on the way from `inside` to `outside`.
+
+    Validity is a yes or no, and may end where a transform has no value, so a root finder would have no sign to follow.
+    """
     for _ in range(8):  # each round gains eight bits
         steps = np.linspace(inside, outside, 257)
         first = max(int(is_valid(steps).argmin()), 1)
@@ -127,14 +130,14 @@ def _edge(is_valid: Callable[[np.ndarray], np.ndarray], inside: float, outside: 
 
 
 def box_extremes(
-    encoder: FormulaEncoder, coef: np.ndarray, bounds: Mapping[str, Any], shifts: Point
+    encoder: FormulaEncoder, coef: np.ndarray, bounds: Mapping[str, Any], shifts: Setting
 ) -> tuple[Extreme, Extreme]:
     """The least and greatest predictor over a box. A factor that `bounds` leaves out takes each of its levels.
 
     The predictor is a sum over groups of variables that share no term, so each group is searched apart. It is linear
     in a number that enters untransformed, whose two ends are therefore enough.
     """
-    predictor = _Predictor(encoder, coef, bounds, shifts)
+    predictor = _Surface(encoder, coef, bounds, shifts)
     variables, recipe = encoder.variables, encoder.recipe
     if lacking := [name for name, variable in variables.items() if name not in bounds and not variable.levels]:
         raise ValueError(f"bounds must give every covariate that is not a factor, but lacks {listing(lacking)}.")
@@ -142,7 +145,7 @@ def box_extremes(
     curved = {*recipe.variables_of(computed), predictor.sources.get("exposure")}
     choices: dict[str, np.ndarray] = {}
     spans: dict[str, tuple[float, float]] = {}
-    start: Point = {}
+    start: Setting = {}
     for name in {**variables, **bounds}:
         variable = variables.get(name)
         if variable is not None and variable.kind != "number":
@@ -174,12 +177,12 @@ def _groups(encoder: FormulaEncoder, names: list[str]) -> list[list[str]]:
 
 
 def _search(
-    predictor: _Predictor,
-    start: Point,
+    predictor: _Surface,
+    start: Setting,
     group: list[str],
     choices: dict[str, np.ndarray],
     spans: dict[str, tuple[float, float]],
-) -> list[Point]:
+) -> list[Setting]:
     """The points that give the least and the greatest predictor as the variables of one group move."""
     curved = [name for name in group if name in spans]
     n_corners = prod(len(choices[name]) for name in group if name not in spans)
@@ -199,12 +202,14 @@ def _search(
         row = int((sign * eta).argmin())
         point = {name: grid[name][row : row + 1].tolist()[0] for name in group}
         cells = {name: (axes[k], places[k, row]) for k, name in enumerate(group) if name in spans}
-        reach = {name: (axis[max(at - 1, 0)], axis[min(at + 1, len(axis) - 1)]) for name, (axis, at) in cells.items()}
-        found.append(_polished(predictor, start, point, reach, sign) if np.isfinite(eta[row]) else point)
+        brackets = {
+            name: (axis[max(at - 1, 0)], axis[min(at + 1, len(axis) - 1)]) for name, (axis, at) in cells.items()
+        }
+        found.append(_polished(predictor, start, point, brackets, sign) if np.isfinite(eta[row]) else point)
     return found
 
 
-def _across(predictor: _Predictor, name: str, low: float, high: float, steps: int) -> np.ndarray:
+def _across(predictor: _Surface, name: str, low: float, high: float, steps: int) -> np.ndarray:
     if high - low < inf:
         return np.unique(np.append(np.linspace(low, high, steps), np.clip(0.0, low, high)))  # a pole is often at 0
     variable: Any = predictor.encoder.variables[name]
@@ -213,11 +218,11 @@ def _across(predictor: _Predictor, name: str, low: float, high: float, steps: in
 
 
 def _polished(
-    predictor: _Predictor, start: Point, point: Point, reach: dict[str, tuple[float, float]], sign: int
-) -> Point:
+    predictor: _Surface, start: Setting, point: Setting, brackets: dict[str, tuple[float, float]], sign: int
+) -> Setting:
     """Close in on an extreme that lies between grid points, one variable at a time."""
-    for _ in range(1 if len(reach) == 1 else 8):
-        for name, (low, high) in reach.items():
+    for _ in range(1 if len(brackets) == 1 else 8):
+        for name, (low, high) in brackets.items():
             for _ in range(4 if high - low < inf else 0):
                 values = np.unique(np.append(np.linspace(low, high, 201), point[name]))
                 best = int(np.nanargmin(sign * predictor(start | point, {name: values})))

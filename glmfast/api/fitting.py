@@ -1,0 +1,216 @@
+"""Fit a model to a matrix, or to a formula and a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from glmfast.api.fit import Fit
+from glmfast.api.inputs import prepare_arrays, prepare_table
+from glmfast.base.errors import warn
+from glmfast.data.arguments import Arguments
+from glmfast.data.lazy import is_lazy
+from glmfast.data.training import Training
+from glmfast.families.base import Family, as_family
+from glmfast.fitted.findings import findings
+from glmfast.fitted.fitting import fitting, maximum_likelihood, too_few_rows
+from glmfast.fitted.record import Fitted
+from glmfast.penalties.kinds import ElasticNet, Firth
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def fit(
+    X: Any,
+    y: ArrayLike,
+    family: Family,
+    *,
+    intercept: bool = True,
+    names: Sequence[str] | None = None,
+    weights: ArrayLike | None = None,
+    freq_weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    start: ArrayLike | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    penalty: ElasticNet | Firth | None = None,
+    bounds: Any = None,
+) -> Fit:
+    """Fit a generalized linear model to a matrix.
+
+    Parameters
+    ----------
+    X : array_like, sparse matrix or data frame
+        One row per observation, with no column for the intercept. An array is read in place, in any layout.
+        A Dask array is fitted where its blocks are.
+    y : array_like
+        The response. For a binomial family it may be two columns, successes and failures.
+    family : Family
+        Such as ``Gamma(link="log")``.
+    intercept : bool
+        Whether to add an intercept, as the first coefficient.
+    names : sequence of str, optional
+        Of the columns of `X`.
+    weights : array_like, optional
+        Prior weights: row i has variance ``dispersion * V(mu_i) / weights_i``. A row of weight zero is absent.
+    freq_weights : array_like, optional
+        How many times each row occurs.
+    offset : array_like, optional
+        Added to the linear predictor.
+    exposure : array_like, optional
+        Its logarithm is added to the linear predictor.
+    start : array_like, optional
+        Starting coefficients, the intercept first. By default valid ones are found.
+    tol : float, optional
+        Stop when a step moves the means by less than this share of the residuals; that step is still taken.
+        The default is 1e-7, or 1e-6 from 100,000 rows up.
+    max_iter : int, default 100
+    threads : int, optional
+        The default is every CPU that the process may use, up to ``OMP_NUM_THREADS``. It never changes the result.
+    progress : bool, optional
+        Whether to show a bar. By default one appears after two seconds, on a terminal or in a notebook.
+    penalty : ElasticNet or Firth, optional
+    bounds : dict, tuple, Inequality or list, optional
+        Limits on the coefficients: ``{name: (lower, upper)}`` for coefficients or terms, one ``(lower, upper)`` for
+        all but the intercept, an `Inequality`, or a list of dicts and inequalities. None stands for no limit.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    DomainError
+        If a response is outside the family's support, or no coefficients give every row a valid mean.
+
+    Warns
+    -----
+    ConvergenceWarning, BoundaryWarning, SeparationWarning, AliasedWarning
+
+    Examples
+    --------
+    >>> from glmfast import Poisson
+    >>> fit([0, 0, 1, 1], [1, 3, 6, 10], Poisson()).params.round(4)
+    array([0.6931, 1.3863])
+    """
+    arguments = Arguments(
+        weights,
+        freq_weights,
+        offset,
+        exposure,
+        threads,
+        progress,
+        tol,
+        max_iter,
+        start,
+        intercept,
+        names,
+        all_levels=keeps_all_levels(penalty),
+    )
+    return _fit_and_warn(family, arguments, penalty, bounds, prepare_arrays(X, y, arguments))
+
+
+def glm(
+    formula: str,
+    data: Any,
+    family: Family,
+    *,
+    weights: ArrayLike | str | None = None,
+    freq_weights: ArrayLike | str | None = None,
+    offset: ArrayLike | str | None = None,
+    exposure: ArrayLike | str | None = None,
+    start: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    penalty: ElasticNet | Firth | None = None,
+    bounds: Any = None,
+    context: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Fit a generalized linear model to a table.
+
+    A row is dropped if it lacks any value that the model reads, its weight and offset included.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"claims ~ region * log(age) + offset(log(years))"``. The response may be a number, a boolean, a
+        factor of two levels, of which the second is modelled, or ``successes + failures``.
+    data : pandas or polars DataFrame, Arrow table, or dict of columns
+        An Arrow dataset, a polars LazyFrame or a Dask DataFrame is read in parts; see docs/scale.md.
+    family : Family
+        Such as ``Gamma(link="log")``.
+    weights, freq_weights, offset, exposure : str or array_like, optional
+        A column's name, or a value for each row of `data`; see `fit`. `predict` reads a named offset or exposure
+        from the new table.
+    start, tol, max_iter, threads, progress, penalty, bounds
+        As for `fit`.
+    context : dict, optional
+        The functions and constants that the formula names. The default is the caller's variables.
+
+    Returns
+    -------
+    Fit
+        Its results are pandas objects, labelled with formulaic's column names.
+
+    Examples
+    --------
+    >>> from glmfast import Poisson
+    >>> table = {"count": [1, 3, 6, 10], "site": ["north", "north", "south", "south"]}
+    >>> glm("count ~ site", table, Poisson()).params.round(4).to_dict()
+    {'Intercept': 0.6931, 'site[T.south]': 1.3863}
+    """
+    arguments = Arguments(
+        weights,
+        freq_weights,
+        offset,
+        exposure,
+        threads,
+        progress,
+        tol,
+        max_iter,
+        start,
+        context=context,
+        all_levels=keeps_all_levels(penalty),
+    )
+    fit_rows = partial(_fit_and_warn, family, arguments, penalty, bounds)
+    if not is_lazy(data):
+        return fit_rows(prepare_table(formula, data, arguments))
+    from glmfast.streams.api import fit_table
+
+    as_family(family)  # refuse a bad one before any row is read
+    return fit_table(fit_rows, formula, data, arguments, will_sweep=True)
+
+
+def keeps_all_levels(penalty: ElasticNet | Firth | None) -> bool:
+    """Whether a penalty determines every coefficient, so that factors need no base level and rows may be few."""
+    return isinstance(penalty, ElasticNet) and penalty.keeps_all_levels
+
+
+def fit_training(
+    training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
+) -> Fitted:
+    """Fit encoded rows by the method asked for. It gives no warnings."""
+    with fitting(training, as_family(family), arguments) as options:
+        if penalty is None and bounds is None:
+            return maximum_likelihood(training, family, options)
+        from glmfast.penalties.fits import fit_penalised
+
+        return fit_penalised(training, family, options, penalty, bounds)
+
+
+def _fit_and_warn(
+    family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any, training: Training
+) -> Fit:
+    record = fit_training(training, family, arguments, penalty, bounds)
+    if record.df_resid < 0 and not keeps_all_levels(penalty):
+        raise too_few_rows(record.nobs, record.df_resid)
+    for category, text in findings(record):
+        warn(text, category)
+    return Fit(record)

@@ -1,0 +1,183 @@
+"""Coefficients without data: prediction, and where it is valid."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glmfast.api.facade import Facade, Shown
+from glmfast.base.interval import Interval
+from glmfast.data.arrays import ArrayEncoder
+from glmfast.data.inputs import as_numbers
+from glmfast.data.lazy import is_lazy
+from glmfast.families.base import Family, as_family
+from glmfast.fitted.labels import by_coefficient, frozen
+from glmfast.fitted.prediction import Invalid, Predictor, Scale, check_request, new_source
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from glmfast.inference.ranges import PredictorRange
+
+
+class Model(Facade[Predictor]):
+    """A generalized linear model with known coefficients.
+
+    Parameters
+    ----------
+    params : array_like
+        The coefficients, the intercept first.
+    family : Family
+    intercept : bool
+        Whether ``params[0]`` is an intercept.
+    names : sequence of str, optional
+        Of the covariates; the default is x1, x2, ...
+
+    Examples
+    --------
+    >>> from glmfast import Gamma
+    >>> model = Model([0.30, -0.04], Gamma(), names=["z"])
+    >>> model.predict([[0.0], [5.0]]).round(3)
+    array([ 3.333, 10.   ])
+    >>> model.valid_interval("z")
+    Interval(lower=-inf, upper=7.5)
+    """
+
+    family = Shown[Family]("The family, with its link and any parameter that was estimated.")
+    names = Shown[tuple[str, ...]]("The name of each coefficient.")
+
+    def __init__(
+        self, params: ArrayLike, family: Family, *, intercept: bool = True, names: Sequence[str] | None = None
+    ) -> None:
+        coef = np.array(as_numbers(params, "params"), float, ndmin=1)
+        if coef.ndim != 1 or not len(coef) or not np.isfinite(coef).all():
+            raise ValueError(f"params must be a flat list of finite numbers, not {coef}. Write 0 for an unused column.")
+        encoder = ArrayEncoder(len(coef) - bool(intercept), bool(intercept), names)
+        super().__init__(Predictor(as_family(family), encoder, coef))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.family!r}, {len(self.record.params)} coefficients>"
+
+    @property
+    def params(self) -> Any:
+        """The coefficients, the intercept first."""
+        return by_coefficient(self.record.encoder, frozen(self.record.params))
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        scale: Scale = "response",
+        invalid: Invalid = "raise",
+        offset: Any = None,
+        exposure: Any = None,
+        **options: Any,
+    ) -> Any:
+        """The mean, or the linear predictor, of each new row. A row with a missing value gives NaN.
+
+        Parameters
+        ----------
+        new : array_like or table
+            In the form that the model was fitted to, without a column for the intercept.
+        scale : {"response", "link"}
+        invalid : {"raise", "nan"}
+            What to do for a row whose predictor is outside the valid range, and so has no mean.
+        offset, exposure : array_like or float, optional
+            Needed if the model was fitted with one, unless `new` is a table that has its column.
+        **options
+            For a model of a table, ``unseen="base"`` treats a level that the fit never saw as the base level, or under
+            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning.
+
+        Returns
+        -------
+        ndarray, or pandas.Series for a model of a table
+            For a Dask collection, a lazy one.
+
+        Raises
+        ------
+        DomainError
+            If a row has no valid mean.
+        """
+        check_request(scale, invalid)
+        if not is_lazy(new):
+            return self.record.predict(new, scale, invalid, offset, exposure, **options)
+        from glmfast.streams.api import predict
+
+        return predict(self.record, new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
+
+    def predictor_range(
+        self,
+        new: Any = None,
+        *,
+        bounds: Mapping[str, Any] | None = None,
+        offset: Any = None,
+        exposure: Any = None,
+        **options: Any,
+    ) -> PredictorRange:
+        """The least and greatest linear predictor, and how near they come to the edge of the valid range.
+
+        Parameters
+        ----------
+        new : array_like or table, optional
+            The rows to look at. The default for a fit is its training rows.
+        bounds : dict, optional
+            Instead of rows, a box: ``(lower, upper)``, or one value, for each covariate.
+        offset, exposure : optional
+            As for `predict`; single numbers with `bounds`.
+        **options
+            As for `predict`, with `new`.
+
+        Returns
+        -------
+        PredictorRange
+        """
+        from glmfast.inference.ranges import range_over_box, range_over_rows
+
+        model = self.record
+        if options and new is None:
+            raise TypeError(f"{next(iter(options))} goes with new rows only.")
+        if bounds is not None:
+            if new is not None:
+                raise ValueError("Give new or bounds, not both.")
+            return range_over_box(model, bounds, offset, exposure)
+        if new is not None:
+            return range_over_rows(model, new_source(model.encode(new, offset, exposure, options)))
+        if offset is not None or exposure is not None:
+            raise ValueError("offset and exposure go with new or bounds; the training rows have their own.")
+        return range_over_rows(model, model.checked_rows())
+
+    def valid_interval(
+        self, name: str, at: Mapping[str, Any] | None = None, *, offset: Any = None, exposure: Any = None
+    ) -> Interval:
+        """The values of one covariate for which predictions are valid.
+
+        Parameters
+        ----------
+        name : str
+        at : dict, optional
+            The value of each other covariate.
+        offset, exposure : float, optional
+            Needed if the model was fitted with one.
+
+        Returns
+        -------
+        Interval
+            Open at both ends; it unpacks as ``(lower, upper)``.
+
+        Raises
+        ------
+        DomainError
+            If no value is valid.
+        """
+        from glmfast.inference.ranges import valid_interval
+
+        return valid_interval(self.record, name, at or {}, offset, exposure)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, with none of its training rows; `glmfast.load` reads it back."""
+        from glmfast.saving.writer import save
+
+        save(self.record, path)

@@ -1,0 +1,34 @@
+"""The arguments that every way of fitting shares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Arguments(NamedTuple):
+    """As the user gave them; `glmfast.fit` and `glmfast.glm` say what each means."""
+
+    weights: Any = None
+    freq_weights: Any = None
+    offset: Any = None
+    exposure: Any = None
+    threads: int | None = None
+    progress: bool | None = None
+    tol: float | None = None
+    max_iter: int | None = None
+    start: Any = None
+    intercept: bool = True  # this and the next are for a matrix
+    names: Sequence[str] | None = None
+    context: Mapping[str, Any] | None = None  # for a formula
+    all_levels: bool = False  # whether a factor has no base level, unless a formula picks one
+
+    @property
+    def per_row(self) -> dict[str, Any]:
+        """Those of the weights, frequencies, offset and exposure that were given, by name."""
+        return {name: values for name, values in zip(self._fields[:4], self, strict=False) if values is not None}
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        """Which of "offset" and "exposure" were given, and so are needed for new rows too."""
+        return tuple([name for name in self.per_row if name in ("offset", "exposure")])

@@ -1,0 +1,32 @@
+"""What can be asked of a fit, and how a method of fitting says what it cannot give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Ability(Enum):
+    """Something that results rest on. `Fitted.why_not` says why a fit lacks it, and `Fitted.require` refuses."""
+
+    DEGREES_OF_FREEDOM = auto()  # a count of the parameters: AIC and leverage
+    DISPERSION = auto()  # a positive estimate of it
+    WALD = auto()  # normal estimates: standard errors, and the tests and intervals built on them
+    REFITS = auto()  # deviances that compare with those of smaller models, fitted by maximum likelihood
+    LIKELIHOOD_RATIO = auto()  # and a known distribution for their differences
+    PROFILE = auto()
+    BOOTSTRAP = auto()
+
+
+class Method(NamedTuple):
+    """How the coefficients were found. The default is plain maximum likelihood."""
+
+    label: str | None = None  # for the summary
+    lacks: Mapping[Ability, str] = {}  # each with its reason, in whole sentences
+    firth: bool = False  # whether the objective has Firth's penalty, which a profile must keep
+
+    @classmethod
+    def without_inference(cls, label: str | None, reason: str) -> Method:
+        """A method that shrinks coefficients or holds them in place, to which none of the usual theory applies."""
+        return cls(label, {ability: reason for ability in Ability if ability is not Ability.DISPERSION})

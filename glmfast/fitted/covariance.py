@@ -1,0 +1,70 @@
+"""The ways to read a covariance: standard errors, the variances of rows and of contrasts, and the whole matrix.
+
+A *contrast* is a row of multipliers of the covariance's working coefficients.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast.data.basis import Basis, plain_basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.design import Numeric, Sparse
+from glmfast.engine.estimate import Covariance
+
+
+class Sandwich(NamedTuple):
+    """A robust covariance, which takes the place of the model's own."""
+
+    covariance: Covariance
+    label: str  # for the summary
+    n_clusters: tuple[int, ...] = ()  # for each way of clustering
+    whitening: np.ndarray | None = None  # this and the next two are as in `Reference`
+    roots: tuple[np.ndarray, ...] = ()
+    unseen: np.ndarray | None = None
+    codes: tuple[np.ndarray, ...] = ()  # each row's cluster, for each way; they go when the rows go
+
+
+def scaled(covariance: Covariance, factor: float) -> Covariance:
+    """The covariance times a number."""
+    return covariance if factor == 1 else Covariance(covariance.basis, covariance.matrix * factor)
+
+
+def coefficient_errors(covariance: Covariance, factor: float = 1.0) -> np.ndarray:
+    """The standard errors of the user's coefficients, under the covariance times `factor`."""
+    return covariance.basis.standard_errors(covariance.matrix, factor)
+
+
+def full_matrix(covariance: Covariance) -> np.ndarray:
+    """The covariance of the user's coefficients, as a new array."""
+    return covariance.basis.covariance_to_user(covariance.matrix)
+
+
+def as_contrasts(covariance: Covariance, multipliers: np.ndarray | None = None) -> np.ndarray:
+    """The contrasts for rows of multipliers of the user's coefficients; by default, for each of those alone."""
+    each = covariance.basis.matrix()
+    return each if multipliers is None else multipliers @ each
+
+
+def contrast_variances(covariance: Covariance, contrasts: np.ndarray) -> np.ndarray:
+    """The variance of each contrast, whose multipliers lie along the last axis."""
+    return (contrasts @ covariance.matrix * contrasts).sum(axis=-1)
+
+
+def working_rows(basis: Basis, chunk: Chunk) -> rows.Rows:
+    """A chunk's rows in this basis. Sparse ones are made dense for a model whose columns were centred."""
+    design = chunk.design
+    if basis.shift is not None and basis.shift.any() and any(isinstance(piece, Sparse) for piece in design.pieces):
+        plain = plain_basis(design.n_columns)
+        values = rows.Rows(design, plain).take(np.arange(design.n_rows, dtype=np.int64))
+        design = design._replace(pieces=(Numeric(plain.columns[design.intercept :], values[:, design.intercept :]),))
+    return rows.Rows(design, basis)
+
+
+def predictor_variance(covariance: Covariance, chunk: Chunk) -> np.ndarray:
+    """The variance of each row's linear predictor."""
+    forms = working_rows(covariance.basis, chunk).quadratic(covariance.matrix)
+    return np.maximum(forms, 0, out=forms)  # rounding can take a zero below zero

@@ -1,0 +1,104 @@
+"""From encoded rows to a record: the steps that every way of fitting shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from glmfast.data.arguments import Arguments
+from glmfast.data.inputs import as_numbers
+from glmfast.data.tally import NonFiniteDesign
+from glmfast.data.training import Training
+from glmfast.engine.estimate import Estimate
+from glmfast.engine.options import Options, default_tol
+from glmfast.engine.records import DEFAULT_MAX_ITER, DEFAULT_TOL
+from glmfast.engine.shape import estimate_with_family
+from glmfast.families.base import Family
+from glmfast.families.discrete import Binomial, has_fractional_weights
+from glmfast.fitted.abilities import Ability, Method
+from glmfast.fitted.fingerprint import checksum
+from glmfast.fitted.prediction import check_exposure_link
+from glmfast.fitted.record import Description, Fitted, Weighting
+
+_MOST_ITERATIONS = 10**8  # the loop counts them in a C int
+
+
+def _checked_start(start: Any, names: tuple[str, ...]) -> np.ndarray:
+    if hasattr(start, "keys") and set(start.keys()) == set(names):
+        start = [start[name] for name in names]
+    elif hasattr(start, "keys") and any(isinstance(key, str) for key in start.keys()):  # noqa: SIM118
+        raise ValueError(f"start must name exactly the model's coefficients: {', '.join(names)}.")
+    start = np.array(as_numbers(start, "start"), float, ndmin=1)
+    if start.shape != (len(names),) or np.isinf(start).any():
+        raise ValueError(f"start must hold {len(names)} finite coefficients, any intercept first; not {start}.")
+    return np.nan_to_num(start)  # as another fit reports its aliased columns
+
+
+def _checked_options(training: Training, arguments: Arguments) -> Options:
+    tol, max_iter = arguments.tol, arguments.max_iter
+    if tol is not None and not (isinstance(tol, float | Real) and 0 < tol < 1):
+        raise ValueError(f"tol must be between 0 and 1, such as {DEFAULT_TOL}; not {tol!r}.")
+    if max_iter is not None and not (isinstance(max_iter, Integral) and max_iter >= 0):
+        raise ValueError(f"max_iter must be a whole number, such as {DEFAULT_MAX_ITER}; not {max_iter!r}.")
+    return Options(
+        None if arguments.start is None else _checked_start(arguments.start, training.encoder.names),
+        tol or default_tol(training.source.n_rows),
+        DEFAULT_MAX_ITER if max_iter is None else min(max_iter, _MOST_ITERATIONS),
+    )
+
+
+@contextmanager
+def fitting(training: Training, family: Family, arguments: Arguments) -> Iterator[Options]:
+    """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value."""
+    source, encoder, progress = training.source, training.encoder, arguments.progress
+    options, bar = _checked_options(training, arguments), None
+    if source.sample.exposure is not None:
+        check_exposure_link(family)
+    if source.sample.design.n_columns == 0:
+        raise ValueError("The model has no coefficients. Give it a column or an intercept.")
+    if progress or (progress is None and source.whole is None):
+        from glmfast.base.progress import Progress, watched
+
+        bar = Progress(bool(progress)) if progress or watched() else None
+    try:
+        yield options._replace(report=bar) if bar else options
+    except NonFiniteDesign as error:
+        name = encoder.names[error.fault.column]
+        place = name if encoder.labelled else f"X[:, {error.fault.column - encoder.intercept}] ({name})"
+        raise ValueError(
+            f"Covariates must be finite, but {error.fault.describe(place)}. Drop such rows, or fill them in."
+        ) from None
+    finally:
+        if bar:
+            bar.close()
+
+
+def record_of(training: Training, family: Family, estimate: Estimate, method: Method) -> Fitted:
+    """The record of an estimate, with what must be noted while the rows are at hand."""
+    source, sample = training.source, training.source.sample
+    weightings: tuple[Weighting, ...] = () if sample.freq_weights is None else ("freq_weights",)
+    fractional = False
+    if sample.weights is not None:
+        weightings = ("trials" if sample.origin.counted else "weights", *weightings)
+        tested = isinstance(family, Binomial) and family.fixed_dispersion and Ability.WALD not in method.lacks
+        fractional = tested and has_fractional_weights(source)
+    data = Description(training.response, training.n_dropped, weightings, fractional)
+    return Fitted(family, training.encoder, estimate.params, estimate, method, data, training, checksum(source))
+
+
+def maximum_likelihood(training: Training, family: Family, options: Options) -> Fitted:
+    """A plain fit. It gives no warnings."""
+    family, estimate = estimate_with_family(training.source, family, options)
+    return record_of(training, family, estimate, Method())
+
+
+def too_few_rows(nobs: float, df_resid: float) -> ValueError:
+    """The refusal of frequencies that leave negative degrees of freedom, as shares that add up to 1 do."""
+    return ValueError(
+        f"freq_weights add up to {nobs:g}, which is fewer rows than the {nobs - df_resid:g} coefficients. They count "
+        "how often each row occurs. Pass shares or relative weights as weights= instead."
+    )

@@ -1,1 +1,0 @@
-"""Models and fits, as users see them."""
