@@ -23,8 +23,8 @@ from glmfast.families.checks import checked_tally
 from glmfast.families.ranges import typical_mean
 
 _CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these
-_NEAR = 1e-3  # of `Problem.edge_scale`: a concave row this near the edge is left to its constraint
-_AT_EDGE = 1e-7  # and a row this near should have one
+_NEAR = 1e-3  # of `Problem.edge_scale`; see Traits
+_AT_EDGE = 1e-7  # a row this near the edge should have a constraint
 
 
 class Outcome(NamedTuple):
@@ -88,7 +88,7 @@ class Problem:
 
     @property
     def typical_eta(self) -> float:
-        return self.family.link._at(self.typical_mean)
+        return self.family.link.at(self.typical_mean)
 
     @property
     def room(self) -> float:
@@ -103,7 +103,7 @@ class Problem:
         return min([self.room, *(distance for distance in ends if distance > 0)])
 
     def _distance(self, mu: float) -> float:
-        (lower, upper), eta = self.family.valid.predictors, self.family.link._at(mu)
+        (lower, upper), eta = self.family.valid.predictors, self.family.link.at(mu)
         return min(eta - lower, upper - eta)
 
     @property
@@ -111,12 +111,15 @@ class Problem:
         return self.family.curvature
 
     @property
-    def near(self) -> float:
-        return _NEAR * self.edge_scale if self.family.valid.predictors.restricted else 0.0
+    def share(self) -> float:
+        """Of |eta|, in a row's scale of movement. Where tails are exponential, a change of 1 counts anywhere."""
+        valid = self.family.valid
+        slow_tail = not valid.unit or abs(self.family.link.at(valid.means.lower + 1e-8)) > 1e3
+        return 1.0 if slow_tail else 1 / 32
 
-    def sweep(self, request: Request, near: float = 0) -> Sums:
+    def sweep(self, request: Request) -> Sums:
         """The sums of the objective, over all rows."""
-        sums = sweep(self.source, self.basis, self.family, request, near)
+        sums = sweep(self.source, self.basis, self.family, request)
         if self.report is not None:
             self.report(sums.deviance)
         return sums
@@ -143,22 +146,22 @@ class Problem:
             cost = sweep_cost(source.sample.design, self.n_coef)
             if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
                 information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
-        free_blocks = 4 if self.cheap else 1
-        return Traits(valid.predictors, valid.finite, valid.unit, self.curvature, information_cost, free_blocks)
+        near = _NEAR * self.edge_scale if valid.predictors.restricted else 0.0
+        return Traits(valid.predictors, valid.finite, valid.unit, self.share, near, self.curvature, information_cost, 4 if self.cheap else 1)
 
     def kernel(self) -> rows.Rows | None:
         """The rows as the loop can sweep them without calling Python, if it can."""
         whole, family = self.source.whole, self.family
         if whole is None or not family.compiled or self.report is not None:
             return None
-        return rows.Rows(whole.design, self.basis, whole, family.kernel_model, self.near)
+        return rows.Rows(whole.design, self.basis, whole, family.kernel_model)
 
     @cached_property
     def loop(self) -> solver.Solver:
         if kernel := self.kernel():
             sweeper = kernel.sweeper_capsule()
         else:  # of a copy, lest the two keep each other and their matrices alive
-            sweeper = partial(_sweep_for_loop, self.with_basis(self.basis), self.near)
+            sweeper = partial(_sweep_for_loop, self.with_basis(self.basis))
         return solver.Solver(sweeper, self.n_coef, self.traits, self.basis.shift)
 
     def fitted_to(self, goal: Goal) -> Goal:
@@ -205,8 +208,8 @@ class Problem:
         return edge.find_edge(self.source, self.basis, self.family.valid, self.edge_scale, coef, trial, known)
 
 
-def _sweep_for_loop(problem: Problem, near: float, **request: Any) -> np.ndarray:
-    return problem.sweep(Request(**request), near).values
+def _sweep_for_loop(problem: Problem, **request: Any) -> np.ndarray:
+    return problem.sweep(Request(**request)).values
 
 
 def after(first: Outcome, second: Outcome) -> Outcome:

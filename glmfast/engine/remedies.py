@@ -13,7 +13,8 @@ from glmfast.engine.problem import Outcome, Problem, after
 from glmfast.engine.records import Goal, Penalty, Ridge, Start
 from glmfast.engine.starts.valid import refuse_start, valid_start
 
-_ROUNDING = 1e-2  # the least pivot ratio that is left alone when rounding is what keeps some row from settling
+_CAUTIOUS = 0.25  # a stride that keeps rows off even the double-exponential tails of cloglog and loglog
+_TIE = 1e-10  # of the objective
 _OFF_SADDLE = 0.3  # of the scale of eta
 
 
@@ -71,8 +72,7 @@ def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
         sums = old.with_basis(basis).sums(rank.carry(old.basis, outcome.coef, basis), Want.EXPECTED)
         return sums.information + (0 if ridge is None else ridge.matrix)
 
-    unsettled = outcome.figures.movement > goal.row_tol
-    basis = rank.recondition(old.basis, information, _ROUNDING if unsettled else rank.SOUND_RATIO)
+    basis = rank.recondition(old.basis, information)
     if basis is old.basis:
         return None
     starts = Start(rank.carry(old.basis, outcome.coef, basis)), Start(basis.from_user(params))
@@ -83,12 +83,13 @@ def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
 def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Outcome | None:
     """A run from other starts, if it ends no higher. It has a loop of its own, so that `outcome` stays whole."""
     again = _solve(outcome, goal, outcome.problem.with_basis(outcome.problem.basis), starts, outcome.penalty)
-    return again if again.figures.objective <= outcome.figures.objective + outcome.figures.noise else None
+    return again if again.figures.objective <= outcome.figures.objective + _TIE * abs(outcome.figures.objective) else None
 
 
 def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
-    """Rows whose weights have vanished show no way back, so begin again where every row has a middling mean."""
-    return _try_elsewhere(outcome, goal, [Start(valid_start(outcome.problem, outcome.penalty.constraints))])
+    """Rows whose weights have vanished show no way back, so begin again where every row has a middling mean, in short steps."""
+    start = Start(valid_start(outcome.problem, outcome.penalty.constraints))
+    return _try_elsewhere(outcome, goal._replace(stride=_CAUTIOUS), [start])
 
 
 def leave_saddle(outcome: Outcome, goal: Goal) -> Outcome | None:
