@@ -53,21 +53,22 @@ def imports(tree):
     return [(name, home) for name in names if (home := file_of(name))]
 
 
-def private_definitions(tree):
-    """The private names that a module gives to functions, variables and attributes."""
+def definitions(tree):
+    """The names that a module gives to functions, variables and attributes."""
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield node.name
-        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if isinstance(node, ast.Name) or getattr(node.value, "id", None) in ("self", "cls"):
-                yield node.id if isinstance(node, ast.Name) else node.attr
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self":
+            yield node.attr
 
 
 def foreign_privates(trees):
     """Uses of a private name that other layers define, and the user's own does not."""
     owners = {}
     for module, tree in trees.items():
-        for name in filter(is_private, private_definitions(tree)):
+        for name in filter(is_private, definitions(tree)):
             owners.setdefault(name, set()).add(layer_of(module))
     found = []
     for module, tree in trees.items():

@@ -25,6 +25,7 @@ class Method(NamedTuple):
     label: str | None = None  # for the summary
     lacks: Mapping[Ability, str] = {}  # each with its reason, in whole sentences
     firth: bool = False  # whether the objective has Firth's penalty, which a profile must keep
+    observed_information: bool = False  # whether the covariance is from that, and not from the expected
 
     @classmethod
     def without_inference(cls, label: str | None, reason: str) -> Method:

@@ -11,7 +11,6 @@ from glmfast.data.tally import tally
 from glmfast.engine import null
 from glmfast.engine.sums import Request, sweep
 from glmfast.families.compiled import ShapedFamily
-from glmfast.families.totals import row_sum
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.fingerprint import Fingerprints, fingerprints_of
 from glmfast.fitted.record import Fitted
@@ -47,7 +46,7 @@ def distribution_dispersion(fit: Fitted) -> float:
     if totals.distribution_dispersion is None and fit.training is not None:
         source = fit.checked_rows()
         if deviance(fit) > fit.estimate.figures.noise:
-            likeliest = family.best_dispersion(partial(row_sum, source), deviance(fit), fit.nobs)
+            likeliest = family.best_dispersion(source, deviance(fit), fit.nobs)
             totals.distribution_dispersion = likeliest * fit.nobs / fit.df_resid
     return fit.dispersion if totals.distribution_dispersion is None else totals.distribution_dispersion
 

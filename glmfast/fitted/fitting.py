@@ -86,6 +86,8 @@ def record_of(training: Training, family: Family, estimate: Estimate, method: Me
         weightings = ("trials" if sample.origin.counted else "weights", *weightings)
         tested = isinstance(family, Binomial) and family.fixed_dispersion and Ability.WALD not in method.lacks
         fractional = tested and has_fractional_weights(source)
+    if family.observed_information:
+        method = method._replace(observed_information=True)
     data = Description(training.response, training.n_dropped, weightings, fractional)
     return Fitted(family, training.encoder, estimate.params, estimate, method, data, training, checksum(source))
 

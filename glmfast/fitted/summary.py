@@ -76,7 +76,7 @@ def _heading(fit: Fitted) -> list[Line]:
     lines, sandwich = data_lines(fit.family, fit) + _per_row_inputs(fit), fit.sandwich
     if fit.method.label:
         lines.append(("Method", fit.method.label))
-    if sandwich or fit.family.observed_information:
+    if sandwich or fit.method.observed_information:
         lines.append(("Standard errors", sandwich.label if sandwich else "observed information"))
     if sandwich and sandwich.n_clusters:
         df = "Satterthwaite's" if sandwich.roots else f"{reference_of(fit).df:,.0f}"

@@ -30,7 +30,7 @@ from glmfast.formula.survey import (
     response_levels,
     warn_of_single_levels,
 )
-from glmfast.formula.tables import Rows, Table, complete_rows
+from glmfast.formula.tables import Table, TableRows, complete_rows
 
 
 class FormulaEncoder(Encoder):
@@ -142,7 +142,7 @@ class FormulaEncoder(Encoder):
         rows = complete_rows(columns, arguments, table.n_rows, table.labels)
         return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index, labels=rows.labels)
 
-    def encode_rows(self, rows: Rows, *, unseen: Unseen = None, lenient: bool = False) -> Encoded:
+    def encode_rows(self, rows: TableRows, *, unseen: Unseen = None, lenient: bool = False) -> Encoded:
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
         self.require_replayable("applied to new rows")
         if not rows.n_rows:
@@ -164,7 +164,7 @@ class FormulaEncoder(Encoder):
                 "other rows. Use center(), scale() or a constant, or make it a column of the table."
             )
 
-    def encode_training(self, rows: Rows) -> Chunk:
+    def encode_training(self, rows: TableRows) -> Chunk:
         """Encode one batch of training rows, as `Recipe.read` gives them. It must have a row."""
         return self.chunk(Interpreter(self._in_training_units(rows), self.recipe.scope), {})
 
@@ -211,7 +211,7 @@ class FormulaEncoder(Encoder):
             return as_numbers(value, text, "The response")
         return level_of_each_code(value, self.outcomes, text, interpreter.rows)[0].astype(np.float64)[value.values]
 
-    def _conformed(self, rows: Rows) -> Rows:
+    def _conformed(self, rows: TableRows) -> TableRows:
         """Give each column the type that it had in the fit, where that can be done without a guess."""
         columns = dict(rows.columns)
         for name, variable in self.variables.items():
@@ -225,7 +225,7 @@ class FormulaEncoder(Encoder):
                 columns[name] = Column("number", as_numbers(column, name, "the model"))
         return self._in_training_units(rows._replace(columns=columns))
 
-    def _in_training_units(self, rows: Rows) -> Rows:
+    def _in_training_units(self, rows: TableRows) -> TableRows:
         """Give dates and durations the unit that they had in the fit, in which ``day.astype("int64")`` counts."""
         for name, variable in self.variables.items():
             if variable.unit is None or (column := rows.columns[name]).kind != "time":

@@ -13,7 +13,7 @@ from glmfast.formula.columns import Column
 from glmfast.formula.parsing import Parsed, parse_atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import Scope
-from glmfast.formula.tables import Rows, Table
+from glmfast.formula.tables import Table, TableRows
 from glmfast.formula.training import TrainingTable, learn
 
 
@@ -36,7 +36,7 @@ def prepare_frame(X: Any, y: Any, arguments: Arguments) -> Training:
     parsed = Parsed(atoms, tuple([(position,) for position in range(len(atoms))]), (), intercept)
     inputs: dict[str, tuple[str, ...]] = {name: (name,) for name in columns}
     recipe = Recipe(None, (), parsed, inputs, Scope(), dict.fromkeys(given), arguments.all_levels)
-    rows = Rows(columns, table.n_rows, {key: Column("number", values) for key, values in given.items()})
+    rows = TableRows(columns, table.n_rows, {key: Column("number", values) for key, values in given.items()})
     labels = None if names is None else check_names(names, len(atoms), intercept)
     encoder, interpreter, values = learn(recipe, rows, labels)
     source = MemorySource(make_chunk(encoder.design(interpreter, values), y, **given), threads)

@@ -13,7 +13,7 @@ from glmfast.base.errors import listing, warn
 from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column, Kind, Label
 from glmfast.formula.spelling import folded
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 
 Unseen = Literal["raise", "base", "warn"] | None  # None raises too, for a call that has no such argument
 
@@ -135,7 +135,7 @@ def _unambiguous(entries: Iterable[tuple[Hashable, int]]) -> dict[Any, int]:
 
 
 def level_of_each_code(
-    column: Column, levels: Sequence[Label], name: str, rows: Rows, unseen: Unseen = None
+    column: Column, levels: Sequence[Label], name: str, rows: TableRows, unseen: Unseen = None
 ) -> tuple[np.ndarray, list[int]]:
     """Match a column of codes to known levels. Also returns the codes in use that have none, if `unseen` allows any."""
     labels: Any = column.labels

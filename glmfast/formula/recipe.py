@@ -15,7 +15,7 @@ from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
 from glmfast.formula.scope import Scope, bind, caller_context, reached
-from glmfast.formula.tables import Rows, Table, complete_rows
+from glmfast.formula.tables import Table, TableRows, complete_rows
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ class Recipe:
                 keys.add(node.key)
                 unsettled = node.key not in scope.values and isinstance(node, ast.Call | ast.Subscript)
                 if unsettled and not any(getattr(each, "path", None) in variables for each in ast.walk(node)):
-                    Interpreter(Rows({}, 0), scope, learning=True).setting(atom, (), node)
+                    Interpreter(TableRows({}, 0), scope, learning=True).setting(atom, (), node)
         values = {key: value for key, value in scope.values.items() if key in keys}
         functions = {key: function for key, function in scope.functions.items() if key in keys}
         return replace(self, scope=replace(scope, values=values, functions=functions))
 
-    def read(self, table: Table, arguments: Mapping[str, Any], threads: int | None = 1) -> Rows:
+    def read(self, table: Table, arguments: Mapping[str, Any], threads: int | None = 1) -> TableRows:
         """The complete rows of a training table."""
         columns = table.columns(self.columns, threads)
         given = {
@@ -123,7 +123,7 @@ def recipe_for(formula: str, table: Table, arguments: Arguments) -> Recipe:
     return make_recipe(formula, table, arguments.per_row, context, arguments.all_levels)
 
 
-def argument(rows: Rows, key: str) -> np.ndarray | None:
+def argument(rows: TableRows, key: str) -> np.ndarray | None:
     """The values of weights, freq_weights, offset or exposure, if given."""
     column = rows.arguments.get(key)
     return None if column is None else as_numbers(column, key, key)

@@ -112,7 +112,7 @@ class Table:
         return {entry["name"] for entry in described if entry["pandas_type"] == "categorical"}
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     """Some columns of a table, over the rows in which none of them is missing."""
 
     columns: dict[str, Column]
@@ -134,10 +134,10 @@ class Rows(NamedTuple):
             return None
         return values.astype(float, copy=False) if ((values >= 0) & (values < np.inf)).all() else None
 
-    def take(self, rows: np.ndarray | slice) -> Rows:
+    def take(self, rows: np.ndarray | slice) -> TableRows:
         """Some of the rows."""
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
-        return Rows(_taken(self.columns, rows), n_rows, _taken(self.arguments, rows))
+        return TableRows(_taken(self.columns, rows), n_rows, _taken(self.arguments, rows))
 
 
 def _taken(columns: Mapping[str, Column], rows: np.ndarray | slice) -> dict[str, Column]:
@@ -158,16 +158,16 @@ def by_position(values: Any, name: str, n_rows: int) -> Column:
 
 def complete_rows(
     columns: dict[str, Column], arguments: dict[str, Column], n_rows: int, labels: RowLabels = NO_LABELS
-) -> Rows:
+) -> TableRows:
     """Drop each row with a missing value from all the columns at once."""
     masks = [column.missing for column in (*columns.values(), *arguments.values()) if column.missing is not None]
     if not masks:
-        return Rows(columns, n_rows, arguments, labels=labels)
+        return TableRows(columns, n_rows, arguments, labels=labels)
     kept = ~masks[0]
     for mask in masks[1:]:
         kept &= ~mask
     n_kept = int(np.count_nonzero(kept))
-    return Rows(_taken(columns, kept), n_kept, _taken(arguments, kept), kept, labels=labels._replace(kept=kept))
+    return TableRows(_taken(columns, kept), n_kept, _taken(arguments, kept), kept, labels=labels._replace(kept=kept))
 
 
 def no_such_column(name: str, names: Iterable[str], noun: str = "The table has no column") -> ValueError:

@@ -18,11 +18,11 @@ from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.recipe import Recipe, recipe_for
 from glmfast.formula.replay import replays
 from glmfast.formula.survey import survey_of
-from glmfast.formula.tables import Rows, Table, by_position
+from glmfast.formula.tables import Table, TableRows, by_position
 
 
 def learn(
-    recipe: Recipe, rows: Rows, labels: Sequence[str] | None = None
+    recipe: Recipe, rows: TableRows, labels: Sequence[str] | None = None
 ) -> tuple[FormulaEncoder, Interpreter, dict[str, Value]]:
     """The encoder for `rows`, with the values computed on the way, so that none is computed twice."""
     interpreter = Interpreter(rows, recipe.scope, learning=True)
@@ -69,7 +69,7 @@ def _no_rows(recipe: Recipe, table: Table) -> ValueError:
 class TrainingTable:
     """The rows that a fit kept, in the table's own variables. It refers to the caller's data, and is never saved."""
 
-    def __init__(self, table: Table, rows: Rows) -> None:
+    def __init__(self, table: Table, rows: TableRows) -> None:
         self._table, self.rows = table, rows
 
     def column(self, name: str) -> np.ndarray:

@@ -16,7 +16,6 @@ from glmfast.data.inputs import per_row
 from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
-from glmfast.families.distribution import Averaged
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.covariance import predictor_variance, working_rows
 from glmfast.fitted.figures import checked_dispersion
@@ -166,7 +165,7 @@ def _ignores_weights(family: Family) -> bool:
     if not family.fixed_dispersion:
         return False
     law = family.law_at(means(family, np.full(2, family.valid.inside)), np.array([1, 1 / 7]))
-    if isinstance(law, Averaged):
+    if law.spacing is not None:
         return False
     with np.errstate(all="ignore"):
         light, heavy = law.cdf(law.at_score(np.ones(2))[[0, 0]])

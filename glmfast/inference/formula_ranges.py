@@ -16,7 +16,7 @@ from glmfast.fitted.prediction import linear_predictor
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.libraries import read_column
-from glmfast.formula.tables import Rows, no_such_column
+from glmfast.formula.tables import TableRows, no_such_column
 
 Setting = dict[str, Any]
 Extreme = tuple[float, Setting]
@@ -73,7 +73,7 @@ class _Surface:
         arguments = {key: filled(f"The {key}", value) for key, value in self.shifts.items()}
         arguments |= {key: columns[str(source)] for key, source in self.sources.items()}
         with np.errstate(all="ignore"):
-            encoded = self.encoder.encode_rows(Rows(columns, n_rows, arguments), lenient=True)
+            encoded = self.encoder.encode_rows(TableRows(columns, n_rows, arguments), lenient=True)
         return linear_predictor(self.coef, Chunk(encoded.design, None, offset=encoded.offset))
 
 

@@ -17,7 +17,6 @@ from glmfast.base.seeds import Seed, entropy_of
 from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
-from glmfast.families.distribution import Averaged
 from glmfast.families.totals import is_fractional
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.figures import checked_dispersion
@@ -118,7 +117,7 @@ def uniforms(entropy: int, chunk: Chunk) -> np.ndarray:
 
 def is_counted(family: Family) -> bool:
     """Whether the response times its weight is a count."""
-    return isinstance(family.distribution(means(family, np.array([family.valid.inside])), np.ones(1)), Averaged)
+    return family.law_at(means(family, np.array([family.valid.inside])), np.ones(1)).spacing is not None
 
 
 def normal_scores(

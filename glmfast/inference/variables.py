@@ -17,7 +17,7 @@ from glmfast.data.source import Result
 from glmfast.fitted.record import DataChanged, Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 from glmfast.formula.training import TrainingTable
 from glmfast.streams.source import StreamSource
 
@@ -91,4 +91,4 @@ def at_level(level: Any, n_rows: int) -> Column:
 def encode(encoder: FormulaEncoder, columns: Columns, n_rows: int) -> Encoded:
     """The offset is only the part that these variables decide. A row outside a transform's domain gets NaN."""
     arguments = {key: columns[name] for key in _OFFSETS if (name := encoder.arguments.get(key)) and name in columns}
-    return encoder.encode_rows(Rows(dict(columns), n_rows, arguments), lenient=True)
+    return encoder.encode_rows(TableRows(dict(columns), n_rows, arguments), lenient=True)

@@ -48,6 +48,7 @@ def describe_fit(fit: Fitted) -> SavedFit:
             "n_iter": figures.n_iter,
         },
         "method": fit.method.label,
+        "observed_information": fit.method.observed_information,
         "no_inference": fit.method.lacks.get(Ability.DEGREES_OF_FREEDOM),
         "failure": estimate.failure,
         "aliasing": None if estimate.probe is None else {"probe": estimate.probe, "dependent": estimate.dependent},
@@ -102,6 +103,7 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     # What a method rules out beyond this needs the rows anyway.
     label, reason = saved["method"], saved["no_inference"]
     method = Method(label) if reason is None else Method.without_inference(label, reason)
+    method = method._replace(observed_information=saved["observed_information"])
     description = Description(data["response"], data["n_dropped"], data["weightings"], data["fractional_trials"])
     sandwich = None
     if robust:

@@ -66,6 +66,7 @@ def _fit(old: dict[str, Any]) -> dict[str, Any]:
             "n_iter": figures["n_iter"],
         },
         "method": record["method"],
+        "observed_information": False,
         "no_inference": record["no_inference"],
         "failure": estimate["failure"],
         "aliasing": None if probe is None else {"probe": probe, "dependent": ()},

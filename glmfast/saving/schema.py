@@ -194,6 +194,7 @@ class SavedFit(TypedDict):
     data: SavedData
     figures: SavedFigures
     method: str | None
+    observed_information: bool
     no_inference: str | None
     failure: str | None
     aliasing: SavedAliasing | None

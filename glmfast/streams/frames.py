@@ -52,7 +52,7 @@ def _attach(frame: pd.DataFrame, *columns: pd.Series, keys: tuple[Beside, ...]) 
             index.equals(column.index) or (index.is_unique and index[index.isin(column.index)].equals(column.index))
         ):
             raise _unpaired(key, "other row labels than the table, or has them in another order")
-    return frame.assign(**dict(zip(keys, columns, strict=True)))
+    return frame.assign(**{key.column: column for key, column in zip(keys, columns, strict=True)})
 
 
 class DaskFrame(DaskTable):

@@ -22,7 +22,7 @@ from glmfast.formula.evaluation import Interpreter
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen
 from glmfast.formula.survey import Extent, Survey, survey_of
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 from glmfast.streams.reader import FormulaReader, RowReader, response_encoder
 from glmfast.streams.sampling import Sample, one_in
 from glmfast.streams.source import SAMPLE_ROWS, StreamSource, keep_first
@@ -37,7 +37,7 @@ class Look(NamedTuple):
     n_dropped: int
     survey: Survey | None = None
     tally: tuple[float, ...] | None = None  # None too for a response of labels, whose coding is not yet known
-    first: Rows | None = None
+    first: TableRows | None = None
     sample: Sample | None = None
 
     def merge(self, other: Look) -> Look:

@@ -16,7 +16,7 @@ from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.libraries import read_column
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
-from glmfast.formula.tables import Rows, Table
+from glmfast.formula.tables import Table, TableRows
 from glmfast.streams.table import Beside, Part
 
 _PLAIN = frozenset({"double", "float", "int8", "int16", "int32", "int64"})
@@ -65,7 +65,7 @@ class RowReader:
     def _beside(self) -> list[str]:
         return [key for key, name in self.recipe.arguments.items() if name is None and key not in self.constants]
 
-    def rows(self, part: Part, loose: bool = False) -> Rows:
+    def rows(self, part: Part, loose: bool = False) -> TableRows:
         """The complete rows of a part."""
         rows = self.recipe.read(
             _Batch(part.frame, loose), self.constants | {key: part.frame[Beside(key).column] for key in self._beside}
