@@ -15,8 +15,7 @@ from glmfast.bayes.predictive import Nodes, Predictive
 from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
-from glmfast.results.bands import limit_means
-from glmfast.results.model import checked_means, predictions
+from glmfast.fitted.prediction import checked_means, limit_means, predictions
 
 _NORMAL_NODES = 7  # of the Gauss-Hermite rule for the mean
 _NEAR_EDGE = 5.0  # standard deviations, within which the edge bends the outer nodes of that rule

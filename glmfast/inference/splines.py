@@ -16,7 +16,7 @@ from glmfast.data.inputs import as_numbers
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 
 _MOST_VALUES = 16  # on a curve, by default
 _WIDE_RATIO = 100  # positive values that span more are shown by their orders of magnitude
@@ -86,7 +86,7 @@ def _curve(encoder: FormulaEncoder, term: str, curved: Mapping[str, str], shown:
         elif label not in own or label not in curved:
             settings[atom.text] = Matrix(np.ones((n_points, len(coding.full.suffixes))), coding.full.suffixes)
     columns = {name: Column("number", values.copy()) for name, values in zip(numbers, points.T, strict=False)}
-    design = encoder.design(Interpreter(Rows(columns, n_points), encoder.recipe.scope), settings)
+    design = encoder.design(Interpreter(TableRows(columns, n_points), encoder.recipe.scope), settings)
     dense = rows.Rows(design, plain_basis(design.n_columns)).take(np.arange(n_points, dtype=np.int64))
     multipliers = np.where(np.isin(np.arange(design.n_columns), encoder.terms[term]), dense, 0.0)
     if len(own) == 1:

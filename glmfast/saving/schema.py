@@ -144,6 +144,7 @@ class SavedRobust(SavedCovariance):
     n_clusters: tuple[int, ...]
     whitening: Matrix | None
     roots: tuple[Matrices, ...]
+    unseen: Matrix | None
 
 
 class SavedAliasing(TypedDict):
@@ -193,6 +194,7 @@ class SavedFit(TypedDict):
     data: SavedData
     figures: SavedFigures
     method: str | None
+    observed_information: bool
     no_inference: str | None
     failure: str | None
     aliasing: SavedAliasing | None

@@ -22,7 +22,7 @@ from glmfast.formula.evaluation import Interpreter
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen
 from glmfast.formula.survey import Extent, Survey, survey_of
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 from glmfast.streams.reader import FormulaReader, RowReader, response_encoder
 from glmfast.streams.sampling import Sample, one_in
 from glmfast.streams.source import SAMPLE_ROWS, StreamSource, keep_first
@@ -37,7 +37,7 @@ class Look(NamedTuple):
     n_dropped: int
     survey: Survey | None = None
     tally: tuple[float, ...] | None = None  # None too for a response of labels, whose coding is not yet known
-    first: Rows | None = None
+    first: TableRows | None = None
     sample: Sample | None = None
 
     def merge(self, other: Look) -> Look:
@@ -91,7 +91,7 @@ def _training(table: LazyTable, reader: RowReader, look: Look, threads: int | No
         from glmfast.streams.cluster import ClusterSource
 
         source = ClusterSource(table, encoding)  # type: ignore[arg-type]
-    return Training(source, encoder, encoder.response, n_dropped=look.n_dropped)
+    return Training(source, encoder, encoder.response, n_dropped=look.n_dropped, threads=threads)
 
 
 def learn(table: LazyTable, reader: RowReader, threads: int | None, report: Callable[[int], None]) -> Training:

@@ -348,3 +348,15 @@ def test_a_version_1_file_with_each_kind_of_state_still_opens():
     saved = json.loads(Path(__file__).with_name("transforms_v1_rows.json").read_text())
     assert_allclose(loaded.predict_interval(saved["rows"]), saved["band"], rtol=1e-10)
     assert "more dropped" in str(loaded.summary())
+
+
+def test_a_loaded_fit_still_has_no_error_for_an_effect_that_rests_on_one_of_many_clusters(tmp_path):
+    rng = np.random.default_rng(0)
+    ids = np.arange(600) % 60
+    X = np.column_stack([rng.normal(size=600), ids == 0])
+    with pytest.warns(UserWarning, match="standard error of x2 is NaN"):
+        fit = gf.fit(X, rng.normal(size=600), gf.Gaussian()).robust(cluster=ids)
+    fit.save(tmp_path / "fit.json")
+    loaded = gf.load(tmp_path / "fit.json")
+    assert np.isnan(loaded.bse).tolist() == [False, False, True]
+    assert str(loaded.summary()) == str(fit.summary())

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 
 import glmfast as gf
 from glmfast.formula.columns import Column
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 from glmfast.streams import arrow, sampling
 from tests.streams.tables import assert_same_fit, claims, write
 
@@ -27,8 +27,8 @@ FORMULA = "count ~ region + log(age) + power"
 def assert_as_in_memory(formula, data, table, family=gf.Poisson(), **arguments):  # noqa: B008
     found, expected = (gf.glm(formula, each, family, **arguments) for each in (data, table))
     assert_same_fit(found, expected)
-    assert found._encoder.variables == expected._encoder.variables
-    assert found._record == expected._record
+    assert found.record.encoder.variables == expected.record.encoder.variables
+    assert (found.record.data, found.record.method) == (expected.record.data, expected.record.method)
     return found
 
 
@@ -135,7 +135,7 @@ def test_the_sample_stays_bounded_and_even(monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLE_VALUES", 2000)
     total = None
     for start in range(0, 500_000, 5000):
-        rows = Rows({"x": Column("number", np.arange(start, start + 5000))}, 5000)
+        rows = TableRows({"x": Column("number", np.arange(start, start + 5000))}, 5000)
         sample = sampling.Sample((sampling.one_in(16, rows),), 16)
         total = sample if total is None else total.merge(sample)
     x = total.rows().columns["x"].values
