@@ -14,6 +14,7 @@ import pandas as pd
 
 from glmfast.base.errors import DomainError, listing
 from glmfast.data.alignment import RowLabels, index_of
+from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column
 from glmfast.formula.frequencies import SUMMARIES
 from glmfast.formula.levels import refuse_text
@@ -21,9 +22,9 @@ from glmfast.formula.libraries import read_column
 from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
 from glmfast.formula.parsing import Atom
 from glmfast.formula.scope import Scope, is_plain, reached
-from glmfast.formula.spelling import tidy, tidy_all
+from glmfast.formula.spelling import tidy_all
 from glmfast.formula.states import learn_state
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 from glmfast.formula.transforms import FUNCTIONS, STATEFUL
 
 _MOST_WRITTEN_OUT = 10_000_000  # rows added by repeating each as often as its frequency says
@@ -49,7 +50,7 @@ class Interpreter:
     for all rows, such as ``x.mean()``. With `lenient`, a row for which an atom has no value gets NaN.
     """
 
-    def __init__(self, rows: Rows, scope: Scope, *, learning: bool = False, lenient: bool = False) -> None:
+    def __init__(self, rows: TableRows, scope: Scope, *, learning: bool = False, lenient: bool = False) -> None:
         self.rows, self.scope, self.learning, self.lenient = rows, scope, learning, lenient
 
     def value(self, atom: Atom, variables: tuple[str, ...], node: Any = None, exempting: bool = False) -> Value:
@@ -186,7 +187,7 @@ class Interpreter:
                 f"{node.key} needs each row repeated, for which freq_weights are too large or not whole. "
                 "Work it out first, and put the value in the formula"
             )
-        rows = Rows({name: self.rows.columns[name] for name in self._variables}, n_rows)
+        rows = TableRows({name: self.rows.columns[name] for name in self._variables}, n_rows)
         rows = rows.take(np.repeat(np.arange(n_rows), frequencies.astype(np.intp)))
         return Interpreter(rows, self.scope, learning=True).setting(self._atom, self._variables, node)
 
@@ -321,8 +322,8 @@ class Interpreter:
             self._refuse(~finite.reshape(len(finite), -1).all(axis=1), exempting)
 
     def _refuse(self, bad: np.ndarray, exempting: bool) -> None:
-        for key in ("weights=", "freq_weights="):
-            if exempting and (weights := self.rows.columns.get(key)) is not None and weights.labels is None:
+        for key in ("weights", "freq_weights"):
+            if exempting and (weights := self.rows.arguments.get(key)) is not None and weights.labels is None:
                 bad = bad & (weights.values != 0)
         if bad.any() and not self.lenient:
             raise self._undefined(bad)

@@ -10,9 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from glmfast.base.errors import listing, warn
+from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column, Kind, Label
-from glmfast.formula.spelling import folded, tidy
-from glmfast.formula.tables import Rows
+from glmfast.formula.spelling import folded
+from glmfast.formula.tables import TableRows
 
 Unseen = Literal["raise", "base", "warn"] | None  # None raises too, for a call that has no such argument
 
@@ -134,7 +135,7 @@ def _unambiguous(entries: Iterable[tuple[Hashable, int]]) -> dict[Any, int]:
 
 
 def level_of_each_code(
-    column: Column, levels: Sequence[Label], name: str, rows: Rows, unseen: Unseen = None
+    column: Column, levels: Sequence[Label], name: str, rows: TableRows, unseen: Unseen = None
 ) -> tuple[np.ndarray, list[int]]:
     """Match a column of codes to known levels. Also returns the codes in use that have none, if `unseen` allows any."""
     labels: Any = column.labels

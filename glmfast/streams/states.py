@@ -17,7 +17,7 @@ from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.replay import replays
 from glmfast.formula.scope import Scope, foreign_parts, operands
 from glmfast.formula.states import LEARNERS, Learner, Request
-from glmfast.formula.tables import Rows
+from glmfast.formula.tables import TableRows
 from glmfast.formula.transforms import STATEFUL
 from glmfast.streams.reader import RowReader
 from glmfast.streams.table import LazyTable, Part, StreamError, merge_fields
@@ -55,7 +55,7 @@ def _unlearnt(node: Any, scope: Scope) -> Iterator[Any]:
         yield node
 
 
-def _start(recipe: Recipe, empty: Rows, atom: Atom, call: Any) -> Learner:
+def _start(recipe: Recipe, empty: TableRows, atom: Atom, call: Any) -> Learner:
     variables = recipe.inputs[atom.text]
     if not call.args or any(_reads(node, variables) for node in operands(call)[1:]):
         raise _not_by_row(call.key)
@@ -121,7 +121,7 @@ def _not_by_row(text: str) -> StreamError:
     )
 
 
-def check_by_row(recipe: Recipe, rows: Rows) -> None:
+def check_by_row(recipe: Recipe, rows: TableRows) -> None:
     """Refuse the caller's code where it would give each part its own mean, ranks or state."""
     for atom in recipe.atoms:
         variables, scope = recipe.inputs[atom.text], recipe.scope

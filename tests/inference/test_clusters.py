@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -210,3 +211,14 @@ def test_ids_in_another_order_are_refused():
 def test_a_wholly_separated_fit_has_no_clustered_errors():
     fit = quietly(gf.glm, "I(z > 0) ~ z", ROWS, gf.Binomial())
     assert fit.robust(cluster="site").conf_int().isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    "container", [list, np.array, partial(np.array, dtype=object), pd.Series, pd.Categorical], ids=range(5)
+)
+def test_ids_that_differ_only_in_spelling_are_one_cluster(container):
+    rng = np.random.default_rng(0)
+    x, y, codes = rng.normal(size=120), rng.normal(size=120), np.arange(120) % 6
+    ids = ["abcdef"[code] + " " * (row // 60) for row, code in enumerate(codes)]
+    fit = gf.fit(x, y, gf.Gaussian())
+    assert_allclose(fit.robust(cluster=container(ids)).bse, fit.robust(cluster=codes).bse, rtol=1e-12)

@@ -199,3 +199,11 @@ def test_a_lost_partition_that_comes_back_different(client, arrays, monkeypatch)
     during_third_pass(monkeypatch, partial(kill_a_worker, client))
     with pytest.raises(ValueError, match=r"changed between passes: partition \d has other values"):
         gf.fit(noisy, y, gf.Poisson())
+
+
+def test_ids_of_an_array_that_differ_only_in_spelling_are_one_cluster():
+    rng = np.random.default_rng(0)
+    x, y, codes = rng.normal(size=(120, 1)), rng.normal(size=120), np.arange(120) % 6
+    ids = np.array(["abcdef"[code] + " " * (row // 50) for row, code in enumerate(codes)])
+    found = gf.fit(da.from_array(x, (40, 1)), y, gf.Gaussian()).robust("HC0", cluster=ids)
+    assert_allclose(found.bse, gf.fit(x, y, gf.Gaussian()).robust("HC0", cluster=codes).bse, rtol=1e-9)
