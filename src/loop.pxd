@@ -13,7 +13,7 @@ from state cimport (
     DAMPED, NEWTON, Counts, Loop, fall_noise, information_at, misfit, movement_bound, objective_noise, score_at,
     sweep_at, threshold, total,
 )
-from step cimport factorise, find_step, is_held_by_edge, penalty_value
+from step cimport factorise, find_step, is_dense, is_held_by_edge, penalty_value
 from sums cimport Request
 from verdict cimport (
     Watch, has_settled, is_believed, is_stale, judge, last_resort, may_skip_sweep, passed, skip_sweep, start_watch,
@@ -53,6 +53,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
     cdef History last = History(0, False)
     cdef Watch watch = start_watch()
     cdef int status, n_damped = 0
+    cdef double goal
     cdef bint settled, slow, fresh, renew = False
     while True:
         if needs_refresh(loop) or renew:
@@ -62,7 +63,8 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
             n_damped += loop.metric == DAMPED and loop.stepper.constraints.shape.n_active == 0
             if n_damped > 3 and loop.goal.patience:  # damping crawls, and a better basis would not
                 return STALLED
-        find_step(&loop.stepper, loop.here.coef, score_at(loop, &loop.here), loop.approach, &loop.step)
+        goal = threshold(loop)
+        find_step(&loop.stepper, loop.here.coef, score_at(loop, &loop.here), loop.approach, goal, &loop.step)
         loop.movement, fresh = movement_bound(loop), loop.fresh
         slow = loop.step.size > 0.05 * last.size > 0 and not loop.step.approaching
         settled = has_settled(loop, &watch, slow)
@@ -90,7 +92,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         if status == MOVED:
             note_progress(loop, slow)
             last = History(loop.step.size, fresh)
-        elif status == STALLED and loop.step.size <= max(1e4 * threshold(loop), fall_noise(loop)):
+        elif status == STALLED and loop.step.size <= max(1e4 * goal, fall_noise(loop)):
             return last_resort(loop)
         elif status != RETRY:
             return status
@@ -120,7 +122,7 @@ cdef inline int run_loop(Loop* loop, const double* estimate, double age, bint ch
     cdef bint estimated = False
     loop.rank_unknown, loop.has_reference, loop.fresh, loop.age = check_rank, False, False, age
     reset(loop)
-    if estimate != NULL and loop.traits.curvature != CONSTANT:
+    if estimate != NULL and loop.traits.curvature != CONSTANT and is_dense(&loop.stepper):
         memcpy(information_at(loop, &loop.here), estimate, loop.stepper.p * loop.stepper.p * sizeof(double))
         loop.here.want = OBSERVED
         estimated = try_factor(loop, True, False)

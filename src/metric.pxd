@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from codes cimport CONSTANT, CONVEX, EXPECTED, GENERAL, MOVED, OBSERVED, SCORE_ONLY, SINGULAR, STALLED, Want
 from state cimport DAMPED, FALLBACK, NEWTON, SCORING, Loop, evaluate, information_at, is_at_edge
-from step cimport factorise, factorise_damped, factorise_on_face, knows_edge
+from step cimport factorise, factorise_damped, factorise_on_face, is_dense, knows_edge
 
 
 cdef inline bint is_current(const Loop* loop) noexcept nogil:
@@ -22,6 +22,9 @@ cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:
 cdef inline void keep_reference(Loop* loop, const double* information) noexcept nogil:
     """On a very wide design the copy takes gigabytes, so it is made only where it is likely to be used."""
     loop.rank_unknown = False
+    if not is_dense(&loop.stepper):  # its factor is all that a constant information needs
+        loop.has_reference = loop.traits.curvature == CONSTANT
+        return
     loop.has_reference = (loop.stepper.p < 4000 or loop.traits.curvature == CONSTANT or loop.keep_latest
                           or loop.traits.eta_lower > -INFINITY or loop.traits.eta_upper < INFINITY)
     if loop.has_reference:
@@ -33,7 +36,7 @@ cdef inline int try_factor(Loop* loop, bint testing, bint at_edge) except -1 nog
     cdef const double* information = information_at(loop, &loop.here)
     cdef const double* shift = loop.stepper.shift
     cdef Py_ssize_t j, p = loop.stepper.p
-    for j in range(p):
+    for j in range(p if is_dense(&loop.stepper) else 0):
         if at_edge:  # rows on an edge may have no curvature, and a huge free step would cost the projection its digits
             loop.floors[j] = 1e-11 * loop.reference[j * (p + 1)] if loop.has_reference else 0
         else:  # centring makes a column that is constant but for rounding look sound
@@ -88,6 +91,8 @@ cdef inline int factor_final(Loop* loop) except -1 nogil:
     if loop.goal.final == SCORE_ONLY:
         return 0
     if loop.traits.curvature == CONSTANT and loop.has_reference:
+        if not is_dense(&loop.stepper):
+            return 0
         memcpy(information, loop.reference, loop.stepper.p * loop.stepper.p * sizeof(double))
     elif not holds(loop, loop.goal.final):
         evaluate(loop, &loop.here, loop.goal.final)

@@ -7,13 +7,13 @@ from libc.string cimport memcpy
 
 from arrays cimport as_doubles, data, doubles, new_matrix, new_vector
 from cholesky cimport Cholesky, allocate_factor, decompose, invert, new_rows, set_matrix, unwhiten, whiten
-from codes cimport ETA_MAX, MINUS_ETA_MIN, PEARSON
+from codes cimport ETA_MAX, MINUS_ETA_MIN, PEARSON, SCORE_ONLY
 from descent cimport allocate_lasso
 from loop cimport resume_loop, run_loop
 from projection cimport Polyhedron, allocate_polyhedron, project
 from state cimport Loop, information_at, objective_noise, score_at, total
-from step cimport Constraints
-from sums cimport Request, Sweeper, sums_length
+from step cimport Constraints, Step, is_dense
+from sums cimport Request, Sweeper, information_in, sums_length
 from vectors cimport dot
 from workspace cimport allocate_loop, read_goal, read_traits
 
@@ -38,16 +38,21 @@ cdef class Solver:
     """The loop, with its working memory. After `run`, the properties describe where it ended.
 
     `sweep` is a Rows.sweeper_capsule(), or a function that takes the fields of engine.sums.Request and gives the sums.
-    `shift` is what was subtracted from each column, if anything.
+    `shift` is what was subtracted from each column, if anything. A `structured` sweep also gives its information
+    (see engine/structure.py), and the loop then holds no matrix.
     """
 
     cdef Loop loop
     cdef list owners, constraint_owners
     cdef object sweep, find_edge, penalty, inverse
-    cdef readonly object constraints
+    cdef dict held  # the structured information of each of the loop's two points
+    cdef readonly object constraints, factor
 
-    def __cinit__(self, sweep, Py_ssize_t p, traits, shift):
-        self.owners, self.sweep = [shift], sweep
+    def __cinit__(self, sweep, Py_ssize_t p, traits, shift, bint structured=False):
+        self.owners, self.sweep, self.held = [shift], sweep, {}
+        if structured:
+            self.loop.stepper.structure.owner = <void*>self
+            self.loop.stepper.structure.factor, self.loop.stepper.structure.solve = call_factor, call_solve
         self.loop.traits, self.loop.stepper.shift = read_traits(traits), doubles(shift, p)
         if PyCapsule_CheckExact(sweep):
             self.loop.sweeper = (<Sweeper*>PyCapsule_GetPointer(sweep, "glmfast.Sweeper"))[0]
@@ -57,6 +62,10 @@ cdef class Solver:
             self.loop.sweeper.sweep, self.loop.sweeper.rows = call_sweep, <void*>self
         self.loop.owner = <void*>self
         allocate_loop(&self.loop, p, self.owners)
+
+    cdef void require_dense(self) except *:
+        if not is_dense(&self.loop.stepper):
+            raise TypeError("This needs a dense information matrix.")
 
     cdef void set_constraints(self, object given) except *:
         cdef Constraints* constraints = &self.loop.stepper.constraints
@@ -84,6 +93,8 @@ cdef class Solver:
         cdef double age = start.age
         cdef bint resuming = start.coef is None
         cdef int status
+        if ridge is not None or penalty.lasso is not None or penalty.constraints is not None or resumable:
+            self.require_dense()
         self.loop.goal, self.loop.keep_latest, self.penalty = read_goal(goal), resumable, penalty
         self.loop.stepper.penalty.ridge = doubles(None if ridge is None else ridge.matrix, p * p)
         self.loop.stepper.penalty.centre = doubles(None if ridge is None else ridge.centre, p)
@@ -121,6 +132,7 @@ cdef class Solver:
     def information(self):
         """The information that the goal asked to end with, without the penalty."""
         cdef Py_ssize_t p = self.loop.stepper.p
+        self.require_dense()
         return copy_of(information_at(&self.loop, &self.loop.here), p * p).reshape(p, p)
 
     @property
@@ -146,6 +158,7 @@ cdef class Solver:
 
     def covariance(self):
         """The inverse of the final information, penalty included."""
+        self.require_dense()
         if self.inverse is None:  # a run has no more use for its last trial
             self.inverse = inverse_of(&self.loop.stepper.factor, self.loop.trial.sums)
         return self.inverse
@@ -163,13 +176,38 @@ cdef class Solver:
 cdef int call_sweep(void* owner, const Request* request, double* sums) except -1 with gil:
     cdef Solver solver = <Solver>owner
     cdef Py_ssize_t p = solver.loop.stepper.p, length = sums_length(p, request.want)
-    cdef cnp.ndarray result = solver.sweep(
+    result = solver.sweep(
         coef=copy_of(request.coef, p), want=<int>request.want, move=copy_of(request.move, p) if request.move else None,
         scale_share=request.scale_share, scale_floor=request.scale_floor, near=request.near, extents=request.extents,
     )
+    if not is_dense(&solver.loop.stepper):
+        result, solver.held[<size_t>information_in(sums, p)] = result
+        length = sums_length(p, SCORE_ONLY)
     if result is None:
         raise TypeError("The sweep returned no sums.")
     memcpy(sums, doubles(result, length), length * sizeof(double))
+    return 0
+
+
+cdef int call_factor(void* owner, const double* information, double damping, double* diagonal) except -1 with gil:
+    cdef Solver solver = <Solver>owner
+    cdef Py_ssize_t p = solver.loop.stepper.p
+    solver.factor = None  # which frees its memory first
+    solver.factor = solver.held[<size_t>information].factor(damping)
+    if solver.factor is None:
+        return 0
+    cdef cnp.ndarray given = as_doubles(solver.factor.diagonal)
+    memcpy(diagonal, doubles(given, p), p * sizeof(double))
+    return 1
+
+
+cdef int call_solve(void* owner, const double* score, double settled, Step* step) except -1 with gil:
+    cdef Solver solver = <Solver>owner
+    cdef Py_ssize_t p = solver.loop.stepper.p
+    move = solver.factor.solve(copy_of(score, p), settled)
+    cdef cnp.ndarray given = as_doubles(move.step)
+    memcpy(step.move, doubles(given, p), p * sizeof(double))
+    step.change = move.largest_change
     return 0
 
 

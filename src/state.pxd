@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from codes cimport (
     CONSTANT, DEVIANCE, ETA_MAX, INVALID, MAGNITUDE, MINUS_ETA_MIN, PEARSON, SCORE_ONLY, Curvature, Want,
 )
-from step cimport Step, Stepper, is_held_by_edge, penalty_value
+from step cimport Step, Stepper, is_dense, is_held_by_edge, penalty_value
 from sums cimport Request, Sweeper, extents_in, information_in, score_in
 from vectors cimport dot
 
@@ -113,10 +113,11 @@ cdef inline double scale_floor(const Loop* loop) noexcept nogil:
 
 cdef inline double movement_bound(const Loop* loop) noexcept nogil:
     """No row's movement under the whole step is more than this."""
-    cdef double change = 0, nearest_zero = max(-total(&loop.here, MINUS_ETA_MIN), -total(&loop.here, ETA_MAX), 0.0)
+    cdef double change = 0 if is_dense(&loop.stepper) else loop.step.change
+    cdef double nearest_zero = max(-total(&loop.here, MINUS_ETA_MIN), -total(&loop.here, ETA_MAX), 0.0)
     cdef double scale = min(edge_distance(loop, &loop.here), loop.traits.unit + loop.traits.share * nearest_zero)
     cdef Py_ssize_t j
-    for j in range(loop.stepper.p):
+    for j in range(loop.stepper.p if is_dense(&loop.stepper) else 0):
         change += fabs(loop.step.move[j]) * loop.extents[j]
     return change / (scale + scale_floor(loop))
 

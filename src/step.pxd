@@ -24,9 +24,17 @@ cdef struct Step:
     double* taken  # the part of it being tried
     double size  # move' H move: the Newton decrement, when no constraint binds
     double gain  # half the rate at which the objective falls along the move
+    double change  # no row's eta changes by more; known only to a Structure
     bint approaching  # a row is held short of its margin, so this cannot be the last step
 
+cdef struct Structure:  # linear algebra that the owner does, for engine/structure.py; NULL functions if dense
+    void* owner
+    # Factor the information of the sweep that filled `information`'s sums; 1 if it is positive definite.
+    int (*factor)(void* owner, const double* information, double damping, double* diagonal) except -1 nogil
+    int (*solve)(void* owner, const double* score, double settled, Step* step) except -1 nogil
+
 cdef struct Stepper:
+    Structure structure
     Py_ssize_t p
     Penalty penalty
     Lasso lasso  # adds 2 weights . |coef| to the deviance
@@ -35,6 +43,16 @@ cdef struct Stepper:
     bint convex  # the information being offered has no negative weights
     const double* shift  # what was subtracted from each column, or NULL
     double* gradient
+
+
+cdef inline bint is_dense(const Stepper* stepper) noexcept nogil:
+    return stepper.structure.solve == NULL
+
+
+cdef inline int factorise_structure(Stepper* stepper, const double* information, double damping) except -1 nogil:
+    cdef int sound = stepper.structure.factor(stepper.structure.owner, information, damping, stepper.factor.diagonal)
+    stepper.factor.least_ratio, stepper.factor.indefinite = sound, not sound
+    return sound
 
 
 cdef inline double penalty_value(const Stepper* stepper, const double* coef) noexcept nogil:
@@ -110,6 +128,8 @@ cdef inline int factorise(
     Stepper* stepper, const double* information, double least_ratio, const double* floors
 ) except -1 nogil:
     """Take `information` as the curvature; 1 if it is positive definite, else 0."""
+    if not is_dense(stepper):
+        return factorise_structure(stepper, information, 0)
     if descends(stepper):
         return keep_for_descent(stepper, information)
     set_curvature(stepper, information)
@@ -122,6 +142,11 @@ cdef inline int factorise_damped(Stepper* stepper, const double* information, co
     cdef double damping = 1e-8 if reference else 1e-4, diagonal
     cdef Py_ssize_t j, _
     for _ in range(30):
+        if not is_dense(stepper):
+            if factorise_structure(stepper, information, damping):
+                return 1
+            damping *= 10
+            continue
         set_curvature(stepper, information)
         if reference:
             add_matrix(&stepper.factor, damping, reference)
@@ -231,12 +256,16 @@ cdef inline void land_on_zero(Stepper* stepper, const double* coef, Step* step) 
 
 
 cdef inline int find_step(
-    Stepper* stepper, const double* coef, const double* score, double approach, Step* step
+    Stepper* stepper, const double* coef, const double* score, double approach, double settled, Step* step
 ) except -1 nogil:
     cdef Lasso* lasso = &stepper.lasso
     cdef Py_ssize_t j
-    set_gradient(stepper, coef, score)
     step.approaching = False
+    if not is_dense(stepper):
+        stepper.structure.solve(stepper.structure.owner, score, settled, step)
+        step.size = step.gain = dot(step.move, score, stepper.p)
+        return 0
+    set_gradient(stepper, coef, score)
     if descends(stepper):
         step.size = descend(lasso, coef, stepper.gradient, step.move)
     else:

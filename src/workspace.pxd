@@ -2,8 +2,9 @@
 
 from arrays cimport scratch
 from cholesky cimport SPARE_ROWS, allocate_factor
-from codes cimport OBSERVED, Curvature, Want
+from codes cimport OBSERVED, SCORE_ONLY, Curvature, Want
 from state cimport Goal, Loop, Traits
+from step cimport is_dense
 from sums cimport sums_length
 
 
@@ -25,12 +26,16 @@ cdef inline Goal read_goal(object given) except *:
 
 
 cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
-    """Give a zeroed loop its working memory."""
+    """Give a loop, which is zeroed but for any structure, its working memory."""
+    cdef Py_ssize_t length = sums_length(p, SCORE_ONLY), square = 0
     loop.stepper.p = p
-    allocate_factor(&loop.stepper.factor, p, owners)
-    # Either set of sums has room for invert() to work in.
-    cdef Py_ssize_t length = max(sums_length(p, OBSERVED), (p + SPARE_ROWS) * loop.stepper.factor.stride)
-    loop.here.coef = <double*>scratch(owners, (8 * p + 2 * length + p * p) * sizeof(double))
+    if is_dense(&loop.stepper):
+        allocate_factor(&loop.stepper.factor, p, owners)
+        # Either set of sums has room for invert() to work in.
+        length, square = max(sums_length(p, OBSERVED), (p + SPARE_ROWS) * loop.stepper.factor.stride), p * p
+    else:
+        loop.stepper.factor.diagonal = <double*>scratch(owners, p * sizeof(double))
+    loop.here.coef = <double*>scratch(owners, (8 * p + 2 * length + square) * sizeof(double))
     loop.trial.coef = loop.here.coef + p
     loop.solution = loop.trial.coef + p
     loop.step.move = loop.solution + p

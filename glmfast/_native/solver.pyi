@@ -3,9 +3,12 @@ from collections.abc import Callable
 import numpy as np
 
 from glmfast.engine.records import Constraints, Figures, Goal, Penalty, Start, Traits
+from glmfast.engine.structure import Factor
 
 class Solver:
-    def __init__(self, sweep: object, p: int, traits: Traits, shift: np.ndarray | None) -> None: ...
+    def __init__(
+        self, sweep: object, p: int, traits: Traits, shift: np.ndarray | None, structured: bool = False
+    ) -> None: ...
     def run(
         self,
         start: Start,
@@ -17,6 +20,8 @@ class Solver:
     ) -> int: ...
     @property
     def constraints(self) -> Constraints | None: ...
+    @property
+    def factor(self) -> Factor | None: ...
     @property
     def coef(self) -> np.ndarray: ...
     @property

@@ -91,16 +91,16 @@ def _as_reported(outcome: Outcome, estimate: Estimate) -> Estimate:
 
 
 def conclude(outcome: Outcome, goal: Goal, rank: Rank | None, running_off: bool = False) -> Estimate:
-    """The estimate where the loop ended. It has a covariance if the goal asked for the information."""
+    """The estimate where the loop ended. It has a covariance if the goal asked for a dense information."""
     problem, edge = outcome.problem, None
     basis, valid = problem.basis, problem.family.valid
     if outcome.constraints is not None and (width := outcome.edge_width):
         edge = rows_on_edge(problem.source, basis, valid, outcome.coef, width)
-    if goal.final == Want.SCORE_ONLY:
+    if goal.final == Want.SCORE_ONLY or not problem.dense:
         covariance = Covariance(Basis(basis.n_columns, basis.columns[:0]), np.zeros((0, 0)))
     else:
         covariance = Covariance(basis, problem.loop.covariance())
     failure = _failure(outcome, goal, running_off)
     estimate = Estimate(basis, outcome.coef, covariance, outcome.figures, problem.tally.nobs, failure, None, edge)
     estimate = estimate if rank is None else rank.noted_on(estimate)
-    return _as_reported(outcome, estimate) if valid.predictors.restricted else estimate
+    return _as_reported(outcome, estimate) if valid.predictors.restricted and problem.dense else estimate

@@ -62,7 +62,7 @@ def begin(
     given = () if options.start is None else (Start(problem.basis.from_user(options.start)),)
     insisted = bool(given) and not options.warm
     starts = chain(nearby, given, () if insisted else own_starts(problem, penalty))
-    check_rank = penalty.ridge is None and penalty.lasso is None and goal.final != Want.SCORE_ONLY
+    check_rank = penalty.ridge is None and penalty.lasso is None and goal.final != Want.SCORE_ONLY and problem.dense
     outcome = problem.solve(starts, _patient(goal, problem), penalty, check_rank=check_rank, resumable=path)
     if outcome.status == Status.INVALID_START:
         check_design(problem.source)
@@ -73,7 +73,7 @@ def begin(
 def _is_accurate(outcome: Outcome, goal: Goal) -> bool:
     """Whether rounding leaves every row its digits. Its bias is the same in each step, so no step shows it."""
     figures, problem = outcome.figures, outcome.problem
-    if goal.final == Want.SCORE_ONLY:
+    if goal.final == Want.SCORE_ONLY or not problem.dense:
         return figures.least_ratio > rank.LEAST_RATIO or outcome.penalty.lasso is not None
     spread = 1.0  # of eta, where each row's own size is what counts
     if not problem.family.valid.unit and figures.eta_min * figures.eta_max > 0:
@@ -134,8 +134,7 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
             break
         if status == Status.SLOW:
             goal = goal._replace(patience=3 * goal.patience)
-            poor = outcome.figures.least_ratio < rank.LEAST_RATIO
-            outcome = (poor and remedies.recondition(outcome, goal)) or remedies.go_on(outcome, goal)
+            outcome = remedies.hasten(outcome, goal)
         elif status == Status.SADDLE:
             outcome = remedies.leave_saddle(outcome, goal) or outcome._replace(status=Status.CONVERGED)
         elif n_reconditioned < _MOST_RECONDITIONINGS and (again := remedies.recondition(outcome, goal)):

@@ -61,6 +61,8 @@ def centred_basis(source: Source, columns: np.ndarray | None = None) -> Basis:
 class Problem:
     """Everything that stays fixed while coefficients change. Use one in one thread at a time."""
 
+    dense = True  # whether the loop holds the information as a matrix; see engine/structure.py
+
     def __init__(
         self, source: Source, family: Family, basis: Basis, tally: Tally, report: Callable[[float], None] | None = None
     ) -> None:

@@ -69,7 +69,7 @@ def _information_at(old: Basis, family: Family, coef: np.ndarray, new: Basis, ch
 def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
     """On columns that are well conditioned under the present weights. None if there are no better ones."""
     old = outcome.problem
-    if outcome.penalty.lasso is not None or outcome.edge_width:
+    if outcome.penalty.lasso is not None or outcome.edge_width or not old.dense:
         return None
 
     def information(basis: Basis) -> np.ndarray:
@@ -95,14 +95,28 @@ def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Out
 
 def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
     """Rows whose weights have vanished show no way back, so begin again from middling means, in short steps."""
+    if not outcome.problem.dense:
+        return None
     start = Start(valid_start(outcome.problem, outcome.penalty.constraints))
     return _try_elsewhere(outcome, goal._replace(stride=_CAUTIOUS), [start])
+
+
+def hasten(outcome: Outcome, goal: Goal) -> Outcome:
+    """For a slow run: a better basis, or the usual start if a given one was worse than that, or else more patience."""
+    problem, penalty, better = outcome.problem, outcome.penalty, None
+    if outcome.figures.least_ratio < rank.LEAST_RATIO:
+        better = recondition(outcome, goal)
+    elif problem.dense and penalty.ridge is None and penalty.lasso is None:
+        usual = valid_start(problem, penalty.constraints)
+        if problem.sums(usual).deviance < outcome.figures.deviance:
+            better = _try_elsewhere(outcome, goal, [Start(usual)])
+    return better or go_on(outcome, goal)
 
 
 def leave_saddle(outcome: Outcome, goal: Goal) -> Outcome | None:
     """Go along the direction in which the objective curves down most. None if that leads nowhere lower."""
     problem, ridge = outcome.problem, outcome.penalty.ridge
-    if outcome.penalty.lasso is not None or outcome.penalty.constraints is not None:
+    if outcome.penalty.lasso is not None or outcome.penalty.constraints is not None or not problem.dense:
         return None
     scales = 1 / np.where((extents := problem.loop.extents) > 0, extents, 1)
     curvature = problem.sums(outcome.coef, Want.OBSERVED).information + (0 if ridge is None else ridge.matrix)

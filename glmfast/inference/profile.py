@@ -47,6 +47,8 @@ class Place(NamedTuple):
 class Profiler:
     """Traces profiles outwards from `centre`, a point inside the confidence region."""
 
+    may_level_off = True
+
     def __init__(
         self,
         fit: Fitted,
@@ -114,7 +116,7 @@ class Profiler:
                 held = self.edge is not None and place.value - inside.value < 1e-3 * (goal - inside.value)
                 if (n_held := n_held + 1 if held and root < critical - 1e-3 else 0) == 2:
                     return place.value  # the coefficient can go no further and keep every mean valid
-                if beyond == inf and distance > 30 * scale and place.slope * distance < 1e-8:
+                if self.may_level_off and beyond == inf and distance > 30 * scale and place.slope * distance < 1e-8:
                     return inf  # the profile has levelled off below the cut
                 inside = place
             else:
@@ -152,6 +154,7 @@ class FirthProfiler(Profiler):
     """Firth's objective can have several peaks, both in all the coefficients and with one of them held."""
 
     problem: FirthProblem
+    may_level_off = False  # the penalty grows without limit, so a dip is only another peak
 
     def __init__(self, fit: Fitted, problem: FirthProblem, centre: np.ndarray, covariance: np.ndarray) -> None:
         top = problem.solve([Start(centre)], for_deviance(deviance_tolerance(fit)))
