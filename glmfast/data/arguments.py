@@ -26,9 +26,15 @@ class Arguments(NamedTuple):
     @property
     def per_row(self) -> dict[str, Any]:
         """Those of the weights, frequencies, offset and exposure that were given, by name."""
-        return {name: values for name, values in zip(self._fields[:4], self, strict=False) if values is not None}
+        given = {
+            "weights": self.weights,
+            "freq_weights": self.freq_weights,
+            "offset": self.offset,
+            "exposure": self.exposure,
+        }
+        return {name: values for name, values in given.items() if values is not None}
 
     @property
     def offsets(self) -> tuple[str, ...]:
         """Which of "offset" and "exposure" were given, and so are needed for new rows too."""
-        return tuple([name for name in self.per_row if name in ("offset", "exposure")])
+        return ("offset",) * (self.offset is not None) + ("exposure",) * (self.exposure is not None)

@@ -22,9 +22,7 @@ from glmfast.families.ranges import ValidRange
 _CLEAR = 1e-6  # of the largest |eta|: rows this far from the edge are safe from the rounding of the coefficients
 _MOST_ROUNDING = 1e-4  # of a row's distance from the edge, as src/verdict.pxd allows for a step
 _ROUNDING = 4 * np.finfo(float).eps
-_RETREATS = np.r_[
-    1, 1 - np.geomspace(1e-15, 0.1, 8), np.geomspace(0.1, 1e-19, 10), 0
-]  # shares of the way from a valid start
+_RETREATS = np.r_[1, 1 - np.geomspace(1e-15, 0.1, 8), np.geomspace(0.1, 1e-19, 10), 0]  # shares of the way from a valid start
 
 _RUNNING_OFF = (
     "the deviance is flat while some coefficients run off towards infinity, as when a group's responses average at or "

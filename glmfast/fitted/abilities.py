@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 
-class Ability(Enum):
+class Ability(IntEnum):
     """Something that results rest on. `Fitted.why_not` says why a fit lacks it, and `Fitted.require` refuses."""
 
     DEGREES_OF_FREEDOM = auto()  # a count of the parameters: AIC and leverage
@@ -17,6 +17,10 @@ class Ability(Enum):
     LIKELIHOOD_RATIO = auto()  # and a known distribution for their differences
     PROFILE = auto()
     BOOTSTRAP = auto()
+
+
+# These rest on differences from the least deviance, so the fit must have reached it.
+FROM_DEVIANCES = frozenset({Ability.REFITS, Ability.LIKELIHOOD_RATIO, Ability.PROFILE})
 
 
 class Method(NamedTuple):

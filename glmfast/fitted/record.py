@@ -17,7 +17,7 @@ from glmfast.data.training import Training
 from glmfast.engine import tasks
 from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Terms
-from glmfast.fitted.abilities import Ability, Method
+from glmfast.fitted.abilities import FROM_DEVIANCES, Ability, Method
 from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.fingerprint import Fingerprints, checksum
 from glmfast.fitted.labels import by_row
@@ -171,7 +171,7 @@ class Fitted(Predictor):
             return (
                 "It is exact, so there is nothing to estimate the dispersion from. Use fewer coefficients or more rows."
             )
-        if ability not in (Ability.REFITS, Ability.LIKELIHOOD_RATIO, Ability.PROFILE):
+        if ability not in FROM_DEVIANCES:
             return None
         if not self.converged:
             return f"It did not converge: {self.estimate.failure}."
