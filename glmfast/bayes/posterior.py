@@ -92,8 +92,7 @@ class FittedPosterior:
         return criteria(repeated, self.joint, *self.at_mean)
 
     def fitted_means(self, source: Source) -> np.ndarray:
-        clouds = [cloud.leading(max(int(_FITTED_WORK / source.n_rows), 256)) for cloud in self.joint.clouds]
-        few = self.joint._replace(clouds=clouds)
+        few = self.joint.leading(max(int(_FITTED_WORK / source.n_rows), 256))
         return source.map_rows(partial(predict.posterior_means, few, self.at_mean[0], "response", "nan"))
 
     def predictions(self, encoded: Encoded, scale: str, invalid: str) -> np.ndarray:

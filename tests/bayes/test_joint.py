@@ -196,3 +196,26 @@ def test_mildly_skewed_means_have_the_gamma_quantiles(totals, alpha, within):
     band = gf.bayes_fit(X, totals, gf.Poisson(), prior_precision=0).predict_interval(X, alpha=alpha)
     wanted = [totals, *stats.gamma.ppf([[alpha / 2], [1 - alpha / 2]], totals)]
     assert_allclose(np.log(np.array(band[:3]) / wanted) * np.sqrt(totals), 0, atol=within)
+
+
+@pytest.mark.parametrize("n_rows", [40, 600])
+def test_weighted_rates_have_the_likelihood_of_their_counts(n_rows):
+    rng = np.random.default_rng(3)
+    years = rng.uniform(0.5, 4, n_rows)
+    counts = rng.poisson(2 * years)
+    post = gf.bayes_fit(np.empty((n_rows, 0)), counts / years, gf.Poisson(), weights=years)
+    # Under a flat prior on its log, the rate is gamma, and a count's mean likelihood is negative binomial.
+    total, exposure = counts.sum(), years.sum()
+    constant = (counts * np.log(years) - special.gammaln(counts + 1)).sum()
+    evidence = constant + special.gammaln(total) - total * np.log(exposure)
+    variances = counts**2 * special.polygamma(1, total) + years**2 * total / exposure**2 - 2 * counts * years / exposure
+    predictive = stats.nbinom.logpmf(counts, total, exposure / (exposure + years))
+    assert post.log_marginal_likelihood == pytest.approx(evidence, abs=0.01)
+    assert post.waic == pytest.approx(2 * (variances - predictive).sum(), abs=0.05)
+
+
+@pytest.mark.parametrize("total", [1, 7, 3000, 10**9])
+def test_a_predicted_count_is_negative_binomial(total):
+    post = gf.bayes_fit(np.empty((20, 0)), np.r_[total, np.zeros(19)], gf.Poisson())
+    band, law = post.predict_interval(np.empty((1, 0)), "observation"), stats.nbinom(total, 20 / 21)
+    assert_allclose(np.r_[band.lower, band.upper], law.ppf([0.025, 0.975]), rtol=0, atol=0.02 * law.std())
