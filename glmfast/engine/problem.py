@@ -147,7 +147,16 @@ class Problem:
             if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
                 information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
         near = _NEAR * self.edge_scale if valid.predictors.restricted else 0.0
-        return Traits(valid.predictors, valid.finite, valid.unit, self.share, near, self.curvature, information_cost, 4 if self.cheap else 1)
+        return Traits(
+            valid.predictors,
+            valid.finite,
+            valid.unit,
+            self.share,
+            near,
+            self.curvature,
+            information_cost,
+            4 if self.cheap else 1,
+        )
 
     def kernel(self) -> rows.Rows | None:
         """The rows as the loop can sweep them without calling Python, if it can."""

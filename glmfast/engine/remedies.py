@@ -88,7 +88,9 @@ def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
 def _try_elsewhere(outcome: Outcome, goal: Goal, starts: Iterable[Start]) -> Outcome | None:
     """A run from other starts, if it ends no higher. It has a loop of its own, so that `outcome` stays whole."""
     again = _solve(outcome, goal, outcome.problem.with_basis(outcome.problem.basis), starts, outcome.penalty)
-    return again if again.figures.objective <= outcome.figures.objective + _TIE * abs(outcome.figures.objective) else None
+    return (
+        again if again.figures.objective <= outcome.figures.objective + _TIE * abs(outcome.figures.objective) else None
+    )
 
 
 def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
