@@ -90,13 +90,6 @@ class _GLM(BaseEstimator):
         # NaN and infinity show in the results, with no pass of their own.
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
-    def _is_plain(self, X: Any) -> bool:
-        """Whether the model is fitted, and `_checked` would pass X as it is, with no warning."""
-        if type(X) is not np.ndarray or not hasattr(self, "result_") or hasattr(self, "feature_names_in_"):
-            return False
-        shaped = X.ndim == 2 and len(X) > 0 and X.shape[1] == self.n_features_in_
-        return shaped and X.dtype in _FLOATS and not self.result_.record.encoder.labelled
-
     def _target(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> np.ndarray:
         """y as an array, once all the arguments are known to be in one order."""
         check_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
@@ -145,10 +138,9 @@ class _GLM(BaseEstimator):
         return Advice("fit_intercept=False", self._against_separation, profile, failure, about_tests=False)
 
     def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
-        if not self._is_plain(X):  # scikit-learn's checks take a hundred times as long as predicting a few rows
-            check_is_fitted(self)
-            check_order({"X": X, "offset": offset})
-            X = self._checked(X, reset=False)
+        check_is_fitted(self)
+        check_order({"X": X, "offset": offset})
+        X = self._checked(X, reset=False)
         values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan", **self._options))
         if np.isfinite(values).all():
             return values

@@ -49,7 +49,7 @@ class Description(NamedTuple):
     fractional_trials: bool = False  # whether a binomial fit's weights cannot be numbers of trials
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Totals:
     """The figures that take another pass over the rows. `fitted.figures` fills each in when it is first needed."""
 
