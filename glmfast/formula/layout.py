@@ -137,7 +137,7 @@ def _block(sets: list[tuple[int, ColumnSet]], codings: Sequence[Coding], start: 
     else:
         for axis in factors:
             if (omitted := sets[axis][1].omitted) >= 0:
-                grid = _with_gap(grid, axis, omitted)
+                grid = np.insert(grid, omitted, -1, axis)
     n_combinations = prod([grid.shape[axis] for axis in numbers])
     columns = np.ascontiguousarray(grid.transpose((factors + numbers)[::-1])).reshape(n_combinations, -1)
     return Block(
@@ -146,13 +146,6 @@ def _block(sets: list[tuple[int, ColumnSet]], codings: Sequence[Coding], start: 
         columns,
         table,
     )
-
-
-def _with_gap(grid: np.ndarray, axis: int, at: int) -> np.ndarray:
-    """np.insert(grid, at, -1, axis), at a fifth of its cost on a small model."""
-    grid = grid.swapaxes(0, axis)
-    gap = np.full((1, *grid.shape[1:]), -1, np.int32)
-    return np.concatenate([grid[:at], gap, grid[at:]]).swapaxes(0, axis)
 
 
 def _as_table(chosen: ColumnSet) -> np.ndarray:
