@@ -6,7 +6,8 @@ from libc.math cimport INFINITY, NAN
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
 from codes cimport (
-    CONVEX, DEVIANCE, ETA_MAX, EXPECTED, INVALID, MAGNITUDE, MINUS_ETA_MIN, MOVEMENT, OVERSHOOT, PEARSON, LinkKind, Want,
+    CONVEX, DEVIANCE, ETA_MAX, EXPECTED, INVALID, MAGNITUDE, MINUS_ETA_MIN, MOVEMENT, OVERSHOOT, PEARSON, LinkKind,
+    Want,
 )
 from families cimport Family, Terms, detail_needed, family_of, terms_of
 from links cimport MEAN_ONLY, Detail, Link, Mean, mean_of

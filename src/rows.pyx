@@ -12,14 +12,14 @@ from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, S
 from families cimport Terms
 from layout cimport lay_out, place, spread
 from observations cimport (
-    Model, Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
+    Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
     parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_extents
 from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, load
 from sums cimport Request, Sweeper, sums_length
 from sweep cimport Sweep, add_block, collect_sums, predict_rows, run_sweep, start_request, start_sums, visit
-from vectors cimport add_multiple, multiply_rows, round_up, sum_of
+from vectors cimport add_multiple, round_up
 
 cnp.import_array()
 
@@ -342,27 +342,6 @@ cdef class Rows:
             if isnan(data(centres)[j]):
                 data(centres)[j] = 0
         return centres
-
-
-def predict_matrix(cnp.ndarray X not None, cnp.ndarray coef not None, bint intercept, model, Py_ssize_t most):
-    """Rows.predict without its set-up, for contiguous rows of float64; with a model, the means.
-
-    None if X is anything else, or rows * (columns + 10) is over `most`, or if any result may be NaN.
-    """
-    cdef Py_ssize_t p = cnp.PyArray_SIZE(coef) - intercept
-    if not (X.ndim == 2 and X.shape[1] == p > 0 and cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT64
-            and cnp.PyArray_ISCARRAY_RO(X) and X.shape[0] * (p + 10) <= most):
-        return None
-    cdef const double* at = doubles(coef, p + intercept)
-    cdef cnp.ndarray result = new_vector(X.shape[0])
-    cdef double* out = data(result)
-    cdef Model parsed
-    cdef double constant = at[0] if intercept else 0
-    multiply_rows(<const char*>data(X), p * sizeof(double), X.shape[0], at + intercept, p, constant, out)
-    if model is not None:
-        parsed = parse_model(model)
-        invert_link(&parsed, out, X.shape[0])
-    return None if isnan(sum_of(out, X.shape[0])) else result
 
 
 def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None, Py_ssize_t n_coef):
