@@ -64,7 +64,8 @@ def rising_roots(
             fallback = np.where(bracketed, (low + high) / 2 - x, np.where(below, longest, -longest))
         roots[rows] = moved_to = np.clip(x + np.where(sound | close, move, fallback), lower, upper)
         move = moved_to - x
-        going = ~close & ~(near & (high - low < tolerance)) & (np.abs(move) > _ROUNDING * (1 + np.abs(x)))
+        done = close | (near & (high - low < tolerance))
+        going = np.flatnonzero(~done & (np.abs(move) > _ROUNDING * (1 + np.abs(x))))
         state = rows, moved_to, low, high, lower, upper, 2 * longest, move, last_move, value
         rows, x, low, high, lower, upper, longest, last_move, older_move, last_value = (each[going] for each in state)
     return roots

@@ -56,7 +56,9 @@ def _separate(family: Family, chunk: Chunk) -> list[tuple[float, np.ndarray, np.
     count = repeated_sum(1.0, repeats, len(y))
     at_one = np.ravel(family.saturated_loglike(np.ones(1), 1.0, 1.0))[0]
     of_y = repeated_sum(family.saturated_loglike(y, 1.0, 1.0), repeats, len(y)) - count * at_one
-    return [(of_y, *((np.ones(1), np.array([count])) if np.ndim(weights) == 0 else _few_weights(weights, repeats)))]
+    return [
+        (of_y, *((np.ones(1), np.array([count])) if isinstance(weights, float) else _few_weights(weights, repeats)))
+    ]
 
 
 class Saturated:
@@ -77,4 +79,4 @@ class Saturated:
         of_y, weights, counts = self._parts
         products = np.outer(precisions, weights).ravel()
         values = self.family.saturated_loglike(np.ones(len(products)), products, 1.0)
-        return of_y + values.reshape(len(precisions), -1) @ counts
+        return of_y + np.reshape(values, (len(precisions), -1)) @ counts
