@@ -14,6 +14,7 @@ from observations cimport Observations, parse_observations
 from ragged cimport load_part, store_part
 from simd cimport LANES, Vec, all_lanes
 from tally cimport TALLY_LENGTH, tally_rows
+from third cimport observed_slope
 
 cnp.import_array()
 
@@ -95,6 +96,30 @@ def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.nda
             store_part(out + 4 * n + i, terms.observed, left)
             i += LANES
     return result.reshape(5, n)
+
+
+def observed_slopes(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.ndarray eta not None):
+    """The derivative in eta of each row's observed information, per unit of weight."""
+    cdef Py_ssize_t i = 0, left, n = len(y)
+    cdef Link link_code = Link(<LinkKind><int>link[0], link[1])
+    cdef Family family_code = family_of(family[0], family[1])
+    cdef const double* response = doubles(y, n)
+    cdef const double* prior = doubles(weights, n)
+    cdef const double* given = doubles(eta, n)
+    cdef cnp.ndarray result = new_vector(n)
+    cdef double* out = data(result)
+    cdef Mean mean
+    cdef Vec at, slope
+    with nogil:
+        while i < n:
+            left = n - i
+            at = load_part(given + i, left)
+            mean_of(link_code, at, detail_needed(family_code), &mean)
+            slope = observed_slope(link_code, family_code, load_part(response + i, left),
+                                   load_part(prior + i, left) if prior else Vec(1.0), at, &mean)
+            store_part(out + i, slope, left)
+            i += LANES
+    return result
 
 
 def signed_roots(cnp.ndarray squares not None, weights, cnp.ndarray signs not None, double side):

@@ -173,14 +173,13 @@ cdef inline void gamma_with_zeros_terms(Vec y, const Tail* mu, Terms* out) noexc
     out.observed = out.score + 1.0
 
 
-cdef inline void wedderburn_terms(Vec y, const Mean* mean, Terms* out) noexcept nogil:
-    """V = mu^2 (1 - mu)^2, which is simplest as a function of the log odds."""
+cdef inline void log_odds_terms(Vec y, const Mean* mean, Terms* out) noexcept nogil:
+    """Wedderburn's V = mu^2 (1 - mu)^2, with derivatives in the log odds."""
     cdef Vec failures = Vec(1.0) - y, mu = mean.mu.value, rest = mean.rest.value, away
     cdef Vec above = times(y, rest / mu), below = times(failures, mu / rest)
     cdef Mask end = y * failures == 0.0
     cdef Vec ratio = select(end, Vec(1.0), above / failures)  # of the odds
     cdef Vec log_ratio = log(ratio)
-    cdef Tail odds
     out.deviance = failures * (ratio - 1.0 - log_ratio) + y * ((Vec(1.0) - ratio) / ratio + log_ratio)
     if any_lane(end):
         away = (log_tail(mu, rest, mean.mu.log) - log_tail(rest, mu, mean.rest.log)) * (failures - y)
@@ -190,23 +189,18 @@ cdef inline void wedderburn_terms(Vec y, const Mean* mean, Terms* out) noexcept 
     out.pearson = out.score * out.score
     out.expected = Vec(1.0)
     out.observed = above + below
+
+
+cdef inline void wedderburn_terms(Vec y, const Mean* mean, Terms* out) noexcept nogil:
+    cdef Tail odds
+    log_odds_terms(y, mean, out)
     odds.slope, odds.bend = mean.mu.slope - mean.rest.slope, mean.mu.bend - mean.rest.bend
     through_link(&odds, out)
 
 
-cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, Terms* out) noexcept nogil:
-    """One row's terms, per unit of weight. Only a family whose shape depends on the prior weight reads `weights`."""
-    if family.kind == GAUSSIAN:
-        gaussian_terms(y, mean, out)
-        return
-    elif family.kind == BINOMIAL:
-        binomial_terms(y, mean, out)
-        return
-    elif family.kind == WEDDERBURN:
-        wedderburn_terms(y, mean, out)
-        return
-    # The others are simplest as functions of log(mu).
-    elif family.kind == POISSON:
+cdef inline void log_mean_terms(Family family, Vec y, Vec weights, const Mean* mean, Terms* out) noexcept nogil:
+    """The terms of the families that are simplest as functions of log(mu), with derivatives on that scale."""
+    if family.kind == POISSON:
         poisson_terms(y, mean.mu.value, out)
     elif family.kind == GAMMA:
         gamma_terms(y, mean.mu.value, out)
@@ -226,4 +220,16 @@ cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, T
         gamma_with_zeros_terms(y, &mean.mu, out)
     else:  # a kind with no formulas, which families/compiled.py refuses
         out.deviance = out.pearson = out.score = out.expected = out.observed = Vec(NAN)
-    through_link(&mean.mu, out)
+
+
+cdef inline void terms_of(Family family, Vec y, Vec weights, const Mean* mean, Terms* out) noexcept nogil:
+    """One row's terms, per unit of weight. Only a family whose shape depends on the prior weight reads `weights`."""
+    if family.kind == GAUSSIAN:
+        gaussian_terms(y, mean, out)
+    elif family.kind == BINOMIAL:
+        binomial_terms(y, mean, out)
+    elif family.kind == WEDDERBURN:
+        wedderburn_terms(y, mean, out)
+    else:
+        log_mean_terms(family, y, weights, mean, out)
+        through_link(&mean.mu, out)

@@ -1,4 +1,4 @@
-"""The outer optimiser: maximise the profile likelihood of a parameter that the family declares.
+"""Maximise the profile likelihood of a parameter that the family declares.
 
 It scans the parameter's range, climbs from every peak of that scan, and keeps the best. The coefficients are refitted
 at each value from a warm start. On many rows the scan runs on a sample of them.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import exp, inf, isfinite, isnan, nan, sqrt
+from math import exp, inf, isnan, nan, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,11 @@ from glmfast.data.design import Design
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source, add_fields
 from glmfast.engine import tasks
+from glmfast.engine.climb import Height, Limits, climb
 from glmfast.engine.driver import estimate
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import MANY_ROWS, Options
+from glmfast.families.base import Family
 from glmfast.families.calculus import rounded_inwards
 from glmfast.families.checks import checked_tally
 from glmfast.families.compiled import ShapedFamily
@@ -31,7 +33,6 @@ from glmfast.families.totals import present_rows, repeated_sum
 
 _SAMPLE_ROWS = 10_000
 _SCAN_TOL = 1e-4  # the error of a likelihood is about its square
-_MOST_ROUNDS = 80
 _DIFFERENCE = 2e-3  # in t, for a family that does not know the derivatives
 _LONGEST_GUESS = 0.3  # in t, of a step taken on those differences
 
@@ -44,13 +45,30 @@ class Slope(NamedTuple):
     drift: np.ndarray | None = None  # d params / d t, where the two are not orthogonal
 
 
-def _shape_sums(family: ShapedFamily, basis: Basis, coef: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
+Predictor = Callable[[Chunk], np.ndarray]  # each row's eta, offset included
+
+
+def _plain_predictor(found: Estimate) -> Predictor:
+    return partial(tasks.predictor, found.basis, found.coef)
+
+
+class Refit(NamedTuple):
+    """How a model is fitted at one value of the parameter, and how that fit predicts the rows."""
+
+    estimate: Callable[[Source, Family, Options], Estimate] = estimate
+    predictor: Callable[[Estimate], Predictor] = _plain_predictor  # asked only of the latest estimate
+
+
+_PLAIN = Refit()
+
+
+def _shape_sums(family: ShapedFamily, basis: Basis, predictor: Predictor, chunk: Chunk) -> tuple[Any, ...]:
     """The score and information for t, and the information that it shares with the coefficients (or 0)."""
     y, weights, repeats = present_rows(chunk)
     if not len(y):
         return 0.0, 0.0, 0.0
-    kernel, present = rows.Rows(chunk.design, basis, chunk), slice(None) if chunk.present is None else chunk.present
-    eta = kernel.predict(coef)[present]
+    present = slice(None) if chunk.present is None else chunk.present
+    eta = predictor(chunk)[present]
     with np.errstate(all="ignore"):
         mu = rounded_inwards(family.mean_domain, family.link.inverse(eta))
         score, information, shared = family.shape_terms(y, mu, weights)
@@ -59,15 +77,15 @@ def _shape_sums(family: ShapedFamily, basis: Basis, coef: np.ndarray, chunk: Chu
         return *sums, 0.0
     spread = np.zeros(chunk.design.n_rows)
     spread[present] = shared * family.link.inverse_derivative(eta) / mu * (1 if repeats is None else repeats)
-    return *sums, kernel.accumulate(spread)[0]
+    return *sums, rows.Rows(chunk.design, basis).accumulate(spread)[0]
 
 
 class Profile:
     """The fit at one value of the parameter after another."""
 
-    def __init__(self, source: Source, family: ShapedFamily, options: Options) -> None:
+    def __init__(self, source: Source, family: ShapedFamily, options: Options, refit: Refit = _PLAIN) -> None:
         self.source, self.family, self.options, self.tally = source, family, options, checked_tally(source, family)
-        self.n_iter, self.value = 0, nan
+        self.refit, self.n_iter, self.value = refit, 0, nan
         self.start: np.ndarray | None = None
         self.last: Estimate
 
@@ -75,7 +93,8 @@ class Profile:
         """With a `tol`, it is a rough fit."""
         if value != self.value:
             options = self.options if self.start is None else self.options._replace(start=self.start, warm=True)
-            self.last = estimate(self.source, self.family.at(value), options._replace(tol=max(tol, options.tol)))
+            options = options._replace(tol=max(tol, options.tol))
+            self.last = self.refit.estimate(self.source, self.family.at(value), options)
             self.value, self.n_iter = nan if tol else value, self.n_iter + self.last.figures.n_iter
             # A fit that ended on an edge or far along a separating direction is no place to start.
             self.start = None if self.last.edge or self.last.separation or self.last.failure else self.last.params
@@ -92,7 +111,7 @@ class Profile:
             score, information = (above - below) / (2 * _DIFFERENCE), (2 * here - below - above) / _DIFFERENCE**2
             return Slope(score / max(information, abs(score) / _LONGEST_GUESS, 1e-300), information)
         family, found, drift = self.family.at(value := parameter.value(t)), self.fit(value), None
-        task = partial(_shape_sums, family, found.basis, found.coef)
+        task = partial(_shape_sums, family, found.basis, self.refit.predictor(found))
         score, information, shared = self.source.reduce(task, add_fields)
         if np.ndim(shared) and found.separation is None and found.covariance.basis is found.basis:
             move = -found.covariance.matrix @ shared * value
@@ -100,9 +119,9 @@ class Profile:
         return Slope(family.shape_step(score, information, self.tally.y_sum / self.tally.weight), information, drift)
 
 
-def _sampled_rows(found: Estimate, every: int, chunk: Chunk) -> list[np.ndarray]:
+def _sampled_rows(predictor: Predictor, every: int, chunk: Chunk) -> list[np.ndarray]:
     chosen, weights = np.flatnonzero(chunk.total_weights)[::every], (chunk.weights, chunk.freq_weights)
-    columns = chunk.y, *weights, tasks.predictor(found.basis, found.coef, chunk)
+    columns = chunk.y, *weights, predictor(chunk)
     return [np.array([np.ones(len(chosen)) if column is None else column[chosen] for column in columns])]
 
 
@@ -110,38 +129,12 @@ def _scout(profile: Profile) -> Profile:
     """The profile to scan: on many rows, that of a sample of them, whose predictors can shift only as one."""
     if (every := int(profile.tally.n_present / _SAMPLE_ROWS)) < 2:
         return profile
-    y, weights, repeats, eta = np.hstack(profile.source.reduce(partial(_sampled_rows, profile.last, every)))
+    task = partial(_sampled_rows, profile.refit.predictor(profile.last), every)
+    y, weights, repeats, eta = np.hstack(profile.source.reduce(task))
     if y.min() == y.max():
         return profile
     sample = Chunk(Design((), len(y), 1, True), y, weights, repeats, eta)
     return Profile(MemorySource(sample, 1), profile.family, Options(np.zeros(1), warm=True))
-
-
-def _climb(step_at: Callable[[float], float], t: float, limits: tuple[float, float], tol: float) -> float:
-    """Where a function peaks, or the limit that it rises to, or NaN. `step_at` gives a rough Newton step.
-
-    The steps are kept inside a bracket, and once they are short or slow, corrected by the secant through the last two.
-    """
-    below, above, last, last_step = -inf, inf, nan, nan
-    for k in range(_MOST_ROUNDS):
-        step = move = step_at(t)
-        if isnan(step):
-            break
-        if step == 0 or t == limits[step > 0]:
-            return t
-        below, above = (t, above) if step > 0 else (below, t)
-        if k > 3 or abs(step) + abs(last_step) < 0.2:
-            slope = (last_step - step) / (t - last)
-            move = step / max(slope, 0.2) if isfinite(slope) else step
-        if abs(move) < tol:
-            return t
-        last, last_step = t, step
-        t = min(max(t + move, limits[0]), limits[1])
-        if not below < t < above:
-            t = (below + above) / 2
-        if above - below < tol / 100:
-            return last
-    return nan
 
 
 class Peak(NamedTuple):
@@ -154,15 +147,19 @@ class Peak(NamedTuple):
 
 
 def _peak(profile: Profile, parameter: Parameter, t: float, tol: float) -> Peak:
-    trail: list[tuple[float, Slope]] = []
+    lower, upper = parameter.position(parameter.lower.value), parameter.position(parameter.upper.value)
+    trail: dict[float, tuple[Slope, np.ndarray | None]] = {}
 
-    def step_at(t: float) -> float:
-        trail.append((t, profile.slope(parameter, t)))
-        return trail[-1][1].step
+    def criterion(position: np.ndarray) -> Height:
+        """The family's own step stands in for the gradient. The likelihood itself would cost another pass."""
+        t = float(position[0])
+        slope = profile.slope(parameter, t)
+        trail[t] = slope, profile.start
+        return Height(nan, np.array([min(slope.step, upper - lower)]), np.eye(1))
 
-    limits = parameter.position(parameter.lower.value), parameter.position(parameter.upper.value)
-    settled = not isnan(_climb(step_at, min(max(t, limits[0]), limits[1]), limits, tol))
-    return Peak(*trail[-1], settled, profile.start)
+    summit = climb(criterion, np.array([t]), Limits(lower, upper, inf), tol)
+    slope, start = trail[t := float(summit.position[0])]
+    return Peak(t, slope, summit.settled, start)
 
 
 def _candidates(profile: Profile, parameter: Parameter) -> list[tuple[float, np.ndarray | None]]:
@@ -208,9 +205,11 @@ def _highest(profile: Profile, parameter: Parameter) -> tuple[Estimated, str | N
     return _reported(parameter, best, profile.family.parameter_name)
 
 
-def estimate_jointly(source: Source, family: ShapedFamily, options: Options) -> tuple[ShapedFamily, Estimate]:
+def estimate_jointly(
+    source: Source, family: ShapedFamily, options: Options, refit: Refit = _PLAIN
+) -> tuple[ShapedFamily, Estimate]:
     """The family with its open parameter estimated, and the estimate under it."""
-    profile = Profile(source, family, options)
+    profile = Profile(source, family, options, refit)
     found, totals = profile.fit(family.first_guess, _SCAN_TOL), profile.tally
     exact = found.figures.deviance <= found.figures.noise or found.nobs <= len(found.coef)
     means = totals.weight / totals.nobs, totals.y_sum / totals.weight
