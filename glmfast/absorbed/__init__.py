@@ -1,0 +1,1 @@
+"""Absorbed effects: a free effect for each level of any number of factors."""
