@@ -83,6 +83,15 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
         """The covariance matrix of the coefficients, with NaN where `bse` has it."""
         return by_coefficient(self.record.encoder, wald.cov_params(self.record))
 
+    @property
+    def effects(self) -> dict[str, Any]:
+        """By factor, the effect of each level: a Series if absorbed, and a DataFrame of conditional modes if random."""
+        if not (groupings := self.record.encoder.groupings):
+            return {}
+        from glmfast.effects.record import labelled_effects
+
+        return labelled_effects(groupings)
+
     # Goodness of fit
 
     @property

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmfast.data.groups import Groups
+
 MAX_COLUMNS = 20_000  # the information matrix of that many takes 3.2 GB
 READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8", "bool")))
 
@@ -85,11 +87,13 @@ class Design(NamedTuple):
     n_rows: int
     n_columns: int  # the intercept included
     intercept: bool
+    groups: tuple[Groups, ...] = ()  # factors whose effects have no columns
 
     def cut(self, start: int, stop: int) -> Design:
         """Rows `start` to `stop`, with nothing copied."""
         pieces = tuple(piece.cut(start, stop) for piece in self.pieces)
-        return Design(pieces, min(stop, self.n_rows) - start, self.n_columns, self.intercept)
+        groups = tuple(each.cut(start, stop) for each in self.groups)
+        return Design(pieces, min(stop, self.n_rows) - start, self.n_columns, self.intercept, groups)
 
 
 def cut(values: np.ndarray | None, start: int, stop: int) -> np.ndarray | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.design import Design
+from glmfast.data.groups import Grouping
 
 
 class Encoded(NamedTuple):
@@ -28,6 +29,7 @@ class Encoder(ABC):
     intercept: bool
     labelled: bool = False  # whether results are pandas objects
     formula: str | None = None
+    groupings: tuple[Grouping, ...] = ()  # once fitted, their effects are added to the offset of new rows
 
     @property
     @abstractmethod

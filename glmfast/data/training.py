@@ -33,3 +33,4 @@ class Training(NamedTuple):
     table: OriginalTable | None = None  # for a fit from a table in memory
     labels: RowLabels = NO_LABELS  # to check the order of later per-row arguments, such as clusters
     threads: int | None = None  # the limit that the caller set
+    without_effects: Source | None = None  # the rows as they were given, if fitted effects have joined their offset

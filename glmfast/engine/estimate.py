@@ -37,6 +37,7 @@ class Estimate(NamedTuple):
     edge: EdgeRows | None = None
     separation: Separation | None = None
     dependent: tuple[int, ...] = ()  # the kept columns that some dropped column is a combination of
+    df_effects: int = 0  # the degrees of freedom of effects by level, which `coef` leaves out
 
     @property
     def params(self) -> np.ndarray:

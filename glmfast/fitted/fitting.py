@@ -52,13 +52,21 @@ def _checked_options(training: Training, arguments: Arguments) -> Options:
 
 
 @contextmanager
-def fitting(training: Training, family: Family, arguments: Arguments) -> Iterator[Options]:
-    """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value."""
+def fitting(training: Training, family: Family, arguments: Arguments, grouped: bool = False) -> Iterator[Options]:
+    """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value.
+
+    Only a `grouped` way of fitting takes absorbed or random effects.
+    """
     source, encoder, progress = training.source, training.encoder, arguments.progress
     options, bar = _checked_options(training, arguments), None
     if source.sample.exposure is not None:
         check_exposure_link(family)
-    if source.sample.design.n_columns == 0:
+    if encoder.groupings and not grouped:
+        raise ValueError(
+            f"Absorbed and random effects, such as those of {encoder.groupings[0].name}, cannot be fitted this way. "
+            "Use glmfast.glm with no penalty or bounds, or write the factor as an ordinary term, with C()."
+        )
+    if source.sample.design.n_columns == 0 and not encoder.groupings:
         raise ValueError("The model has no coefficients. Give it a column or an intercept.")
     if progress or (progress is None and source.whole is None):
         from glmfast.base.progress import Progress, watched

@@ -62,7 +62,7 @@ class Totals:
 
 def degrees_of_freedom(estimate: Estimate) -> int:
     """How many degrees of freedom an estimate's linear predictor uses. All others are worked out from this."""
-    return len(estimate.coef)
+    return len(estimate.coef) + estimate.df_effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)

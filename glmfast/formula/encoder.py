@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from glmfast._native import rows as kernels
 from glmfast.base.errors import choose, listing
+from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
+from glmfast.data.groups import Grouping, Groups, add_effects
 from glmfast.data.inputs import add_exposure, make_chunk, per_row
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
-from glmfast.formula.layout import Matched, lay_out, pieces_of
+from glmfast.formula.groups import codes_among
+from glmfast.formula.layout import Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, argument, as_numbers
@@ -56,12 +60,19 @@ class FormulaEncoder(Encoder):
         outcomes: tuple[Label, ...] | None = None,
         unreplayable: tuple[str, ...] = (),
         labels: Sequence[str] | None = None,
+        group_levels: Sequence[pd.Index] = (),
     ) -> None:
+        parsed = recipe.parsed
         self.recipe, self.codings, self.variables = recipe, tuple(codings), variables
         self.outcomes, self.unreplayable = outcomes, unreplayable
-        self.formula, self.intercept = recipe.formula, recipe.parsed.intercept
+        self.formula, self.intercept = recipe.formula, parsed.intercept and not parsed.absorbs
         self.labels = tuple(labels or [atom.text for atom in recipe.parsed.atoms])
-        self._layout = lay_out(self.labels, codings, recipe.parsed.terms, self.intercept)
+        self._layout = lay_out(self.labels, codings, parsed.terms, self.intercept, parsed.absorbs)
+        self._slopes = [lay_out(self.labels, codings, group.terms, group.intercept) for group in parsed.groups]
+        self.groupings = tuple(
+            Grouping(group.name, levels, slopes.names, group.random, group.correlated)
+            for group, levels, slopes in zip(parsed.groups, group_levels, self._slopes, strict=True)
+        )
 
     @classmethod
     def from_survey(
@@ -84,6 +95,7 @@ class FormulaEncoder(Encoder):
             outcomes,
             unreplayable,
             labels,
+            survey.group_levels,
         )
 
     @property
@@ -154,7 +166,7 @@ class FormulaEncoder(Encoder):
             exposure = np.ascontiguousarray(exposure, float)
         exempt = np.ones(rows.n_rows, bool) if lenient else None
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
-        return Encoded(design, offset)
+        return Encoded(design, add_effects(offset, self.groupings, design.groups))
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""
@@ -198,8 +210,20 @@ class FormulaEncoder(Encoder):
                 # A penalty shrinks the effect of a level with no rows to zero.
                 blank = np.isin(column.values, strangers) if strangers and self.recipe.all_levels else None
                 inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing, blank))
-        pieces = tuple([piece for block in self._layout.blocks for piece in pieces_of(block, inputs)])
-        return Design(pieces, interpreter.rows.n_rows, len(self.names), self.intercept)
+        design = _design(self._layout, self.intercept, inputs, interpreter.rows.n_rows)
+        return design._replace(groups=tuple(self._groups(interpreter, inputs, unseen))) if self.groupings else design
+
+    def _groups(
+        self, interpreter: Interpreter, inputs: Sequence[Matched | np.ndarray], unseen: Unseen
+    ) -> Iterator[Groups]:
+        n_rows = interpreter.rows.n_rows
+        for group, grouping, slopes in zip(self.recipe.parsed.groups, self.groupings, self._slopes, strict=True):
+            found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
+            codes, values = codes_among(grouping.levels, found, group.name, interpreter.rows, unseen), None
+            if group.terms:
+                design = _design(slopes, group.intercept, inputs, n_rows)
+                values = kernels.Rows(design, plain_basis(design.n_columns)).predict(np.eye(design.n_columns)).T.copy()
+            yield Groups(codes, len(grouping.levels), values)
 
     def _y(self, interpreter: Interpreter, values: Mapping[str, Value]) -> np.ndarray:
         response = self.recipe.response
@@ -253,6 +277,11 @@ class FormulaEncoder(Encoder):
                 f"New rows need the columns {listing(self.variables)}, but their shape is {np.shape(new)}."
             )
         return pd.DataFrame(new, columns=list(self.variables))
+
+
+def _design(layout: Layout, intercept: bool, inputs: Sequence[Matched | np.ndarray], n_rows: int) -> Design:
+    pieces = tuple([piece for block in layout.blocks for piece in pieces_of(block, inputs)])
+    return Design(pieces, n_rows, len(layout.names), intercept)
 
 
 def _matrix(value: Value, text: str, width: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from glmfast.data.alignment import RowLabels, index_of
 from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column
 from glmfast.formula.frequencies import SUMMARIES
+from glmfast.formula.groups import Coded
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.libraries import read_column
 from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
@@ -52,6 +53,7 @@ class Interpreter:
 
     def __init__(self, rows: TableRows, scope: Scope, *, learning: bool = False, lenient: bool = False) -> None:
         self.rows, self.scope, self.learning, self.lenient = rows, scope, learning, lenient
+        self.groups: dict[str, Coded] = {}  # the grouping terms that a survey of these rows has coded, by name
 
     def value(self, atom: Atom, variables: tuple[str, ...], node: Any = None, exempting: bool = False) -> Value:
         """The value of an atom, or of one node in it, checked to be finite. `exempting` spares rows of weight zero."""

@@ -51,13 +51,17 @@ class Matched(NamedTuple):
 
 
 def lay_out(
-    labels: Sequence[str], codings: Sequence[Coding], terms: tuple[tuple[int, ...], ...], intercept: bool
+    labels: Sequence[str],
+    codings: Sequence[Coding],
+    terms: tuple[tuple[int, ...], ...],
+    intercept: bool,
+    absorbed: bool = False,
 ) -> Layout:
-    """Give each term its columns, after the intercept."""
+    """Give each term its columns, after the intercept. `absorbed` effects span a constant that has no column."""
     spanning = tuple(coding.reduced is not None for coding in codings)
     names = ["Intercept"] if intercept else []
     columns, blocks = {}, []
-    for term, parts in zip(terms, _full_rank_parts(terms, spanning, intercept), strict=True):
+    for term, parts in zip(terms, _full_rank_parts(terms, spanning, intercept or absorbed), strict=True):
         title, first = ":".join([labels[atom] for atom in term]), len(names)
         products = [
             [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]

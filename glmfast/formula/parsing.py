@@ -21,6 +21,7 @@ from formulaic.parser.algos.tokenize import tokenize
 
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.formula.algebra import SelfProduct, expand
+from glmfast.formula.bars import split_bars
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _MASK = re.compile(r"_quoted(\d+)_")
@@ -49,6 +50,20 @@ class Atom:
         return self.text
 
 
+class GroupTerm(NamedTuple):
+    """Effects for each level of a factor, or of an interaction of factors."""
+
+    factors: tuple[Atom, ...]
+    terms: tuple[tuple[int, ...], ...] = ()  # the random slopes, as in `Parsed`
+    intercept: bool = True
+    random: bool = False  # if not, the effects are absorbed
+    correlated: bool = True
+
+    @property
+    def name(self) -> str:
+        return ":".join(map(repr, self.factors))
+
+
 class Parsed(NamedTuple):
     """The right-hand side of a formula."""
 
@@ -56,18 +71,40 @@ class Parsed(NamedTuple):
     terms: tuple[tuple[int, ...], ...]  # positions in `atoms`, without the intercept
     offsets: tuple[Atom, ...]
     intercept: bool
+    groups: tuple[GroupTerm, ...] = ()
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether absorbed effects take the place of the intercept."""
+        return any(not group.random for group in self.groups)
+
+    @property
+    def grouping_factors(self) -> tuple[Atom, ...]:
+        return tuple(atom for group in self.groups for atom in group.factors)
 
     @property
     def predictors(self) -> tuple[Atom, ...]:
         """The atoms that prediction evaluates."""
-        return (*self.atoms, *self.offsets)
+        return (*self.atoms, *self.offsets, *self.grouping_factors)
+
+
+Words = tuple[Atom | str, ...]
+
+
+class GroupWords(NamedTuple):
+    """The words of a `bars.Bar`."""
+
+    factors: Words
+    slopes: Words | None
+    correlated: bool
 
 
 class Sides(NamedTuple):
     """A formula split into its response and the words of its right-hand side."""
 
     response: tuple[Atom, ...]  # two for successes and failures
-    words: tuple[Atom | str, ...]
+    words: Words
+    groups: tuple[GroupWords, ...] = ()
 
 
 @lru_cache(maxsize=4096)
@@ -86,8 +123,14 @@ def split_formula(formula: str) -> Sides:
     left, tilde, right = masked.partition("~")
     if not (tilde and left.strip() and right.strip()):
         raise ValueError(f"A formula needs a response, a tilde and terms, as in 'y ~ x' or 'y ~ 1'; got {formula!r}.")
+    right, bars = split_bars(right)
+
+    def words(text: str) -> Words:
+        return tuple(_words(text, quoted))
+
     try:
-        return Sides(_response(_unmask(left.strip(), quoted)), tuple(_words(right, quoted)))
+        groups = [GroupWords(words(own), words(slopes) if slopes else None, joint) for own, slopes, joint in bars]
+        return Sides(_response(_unmask(left.strip(), quoted)), words(right), tuple(groups))
     except FormulaicError as error:
         raise _unreadable(formula, error) from None
 
@@ -95,6 +138,34 @@ def split_formula(formula: str) -> Sides:
 @lru_cache(maxsize=512)
 def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
     """Expand the right-hand side, in which a dot stands for the columns `others`."""
+    response, words, groups = split_formula(formula)
+    parsed = _expand(formula, response, words, others)
+    for group in groups:
+        parsed = _with_group(formula, parsed, response, group)
+    return parsed
+
+
+def _with_group(formula: str, parsed: Parsed, response: tuple[Atom, ...], words: GroupWords) -> Parsed:
+    """Add the terms that one bar stands for, and any atoms that only their slopes use."""
+    factors, slopes = (_expand(formula, response, part, ()) for part in (words.factors, words.slopes or ("1",)))
+    if not factors.terms or factors.offsets or slopes.offsets or not (slopes.terms or slopes.intercept):
+        raise ValueError(
+            f"In {formula!r}, a '|' needs factors after it and an effect before it, as in 'y ~ x | firm' or "
+            "'(1 + x | school)'. An offset goes among the ordinary terms."
+        )
+    atoms = {atom.text: atom for atom in parsed.atoms}
+    atoms |= {atom.text: atom for atom in slopes.atoms if atom.text not in atoms}
+    terms = tuple(tuple(list(atoms).index(slopes.atoms[k].text) for k in term) for term in slopes.terms)
+    groups = list(parsed.groups)
+    for term in factors.terms:
+        own = tuple(factors.atoms[k] for k in term)
+        group = GroupTerm(own, terms, slopes.intercept, words.slopes is not None, words.correlated)
+        if not any(other.name == group.name and other[1:] == group[1:] for other in groups):
+            groups.append(group)
+    return parsed._replace(atoms=tuple(atoms.values()), groups=tuple(groups))
+
+
+def _expand(formula: str, response: tuple[Atom, ...], words: Words, others: tuple[str, ...]) -> Parsed:
     atoms: dict[str, Atom] = {}
     numbers: dict[str, str] = {}
 
@@ -108,7 +179,6 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
             raise ValueError(f"{word} is both a column's name and an expression in {formula!r}. Rename the column.")
         return numbers[word.text]
 
-    response, words = split_formula(formula)
     if "." in words and not others:
         raise ValueError(f"The dot in {formula!r} stands for the table's other columns, and there are none.")
     text = " ".join(map(spell, words))
@@ -189,7 +259,10 @@ def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
                 raise ValueError(f"A formula quotes a column's name with backticks: `{text[1:-1]}`, not {text}.")
             yield parse_atom(text[1:-1] if text[0] == text[-1] == "`" else text, True)
         elif kind == "operator" and ("|" in text or "~" in text):
-            raise ValueError("A formula has one tilde and no '|': glmfast fits no random effects or multi-part models.")
+            raise ValueError(
+                "A formula has one tilde. A '|' comes before the factors to absorb, as in 'y ~ x | firm', or in random "
+                "effects that are added to the other terms, as in 'y ~ x + (1 | school)'."
+            )
         else:
             yield "%in%" if text == "in" else text
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from glmfast.data.arguments import Arguments
 from glmfast.formula.columns import Column
-from glmfast.formula.evaluation import Interpreter, Value
+from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.groups import Coded, coded
 from glmfast.formula.levels import refuse_text
-from glmfast.formula.parsing import Atom, Parsed, parse_terms, split_formula
+from glmfast.formula.parsing import Atom, GroupTerm, Parsed, parse_terms, split_formula
 from glmfast.formula.scope import Scope, bind, caller_context, reached
 from glmfast.formula.tables import Table, TableRows, complete_rows
 
@@ -80,6 +81,11 @@ class Recipe:
         value = interpreter.value(atom, self.inputs[atom.text], exempting=exempting)
         return interpreter.as_factor(value) if atom.wrapper == "C" else value
 
+    def group_codes(self, interpreter: Interpreter, group: GroupTerm) -> Coded:
+        """The levels of a grouping term in the interpreter's rows. Whatever its atoms hold counts as a label."""
+        values = [interpreter.value(atom, self.inputs[atom.text]) for atom in group.factors]
+        return coded([interpreter.as_factor(value) if isinstance(value, Matrix) else value for value in values])
+
     def numbers(self, interpreter: Interpreter, atom: Atom, known: Mapping[str, Value]) -> np.ndarray:
         """The value of an atom that must be one column of numbers, from `known` if it is there."""
         return as_numbers(known.get(atom.text) or self.evaluate(interpreter, atom), atom.tree.key, atom.text)
@@ -105,7 +111,8 @@ def make_recipe(
     others: tuple[str, ...] = ()
     if "." in sides.words:
         offsets = [word for word in sides.words if isinstance(word, Atom) and word.wrapper == "offset"]
-        inputs |= {atom.text: bind(atom, table, context, scope) for atom in offsets}
+        factors = [word for group in sides.groups for word in group.factors if isinstance(word, Atom)]
+        inputs |= {atom.text: bind(atom, table, context, scope) for atom in offsets + factors}
         taken = set(named.values()).union(*inputs.values())
         others = tuple(name for name in table.names if name not in taken)
     parsed = parse_terms(formula, others)

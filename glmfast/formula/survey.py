@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+import pandas as pd
+
 from glmfast.base.errors import AliasedWarning, listing, warn
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.data.spelling import tidy
@@ -15,6 +17,7 @@ from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding,
 from glmfast.formula.columns import Column, Kind, Label, span_of
 from glmfast.formula.dates import unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.groups import joined
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
 from glmfast.formula.parsing import Atom
@@ -59,11 +62,13 @@ class Survey(NamedTuple):
     options: dict[str, FactorOptions]
     boolean_response: bool
     n_rows: int
+    group_levels: tuple[pd.Index, ...] = ()  # for each grouping term
 
     def merge(self, other: Survey) -> Survey:
         """The survey of the rows of both."""
         atoms, variables = _merged(self.atoms, other.atoms), _merged(self.variables, other.variables)
-        return self._replace(atoms=atoms, variables=variables, n_rows=self.n_rows + other.n_rows)
+        levels = tuple(map(joined, self.group_levels, other.group_levels))
+        return self._replace(atoms=atoms, variables=variables, n_rows=self.n_rows + other.n_rows, group_levels=levels)
 
 
 def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[str, Value]]:
@@ -75,14 +80,17 @@ def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[st
     for atom in recipe.parsed.atoms:
         if isinstance(seen := atoms.get(atom.text), Seen) and atom.tree.path in recipe.inputs[atom.text]:
             variables[atom.tree.path] = seen
-    for name in recipe.variables_of(recipe.parsed.predictors):
+    for name in recipe.variables_of((*recipe.parsed.atoms, *recipe.parsed.offsets)):
         if name not in variables:
             variables[name] = _extent(interpreter.rows.columns[name])
     factors = [atom for atom in (*recipe.response, *recipe.parsed.atoms) if atom.wrapper == "C"]
     options = {atom.text: _options(atom, recipe, interpreter) for atom in factors}
     response = [values.get(atom.text) for atom in recipe.response]
     is_boolean = len(response) == 1 and getattr(response[0], "kind", "") == "boolean"
-    return Survey(atoms, variables, options, is_boolean, interpreter.rows.n_rows), values
+    for group in recipe.parsed.groups:
+        interpreter.groups[group.name] = recipe.group_codes(interpreter, group)
+    levels = tuple(interpreter.groups[group.name].levels for group in recipe.parsed.groups)
+    return Survey(atoms, variables, options, is_boolean, interpreter.rows.n_rows, levels), values
 
 
 def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
@@ -133,8 +141,10 @@ def describe_variables(recipe: Recipe, survey: Survey, codings: Sequence[Coding]
     coded = {atom.tree.path: coding for atom, coding in zip(recipe.parsed.atoms, codings, strict=True) if coding.levels}
     variables, most_labels = {}, min(_MOST_LABELS_KEPT, max(_FEW_LABELS, survey.n_rows // 2))
     for name in recipe.variables_of(recipe.parsed.predictors):
-        found = survey.variables[name]
-        if name in coded:
+        found = survey.variables.get(name)
+        if found is None:  # only a grouping term reads it, and keeps its levels
+            variables[name] = Variable(name, "factor", ())
+        elif name in coded:
             levels: Any = coded[name].levels
             variables[name] = Variable(name, "factor", levels, levels[coded[name].base])
         elif isinstance(found, Seen):

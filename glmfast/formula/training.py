@@ -27,8 +27,8 @@ def learn(
     """The encoder for `rows`, with the values computed on the way, so that none is computed twice."""
     interpreter = Interpreter(rows, recipe.scope, learning=True)
     survey, values = survey_of(recipe, interpreter)
-    values |= {atom.text: recipe.evaluate(interpreter, atom) for atom in recipe.parsed.offsets}
     predictors = recipe.parsed.predictors
+    values |= {atom.text: recipe.evaluate(interpreter, atom) for atom in predictors if atom.text not in values}
     unreplayable = tuple([atom.text for atom in predictors if not replays(recipe, atom, rows, values[atom.text])])
     # No later call evaluates the response, or anything at all if new rows cannot be encoded.
     needed = () if unreplayable else predictors

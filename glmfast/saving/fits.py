@@ -24,6 +24,7 @@ def describe_fit(fit: Fitted) -> SavedFit:
     saved: SavedFit = {
         "basis": _describe_basis(estimate.basis),
         "coef": estimate.coef,
+        "df_effects": estimate.df_effects,
         "covariance": {"basis": _describe_basis(estimate.covariance.basis), "matrix": estimate.covariance.matrix},
         "robust": None,
         "data": {
@@ -79,6 +80,7 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     estimate = Estimate(
         basis=_restore_basis(saved["basis"], n_columns),
         coef=saved["coef"],
+        df_effects=saved["df_effects"],
         covariance=_restore_covariance(saved["covariance"], n_columns),
         figures=Figures(
             deviance=figures["deviance"],

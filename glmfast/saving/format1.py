@@ -14,7 +14,8 @@ RECORDS = frozenset(
 def migrate(old: dict[str, Any]) -> dict[str, Any]:
     """What format 1 did not hold gets the value under which the model behaves as it did."""
     design = _table(old["design"]) if old["design"]["kind"] == "table" else old["design"]
-    return old | {"version": 2, "design": design, "fit": None if old["fit"] is None else _fit(old["fit"])}
+    fit = None if old["fit"] is None else _fit(old["fit"])
+    return old | {"version": 2, "design": design, "groupings": (), "fit": fit}
 
 
 def _table(old: dict[str, Any]) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def _table(old: dict[str, Any]) -> dict[str, Any]:
     }
     variables = tuple(variable | {"unit": None} for variable in old["variables"])
     # Its conditions compared text exactly; None leaves open whether that made any difference.
-    return old | atoms | {"variables": variables, "all_levels": False, "exact_text": None}
+    return old | atoms | {"variables": variables, "groups": (), "all_levels": False, "exact_text": None}
 
 
 def _basis(old: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def _fit(old: dict[str, Any]) -> dict[str, Any]:
     return {
         "basis": _basis(estimate["basis"]),
         "coef": estimate["coef"],
+        "df_effects": 0,
         "covariance": _covariance(estimate["covariance"]),
         "robust": None if old["robust"] is None else _covariance(old["robust"]) | unclustered,
         "data": {

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from glmfast.base.errors import listing
 from glmfast.data.spelling import tidy
 from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.formula.parsing import Atom, Parsed, parse_atom, split_formula
+from glmfast.formula.parsing import Atom, GroupTerm, Parsed, parse_atom, split_formula
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import Scope, foreign_parts, reached
 from glmfast.formula.survey import Variable
@@ -38,7 +39,7 @@ def describe_table(encoder: FormulaEncoder) -> TableDesign:
     return {
         "kind": "table",
         "formula": recipe.formula,
-        "intercept": encoder.intercept,
+        "intercept": recipe.parsed.intercept,
         "response": atoms(recipe.response),
         "outcomes": cast(Any, encoder.outcomes),
         "atoms": atoms(recipe.parsed.atoms),
@@ -46,6 +47,9 @@ def describe_table(encoder: FormulaEncoder) -> TableDesign:
         "codings": tuple(map(_describe_coding, encoder.codings)),
         "terms": recipe.parsed.terms,
         "offsets": atoms(recipe.parsed.offsets),
+        "groups": tuple(
+            cast(Any, group._asdict() | {"factors": atoms(group.factors)}) for group in recipe.parsed.groups
+        ),
         "arguments": cast(Any, recipe.arguments),
         "variables": tuple(map(_describe_variable, encoder.variables.values())),
         "constants": scope.values,
@@ -56,7 +60,7 @@ def describe_table(encoder: FormulaEncoder) -> TableDesign:
     }
 
 
-def restore_table(saved: TableDesign, functions: Mapping[str, Any]) -> FormulaEncoder:
+def restore_table(saved: TableDesign, functions: Mapping[str, Any], group_levels: Sequence[pd.Index]) -> FormulaEncoder:
     """The encoder that a valid file describes, with the caller's `functions`."""
     inputs: dict[str, tuple[str, ...]] = {}
 
@@ -72,7 +76,8 @@ def restore_table(saved: TableDesign, functions: Mapping[str, Any]) -> FormulaEn
             f"Pass what it was fitted with: load(path, functions={{{entries}}})."
         )
     scope = Scope(saved["constants"], saved["states"], {name: functions[name] for name in saved["functions"]})
-    parsed = Parsed(atoms(saved["atoms"]), saved["terms"], atoms(saved["offsets"]), saved["intercept"])
+    groups = tuple(GroupTerm(**cast(Any, each | {"factors": atoms(each["factors"])})) for each in saved["groups"])
+    parsed = Parsed(atoms(saved["atoms"]), saved["terms"], atoms(saved["offsets"]), saved["intercept"], groups)
     arguments = cast(Any, saved["arguments"])
     recipe = Recipe(saved["formula"], atoms(saved["response"]), parsed, inputs, scope, arguments, saved["all_levels"])
     if forbidden := _code_in(recipe, scope)[1]:
@@ -85,7 +90,7 @@ def restore_table(saved: TableDesign, functions: Mapping[str, Any]) -> FormulaEn
     scope.exact_text = _holds_untidy_text(saved, nodes) if saved["exact_text"] is None else saved["exact_text"]
     variables = {entry["name"]: _restore_variable(entry) for entry in saved["variables"]}
     codings = [_restore_coding(entry) for entry in saved["codings"]]
-    return FormulaEncoder(recipe, codings, variables, saved["outcomes"], (), saved["labels"])
+    return FormulaEncoder(recipe, codings, variables, saved["outcomes"], (), saved["labels"], group_levels)
 
 
 def _describe_coding(coding: Coding) -> SavedCoding:
@@ -144,7 +149,7 @@ def _holds_untidy_text(saved: TableDesign, nodes: Iterable[Any]) -> bool:
 
 def _code_in(recipe: Recipe, scope: Scope) -> tuple[dict[str, None], list[str]]:
     """The caller's functions that prediction needs, and the parts of the formula that a file may not have."""
-    atoms = {atom.text: atom for atom in (*recipe.parsed.atoms, *recipe.parsed.offsets)}
+    atoms = {atom.text: atom for atom in recipe.parsed.predictors}
     parts = [part for atom in atoms.values() for part in foreign_parts(atom.tree, recipe.inputs[atom.text], scope)]
     needed = {part.path: None for part in parts if part.path in scope.functions}
     forbidden = [part.key for part in parts if part.path not in needed]

@@ -11,11 +11,13 @@ from typing import Any, cast
 from glmfast._version import __version__
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.encoder import Encoder
+from glmfast.data.groups import Grouping
 from glmfast.families.base import Family
 from glmfast.fitted.prediction import Predictor
 from glmfast.saving import format1
 from glmfast.saving.families import restore_family
 from glmfast.saving.fits import restore_fit
+from glmfast.saving.groupings import restore_grouping, with_saved_effects
 from glmfast.saving.schema import FORMAT, VERSION, Document, MatrixDesign, TableDesign
 from glmfast.saving.validation import check_document, expect
 from glmfast.saving.values import Refusal, from_json
@@ -51,15 +53,19 @@ def read(path: str | os.PathLike[str], functions: Mapping[str, Any], family: Fam
 def _restore(document: Document, functions: Mapping[str, Any], given: Family | None) -> Predictor:
     check_document(document)
     family = restore_family(document["family"], given)
-    encoder = _restore_encoder(document["design"], functions, len(document["names"]))
+    groupings = tuple(map(restore_grouping, document["groupings"]))
+    encoder = _restore_encoder(document["design"], functions, len(document["names"]), groupings)
+    encoder.groupings = with_saved_effects(encoder.groupings, groupings)
     expect(encoder.names == document["names"], "names")
     model = Predictor(family, encoder, document["params"])
     return model if document["fit"] is None else restore_fit(document["fit"], model)
 
 
-def _restore_encoder(saved: MatrixDesign | TableDesign, functions: Mapping[str, Any], n_columns: int) -> Encoder:
+def _restore_encoder(
+    saved: MatrixDesign | TableDesign, functions: Mapping[str, Any], n_columns: int, groupings: tuple[Grouping, ...]
+) -> Encoder:
     if saved["kind"] == "matrix":
         return ArrayEncoder(n_columns - saved["intercept"], saved["intercept"], saved["names"], saved["required"])
     from glmfast.saving.formulas import restore_table  # models of arrays need no pandas
 
-    return restore_table(saved, functions)
+    return restore_table(saved, functions, [grouping.levels for grouping in groupings])

@@ -107,6 +107,20 @@ STATES: dict[str, type] = {
 }
 
 
+class SavedGrouping(TypedDict):
+    name: str
+    levels: tuple[list[Any], ...]  # for each factor of the term, its label in each level
+    effects: Matrix
+
+
+class SavedGroupTerm(TypedDict):
+    factors: tuple[SavedAtom, ...]
+    terms: tuple[tuple[int, ...], ...]
+    intercept: bool
+    random: bool
+    correlated: bool
+
+
 class TableDesign(TypedDict):
     kind: Literal["table"]
     formula: str | None
@@ -118,6 +132,7 @@ class TableDesign(TypedDict):
     codings: tuple[SavedCoding, ...]
     terms: tuple[tuple[int, ...], ...]
     offsets: tuple[SavedAtom, ...]
+    groups: tuple[SavedGroupTerm, ...]
     arguments: dict[Literal["weights", "freq_weights", "offset", "exposure"], str | None]
     variables: tuple[SavedVariable, ...]
     constants: dict[str, Any]
@@ -189,6 +204,7 @@ class SavedFigures(TypedDict):
 class SavedFit(TypedDict):
     basis: SavedBasis
     coef: Vector
+    df_effects: int
     covariance: SavedCovariance
     robust: SavedRobust | None
     data: SavedData
@@ -210,4 +226,5 @@ class Document(TypedDict):
     names: Names
     params: Vector
     design: MatrixDesign | TableDesign
+    groupings: tuple[SavedGrouping, ...]
     fit: SavedFit | None

@@ -57,7 +57,7 @@ def check_document(document: Document) -> None:
     """Refuse a file that could not have been written as it stands."""
     check_type(document, Document, "")
     n_columns, design, estimated = len(document["names"]), document["design"], document["family"]["estimated"]
-    expect(n_columns and document["params"].shape == (n_columns,), "params")
+    expect((n_columns or document["groupings"]) and document["params"].shape == (n_columns,), "params")
     expect(estimated is None or len(estimated["drift"]) in (0, n_columns), "family.estimated.drift")
     if design["kind"] == "table":
         _check_table(design)
@@ -68,9 +68,11 @@ def check_document(document: Document) -> None:
 def _check_table(design: TableDesign) -> None:
     n_atoms = len(design["atoms"])
     expect(len(design["codings"]) == len(design["labels"]) == n_atoms, "design.codings")
-    expect(all(term and len(set(term)) == len(term) for term in design["terms"]), "design.terms")
-    expect({atom for term in design["terms"] for atom in term} == set(range(n_atoms)), "design.terms")
-    read = {name for atom in (*design["atoms"], *design["offsets"]) for name in atom["inputs"]}
+    terms = [*design["terms"], *(term for group in design["groups"] for term in group["terms"])]
+    factors = [atom for group in design["groups"] for atom in group["factors"]]
+    expect(all(term and len(set(term)) == len(term) for term in terms), "design.terms")
+    expect({atom for term in terms for atom in term} == set(range(n_atoms)), "design.terms")
+    read = {name for atom in (*design["atoms"], *design["offsets"], *factors) for name in atom["inputs"]}
     expect(read == {variable["name"] for variable in design["variables"]}, "design.variables")
     for k, variable in enumerate(design["variables"]):
         needed = {"number": (variable["low"], variable["high"]), "time": ()}.get(variable["kind"], [variable["levels"]])

@@ -16,6 +16,7 @@ from glmfast.fitted.prediction import Predictor
 from glmfast.fitted.record import Fitted
 from glmfast.saving.families import describe_family
 from glmfast.saving.fits import describe_fit
+from glmfast.saving.groupings import describe_grouping
 from glmfast.saving.schema import FORMAT, VERSION, Document, MatrixDesign, TableDesign
 from glmfast.saving.values import to_json
 
@@ -33,6 +34,7 @@ def save(model: Predictor, path: str | os.PathLike[str]) -> None:
         "names": model.names,
         "params": model.params,
         "design": _describe_encoder(model.encoder),
+        "groupings": tuple(map(describe_grouping, model.encoder.groupings)),
         "fit": describe_fit(model) if isinstance(model, Fitted) else None,
     }
     text, target = json.dumps(to_json(document), allow_nan=False) + "\n", Path(path)

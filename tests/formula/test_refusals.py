@@ -23,7 +23,7 @@ TABLE = sample()
         ("y ~ log(x", "Cannot read"),
         ("y ~ x z", "backticks"),
         ("y ~ 'x'", "backticks"),
-        ("y ~ x + (1 | a)", "random effects"),
+        ("y ~ x * (1 | a)", "random effects"),
         ("y ~ 2:x", r"I\(2 \* x\)"),
         ("y ~ x^0.5", r"inside I\(\)"),
         ("y ~ (x > 3)", r"inside I\(\)"),
