@@ -67,8 +67,8 @@ def fit(
     start : array_like, optional
         Starting coefficients, the intercept first. By default valid ones are found.
     tol : float, optional
-        Stop when a step moves the means by less than this share of the residuals; that step is still taken.
-        The default is 1e-7, or 1e-6 from 100,000 rows up.
+        Stop when a step moves the means by less than this share of the residuals, and no row's linear predictor
+        by more than ten times this share of its own scale. The default is 1e-7, or 1e-6 from 100,000 rows up.
     max_iter : int, default 100
     threads : int, optional
         The default is every CPU that the process may use, up to ``OMP_NUM_THREADS``. It never changes the result.

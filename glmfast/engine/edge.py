@@ -13,7 +13,9 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.engine import tasks
 from glmfast.engine.records import Constraints
+from glmfast.families.base import Family
 from glmfast.families.ranges import ValidRange
+from glmfast.families.totals import present_rows
 
 # A row on the edge stays this share of `Problem.edge_scale` inside it, so that its mean is valid.
 MARGIN = 1e-10
@@ -39,6 +41,13 @@ def distances(valid: ValidRange, eta: np.ndarray, chunk: Chunk) -> np.ndarray:
         distance = valid.distance(eta)
     present = chunk.present
     return distance if present is None else np.where(present, distance, np.inf)
+
+
+def nearest_response(family: Family, chunk: Chunk) -> float:
+    """The least distance from the edge of any response that is a valid mean."""
+    y = present_rows(chunk)[0]
+    distance = family.valid.distance(family.link(y[family.valid.means.contains(y)]))
+    return float(distance.min(initial=np.inf, where=distance > 0))
 
 
 def as_constraints(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from glmfast._native import rows, solver
 from glmfast._native.enums import Curvature, Status, Want
+from glmfast.base.caching import cached
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
@@ -23,7 +24,8 @@ from glmfast.families.checks import checked_tally
 from glmfast.families.ranges import typical_mean
 
 _CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these
-_NEAR = 1e-3  # of `Problem.edge_scale`; see Traits
+_NEAR = 1e-3  # of `Problem.room`; see Traits
+_LEAST_SCALE = 1e-8  # responses that are all but on the edge leave its margin as it is
 _AT_EDGE = 1e-7  # a row this near the edge should have a constraint
 
 
@@ -55,7 +57,9 @@ def centred_basis(source: Source, columns: np.ndarray | None = None) -> Basis:
     basis = plain_basis(design.n_columns) if columns is None else Basis(design.n_columns, columns)
     if not design.intercept or (columns is not None and (not len(columns) or columns[0] != 0)):
         return basis
-    return Basis(design.n_columns, basis.columns, rows.Rows(design, basis, sample).centres())
+    centres = rows.Rows(design, basis, sample).centres()
+    centres[centres == 1] = 0  # an indicator whose zeros are rare
+    return Basis(design.n_columns, basis.columns, centres)
 
 
 class Problem:
@@ -97,12 +101,14 @@ class Problem:
         """How far a typical row is from the edge of the valid range."""
         return self._distance(self.typical_mean)
 
-    @cached_property
+    @cached
     def edge_scale(self) -> float:
         """The same for the response nearest the edge. A mean that belongs that near must not pass for one on it."""
-        lower, upper = self.family.valid.means
-        ends = (self._distance(y) for y in (self.tally.y_min, self.tally.y_max) if lower < y < upper)
-        return min([self.room, *(distance for distance in ends if distance > 0)])
+        means, ends = self.family.valid.means, (self.tally.y_min, self.tally.y_max)
+        if all(means.lower < y < means.upper for y in ends):
+            return min([self.room, *(distance for y in ends if (distance := self._distance(y)) > 0)])
+        nearest = self.source.responses().reduce(partial(edge.nearest_response, self.family), min)
+        return min(max(nearest, _LEAST_SCALE * self.room), self.room)
 
     def _distance(self, mu: float) -> float:
         (lower, upper), eta = self.family.valid.predictors, self.family.link.at(mu)
@@ -111,13 +117,6 @@ class Problem:
     @property
     def curvature(self) -> Curvature:
         return self.family.curvature
-
-    @property
-    def share(self) -> float:
-        """Of |eta|, in a row's scale of movement. Where tails are exponential, a change of 1 counts anywhere."""
-        valid = self.family.valid
-        slow_tail = not valid.unit or abs(self.family.link.at(valid.means.lower + 1e-8)) > 1e3
-        return 1.0 if slow_tail else 1 / 32
 
     def sweep(self, request: Request) -> Sums:
         """The sums of the objective, over all rows."""
@@ -133,7 +132,7 @@ class Problem:
         """The largest |x| of each working column, over the rows of `source`."""
         return tasks.extents(source, self.basis)
 
-    @cached_property
+    @cached
     def cheap(self) -> bool:
         """Whether a sweep costs so little that it is not worth saving one."""
         if self.source.n_rows * (self.n_coef + 10) ** 2 < 1e5:  # too small to be worth costing
@@ -148,12 +147,12 @@ class Problem:
             cost = sweep_cost(source.sample.design, self.n_coef)
             if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
                 information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
-        near = _NEAR * self.edge_scale if valid.predictors.restricted else 0.0
+        near = _NEAR * self.room if valid.predictors.restricted else 0.0
         return Traits(
             valid.predictors,
             valid.finite,
             valid.unit,
-            self.share,
+            valid.share,
             near,
             self.curvature,
             information_cost,
@@ -167,7 +166,7 @@ class Problem:
             return None
         return rows.Rows(whole.design, self.basis, whole, family.kernel_model)
 
-    @cached_property
+    @cached
     def loop(self) -> solver.Solver:
         if kernel := self.kernel():
             sweeper = kernel.sweeper_capsule()
@@ -206,7 +205,7 @@ class Problem:
         if (
             self.family.valid.predictors.restricted
             and outcome.status < Status.INVALID_START
-            and min(figures.eta_min - lower, upper - figures.eta_max) < _AT_EDGE * self.edge_scale
+            and min(figures.eta_min - lower, upper - figures.eta_max) < _AT_EDGE * self.room
             and not self.loop.active
             and (found := self.find_edge(outcome.coef, outcome.coef, outcome.constraints))
         ):

@@ -165,9 +165,12 @@ def recondition(basis: Basis, information: Callable[[Basis], np.ndarray]) -> Bas
 
     It begins afresh, since a column that was replaced under other weights now only spreads rounding.
     """
-    factor, poor = _poor_columns(information(basis))
-    if poor and basis.replaced is not None:
-        factor, poor = _poor_columns(information(basis := _with_combinations(basis, {})))
+    factor, poor = _poor_columns(information(plain := _with_combinations(basis, {})))
+    if not poor:
+        return basis if basis.replaced is None else plain
+    if basis.replaced is not None and not _poor_columns(information(basis))[1]:
+        return basis
+    basis = plain
     for left in reversed(range(4)):
         if poor:
             basis = _revise(basis, {j: basis.to_centred(factor.residual(j)) for j in poor}, [])

@@ -76,8 +76,8 @@ class Traits(NamedTuple):
 
     predictors: Interval  # the valid range
     finite: Interval  # the predictors whose means do not overflow
-    unit: float  # as in ValidRange
-    share: float  # of |eta|, which with `unit` is the scale of a row's movement
+    unit: float  # these two as in ValidRange
+    share: float
     near: float  # a concave row this near the edge that holds the fit is left to its constraint
     curvature: Curvature
     information_cost: float  # of a sweep with X'WX over one without; 1 where that is not worth saving

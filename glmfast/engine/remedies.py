@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
 from glmfast._native import rows
-from glmfast._native.enums import Status, Want
+from glmfast._native.enums import Curvature, Status, Want
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import rank, tasks
 from glmfast.engine.problem import Outcome, Problem, after
 from glmfast.engine.records import Goal, Penalty, Ridge, Start
+from glmfast.engine.starts.pilot import log_linear_start
 from glmfast.engine.starts.valid import near, refuse_start, valid_start
 from glmfast.families.base import Family
 
 _CAUTIOUS = 0.25  # a stride that keeps rows off even the double-exponential tails of cloglog and loglog
+_LONG = 15  # steps, after which another model's fit is worth its cost as a start
 _TIE = 1e-10  # of the objective
 _OFF_SADDLE = 0.3  # of the scale of eta
 
@@ -101,16 +103,21 @@ def leave_plateau(outcome: Outcome, goal: Goal) -> Outcome | None:
     return _try_elsewhere(outcome, goal._replace(stride=_CAUTIOUS), [start])
 
 
+def _other_starts(outcome: Outcome) -> Iterator[np.ndarray | None]:
+    problem = outcome.problem
+    yield valid_start(problem, outcome.penalty.constraints)
+    if outcome.figures.n_iter >= _LONG and problem.curvature == Curvature.GENERAL and not outcome.penalty.constraints:
+        yield log_linear_start(problem)
+
+
 def hasten(outcome: Outcome, goal: Goal) -> Outcome:
-    """For a slow run: a better basis, or the usual start if a given one was worse than that, or else more patience."""
-    problem, penalty, better = outcome.problem, outcome.penalty, None
-    if outcome.figures.least_ratio < rank.LEAST_RATIO:
-        better = recondition(outcome, goal)
-    elif problem.dense and penalty.ridge is None and penalty.lasso is None:
-        usual = valid_start(problem, penalty.constraints)
-        if problem.sums(usual).deviance < outcome.figures.deviance:
-            better = _try_elsewhere(outcome, goal, [Start(usual)])
-    return better or go_on(outcome, goal)
+    """For a slow run: another start that is already lower, or a better basis, or else more patience."""
+    problem, penalty = outcome.problem, outcome.penalty
+    for start in _other_starts(outcome) if problem.dense and penalty.ridge is None and penalty.lasso is None else ():
+        lower = start is not None and (sums := problem.sums(start)).valid and sums.deviance < outcome.figures.deviance
+        if lower and (better := _try_elsewhere(outcome, goal, [Start(start)])):
+            return better
+    return (outcome.figures.least_ratio < rank.LEAST_RATIO and recondition(outcome, goal)) or go_on(outcome, goal)
 
 
 def leave_saddle(outcome: Outcome, goal: Goal) -> Outcome | None:

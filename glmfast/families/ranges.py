@@ -26,6 +26,7 @@ class ValidRange(NamedTuple):
     y_lower: float
     y_upper: float
     unit: float  # 1 where eta has no units, as under the log; 0 where it scales with y
+    share: float  # of |eta|, which with `unit` makes the scale on which a change in eta is judged
     finite: Interval  # the predictors whose means do not overflow
 
     @property
@@ -68,6 +69,8 @@ def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
     largest = (at(copysign(_LARGEST_MEAN, mean)) if isinf(mean) else end for mean, end in zip(means, ends, strict=True))
     finite = [end if isnan(eta) else eta for eta, end in zip(largest, ends, strict=True)]
     unitless = link_means.restricted and not link_predictors.restricted
+    # Where tails are exponential, a change of 1 matters about as much anywhere.
+    quick_tails = unitless and not abs(at(means.lower + 1e-8 * (middle - means.lower))) > 1e3
     return ValidRange(
         means,
         Interval(*sorted(ends)),
@@ -76,6 +79,7 @@ def find_range(link: Link, mean_domain: Interval) -> ValidRange | None:
         means.lower if isinf(ends[0]) else -inf,
         means.upper if isinf(ends[1]) else inf,
         float(unitless),
+        1 / 32 if quick_tails else 1.0,
         Interval(*sorted(finite)),
     )
 

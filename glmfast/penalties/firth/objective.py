@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from math import inf, isfinite, log
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from glmfast._native import rows, solver
 from glmfast._native.enums import Curvature, Total, Want
+from glmfast.base.caching import cached
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine import tasks
@@ -90,7 +91,7 @@ class FirthProblem(Problem):
         return Curvature.GENERAL
 
     @property
-    def cheap(self) -> bool:  # type: ignore[override]
+    def cheap(self) -> bool:
         """Even the score takes the information, so there is no cheaper sweep to plan for."""
         return True
 
@@ -106,7 +107,7 @@ class FirthProblem(Problem):
         """The same problem without the penalty."""
         return Problem(self.source, self.family, self.basis, self.tally, self.report)
 
-    @cached_property
+    @cached
     def _level(self) -> float:
         """Keeps the objective positive, by Hadamard's inequality, since the loop judges rounding by its size."""
         largest = log(self.tally.weight * max(1.0, self.tally.y_max))
