@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN
+from libc.string cimport memcpy, memset
 
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
@@ -204,6 +205,30 @@ cdef inline void add_row_terms(
             if kept:
                 keep_terms(&terms, load(rows.weights + at) > 0.0, kept + at)
         first += 8 * LANES
+    finish_running(&running, totals)
+
+
+cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
+    memcpy(out, values, n * sizeof(double))
+    memset(out + n, 0, (round_up(n, LANES) - n) * sizeof(double))
+
+
+cdef inline void add_given_terms(
+    const Model* model, RowValues* rows, const double* given, Py_ssize_t stride, Py_ssize_t n, Want want, double* totals
+) noexcept nogil:
+    """As add_row_terms, for terms worked out elsewhere: five runs of `n`, `stride` apart, in the order of Terms."""
+    cdef double padded[5][BLOCK]
+    cdef Running running
+    cdef Terms terms
+    cdef Py_ssize_t k, i
+    for k in range(5):
+        read_padded(given + k * stride, n, padded[k])
+    start_running(&running)
+    for k in range(round_up(n, LANES) // LANES):
+        i = k * LANES
+        terms.deviance, terms.pearson, terms.score = load(&padded[0][i]), load(&padded[1][i]), load(&padded[2][i])
+        terms.expected, terms.observed = load(&padded[3][i]), load(&padded[4][i])
+        weigh_terms(model, &terms, want, rows, i, &running)
     finish_running(&running, totals)
 
 

@@ -6,30 +6,24 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.math cimport NAN, isnan
 from libc.string cimport memcpy, memset
 
-from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
+from arrays cimport checked, data, doubles, integers, new_matrix, new_vector, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
 from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, SCORE_ONLY, TERMS, Want
-from families cimport Terms
 from layout cimport lay_out, place, spread
 from observations cimport (
-    Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
-    parse_observations, read_observations, start_running, start_totals, weigh_terms,
+    RowValues, add_given_terms, add_row_terms, check_domain, invert_link, parse_model, parse_observations,
+    read_observations, read_padded, start_totals,
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_extents
-from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, load
+from simd cimport TILE_COLUMNS, TILE_ROWS
 from sums cimport Request, Sweeper, sums_length
 from sweep cimport Sweep, add_block, collect_sums, predict_rows, run_sweep, start_request, start_sums, visit
-from vectors cimport add_multiple, round_up
+from vectors cimport add_multiple
 
 cnp.import_array()
 
 BLOCK_ROWS = BLOCK
 REGISTER_TILE = TILE_ROWS, TILE_COLUMNS
-
-
-cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
-    memcpy(out, values, n * sizeof(double))
-    memset(out + n, 0, (round_up(n, LANES) - n) * sizeof(double))
 
 
 cdef void release_owner(object capsule) noexcept:
@@ -118,15 +112,12 @@ cdef class Rows:
     def sums_of_terms(self, given, cnp.ndarray eta not None, cnp.ndarray terms not None):
         """The same sums from row terms worked out elsewhere: five rows, in the order of families.Terms."""
         cdef Request request = self.read_request(given)
-        cdef Py_ssize_t b, k, i, n, start, n_rows = self.block.n_rows
+        cdef Py_ssize_t b, n, start, n_rows = self.block.n_rows
         cdef const double* predictor = doubles(eta, n_rows)
         cdef const double* values = doubles(terms, 5 * n_rows)
         cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, request.want))
         cdef double* out = data(sums)
-        cdef double padded[5][BLOCK]
         cdef RowValues rows
-        cdef Running running
-        cdef Terms part
         with nogil:
             start_request(&self.sweep, &request, out)
             for b in range(self.n_blocks()):
@@ -136,16 +127,7 @@ cdef class Rows:
                 read_padded(predictor + start, n, rows.eta)
                 if not check_domain(&self.sweep.model, &rows, self.block.padded, out):
                     break
-                for k in range(5):
-                    read_padded(values + k * n_rows + start, n, padded[k])
-                start_running(&running)
-                for k in range(self.block.padded // LANES):
-                    i = k * LANES
-                    part.deviance, part.pearson, part.score = load(&padded[0][i]), load(&padded[1][i]), load(
-                        &padded[2][i])
-                    part.expected, part.observed = load(&padded[3][i]), load(&padded[4][i])
-                    weigh_terms(&self.sweep.model, &part, request.want, &rows, i, &running)
-                finish_running(&running, out)
+                add_given_terms(&self.sweep.model, &rows, values + start, n_rows, n, request.want, out)
                 add_block(&self.sweep, &request, &rows, out)
             collect_sums(&self.sweep, request.want != SCORE_ONLY, out)
         return sums
@@ -275,6 +257,30 @@ cdef class Rows:
             visit(&self.sweep, wanted[k], 1)
             add_row(self.block, 0, 1.0, data(rows) + k * self.block.n_slots)
         return self.by_coefficient(rows)
+
+    def scatter(self, cnp.ndarray positions not None, cnp.ndarray out not None):
+        """Write the rows into a dense matrix of columns x places, at these int32 positions."""
+        cdef Py_ssize_t b, r, j, p = self.sweep.layout.n_coef, n_places = out.size // max(p, 1)
+        cdef const int* at = integers(positions, self.block.n_rows)
+        cdef const int* slots = self.sweep.layout.slots
+        cdef double* columns = doubles(out, p * n_places)
+        cdef double* row = self.sweep.score
+        if p and self.block.n_rows and not 0 <= positions.min() <= positions.max() < n_places:
+            raise IndexError(f"There are {n_places} places.")
+        with nogil:
+            for b in range(self.n_blocks()):
+                visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
+                if self.block.n_dense == p:  # all are in the tile
+                    for j in range(p):
+                        for r in range(self.block.n):
+                            columns[j * n_places + at[r]] = self.block.tile[slots[j] * TILE_STRIDE + r]
+                else:
+                    for r in range(self.block.n):
+                        memset(row, 0, self.block.n_all_slots * sizeof(double))
+                        add_row(self.block, r, 1.0, row)
+                        for j in range(p):
+                            columns[j * n_places + at[r]] = row[slots[j]]
+                at += BLOCK
 
     def group_sums(self, cnp.ndarray values not None, cnp.ndarray groups not None, Py_ssize_t n_groups):
         """The sum of value * x over the rows of each group, given as int64 codes; other codes are skipped."""

@@ -176,6 +176,7 @@ cdef class Solver:
 cdef int call_sweep(void* owner, const Request* request, double* sums) except -1 with gil:
     cdef Solver solver = <Solver>owner
     cdef Py_ssize_t p = solver.loop.stepper.p, length = sums_length(p, request.want)
+    solver.held.pop(<size_t>information_in(sums, p), None)  # which frees its memory first
     result = solver.sweep(
         coef=copy_of(request.coef, p), want=<int>request.want, move=copy_of(request.move, p) if request.move else None,
         scale_share=request.scale_share, scale_floor=request.scale_floor, near=request.near, extents=request.extents,

@@ -25,10 +25,10 @@ from glmfast.engine.records import Constraints
 # Ratios of a Cholesky pivot to its diagonal entry.
 SOUND_RATIO = 2e-6  # a column under this is replaced; it is a little above what src/metric.pxd asks of a start
 LEAST_RATIO = 1e-7  # standard errors keep nine digits down to here
-_EASY_RATIO = 1e-2  # asked of a new basis, since several middling pivots in a row do as much harm as one small one
+EASY_RATIO = 1e-2  # asked of a new basis, since several middling pivots in a row do as much harm as one small one
 NO_RATIO = 1e-12  # and under this a step is mostly rounding
-_ALIASED = 1e-11  # of a column's length, as in R's glm
-_ROUNDING = 1e-14  # of the lengths of the terms that cancel
+ALIASED = 1e-11  # of a column's length, as in R's glm
+ROUNDING = 1e-14  # of the lengths of the terms that cancel
 
 
 class Rank(NamedTuple):
@@ -116,9 +116,9 @@ def find_rank(problem: Problem) -> Rank:
     dropped: list[int] = []
     for _ in range(8):
         own = lengths[basis.columns]
-        noise = _ALIASED * own
+        noise = ALIASED * own
         for j, row in _combinations(basis).items():
-            noise[j] = max(noise[j], _ROUNDING * np.abs(row) @ own)
+            noise[j] = max(noise[j], ROUNDING * np.abs(row) @ own)
         factor = solver.Factorisation(gram, SOUND_RATIO, noise**2)
         kept = factor.kept
         residuals = {j: basis.to_centred(factor.residual(j)) for j in np.flatnonzero(~kept).tolist()}
@@ -155,7 +155,7 @@ def carry(old: Basis, coef: np.ndarray, new: Basis) -> np.ndarray:
 
 
 def _poor_columns(information: np.ndarray) -> tuple[solver.Factorisation, list[int]]:
-    factor = solver.Factorisation(information, _EASY_RATIO)
+    factor = solver.Factorisation(information, EASY_RATIO)
     poor = ~factor.kept & (information.diagonal() > 0)
     return factor, np.flatnonzero(poor).tolist() if np.isfinite(information).all() else []
 

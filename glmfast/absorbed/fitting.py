@@ -1,0 +1,94 @@
+"""From training rows with absorbed factors to the record of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmfast.absorbed.estimation import Solution, solve
+from glmfast.absorbed.freedom import rank_of_effects
+from glmfast.absorbed.pruning import Pruned
+from glmfast.data.chunk import Chunk
+from glmfast.data.training import Training
+from glmfast.effects.record import given_effects
+from glmfast.engine.edge import rows_on_edge
+from glmfast.engine.estimate import Absorption, Estimate
+from glmfast.engine.options import Options
+from glmfast.families.base import Family
+from glmfast.fitted.abilities import Ability, Method
+from glmfast.fitted.fitting import record_of, weightings_of
+from glmfast.fitted.record import Fitted
+
+_AS_TERMS = "or write the factors as ordinary terms, with C()"
+_NO_REFITS = f"A refit would have to find the absorbed effects again. Use wald_test(), compare() or robust(), {_AS_TERMS}."
+_NO_VARIANCE = f"That needs the covariance of the absorbed effects, which is never formed. Use the coefficients, {_AS_TERMS}."
+_REFITTING = Ability.REFITS, Ability.LIKELIHOOD_RATIO, Ability.PROFILE, Ability.BOOTSTRAP
+
+
+def _method(n_factors: int) -> Method:
+    unknown = [Ability.MEAN_VARIANCE] + [Ability.ROW_VARIANCE] * (n_factors > 1)
+    return Method(lacks=dict.fromkeys(_REFITTING, _NO_REFITS) | dict.fromkeys(unknown, _NO_VARIANCE))
+
+
+def _no_rows(rows: Pruned) -> ValueError:
+    return ValueError(
+        f"No rows are left to fit: {rows.n_singletons:,.13g} are alone in a level of an absorbed factor, and "
+        f"{rows.n_separated:,.13g} are separated, so all are fitted exactly whatever the coefficients. Absorb a coarser "
+        "factor, or leave out a regressor that predicts the response perfectly."
+    )
+
+
+def normalised(effects: list[np.ndarray]) -> list[np.ndarray]:
+    """A column for each factor. The first carries the intercept, and the levels of each other average zero."""
+    means = [np.nanmean(own) for own in effects[1:]]
+    return [(own - mean)[:, None] for own, mean in zip(effects, [-sum(means), *means], strict=True)]
+
+
+def _blank_dropped(chunk: Chunk) -> Chunk:
+    """A dropped row has no fitted value, even if all its levels have effects."""
+    if chunk.freq_weights is None or chunk.offset is None:
+        return chunk
+    return chunk._replace(offset=np.where(chunk.freq_weights == 0, np.nan, chunk.offset))
+
+
+def _estimate(found: Solution) -> Estimate:
+    rows, panel, estimate = found.rows, found.panel, found.estimate
+    lone = len(panel.levels) == 1
+    absorption = Absorption(
+        rows.n_singletons,
+        rows.n_separated,
+        found.tally.weight / panel.n_lead,
+        tuple(panel.by_factor(found.projections)),
+        1 / panel.by_factor(found.level_weights)[0] if lone else None,
+    )
+    # Later passes add up the user's columns and the effects, which may cancel where the working ones did not.
+    sizes = np.abs(estimate.coef) @ np.abs(found.projections).max(axis=1)
+    cancellation = sizes / max(-estimate.figures.eta_min, estimate.figures.eta_max, np.finfo(float).tiny)
+    figures = estimate.figures._replace(noise=estimate.figures.noise * max(1.0, float(cancellation)))
+    return estimate._replace(figures=figures, df_effects=rank_of_effects(panel), absorption=absorption)
+
+
+def fit_absorbed(training: Training, family: Family, options: Options) -> Fitted:
+    """A fit by maximum likelihood. It gives no warnings."""
+    names = [grouping.name for grouping in training.encoder.groupings]
+    if training.source.lazy and len(names) > 1:
+        raise ValueError(
+            f"Rows that are read in parts can have one absorbed factor, not {len(names)}: each step would take dozens "
+            f"of passes over them. Keep the largest after the '|' and write the others as terms, such as C({names[-1]}), "
+            "or read the columns into memory."
+        )
+    found = solve(Pruned(training.source, training.threads), family, options)
+    if isinstance(found, Pruned):
+        raise _no_rows(found)
+    rows, family, effects, width = found.rows, found.family, normalised(found.linear.effects), found.edge_width
+    estimate = _estimate(found)
+    del found  # and with it the sorted copy of the rows
+    fitted = given_effects(training._replace(source=rows.source), effects)
+    if rows.n_separated:
+        fitted = fitted._replace(source=rows._replace(source=fitted.source).changed(_blank_dropped).source)
+    if width:
+        estimate = estimate._replace(edge=rows_on_edge(fitted.source, estimate.basis, family.valid, estimate.coef, width))
+    record = record_of(fitted, family, estimate, _method(len(names)))
+    # Dropped rows have a frequency of zero, which is not one that the caller gave.
+    return replace(record, data=record.data._replace(weightings=weightings_of(training.source)))

@@ -1,0 +1,63 @@
+"""Take the effects out of the dense columns, and drop the columns that they absorb.
+
+What is left is nearly orthogonal to the effects, which keeps conjugate gradients quick and the sums from cancelling.
+As in engine/rank.py, a column that nearly vanishes is worked on again until it is either sound or rounding.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmfast._native import solver
+from glmfast._native.enums import Want
+from glmfast.data.source import Source
+from glmfast.data.tally import check_design
+from glmfast.effects.information import Elimination, Information
+from glmfast.effects.panel import Panel
+from glmfast.engine.rank import ALIASED, EASY_RATIO, ROUNDING
+from glmfast.engine.sums import Request
+from glmfast.families.continuous import Gaussian
+
+_LOOSE, _TIGHT = 1e-4, 1e-12  # the squared error of a projection: at first, and once some column is in doubt
+_VANISHING = 1e-8  # of a column's squared length, in one round; what is left may then be that round's error
+_MOST_ROUNDS = 16
+
+
+def prior_information(panel: Panel) -> Information:
+    """Under the prior weights."""
+    information = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))[1]
+    assert information is not None
+    return information
+
+
+def _keep(panel: Panel, matrix: np.ndarray, kept: np.ndarray) -> Information:
+    panel.combine(matrix[:, kept], np.flatnonzero(kept))
+    return prior_information(panel)
+
+
+def orthogonalise(panel: Panel, source: Source) -> Information:
+    """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows."""
+    check = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))
+    information = check[1]
+    if information is None or not (check[0].valid and np.isfinite(information.gram).all()):
+        check_design(source)
+        raise ValueError("A column of X is so large that its square is out of range. Rescale it.")
+    lengths, tolerance = np.sqrt(information.gram.diagonal()), _LOOSE
+    for _ in range(_MOST_ROUNDS if panel.n_columns else 0):
+        before = information.gram.diagonal()
+        panel.subtract(Elimination(information).project_columns(tolerance).effects)
+        information, tolerance = prior_information(panel), _TIGHT
+        left, matrix = information.gram.diagonal(), np.eye(panel.n_columns)
+        kept = np.sqrt(left) > np.maximum(ALIASED * lengths[panel.kept], ROUNDING * lengths @ np.abs(panel.transform))
+        doubtful = (left < _VANISHING * before)[kept].any()
+        if not kept.all():
+            information = _keep(panel, matrix, kept)
+        if doubtful:
+            continue
+        factor, matrix = solver.Factorisation(information.gram, EASY_RATIO), np.eye(panel.n_columns)
+        if factor.kept.all():
+            break
+        for column in np.flatnonzero(~factor.kept).tolist():
+            matrix[:, column] = factor.residual(column)
+        information = _keep(panel, matrix, np.ones(panel.n_columns, bool))
+    return information

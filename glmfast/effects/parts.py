@@ -1,0 +1,124 @@
+"""The passes that the linear algebra makes over a sorted panel, shared among threads."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from glmfast.base.threads import reduce_in_order
+from glmfast.effects.kernels import MOST_WIDTH, levels, padded_width
+
+Result = TypeVar("Result")
+
+
+class Part(NamedTuple):
+    """Some consecutive lead levels, and their rows."""
+
+    levels: slice
+    rows: slice
+    kernel: levels.Levels
+
+
+class Parts(NamedTuple):
+    """Which levels each sorted row has."""
+
+    parts: list[Part]
+    starts: np.ndarray  # the first row of each lead level, and then the end
+    codes: np.ndarray  # rows x factors of the rest, whose levels are numbered in one sequence
+    sizes: tuple[int, ...]  # the number of levels of each of those factors
+    threads: int | None
+
+    def reduce(self, task: Callable[[Part], Result], merge: Callable[[Result, Result], Any] = operator.add) -> Result:
+        return reduce_in_order(task, self.parts, merge, self.threads)
+
+    def each(self, task: Callable[[Part], None]) -> None:
+        self.reduce(task, lambda *_: None)
+
+    def lead_codes(self) -> np.ndarray:
+        """The lead level of each row."""
+        return np.arange(len(self.starts) - 1, dtype=np.int32).repeat(np.diff(self.starts))
+
+
+class Summed(NamedTuple):
+    """All that eliminating a lone factor needs of the rows."""
+
+    sums: np.ndarray  # columns x levels: the weighted sum of each dense column
+
+    @property
+    def n_lead(self) -> int:
+        return self.sums.shape[1]
+
+    def centre_columns(self, reciprocals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `Weighted.centre_columns`."""
+        return self.sums * reciprocals, np.zeros((len(self.sums), 0))
+
+
+class Weighted(NamedTuple):
+    """Sorted rows with their working weights. `reciprocals` are always those of the lead's diagonal entries."""
+
+    parts: Parts
+    weights: np.ndarray
+    columns: np.ndarray  # with spare ones, and a spare row
+    n_columns: int
+
+    @property
+    def n_lead(self) -> int:
+        return len(self.parts.starts) - 1
+
+    def project(
+        self,
+        reciprocals: np.ndarray,
+        *,
+        columns: np.ndarray | None = None,
+        effects: np.ndarray | None = None,
+        totals: np.ndarray | None = None,
+        means: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """One pass, as `Projection` in src/panel.pxd describes it. Effects with `means` to fill give no sums."""
+        width = len(columns) if columns is not None else 1 if effects is None else effects.shape[1]
+        summing = means is None or effects is None
+
+        def of_part(part: Part) -> np.ndarray:
+            own = (None if each is None else each[part.levels] for each in (totals, means))
+            return part.kernel.project(self.weights, reciprocals[part.levels], width, columns, effects, *own, summing)
+
+        return self.parts.reduce(of_part, operator.iadd)
+
+    def centre_columns(self, reciprocals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each dense column's means by lead level, and the weighted sums of what is left by the rest's levels."""
+        means, sums = (np.empty((self.n_columns, size)) for size in (len(reciprocals), sum(self.parts.sizes)))
+        for first in range(0, self.n_columns, MOST_WIDTH):
+            width, count = padded_width(self.n_columns - first), min(self.n_columns - first, MOST_WIDTH)
+            own = np.empty((len(reciprocals), width))
+            left = self.project(reciprocals, columns=self.columns[first : first + width], means=own)
+            means[first : first + count], sums[first : first + count] = own.T[:count], left.T[:count]
+        return means, sums
+
+    def _in_batches(self, effects: np.ndarray, one: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        results = []
+        for first in range(0, len(effects), MOST_WIDTH):
+            batch = effects[first : first + MOST_WIDTH]
+            padded = np.zeros((effects.shape[1], padded_width(len(batch))))
+            padded[:, : len(batch)] = batch.T
+            results.append(one(padded).T[: len(batch)])
+        return np.ascontiguousarray(np.vstack(results))
+
+    def product(self, reciprocals: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """Each row of effects for the rest, times the rest's information once the lead is eliminated."""
+        return self._in_batches(effects, lambda batch: self.project(reciprocals, effects=batch))
+
+    def lead_means(self, reciprocals: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """For each row of effects for the rest, its means by lead level."""
+
+        def one(batch: np.ndarray) -> np.ndarray:
+            self.project(reciprocals, effects=batch, means=(means := np.empty((len(reciprocals), batch.shape[1]))))
+            return means
+
+        return self._in_batches(effects, one)
+
+    def shared_weights(self, reciprocals: np.ndarray) -> np.ndarray:
+        """What eliminating the lead takes from each diagonal entry of the rest."""
+        return self.parts.reduce(lambda part: part.kernel.shared_weights(self.weights, reciprocals[part.levels]))

@@ -1,0 +1,251 @@
+"""The passes over rows that have effects by level. None holds the GIL while it works."""
+
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.math cimport INFINITY, log
+from libc.string cimport memcpy
+
+import numpy as np
+
+from arrays cimport checked, data, doubles, integers, new_matrix, new_vector, scratch
+from block cimport BLOCK, predict_block
+from codes cimport DEVIANCE, SCORE_ONLY, Want
+from layout cimport spread
+from observations cimport (
+    Model, RowValues, add_given_terms, add_row_terms, check_domain, measure_movement, read_observations,
+)
+from panel cimport Part, Projection, Span, add_by_level, add_effects, add_shared_weights, next_span, project
+from peeling cimport KEPT, Level, Peeling, peel_rows
+from sums cimport Request, Sweeper, sums_length
+from sweep cimport Sweep, add_block, collect_sums, predict_rows, start_request
+
+cnp.import_array()
+
+
+cdef const int* codes_below(cnp.ndarray codes, Py_ssize_t size, Py_ssize_t limit) except? NULL:
+    """The data of an int32 array whose values can all index `limit` items."""
+    cdef const int* values = integers(codes, size)
+    cdef unsigned largest = 0
+    cdef Py_ssize_t k
+    with nogil:
+        for k in range(size):
+            largest = max(largest, <unsigned>values[k])
+    if size and largest >= limit:
+        raise ValueError(f"The kernel needs codes from 0 to {limit - 1}.")
+    return values
+
+
+cdef void add_barrier(const Model* model, RowValues* rows, Py_ssize_t n, double height, double* totals) noexcept nogil:
+    """Add -2 height log(distance) to the deviance, for each row and each edge of the valid range."""
+    cdef Py_ssize_t r
+    cdef int side
+    cdef double distance
+    for side in range(-1, 2, 2):
+        for r in range(n):
+            distance = rows.eta[r] - model.eta_lower if side > 0 else model.eta_upper - rows.eta[r]
+            if distance < INFINITY and rows.weights[r] > 0:
+                totals[<int>DEVIANCE] -= 2 * height * log(distance)
+                rows.score[r] += side * height / distance
+                rows.working[r] += height / (distance * distance)
+
+
+cdef class Levels:
+    """Some consecutive lead levels of a panel; see panel.pxd.
+
+    Arrays with an entry for each row cover the whole panel. Those for lead levels cover this part's alone.
+    """
+
+    cdef Part part
+    cdef Py_ssize_t n_rows
+    cdef tuple owners
+
+    def __cinit__(self, cnp.ndarray starts not None, cnp.ndarray codes not None, Py_ssize_t n_rest):
+        self.owners, (self.n_rows, self.part.n_factors) = (starts, codes), np.shape(codes)
+        self.part.n_lead, self.part.n_rest = len(starts) - 1, n_rest
+        self.part.starts = <cnp.int64_t*>checked(starts, cnp.NPY_INT64, len(starts))
+        if np.diff(starts, prepend=0, append=self.n_rows).min() < 0 or not len(starts):
+            raise ValueError("The kernel needs ascending starts among the panel's rows.")
+        self.part.codes = integers(codes, codes.size)
+        own = codes[starts[0]:starts[self.part.n_lead]]
+        codes_below(own, own.size, n_rest)
+
+    cdef Span before_first(self) noexcept nogil:
+        return Span(self.part.starts[0], 0, 0)
+
+    def sweep(self, capsule, given, lead, rest, cnp.ndarray pairs not None, weights, terms, double barrier):
+        """The sums for the dense columns, and the score and weight of each level of the rest.
+
+        `capsule` is the sweeper of this part's rows, and `given` a request for those columns. `lead` and `rest` each
+        hold effects and their move, or None. The lead's scores and weights are added to `pairs`, and the working
+        weights go to any `weights`. `terms` are as for Rows.sums_of_terms, or None for a compiled family.
+        """
+        cdef Sweep* sweep = <Sweep*>(<Sweeper*>PyCapsule_GetPointer(capsule, "glmfast.Sweeper")).rows
+        cdef Py_ssize_t p = sweep.layout.n_coef, n = sweep.layout.block.n_rows, first = self.part.starts[0]
+        cdef Request request = Request(doubles(given.coef, p), <Want><int>given.want, doubles(given.move, p),
+                                       given.scale_share, given.scale_floor, given.near, False)
+        cdef const double* on_lead[2]
+        cdef const double* on_rest[2]
+        on_lead[:] = [doubles(lead[0], self.part.n_lead), doubles(lead[1], self.part.n_lead)]
+        on_rest[:] = [doubles(rest[0], self.part.n_rest), doubles(rest[1], self.part.n_rest)]
+        if n != self.part.starts[self.part.n_lead] - first or not (request.coef and on_lead[0] and on_rest[0]):
+            raise ValueError("A sweep needs this part's rows, and all their coefficients.")
+        cdef cnp.ndarray sums = new_vector(sums_length(p, request.want)), rest_pairs = new_matrix(self.part.n_rest, 2)
+        cdef double* out = data(sums)
+        cdef double* lead_sums = doubles(pairs, 2 * self.part.n_lead)
+        cdef double* rest_sums = data(rest_pairs)
+        cdef double* working = doubles(weights, self.n_rows)
+        cdef const double* given_terms = doubles(terms, 5 * n)
+        cdef bint measuring = request.move and on_lead[1] and on_rest[1]
+        cdef double change[BLOCK]
+        cdef Span span = self.before_first()
+        cdef RowValues rows
+        with nogil:
+            spread(&sweep.layout, request.coef, sweep.coef)
+            start_request(sweep, &request, out)
+            request.move = NULL  # add_block would measure the dense columns' move alone
+            while next_span(&self.part, &span, BLOCK):
+                read_observations(&sweep.observations, span.first - first, span.n, &rows)
+                predict_rows(sweep, span.first - first, span.n, rows.eta, False)
+                add_effects(&self.part, span, on_lead[0], on_rest[0], rows.eta)
+                if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, out):
+                    break
+                if given_terms:
+                    add_given_terms(&sweep.model, &rows, given_terms + span.first - first, n, span.n, request.want, out)
+                else:
+                    add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, out, NULL)
+                if barrier:
+                    add_barrier(&sweep.model, &rows, span.n, barrier, out)
+                add_block(sweep, &request, &rows, out)
+                add_by_level(&self.part, span, rows.score, rows.working, lead_sums, rest_sums)
+                if working:
+                    memcpy(working + span.first, rows.working, span.n * sizeof(double))
+                if measuring:
+                    predict_block(&sweep.layout.block, sweep.move, sweep.layout.block.n_dense, change)
+                    add_effects(&self.part, span, on_lead[1], on_rest[1], change)
+                    measure_movement(&sweep.model, &rows, change, &request, sweep.layout.block.padded, out)
+            collect_sums(sweep, request.want != SCORE_ONLY, out)
+        return sums, rest_pairs
+
+    def add_effects(self, cnp.ndarray lead not None, cnp.ndarray rest not None, cnp.ndarray values not None):
+        """Add each row's effects to its value, in place. `values` covers this part's rows alone."""
+        cdef const double* on_lead = doubles(lead, self.part.n_lead)
+        cdef const double* on_rest = doubles(rest, self.part.n_rest)
+        cdef double* out = doubles(values, self.part.starts[self.part.n_lead] - self.part.starts[0])
+        cdef Span span = self.before_first()
+        with nogil:
+            while next_span(&self.part, &span, BLOCK):
+                add_effects(&self.part, span, on_lead, on_rest, out + span.first - self.part.starts[0])
+
+    def sum_pairs(self, cnp.ndarray first not None, cnp.ndarray second not None, cnp.ndarray pairs not None):
+        """The sums of two values, for this part's rows alone, by level. Those of the lead are added to `pairs`."""
+        cdef Py_ssize_t start = self.part.starts[0], n = self.part.starts[self.part.n_lead] - start
+        cdef const double* one = doubles(first, n)
+        cdef const double* other = doubles(second, n)
+        cdef double* lead_sums = doubles(pairs, 2 * self.part.n_lead)
+        cdef cnp.ndarray rest_pairs = new_matrix(self.part.n_rest, 2)
+        cdef double* rest_sums = data(rest_pairs)
+        cdef Span span = self.before_first()
+        with nogil:
+            while next_span(&self.part, &span, BLOCK):
+                add_by_level(&self.part, span, one + span.first - start, other + span.first - start, lead_sums, rest_sums)
+        return rest_pairs
+
+    def project(self, cnp.ndarray weights not None, cnp.ndarray reciprocals not None, Py_ssize_t width, columns,
+                effects, totals, means, bint summing):
+        """The `sums` of a Projection, if `summing`. `columns` is width x rows, with a spare row at the end of each."""
+        if width not in (1, 2, 4, 8):
+            raise ValueError("A projection has 1, 2, 4 or 8 columns.")
+        cdef cnp.ndarray sums = new_matrix(self.part.n_rest * summing, width)
+        cdef Projection job = Projection(
+            doubles(weights, self.n_rows), doubles(reciprocals, self.part.n_lead),
+            doubles(columns, width * (self.n_rows + 1)), self.n_rows + 1, doubles(effects, self.part.n_rest * width),
+            doubles(totals, self.part.n_lead * width), doubles(means, self.part.n_lead * width),
+            data(sums) if sums.size else NULL)
+        with nogil:
+            project(self.part, job, width)
+        return sums
+
+    def shared_weights(self, cnp.ndarray weights not None, cnp.ndarray reciprocals not None):
+        """What eliminating the lead takes from each diagonal entry of the rest."""
+        cdef const double* of_rows = doubles(weights, self.n_rows)
+        cdef const double* of_lead = doubles(reciprocals, self.part.n_lead)
+        cdef cnp.ndarray both = new_matrix(2, self.part.n_rest)
+        cdef double* out = data(both)
+        with nogil:
+            add_shared_weights(self.part, of_rows, of_lead, out + self.part.n_rest, out)
+        return both[0]
+
+
+def peel(list codes, list n_levels, pulls, lone, cnp.ndarray fates not None, bint singletons):
+    """Mark in `fates` the separated levels' rows, and any singletons. Gives each factor's kept rows by level."""
+    cdef Py_ssize_t k, n = len(fates), n_factors = len(codes)
+    cdef list owners = [], tables = [np.zeros((size, sizeof(Level) // sizeof(int)), np.int32) for size in n_levels]
+    cdef Py_ssize_t* sizes = <Py_ssize_t*>scratch(owners, n_factors * sizeof(Py_ssize_t))
+    cdef Peeling peeling = Peeling(
+        n, n_factors, <const int**>scratch(owners, n_factors * sizeof(void*)),
+        <Level**>scratch(owners, n_factors * sizeof(void*)), sizes, <signed char*>checked(pulls, cnp.NPY_INT8, n),
+        <unsigned char*>checked(lone, cnp.NPY_BOOL, n), <unsigned char*>checked(fates, cnp.NPY_UINT8, n))
+    for k in range(n_factors):
+        sizes[k], peeling.levels[k] = n_levels[k], <Level*>cnp.PyArray_DATA(tables[k])
+        peeling.codes[k] = codes_below(codes[k], n, sizes[k])
+    with nogil:
+        peel_rows(&peeling, singletons)
+    return [table[:, 0].copy() for table in tables]
+
+
+def places(cnp.ndarray codes not None, cnp.ndarray fates not None, cnp.ndarray starts not None, int spare):
+    """A counting sort: each kept row gets the next place from its level's start, and any other the `spare` one."""
+    cdef Py_ssize_t row, n = len(codes)
+    cdef const int* levels = codes_below(codes, n, len(starts))
+    cdef const unsigned char* fate = <unsigned char*>checked(fates, cnp.NPY_UINT8, n)
+    cdef cnp.ndarray cursors = starts.astype(np.int32), result = np.empty(n, np.int32)
+    cdef int* following = integers(cursors, len(starts))
+    cdef int* out = integers(result, n)
+    cdef int place, kept
+    with nogil:
+        for row in range(n):
+            place, kept = following[levels[row]], fate[row] == KEPT
+            out[row], following[levels[row]] = spare + kept * (place - spare), place + kept
+    return result
+
+
+def place_codes(cnp.ndarray codes not None, cnp.ndarray numbers not None, cnp.ndarray positions not None,
+                cnp.ndarray out not None, Py_ssize_t column):
+    """out[positions, column] = numbers[codes], all of them int32."""
+    cdef Py_ssize_t row, n = len(codes), width = out.size // max(len(out), 1)
+    cdef const int* old = codes_below(codes, n, len(numbers))
+    cdef const int* new = integers(numbers, len(numbers))
+    cdef const int* at = codes_below(positions, n, len(out) if 0 <= column < width else 0)
+    cdef int* table = integers(out, out.size)
+    with nogil:
+        for row in range(n):
+            table[at[row] * width + column] = new[old[row]]
+
+
+cdef inline int root_of(int* parents, int node) noexcept nogil:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+def connect(cnp.ndarray first not None, Py_ssize_t n_first, cnp.ndarray second not None, Py_ssize_t n_second):
+    """For each level of the second factor, the least one that the first factor's levels connect it to."""
+    cdef Py_ssize_t row, n = len(first), n_parts = n_second
+    cdef const int* one = codes_below(first, n, n_first)
+    cdef const int* other = codes_below(second, n, n_second)
+    cdef cnp.ndarray roots = np.arange(n_second, dtype=np.int32), met = np.full(n_first, -1, np.int32)
+    cdef int* parents = integers(roots, n_second)
+    cdef int* partners = integers(met, n_first)
+    cdef int a, b
+    with nogil:
+        for row in range(n):
+            if partners[one[row]] >= 0 and partners[one[row]] != other[row]:
+                a, b = root_of(parents, partners[one[row]]), root_of(parents, other[row])
+                parents[max(a, b)], n_parts = min(a, b), n_parts - (a != b)
+                if n_parts == 1:
+                    break
+            partners[one[row]] = other[row]
+        for row in range(n_second):
+            parents[row] = parents[parents[row]]
+    return roots
