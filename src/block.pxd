@@ -3,13 +3,15 @@
 # Each column in use has a slot. Dense slots come first and are held as a centred, column-major tile. Indicator and
 # sparse columns are held as (slot, value) entries, row by row; when they are all plain factors, the three hot products
 # need only each factor's slots, and the entries are filled on demand. Two more slots end the list: one that absorbs
-# base levels and unused columns, and one whose coefficient is NaN, for codes that name no level.
+# base levels and unused columns, and one whose coefficient is NaN, for codes that name no level. Splines are held
+# as runs of B-spline values; see splines.pxd.
 
 cimport numpy as cnp
 from libc.math cimport NAN
 from libc.string cimport memset
 
 from simd cimport LANES, Vec, fma, load, store
+from splines cimport MOST_MARGINS, Runs, Spline, find_spans, multiply_runs, place_runs, predict_runs, start_runs
 from vectors cimport round_up
 
 cdef enum:
@@ -64,6 +66,10 @@ cdef struct Compressed:
     const int* slots  # per column, and one more for bad indices
     unsigned n_columns
 
+cdef struct SplineInputs:
+    Strided x[MOST_MARGINS]
+    Codes codes  # with no data for a spline that all rows share
+
 cdef struct Entry:
     double value
     Py_ssize_t slot
@@ -75,7 +81,10 @@ cdef struct Block:
     const double* derived  # their coefficients on all slots, one row each
     Factor* factors
     Bundle* bundles
-    Py_ssize_t n_bundles, n_all_slots  # with those of the joint levels
+    Py_ssize_t n_bundles, n_all_slots  # with those of the joint levels, and then of the B-splines
+    Spline* splines
+    SplineInputs* spline_inputs
+    Py_ssize_t n_splines
     Compressed sparse
     bint intercept  # slot 0 is the constant
     bint by_rows  # the dense columns interleave in memory
@@ -93,6 +102,7 @@ cdef struct Block:
     int* levels  # the slot of each row, bundle by bundle
     bint entries_filled
     Entry* entries
+    Runs runs
     Py_ssize_t row_ends[BLOCK + 1]  # row r holds the entries from row_ends[r] to row_ends[r + 1]
 
 
@@ -330,6 +340,25 @@ cdef inline void fill_entries(Block* block) noexcept nogil:
             entry.slot, entry.value = slots[r], values[start + r] if values else 1.0
 
 
+cdef inline void read_spline(const Block* block, const Spline* spline, const SplineInputs* inputs) noexcept nogil:
+    cdef double x[BLOCK]
+    cdef Py_ssize_t spans[BLOCK]
+    cdef unsigned codes[BLOCK]
+    cdef Py_ssize_t axis, start = block.start, n = block.n
+    for axis in range(spline.n_margins - 1, -1, -1):
+        read_numbers(&inputs.x[axis], start, n, 0.0, x)
+        find_spans(&spline.margins[axis], x, n, spans)
+        if axis == spline.n_margins - 1:
+            start_runs(spline, x, spans, n, block.runs)
+        else:
+            multiply_runs(spline, axis, x, spans, n, block.runs)
+    if inputs.codes.data:
+        read_codes(&inputs.codes, start, n, codes)
+    if inputs.codes.data or inputs.codes.values:
+        place_runs(spline, &codes[0] if inputs.codes.data else NULL,
+                   inputs.codes.values + start if inputs.codes.values else NULL, n, block.runs)
+
+
 cdef inline void add_dense_product(
     const Block* block, const double* coef, Py_ssize_t n_columns, double* out
 ) noexcept nogil:
@@ -370,6 +399,8 @@ cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_
             for e in range(block.row_ends[r], block.row_ends[r + 1]):
                 total += coef[block.entries[e].slot] * block.entries[e].value
             out[r] = total
+    if block.n_splines:
+        predict_runs(block.runs, coef, block.n, out)
     add_dense_product(block, coef, n_dense, out)
 
 
@@ -381,6 +412,8 @@ cdef inline void load_block(Block* block, Py_ssize_t start, Py_ssize_t n) noexce
         read_levels(block)
     else:
         fill_entries(block)
+    for k in range(block.n_splines):
+        read_spline(block, block.splines + k, block.spline_inputs + k)
     for k in range(block.n_read, block.n_dense):
         predict_block(block, block.derived + (k - block.n_read) * block.n_all_slots, block.n_read,
                       block.tile + k * TILE_STRIDE)

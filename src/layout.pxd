@@ -5,10 +5,11 @@ from libc.math cimport NAN
 from libc.string cimport memset
 
 from arrays cimport checked, doubles, integers, scratch
-from block cimport BLOCK, TILE_STRIDE, Block, Bundle, Codes, DenseColumn, Entry, Factor
+from block cimport BLOCK, TILE_STRIDE, Block, Bundle, Codes, DenseColumn, Entry, Factor, SplineInputs
 from bundles cimport add_bundle, join_coef, plan_bundles
 from observations cimport parse_numbers
 from simd cimport TILE_COLUMNS
+from splines cimport MOST_MARGINS, RUN, Margin, Spline, carry_rows, carry_values
 
 cdef struct Layout:
     Block block
@@ -76,7 +77,7 @@ cdef inline int* entry_slots(Layout* layout, const Choice* choice, object column
         coef = coefficient_of(choice, wanted[j])
         slots[j] = layout.block.n_slots - 2 if coef < 0 else layout.slots[coef]
         if coef >= 0 and (slots[j] < layout.block.n_dense or choice.shift and choice.shift[coef] != 0):
-            raise ValueError("An indicator or sparse column cannot be centred, or filled twice.")
+            raise ValueError("An indicator, sparse or spline column cannot be centred, or filled twice.")
     slots[count] = layout.block.n_slots - 1
     return slots
 
@@ -131,14 +132,18 @@ cdef inline void add_factor(Layout* layout, const Choice* choice, object piece, 
 
 cdef inline void add_plain_factors(Layout* layout, const Choice* choice, list pieces, list owners) except *:
     cdef Block* block = &layout.block
-    cdef Py_ssize_t r
     block.bundles = <Bundle*>scratch(owners, len(pieces) * sizeof(Bundle))
     for bundle in plan_bundles(pieces, block.n_slots, block.n_rows):
         for piece in bundle:
             add_factor(layout, choice, piece, owners)
         add_bundle(block, len(bundle), owners)
     block.levels = <int*>scratch(owners, block.n_bundles * BLOCK * sizeof(int))
-    if block.n_rows > 8 * BLOCK and block.n_all_slots <= 512:
+
+
+cdef inline void copy_scores(Block* block, list owners) except *:
+    """Give plain factors several copies of the score, once every slot is known."""
+    cdef Py_ssize_t r
+    if block.plain_factors and block.n_rows > 8 * BLOCK and block.n_all_slots <= 512:
         block.n_scores, block.score_starts = 8, <int*>scratch(owners, BLOCK * sizeof(int))
         for r in range(BLOCK):
             block.score_starts[r] = r % 8 * block.n_all_slots
@@ -160,6 +165,50 @@ cdef inline void add_entry_pieces(Layout* layout, const Choice* choice, list pie
     block.entries = <Entry*>scratch(owners, (capacity + block.n_factors * BLOCK) * sizeof(Entry))
 
 
+cdef inline Margin parse_margin(object basis, list owners) except *:
+    cdef Py_ssize_t n_knots = len(basis.knots)
+    if n_knots < 2:
+        raise ValueError("The kernel needs a spline to have two knots or more.")
+    owners.append(1 / basis.widths)
+    return Margin(doubles(basis.knots, n_knots), doubles(owners[len(owners) - 1], n_knots + 1),
+                  doubles(basis.polynomials, (n_knots + 1) * RUN * RUN), n_knots)
+
+
+cdef inline void add_spline(Layout* layout, const Choice* choice, object piece, list owners) except *:
+    cdef Block* block = &layout.block
+    cdef Spline* spline = block.splines + block.n_splines
+    cdef SplineInputs* inputs = block.spline_inputs + block.n_splines
+    cdef Py_ssize_t axis
+    spline.n_margins, spline.n_functions, spline.width = len(piece.bases), 1, piece.table.shape[1]
+    if not (0 < spline.n_margins <= MOST_MARGINS and spline.width and len(piece.columns) >= spline.width):
+        raise ValueError(f"The kernel needs a spline to have columns, and 1 to {<int>MOST_MARGINS} variables.")
+    for axis in range(spline.n_margins):
+        spline.margins[axis] = parse_margin(piece.bases[axis], owners)
+        spline.n_functions *= spline.margins[axis].n_knots + 2
+        spline.n_runs = spline.n_runs * RUN if axis else 1
+        inputs.x[axis] = parse_numbers(piece.x[axis], block.n_rows)
+    spline.n_levels = len(piece.columns) // spline.width
+    spline.table = doubles(piece.table, spline.n_functions * spline.width)
+    spline.slots = entry_slots(layout, choice, piece.columns, owners)
+    if piece.codes is not None:
+        inputs.codes = parse_codes(piece.codes, None, block.n_rows, spline.n_levels)
+    inputs.codes.values = doubles(piece.values, block.n_rows)
+    spline.first, spline.first_run = block.n_all_slots, block.runs.count
+    block.n_all_slots += spline.n_levels * spline.n_functions
+    block.runs.count += spline.n_runs
+    block.n_splines += 1
+
+
+cdef inline void add_splines(Layout* layout, const Choice* choice, list pieces, list owners) except *:
+    cdef Block* block = &layout.block
+    block.splines = <Spline*>scratch(owners, len(pieces) * sizeof(Spline))
+    block.spline_inputs = <SplineInputs*>scratch(owners, len(pieces) * sizeof(SplineInputs))
+    for piece in pieces:
+        add_spline(layout, choice, piece, owners)
+    block.runs.slots = <int*>scratch(owners, BLOCK * block.runs.count * sizeof(int))
+    block.runs.values = <double*>scratch(owners, BLOCK * block.runs.count * RUN * sizeof(double))
+
+
 cdef inline void place(const Layout* layout, const double* coef, double* by_slot) noexcept nogil:
     """In the design's own slots."""
     cdef Py_ssize_t j
@@ -172,6 +221,17 @@ cdef inline void spread(const Layout* layout, const double* coef, double* by_slo
     """In all the slots, for predict_block."""
     place(layout, coef, by_slot)
     join_coef(&layout.block, by_slot)
+    carry_values(layout.block.splines, layout.block.n_splines, by_slot)
+
+
+cdef inline void spread_matrix(const Layout* layout, const double* matrix, double* by_slot) noexcept nogil:
+    """A symmetric matrix over the coefficients, in all the slots, for quadratic_form."""
+    cdef Py_ssize_t j, size = layout.block.n_all_slots, bad = layout.block.n_slots - 1
+    memset(by_slot, 0, size * size * sizeof(double))
+    for j in range(layout.n_coef):
+        spread(layout, matrix + j * layout.n_coef, by_slot + layout.slots[j] * size)
+    by_slot[bad * (size + 1)] = NAN
+    carry_rows(layout.block.splines, layout.block.n_splines, size, by_slot)
 
 
 cdef inline void add_derived(Layout* layout, object basis, list owners) except *:
@@ -214,7 +274,7 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     cdef Py_ssize_t j, n_coef = len(basis.columns)
     cdef const int* columns = integers(basis.columns, n_coef)
     cdef Choice choice
-    cdef list entry_pieces = []
+    cdef list entry_pieces = [], splines = []
     memset(layout, 0, sizeof(Layout))
     layout.n_coef, block.n_rows, block.n_scores = n_coef, design.n_rows, 1
     choice.n_columns, choice.shift = design.n_columns, doubles(basis.shift, n_coef)
@@ -234,17 +294,20 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
         if piece.dense:
             add_dense_piece(layout, &choice, piece, hasattr(piece, "table"))
         else:
-            entry_pieces.append(piece)
+            (splines if hasattr(piece, "bases") else entry_pieces).append(piece)
     block.n_slots = block.n_dense = block.n_read + (0 if basis.replaced is None else len(basis.replaced))
     for piece in entry_pieces:
         claim_slots(layout, &choice, piece.columns)
-    claim_slots(layout, &choice, basis.columns)  # any that no piece fills
+    claim_slots(layout, &choice, basis.columns)  # those of splines, and any that no piece fills
     block.n_slots += 2
     block.n_all_slots = block.n_slots
-    if block.n_slots > 46_000:  # positions in X'WX must fit an int
-        raise ValueError(f"The kernel cannot hold {block.n_slots} columns.")
     if entry_pieces:
         add_entry_pieces(layout, &choice, entry_pieces, owners)
+    if splines:
+        add_splines(layout, &choice, splines, owners)
+    copy_scores(block, owners)
+    if block.n_all_slots > 46_000:  # positions in X'WX must fit an int
+        raise ValueError(f"The kernel cannot hold {block.n_all_slots} columns.")
     if block.n_dense > block.n_read:
         add_derived(layout, basis, owners)
     block.by_rows = interleaved(block)

@@ -7,6 +7,7 @@ from block cimport BLOCK, TILE_STRIDE, Block, fill_entries, load_block
 from layout cimport Layout, lay_out
 from products cimport add_score, finish_score
 from simd cimport LANES, Vec, fma, load, store
+from splines cimport RUN, carry_rows
 from vectors cimport round_up
 
 cnp.import_array()
@@ -30,6 +31,11 @@ cdef inline void project(const Block* block, Py_ssize_t top, const double* table
             if top + r < block.n:
                 for e in range(block.row_ends[top + r], block.row_ends[top + r + 1]):
                     along[r] = fma(Vec(block.entries[e].value), load(table + block.entries[e].slot * LANES), along[r])
+    for r in range(min(<Py_ssize_t>GROUP, block.n - top) if block.n_splines else 0):
+        for e in range((top + r) * block.runs.count, (top + r + 1) * block.runs.count):
+            for j in range(RUN):
+                factors = load(table + (block.runs.slots[e] + j) * LANES)
+                along[r] = fma(Vec(block.runs.values[e * RUN + j]), factors, along[r])
 
 
 cdef inline void add_powers(
@@ -59,12 +65,12 @@ def power_sums(design, basis, cnp.ndarray directions not None, cnp.ndarray of_ro
     lay_out(&layout, design, basis, owners)
     cdef Block* block = &layout.block
     cdef Py_ssize_t j, k, start = 0, count = len(directions), width = round_up(count, LANES)
-    cdef Py_ssize_t stride = block.n_slots * LANES
+    cdef Py_ssize_t stride = block.n_all_slots * LANES
     cdef const double* given = doubles(directions, count * layout.n_coef)
     cdef const double* first = doubles(of_rows, block.n_rows)
     cdef const double* second = doubles(of_squares, block.n_rows)
     cdef const double* third = doubles(of_cubes, block.n_rows)
-    cdef double* table = <double*>scratch(owners, block.n_slots * width * sizeof(double))
+    cdef double* table = <double*>scratch(owners, block.n_all_slots * width * sizeof(double))
     cdef double* by_slot = <double*>scratch(owners, block.n_scores * block.n_all_slots * sizeof(double))
     cdef double padded[BLOCK]
     cdef cnp.ndarray sums = new_matrix(2, width)
@@ -73,6 +79,8 @@ def power_sums(design, basis, cnp.ndarray directions not None, cnp.ndarray of_ro
         for k in range(count):
             for j in range(layout.n_coef):
                 table[k // LANES * stride + layout.slots[j] * LANES + k % LANES] = given[k * layout.n_coef + j]
+        for k in range(width // LANES):
+            carry_rows(block.splines, block.n_splines, LANES, table + k * stride)
         while start < block.n_rows:
             load_block(block, start, min(<Py_ssize_t>BLOCK, block.n_rows - start))
             for j in range(block.padded):

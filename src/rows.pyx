@@ -10,7 +10,7 @@ from arrays cimport checked, data, doubles, new_matrix, new_vector, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
 from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, SCORE_ONLY, TERMS, Want
 from families cimport Terms
-from layout cimport lay_out, place, spread
+from layout cimport lay_out, spread, spread_matrix
 from observations cimport (
     Running, RowValues, add_row_terms, check_domain, finish_running, invert_link, parse_model,
     parse_observations, read_observations, start_running, start_totals, weigh_terms,
@@ -245,16 +245,13 @@ cdef class Rows:
 
     def quadratic(self, cnp.ndarray matrix not None):
         """x' M x for each row, for a symmetric M."""
-        cdef Py_ssize_t b, i, p = self.sweep.layout.n_coef, n_slots = self.block.n_slots
+        cdef Py_ssize_t b, p = self.sweep.layout.n_coef
         cdef const double* given = doubles(matrix, p * p)
         cdef double* by_slot = self.gram()
         cdef cnp.ndarray forms = new_vector(self.block.n_rows)
         cdef double* out = data(forms)
         with nogil:
-            start_sums(&self.sweep, True)
-            for i in range(p):
-                place(&self.sweep.layout, given + i * p, by_slot + self.sweep.layout.slots[i] * n_slots)
-            by_slot[n_slots * n_slots - 1] = NAN
+            spread_matrix(&self.sweep.layout, given, by_slot)
             for b in range(self.n_blocks()):
                 visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
                 quadratic_form(self.block, by_slot, out + b * BLOCK)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.data.groups import Groups
+from glmfast.data.splines import BSplines
 
 MAX_COLUMNS = 20_000  # the information matrix of that many takes 3.2 GB
 READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8", "bool")))
@@ -77,7 +78,29 @@ class Sparse(NamedTuple):
         return self._replace(row_starts=self.row_starts[start : stop + 1])
 
 
-Piece = Numeric | Indicators | Contrasts | Sparse
+class Splines(NamedTuple):
+    """Columns that hold the products of some variables' B-splines (times `values`), combined by `table`.
+
+    With `codes`, each level has such columns of its own, which are zero in the other levels' rows.
+    """
+
+    columns: np.ndarray  # int32, flat: for each level, the design column of each column of `table`, or -1
+    x: tuple[np.ndarray, ...]  # of types in READABLE
+    bases: tuple[BSplines, ...]
+    table: np.ndarray  # products (the last variable's varying fastest) x columns, C-contiguous float64
+    codes: np.ndarray | None = None
+    values: np.ndarray | None = None
+
+    @property
+    def dense(self) -> bool:
+        return False
+
+    def cut(self, start: int, stop: int) -> Splines:
+        codes, values = cut(self.codes, start, stop), cut(self.values, start, stop)
+        return Splines(self.columns, tuple(x[start:stop] for x in self.x), self.bases, self.table, codes, values)
+
+
+Piece = Numeric | Indicators | Contrasts | Sparse | Splines
 
 
 class Design(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.design import Design
 from glmfast.data.groups import Grouping
+from glmfast.data.splines import SmoothTerm
 
 
 class Encoded(NamedTuple):
@@ -29,6 +30,7 @@ class Encoder(ABC):
     intercept: bool
     labelled: bool = False  # whether results are pandas objects
     formula: str | None = None
+    smooths: tuple[SmoothTerm, ...] = ()
     groupings: tuple[Grouping, ...] = ()  # once fitted, their effects are added to the offset of new rows
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
-from glmfast.data.design import Numeric, Sparse
+from glmfast.data.design import Numeric, Sparse, Splines
 from glmfast.engine.estimate import Covariance
 
 
@@ -55,9 +55,14 @@ def contrast_variances(covariance: Covariance, contrasts: np.ndarray) -> np.ndar
 
 
 def working_rows(basis: Basis, chunk: Chunk) -> rows.Rows:
-    """A chunk's rows in this basis. Sparse ones are made dense for a model whose columns were centred."""
+    """A chunk's rows in this basis. Sparse ones and splines are made dense for a model that centred their columns."""
     design = chunk.design
-    if basis.shift is not None and basis.shift.any() and any(isinstance(piece, Sparse) for piece in design.pieces):
+    in_place = [piece.columns for piece in design.pieces if isinstance(piece, Sparse | Splines)]
+    if (
+        in_place
+        and basis.shift is not None
+        and np.isin(basis.columns[basis.shift != 0], np.concatenate(in_place)).any()
+    ):
         plain = plain_basis(design.n_columns)
         values = rows.Rows(design, plain).take(np.arange(design.n_rows, dtype=np.int64))
         design = design._replace(pieces=(Numeric(plain.columns[design.intercept :], values[:, design.intercept :]),))

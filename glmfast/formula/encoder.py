@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,20 @@ from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.groups import Grouping, Groups, add_effects
 from glmfast.data.inputs import add_exposure, make_chunk, per_row
+from glmfast.data.splines import SmoothTerm
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.groups import codes_among
-from glmfast.formula.layout import Layout, Matched, lay_out, pieces_of
+from glmfast.formula.layout import Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, argument, as_numbers
 from glmfast.formula.replay import counts_in_units
+from glmfast.formula.scope import is_smooth
+from glmfast.formula.smooths import smooth_terms
+from glmfast.formula.splines import Spline
 from glmfast.formula.survey import (
     Survey,
     Variable,
@@ -66,13 +71,31 @@ class FormulaEncoder(Encoder):
         self.recipe, self.codings, self.variables = recipe, tuple(codings), variables
         self.outcomes, self.unreplayable = outcomes, unreplayable
         self.formula, self.intercept = recipe.formula, parsed.intercept and not parsed.absorbs
-        self.labels = tuple(labels or [atom.text for atom in recipe.parsed.atoms])
-        self._layout = lay_out(self.labels, codings, parsed.terms, self.intercept, parsed.absorbs)
+        smooth = {k: _smooth_name(atom) for k, atom in enumerate(parsed.atoms) if is_smooth(atom, recipe.scope)}
+        short = {k: name for k, name in smooth.items() if list(smooth.values()).count(name) == 1}
+        self.labels = tuple(labels or [short.get(k, atom.text) for k, atom in enumerate(parsed.atoms)])
+        self._layout = lay_out(self.labels, codings, parsed.terms, self.intercept, parsed.absorbs, frozenset(smooth))
+        self.smooths = self._smooth_terms(smooth) if smooth else ()
         self._slopes = [lay_out(self.labels, codings, group.terms, group.intercept) for group in parsed.groups]
         self.groupings = tuple(
             Grouping(group.name, levels, slopes.names, group.random, group.correlated)
             for group, levels, slopes in zip(parsed.groups, group_levels, self._slopes, strict=True)
         )
+
+    def _smooth_terms(self, smooth: Mapping[int, str]) -> tuple[SmoothTerm, ...]:
+        """The curves and surfaces of the smooth atoms, which come by position with their names."""
+        parsed, terms = self.recipe.parsed, list[SmoothTerm]()
+        if any(not smooth.keys().isdisjoint(term) for group in parsed.groups for term in group.terms):
+            raise ValueError("A smooth cannot be a random slope. For a curve in each group, write s(x, by=g).")
+        for block in self._layout.blocks:
+            if block.numbers and (own := block.numbers[0][0]) in smooth:
+                stem = ":".join([smooth[own], *(self.labels[atom] for atom, _ in block.numbers[1:])])
+                levels = [[self.labels[k] + suffix for suffix in self.codings[k].full.suffixes] for k in block.factors]
+                names = [":".join([stem, *cell[::-1]]) for cell in product(*levels[::-1])]
+                terms += smooth_terms(names, block.columns, self.recipe.scope.states[parsed.atoms[own].tree.key])
+        if len({term.name for term in terms}) < len(terms):
+            raise ValueError(f"The formula has the same smooth twice, among {listing(term.name for term in terms)}.")
+        return tuple(terms)
 
     @classmethod
     def from_survey(
@@ -198,7 +221,7 @@ class FormulaEncoder(Encoder):
 
     def design(self, interpreter: Interpreter, values: Mapping[str, Value], unseen: Unseen = None) -> Design:
         """The design of the interpreter's rows."""
-        inputs: list[Matched | np.ndarray] = []
+        inputs: list[Input] = []
         for atom, coding in zip(self.recipe.parsed.atoms, self.codings, strict=True):
             value = values.get(atom.text) or self.recipe.evaluate(interpreter, atom)
             if coding.levels is None:
@@ -213,9 +236,7 @@ class FormulaEncoder(Encoder):
         design = _design(self._layout, self.intercept, inputs, interpreter.rows.n_rows)
         return design._replace(groups=tuple(self._groups(interpreter, inputs, unseen))) if self.groupings else design
 
-    def _groups(
-        self, interpreter: Interpreter, inputs: Sequence[Matched | np.ndarray], unseen: Unseen
-    ) -> Iterator[Groups]:
+    def _groups(self, interpreter: Interpreter, inputs: Sequence[Input], unseen: Unseen) -> Iterator[Groups]:
         n_rows = interpreter.rows.n_rows
         for group, grouping, slopes in zip(self.recipe.parsed.groups, self.groupings, self._slopes, strict=True):
             found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
@@ -231,7 +252,7 @@ class FormulaEncoder(Encoder):
             return np.column_stack([self.recipe.numbers(interpreter, atom, values) for atom in response])
         text = response[0].text
         value = values.get(text) or self.recipe.evaluate(interpreter, response[0])
-        if isinstance(value, Matrix) or value.labels is None or self.outcomes is None:
+        if not isinstance(value, Column) or value.labels is None or self.outcomes is None:
             return as_numbers(value, text, "The response")
         return level_of_each_code(value, self.outcomes, text, interpreter.rows)[0].astype(np.float64)[value.values]
 
@@ -279,13 +300,20 @@ class FormulaEncoder(Encoder):
         return pd.DataFrame(new, columns=list(self.variables))
 
 
-def _design(layout: Layout, intercept: bool, inputs: Sequence[Matched | np.ndarray], n_rows: int) -> Design:
+def _design(layout: Layout, intercept: bool, inputs: Sequence[Input], n_rows: int) -> Design:
     pieces = tuple([piece for block in layout.blocks for piece in pieces_of(block, inputs)])
     return Design(pieces, n_rows, len(layout.names), intercept)
 
 
-def _matrix(value: Value, text: str, width: int) -> np.ndarray:
-    values = value.values if isinstance(value, Matrix) else as_numbers(value, text, text)[:, None]
+def _smooth_name(atom: Atom) -> str:
+    """A smooth goes by its variables, whatever its options."""
+    return f"{atom.tree.func.path}({', '.join(arg.key for arg in atom.tree.args)})"
+
+
+def _matrix(value: Value, text: str, width: int) -> np.ndarray | Spline:
+    if isinstance(value, Spline) and len(value.suffixes) == width:
+        return value
+    values = value.values if isinstance(value, Matrix | Spline) else as_numbers(value, text, text)[:, None]
     if values.shape[1] != width:
         raise ValueError(f"{text} has {values.shape[1]} columns in these rows, but it had {width} in the fit.")
     return values if values.dtype in READABLE and values.flags.aligned else values.astype(np.float64)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from glmfast.base.errors import DomainError, listing
 from glmfast.data.alignment import RowLabels, index_of
+from glmfast.data.design import READABLE
 from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column
 from glmfast.formula.frequencies import SUMMARIES
@@ -22,18 +23,20 @@ from glmfast.formula.levels import refuse_text
 from glmfast.formula.libraries import read_column
 from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
 from glmfast.formula.parsing import Atom
-from glmfast.formula.scope import Scope, is_plain, reached
+from glmfast.formula.scope import Scope, data_arguments, is_plain, reached
+from glmfast.formula.smooths import smooth_value
 from glmfast.formula.spelling import tidy_all
-from glmfast.formula.states import learn_state
+from glmfast.formula.splines import IN_PLACE, Spline
+from glmfast.formula.states import LEARNERS, learn_state
 from glmfast.formula.tables import TableRows
-from glmfast.formula.transforms import FUNCTIONS, STATEFUL
+from glmfast.formula.transforms import FUNCTIONS, SMOOTHS, STATEFUL, settings_of
 
 _MOST_WRITTEN_OUT = 10_000_000  # rows added by repeating each as often as its frequency says
 _MATCHING = frozenset({"isin", "eq", "ne"})  # the conditions that are written as calls
 
 
 class Matrix(NamedTuple):
-    """The value of an atom with several columns, such as a spline."""
+    """The value of an atom with several columns, such as a polynomial."""
 
     values: np.ndarray  # rows x columns, float64
     suffixes: tuple[str, ...]
@@ -41,7 +44,7 @@ class Matrix(NamedTuple):
     labels: None = None  # as in a Column of numbers
 
 
-Value = Column | Matrix
+Value = Column | Matrix | Spline
 
 
 class Interpreter:
@@ -64,6 +67,8 @@ class Interpreter:
         else:
             with np.errstate(all="ignore"):
                 value = self._shaped(self._explained(node))
+        if isinstance(value, Spline):
+            return value
         if isinstance(value, Column) and value.missing is not None:
             self._refuse(value.missing, exempting and value.labels is None)
         span = value.span if isinstance(value, Column) else None
@@ -73,7 +78,7 @@ class Interpreter:
 
     def as_factor(self, value: Value) -> Column:
         """The value just computed, as codes."""
-        if isinstance(value, Matrix):
+        if not isinstance(value, Column):
             raise ValueError(f"A factor must be one column, but {self._atom.text} has {value.values.shape[1]}.")
         column = value.coded()
         if value.values.dtype.kind == "f" and "/" not in self._atom.text.replace("//", ""):
@@ -150,7 +155,7 @@ class Interpreter:
         return [name for name in self._variables if name in paths]
 
     def _is_summary(self, result: Any) -> bool:
-        if hasattr(result, "__formulaic_metadata__") or isinstance(result, dict):
+        if hasattr(result, "__formulaic_metadata__") or isinstance(result, dict | Spline):
             return False
         per_row = isinstance(result, np.ndarray | list) and np.shape(result)[:1] == (self.rows.n_rows,)
         return not per_row and is_plain(result)
@@ -253,6 +258,8 @@ class Interpreter:
     def _call(self, node: Any) -> Any:
         path = node.func.path
         built_in = path in FUNCTIONS and path not in self.scope.functions
+        if built_in and path in STATEFUL:
+            return self._transformed(node)
         convert = widened if built_in else self._for_caller
         function = FUNCTIONS[path] if built_in else self.scope.functions.get(path) or self._evaluate(node.func)
         evaluate = self._evaluate
@@ -264,33 +271,69 @@ class Interpreter:
         options = {keyword.arg: convert(self._evaluate(keyword.value)) for keyword in node.keywords}
         if built_in and path != "I":
             args = [arg.astype(float) if has_type(arg, "b") else arg for arg in args]
-        if not (path in STATEFUL if built_in else getattr(function, "__is_stateful_transform__", False)):
+        if not getattr(function, "__is_stateful_transform__", False):
             return function(*args, **options)
-        if built_in:
-            args[0] = self._measurements(args[0])
         if self.learning and self._frequencies is not None and node.key not in self.scope.states:
-            if built_in:
-                present = self._frequencies > 0
-                counted = args[0][present], self._frequencies[present]
-                self.scope.states[node.key] = learn_state(path, *counted, *args[1:], **options)
-            else:
-                self._written_out(node)
-        if built_in and path == "bs" and options.get("extrapolation", "raise") == "raise":
+            self._written_out(node)
+        return function(*args, **options, _state=self._state(node))
+
+    def _state(self, node: Any) -> dict[str, Any]:
+        return self.scope.states.setdefault(node.key, {}) if self.learning else dict(self.scope.states[node.key])
+
+    def _transformed(self, node: Any) -> Any:
+        """The value of a built-in transform that has a state. A spline that is a whole atom is not written out."""
+        path, whole = node.func.path, node is self._atom.tree and self._atom.wrapper is None
+        if not node.args:
+            raise TypeError(f"it needs a variable first, as in {path}(x)")
+        if path in SMOOTHS and not whole:
+            return FUNCTIONS[path]()
+        variables = [self._measurements(arg) for arg in data_arguments(node)]
+        args = [widened(self._evaluate(arg)) for arg in node.args[len(variables) :]]
+        options = {keyword.arg: widened(self._evaluate(keyword.value)) for keyword in node.keywords}
+        if path in SMOOTHS:
+            if not all(map(self._is_per_row, variables)):
+                raise ValueError(f"each of its variables must be one column, and options go by name: {path}(..., k=20)")
+            self._learn(node, variables, len(variables), **options)
+            return smooth_value(variables, self._state(node))
+        x = variables[0] if path in IN_PLACE and whole else np.asarray(variables[0], float)
+        if path in IN_PLACE or self._frequencies is not None:
+            self._learn(node, [x], *args, **options)
+        if path == "bs" and options.get("extrapolation", "raise") == "raise":
             if (frequencies := self.rows.frequencies) is not None and not frequencies.all():
                 options["extrapolation"] = "extend"  # a row that never occurs had no say in the bounds
             elif self.lenient:
                 options["extrapolation"] = "na"
-        state = self.scope.states.setdefault(node.key, {}) if self.learning else dict(self.scope.states[node.key])
-        return function(*args, **options, _state=state)
+        if path in IN_PLACE and whole and self._is_per_row(x):
+            spline = IN_PLACE[path](x, self._state(node), settings_of(path, args, options))
+            if spline is not None:
+                if spline.x[0] is not x:
+                    self._check_finite(spline.x[0])
+                return spline
+        return FUNCTIONS[path](np.asarray(x, float), *args, **options, _state=self._state(node))
 
-    def _measurements(self, value: Any) -> np.ndarray:
-        """The argument of a transform that learns a state."""
-        if is_text(value):
-            raise TypeError("it needs numbers")
-        if has_type(value, "Mm"):  # they would count in the table's own unit, which new rows need not share
-            raise TypeError("it needs numbers, not dates or durations. Count days, as in (end - start).dt.days")
-        values = np.asarray(value, float)
-        self._check_finite(values)  # or one bad row would spoil the state, and so every row
+    def _learn(self, node: Any, variables: list[np.ndarray], /, *args: Any, **options: Any) -> None:
+        """Put the state of a built-in transform in the scope, if it is still to be learnt."""
+        if not self.learning or node.key in self.scope.states:
+            return
+        path, frequencies = node.func.path, self._frequencies
+        if frequencies is not None:
+            variables, frequencies = [x[frequencies > 0] for x in variables], frequencies[frequencies > 0]
+        x = variables if path in SMOOTHS else variables[0]
+        self.scope.states[node.key] = learn_state(LEARNERS[path](*args, **options), x, frequencies)
+
+    def _measurements(self, node: Any) -> np.ndarray:
+        """The argument of a transform that learns a state. A column that the kernel can read keeps its type."""
+        column = self.rows.columns[node.path] if node.path in self._variables else None
+        if column and column.kind == "number" and column.values.dtype in READABLE and column.values.flags.aligned:
+            values = _read_only(column.values)
+        else:
+            value = widened(self._evaluate(node))
+            if is_text(value):
+                raise TypeError("it needs numbers")
+            if has_type(value, "Mm"):  # they would count in the table's own unit, which new rows need not share
+                raise TypeError("it needs numbers, not dates or durations. Count days, as in (end - start).dt.days")
+            values = np.require(value, float, ["ALIGNED", "ENSUREARRAY"])
+        self._check_finite(np.atleast_1d(values))  # or one bad row would spoil the state, and so every row
         return values
 
     def _for_caller(self, value: Any) -> Any:
@@ -301,6 +344,8 @@ class Interpreter:
         return isinstance(value, np.ndarray) and value.shape == (self.rows.n_rows,)
 
     def _shaped(self, result: Any) -> Value:
+        if isinstance(result, Spline):
+            return result
         notes = getattr(result, "__formulaic_metadata__", None)
         result = result if notes is None else result.__wrapped__
         labels = notes and notes.column_names

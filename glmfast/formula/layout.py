@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, reduce
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.data.design import MAX_COLUMNS, Contrasts, Indicators, Numeric, Piece
+from glmfast.data.design import MAX_COLUMNS, Contrasts, Indicators, Numeric, Piece, Splines
 from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.columns import code_type
+from glmfast.formula.splines import Spline
 
 Part = tuple[tuple[int, bool], ...]  # a product of atoms, each with whether it is reduced
 
@@ -50,18 +51,27 @@ class Matched(NamedTuple):
         return self.lookup.astype(code_type(self.n_levels))[self.codes]
 
 
+Input = Matched | np.ndarray | Spline  # the value of a factor, of numbers, or of a spline
+
+
 def lay_out(
     labels: Sequence[str],
     codings: Sequence[Coding],
     terms: tuple[tuple[int, ...], ...],
     intercept: bool,
     absorbed: bool = False,
+    smooth: frozenset[int] = frozenset(),
 ) -> Layout:
-    """Give each term its columns, after the intercept. `absorbed` effects span a constant that has no column."""
+    """Give each term its columns, after the intercept. `absorbed` effects span a constant that has no column.
+
+    `smooth` has the atoms that are smooths.
+    """
     spanning = tuple(coding.reduced is not None for coding in codings)
     names = ["Intercept"] if intercept else []
     columns, blocks = {}, []
-    for term, parts in zip(terms, _full_rank_parts(terms, spanning, intercept or absorbed), strict=True):
+    plain = iter(_full_rank_parts(tuple(filter(smooth.isdisjoint, terms)), spanning, intercept or absorbed))
+    for term in terms:
+        parts = next(plain) if smooth.isdisjoint(term) else [_smooth_part(term, terms, labels, codings, smooth)]
         title, first = ":".join([labels[atom] for atom in term]), len(names)
         products = [
             [(atom, (reduced and codings[atom].reduced) or codings[atom].full) for atom, reduced in part]
@@ -80,6 +90,28 @@ def lay_out(
     return Layout(tuple(names), columns, tuple(blocks))
 
 
+def _smooth_part(
+    term: tuple[int, ...],
+    terms: Sequence[tuple[int, ...]],
+    labels: Sequence[str],
+    codings: Sequence[Coding],
+    smooth: frozenset[int],
+) -> Part:
+    """A smooth has a curve for every level of its factors, and is centred unless that would lose a number's slope."""
+    own = next(atom for atom in term if atom in smooth)
+    others = [atom for atom in term if atom != own]
+    numbers = [atom for atom in others if codings[atom].levels is None]
+    if any(len(codings[atom].full.suffixes) > 1 for atom in numbers) or any(
+        codings[atom].full.table is not None for atom in others
+    ):
+        raise ValueError(
+            f"In {':'.join(labels[atom] for atom in term)}, a smooth can be multiplied only by factors and by single "
+            "numbers. For a surface, write te(x, z)."
+        )
+    centred = not numbers or set(others) in map(set, terms)
+    return ((own, centred), *((atom, False) for atom in others))
+
+
 def too_many_columns(term: str, width: int, before: int = 0) -> ValueError:
     """The refusal of a model that is past the limit."""
     others = f", after {before:,} for earlier terms" if before > 1 else ""
@@ -89,12 +121,21 @@ def too_many_columns(term: str, width: int, before: int = 0) -> ValueError:
     )
 
 
-def pieces_of(block: Block, values: Sequence[Matched | np.ndarray]) -> Iterator[Piece]:
-    """The pieces of a block, given each atom's value: a factor's codes, or a matrix."""
-    matrices: list[np.ndarray] = [values[atom][:, first:] for atom, first in block.numbers]  # type: ignore
+def pieces_of(block: Block, values: Sequence[Input]) -> Iterator[Piece]:
+    """The pieces of a block, given each atom's value."""
+    inputs: list[tuple[Any, int]] = [(values[atom], first) for atom, first in block.numbers]
+    spline = next((each for each in inputs if _stays_in_place(block, *each)), None)
+    matrices = [
+        (each[0].values if isinstance(each[0], Spline) else each[0])[:, each[1] :]
+        for each in inputs
+        if each is not spline
+    ]
     factors: list[Matched] = [values[atom] for atom in block.factors]  # type: ignore[misc]
     matrices += [~factor.blank[:, None] for factor in factors if factor.blank is not None]
     numbers = reduce(_row_products, matrices) if matrices else None
+    if spline:
+        yield _spline_piece(block, *spline, factors, numbers)
+        return
     if not block.factors:
         assert numbers is not None
         yield Numeric(block.columns[:, 0].copy(), numbers)
@@ -108,6 +149,23 @@ def pieces_of(block: Block, values: Sequence[Matched | np.ndarray]) -> Iterator[
             yield Indicators(columns, codes, scale)
         else:
             yield Indicators(np.where(lookup < 0, lookup, columns[lookup]), codes, scale)
+
+
+def _stays_in_place(block: Block, value: Input, first: int) -> bool:
+    """Whether an atom is a spline that is multiplied only by indicators and single numbers."""
+    return isinstance(value, Spline) and block.table is None and len(value.suffixes) - first == len(block.columns)
+
+
+def _spline_piece(
+    block: Block, spline: Spline, first: int, factors: list[Matched], numbers: np.ndarray | None
+) -> Splines:
+    columns, scale = block.columns.T, spline.scale
+    if numbers is not None:
+        scale = np.ascontiguousarray(numbers[:, 0] if scale is None else numbers[:, 0] * scale, np.float64)
+    codes, lookup = _cells(factors) if factors else (None, None)
+    if lookup is not None:
+        columns = np.where(lookup[:, None] < 0, np.int32(-1), columns[lookup])
+    return Splines(columns.ravel(), spline.x, spline.bases, np.ascontiguousarray(spline.table[:, first:]), codes, scale)
 
 
 def _cells(factors: list[Matched]) -> tuple[np.ndarray, np.ndarray | None]:

@@ -22,6 +22,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.formula.algebra import SelfProduct, expand
 from glmfast.formula.bars import split_bars
+from glmfast.formula.transforms import SMOOTHS
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _MASK = re.compile(r"_quoted(\d+)_")
@@ -253,7 +254,7 @@ def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
     for token in tokenize(masked):
         text, kind = _unmask(token.token, quoted), token.kind.value  # type: ignore[union-attr]
         if kind == "python":
-            yield parse_atom(text)
+            yield from _without_by(parse_atom(text))
         elif kind == "name":
             if text[0] in "'\"":
                 raise ValueError(f"A formula quotes a column's name with backticks: `{text[1:-1]}`, not {text}.")
@@ -265,6 +266,26 @@ def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
             )
         else:
             yield "%in%" if text == "in" else text
+
+
+def _without_by(atom: Atom) -> Iterator[Atom | str]:
+    """The smooth s(x, by=g) is the interaction s(x):g."""
+    call = atom.tree
+    smooth = not atom.wrapper and hasattr(call, "func") and call.func.path in SMOOTHS
+    options = {each.arg: each.value for each in call.keywords} if smooth else {}
+    if (by := options.pop("by", None)) is None:
+        yield atom
+        return
+    if not by.path and isinstance(by, ast.Constant):
+        raise ValueError(f"In {atom.text}, by= takes a column without quotes, as in s(x, by=region).")
+    others = [*map(_spelt, call.args), *(f"{name}={_spelt(value)}" for name, value in options.items())]
+    yield from ("(", parse_atom(f"{call.func.path}({', '.join(others)})"), ":")
+    yield from (parse_atom(by.path, True) if by.path else parse_atom(by.key), ")")
+
+
+def _spelt(node: Any) -> str:
+    """An argument as a formula would have it."""
+    return f"`{node.path}`" if node.path and not _DOTTED_NAME.fullmatch(node.path) else node.key
 
 
 def _response(text: str) -> tuple[Atom, ...]:

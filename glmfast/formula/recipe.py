@@ -11,7 +11,7 @@ import numpy as np
 
 from glmfast.data.arguments import Arguments
 from glmfast.formula.columns import Column
-from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.groups import Coded, coded
 from glmfast.formula.levels import refuse_text
 from glmfast.formula.parsing import Atom, GroupTerm, Parsed, parse_terms, split_formula
@@ -84,7 +84,7 @@ class Recipe:
     def group_codes(self, interpreter: Interpreter, group: GroupTerm) -> Coded:
         """The levels of a grouping term in the interpreter's rows. Whatever its atoms hold counts as a label."""
         values = [interpreter.value(atom, self.inputs[atom.text]) for atom in group.factors]
-        return coded([interpreter.as_factor(value) if isinstance(value, Matrix) else value for value in values])
+        return coded([value if isinstance(value, Column) else interpreter.as_factor(value) for value in values])
 
     def numbers(self, interpreter: Interpreter, atom: Atom, known: Mapping[str, Value]) -> np.ndarray:
         """The value of an atom that must be one column of numbers, from `known` if it is there."""

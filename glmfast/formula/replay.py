@@ -12,6 +12,7 @@ from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import foreign_parts
+from glmfast.formula.splines import Spline
 from glmfast.formula.tables import TableRows
 
 _UNIT_SAMPLE = 200  # rows
@@ -31,7 +32,9 @@ def replays(recipe: Recipe, atom: Atom, rows: TableRows, whole: Value) -> bool:
                 part = recipe.evaluate(Interpreter(rows.take(subset), recipe.scope, lenient=True), atom)
         except ValueError:
             continue  # some functions need more than a row or two
-        if not _same(part, whole._replace(values=whole.values[subset])):
+        if not _same(
+            part, whole.take(subset) if isinstance(whole, Spline) else whole._replace(values=whole.values[subset])
+        ):
             return False
         agreed = True
     return agreed

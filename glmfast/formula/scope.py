@@ -21,6 +21,7 @@ from glmfast.formula.transforms import (
     FOR_R_NAMES,
     FUNCTIONS,
     MISSING_VALUE_FUNCTIONS,
+    SMOOTHS,
     STATEFUL,
     stands_for_built_in,
 )
@@ -126,6 +127,17 @@ def operands(node: ast.AST) -> list[Any]:
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
+def data_arguments(call: Any) -> list[Any]:
+    """The arguments from which a built-in transform learns its state. The rest are its settings."""
+    return list(call.args if call.func.path in SMOOTHS else call.args[:1])
+
+
+def is_smooth(atom: Atom, scope: Scope) -> bool:
+    """Whether an atom is a call of the built-in s() or te()."""
+    path = atom.tree.func.path if isinstance(atom.tree, ast.Call) else None  # type: ignore[attr-defined]
+    return path in SMOOTHS and path not in scope.functions and atom.wrapper is None
+
+
 def is_plain(value: Any) -> bool:
     """Whether a value is data that a saved model can hold."""
     if isinstance(value, list | tuple | range):
@@ -171,7 +183,8 @@ def _walk(node: Any, role: Role, atom: Atom) -> Iterator[Reference]:
             raise ValueError(f"{function.path}() must be the outermost call of its term, which it is not in {atom}.")
         yield from _walk(function, "function" if function.path else "argument", atom)
         if function.path in STATEFUL:
-            roles[1:] = ["setting"] * (len(roles) - 1)
+            n_data = len(data_arguments(node))
+            roles[n_data:] = ["setting"] * (len(roles) - n_data)
         elif function.path not in FUNCTIONS and role == "data":
             roles = ["argument"] * len(roles)
     elif isinstance(node, ast.Subscript) and role == "data":

@@ -1,22 +1,22 @@
-"""The state of transforms such as scale(), poly() and bs(), in formulaic's format, from rows with frequencies."""
+"""The state of transforms such as scale(), poly() and bs(), in formulaic's format, by passes over the rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from glmfast.formula.frequencies import Moments, quantile, total
-from glmfast.formula.transforms import STATEFUL, check_degree, few_distinct, settings_of
+from glmfast.formula.columns import span_of
+from glmfast.formula.frequencies import Moments, total
+from glmfast.formula.quantiles import Learning, Values, quantiles
+from glmfast.formula.smooths import learn_smooth
+from glmfast.formula.splines import IN_PLACE, column_sums
+from glmfast.formula.transforms import SMOOTHS, STATEFUL, check_degree, few_distinct, settings_of
 
 State = dict[str, Any]
-
-# A learner yields what to work out from some rows (the transform's argument, and its positive frequencies or None)
-# and how to merge two such results. It is sent the result for all the rows, and at last returns the state.
-Request = tuple[Callable[[np.ndarray, np.ndarray | None], Any], Callable[[Any, Any], Any]]
-Learner = Generator[Request, Any, State]
+Learner = Learning[State]
 
 
 def _scale(center: Any = True, scale: Any = True, ddof: float = 1) -> Learner:
@@ -65,41 +65,65 @@ def _poly(degree: int = 1, raw: bool = False) -> Learner:
     return {"alpha": alpha, "norms2": norms}
 
 
+def _ends(x: np.ndarray, _: np.ndarray | None) -> np.ndarray:
+    return np.array(span_of(x))
+
+
+def _wider(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([min(first[0], second[0]), max(first[1], second[1])])
+
+
+def _free_sums(name: str, state: State, settings: State, x: np.ndarray, frequencies: np.ndarray | None) -> np.ndarray:
+    """The sums of a spline's columns before any constraint, and last the number of rows."""
+    if settings.get("extrapolation") == "zero":  # formulaic centres first, and zeroes afterwards
+        settings = settings | {"extrapolation": "extend"}
+    state = state | {"constraints": None}
+    if spline := IN_PLACE[name](x, state, settings):
+        return column_sums(spline, frequencies)
+    columns = [*STATEFUL[name](x.astype(float), **settings, _state=state).values(), np.ones(len(x))]
+    return total(np.transpose(columns), frequencies)
+
+
+def _spline(name: str, /, *args: Any, **options: Any) -> Learner:
+    """formulaic checks the arguments and lays out the state, on the ends of the range. The rows then place the knots.
+
+    Those of bs are quantiles of the rows. Those of cr and cc go by distinct values.
+    """
+    settings, state = settings_of(name, args, options), State()
+    ends = yield _ends, _wider
+    inside = np.clip(ends, settings.get("lower_bound"), settings.get("upper_bound"))
+    STATEFUL[name](np.append(ends, inside), **settings, _state=state)
+    knots, n_ends = state["knots"], settings.get("degree", 3) + 1 if name == "bs" else 1
+    if settings.get("df") and len(knots) > 2 * n_ends:
+        bounds = state["lower_bound"], state["upper_bound"]
+        unbounded = (ends == inside).all() or (name == "bs" and settings.get("extrapolation") == "extend")
+        shares = np.linspace(0, 1, len(knots) - 2 * n_ends + 2)[1:-1]
+        found = yield from quantiles(Values(name != "bs", *() if unbounded else bounds), lambda _: shares)
+        knots[n_ends:-n_ends] = found.tolist()
+        if name != "bs" and len(set(knots)) < len(knots):
+            raise ValueError(f"it has too few distinct values between its bounds for {len(knots)} knots")
+    if isinstance(settings.get("constraints"), str):
+        sums = yield partial(_free_sums, name, state, settings), np.add
+        state["constraints"] = sums[None, :-1] / sums[-1]
+    return state
+
+
+# Each takes a transform's settings; that of a smooth, first the number of its variables.
 LEARNERS: dict[str, Callable[..., Learner]] = {
     "center": _center,
     "scale": _scale,
     "standardize": _standardize,
     "poly": _poly,
+    **{name: partial(_spline, name) for name in ("bs", "cr", "cs", "cc")},
+    **{name: partial(learn_smooth, name) for name in SMOOTHS},
 }
 
 
-def learn_state(name: str, x: np.ndarray, frequencies: np.ndarray, *args: Any, **options: Any) -> State:
-    """The state of a built-in transform, from all the rows at once. The frequencies must be positive."""
-    if name not in LEARNERS:
-        return _spline(name, x, frequencies, settings_of(name, args, options))
-    learner, answer = LEARNERS[name](*args, **options), None
+def learn_state(learner: Learner, x: Any, frequencies: np.ndarray | None) -> State:
+    """The state of a built-in transform, from all the rows at once. Any frequencies must be positive."""
     try:
+        summarise = next(learner)[0]
         while True:
-            answer = learner.send(answer)[0](x, frequencies)
+            summarise = learner.send(summarise(x, frequencies))[0]
     except StopIteration as done:
         return done.value
-
-
-def _spline(name: str, x: np.ndarray, frequencies: np.ndarray, settings: dict[str, Any]) -> State:
-    """Frequencies move the knots of bs. Those of cr and cc go by distinct values, but their centring moves."""
-    state: State = {}
-    STATEFUL[name](x, **settings, _state=state)
-    if name == "bs" and settings.get("df"):
-        ends = settings.get("degree", 3) + 1
-        shares = np.linspace(0, 1, len(state["knots"]) - 2 * ends + 2)[1:-1]
-        if settings.get("extrapolation") != "extend":
-            inside = (state["lower_bound"] <= x) & (x <= state["upper_bound"])
-            x, frequencies = x[inside], frequencies[inside]
-        if len(shares):
-            state["knots"][ends:-ends] = quantile(x, frequencies, shares).tolist()
-    elif isinstance(settings.get("constraints"), str):
-        if settings.get("extrapolation") == "zero":  # formulaic centres first, and zeroes afterwards
-            settings = settings | {"extrapolation": "extend"}
-        free = STATEFUL[name](x, **settings, _state=state | {"constraints": None})
-        state["constraints"] = np.array([[np.average(column, weights=frequencies) for column in free.values()]])
-    return state

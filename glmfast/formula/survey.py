@@ -16,7 +16,7 @@ from glmfast.data.spelling import tidy
 from glmfast.formula.coding import NUMBER, Coding, FactorOptions, factor_coding, matrix_coding
 from glmfast.formula.columns import Column, Kind, Label, span_of
 from glmfast.formula.dates import unit_of
-from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.groups import joined
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
@@ -167,7 +167,7 @@ def warn_of_single_levels(recipe: Recipe, codings: Sequence[Coding]) -> None:
 
 
 def _summary(text: str, value: Value) -> Seen | Coding:
-    if isinstance(value, Matrix):
+    if not isinstance(value, Column):
         return matrix_coding(value.suffixes, value.spans_intercept)
     if value.labels is not None:
         return Seen.of(value)

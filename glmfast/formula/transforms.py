@@ -67,6 +67,12 @@ def _cubic(name: str, x: np.ndarray, df: int | None = None, knots: Any = None, *
     return TRANSFORMS[name](x, df, knots, *more, **options)
 
 
+def _smooth(*_: Any, **__: Any) -> Any:
+    raise ValueError("a smooth must be a whole term, as in 'y ~ s(log(x))', and cannot stand inside another call")
+
+
+SMOOTHS = ("s", "te")
+
 # Each gives a row's value from that row alone.
 _POINTWISE: dict[str, Any] = {
     **{name: value for name, value in vars(np).items() if isinstance(value, np.ufunc) and value.signature is None},
@@ -81,6 +87,7 @@ STATEFUL: dict[str, Any] = {
     "cr": _cr,
     "cs": _cr,
     "cc": partial(_cubic, "cc"),
+    **dict.fromkeys(SMOOTHS, _smooth),
 }
 
 CONTRASTS: dict[str, Any] = {

@@ -13,7 +13,7 @@ import numpy as np
 
 from glmfast._native import rows
 from glmfast.data.basis import Basis
-from glmfast.data.design import Design, Numeric, Piece, Sparse
+from glmfast.data.design import Design, Numeric, Piece, Sparse, Splines
 from glmfast.fitted.reference import cr2_gains
 
 Moments = tuple[np.ndarray, np.ndarray]  # a cluster's score and information
@@ -30,9 +30,10 @@ def _piece_at(piece: Piece, positions: np.ndarray) -> Piece:
         row_starts = np.r_[0, lengths.cumsum()]
         entries = np.arange(row_starts[-1]) + (starts - row_starts[:-1]).repeat(lengths)
         return Sparse(piece.columns, row_starts, piece.indices[entries], piece.values[entries])
-    return piece._replace(
-        codes=piece.codes[positions], values=None if piece.values is None else piece.values[positions]
-    )
+    codes, values = (None if each is None else each[positions] for each in (piece.codes, piece.values))
+    if isinstance(piece, Splines):
+        return piece._replace(x=tuple(x[positions] for x in piece.x), codes=codes, values=values)
+    return piece._replace(codes=piece.codes[positions], values=values)
 
 
 def cluster_moments(

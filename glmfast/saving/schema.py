@@ -99,11 +99,20 @@ class CubicSplineState(BSplineState):
     cyclic: bool
 
 
+class SmoothState(TypedDict):
+    knots: tuple[tuple[float, ...], ...]  # this and the next have one for each variable
+    cyclic: tuple[bool, ...]
+    sign: int  # of the slope that the curve is held to, or 0
+    table: Matrix  # from the products of the B-splines to the columns
+    penalties: Matrix
+
+
 STATES: dict[str, type] = {
     **dict.fromkeys(("center", "scale", "standardize"), ScaleState),
     "poly": PolynomialState,  # but empty for raw powers
     "bs": BSplineState,
     **dict.fromkeys(("cr", "cs", "cc"), CubicSplineState),
+    **dict.fromkeys(("s", "te"), SmoothState),
 }
 
 

@@ -3,47 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from glmfast.formula.evaluation import Interpreter, Matrix
-from glmfast.formula.frequencies import Moments
 from glmfast.formula.parsing import Atom
+from glmfast.formula.quantiles import Request
 from glmfast.formula.recipe import Recipe, as_numbers
 from glmfast.formula.replay import replays
-from glmfast.formula.scope import Scope, foreign_parts, operands
-from glmfast.formula.states import LEARNERS, Learner, Request
+from glmfast.formula.scope import Scope, data_arguments, foreign_parts, operands
+from glmfast.formula.states import LEARNERS, Learner
 from glmfast.formula.tables import TableRows
-from glmfast.formula.transforms import STATEFUL
+from glmfast.formula.transforms import SMOOTHS, STATEFUL
 from glmfast.streams.reader import RowReader
 from glmfast.streams.table import LazyTable, Part, StreamError, merge_fields
-
-
-def _spline(name: str, df: int | None = None, knots: Any = None, *more: Any, **options: Any) -> Learner:
-    """With its knots given, a spline learns only the range."""
-    degree = more[0] if more else options.get("degree", 3)
-    with_constant = more[1] if len(more) > 1 else options.get("include_intercept", False)
-    if df is not None and knots is None and (name != "bs" or df > degree + with_constant):
-        raise StreamError(
-            "df= puts knots at quantiles, which cannot be learnt exactly from data that are read in parts. "
-            f"Give the knots, as in {name}(x, knots=[10, 20, 30])"
-        )
-    if any(isinstance(value, str) and value == "center" for value in (*more, *options.values())):
-        raise StreamError("constraints='center' cannot be learnt from data that are read in parts. Leave it out")
-    x = yield Moments.of, Moments.merge
-    state: dict[str, Any] = {}
-    STATEFUL[name](np.array([x.low, x.high]), df, knots, *more, **options, _state=state)
-    return state
-
-
-_LEARNERS: dict[str, Callable[..., Learner]] = {
-    **LEARNERS,
-    **{name: partial(_spline, name) for name in ("bs", "cr", "cs", "cc")},
-}
 
 
 def _unlearnt(node: Any, scope: Scope) -> Iterator[Any]:
@@ -56,16 +31,16 @@ def _unlearnt(node: Any, scope: Scope) -> Iterator[Any]:
 
 
 def _start(recipe: Recipe, empty: TableRows, atom: Atom, call: Any) -> Learner:
-    variables = recipe.inputs[atom.text]
-    if not call.args or any(_reads(node, variables) for node in operands(call)[1:]):
+    variables, n_data = recipe.inputs[atom.text], len(data_arguments(call))
+    if not call.args or any(_reads(node, variables) for node in operands(call)[n_data:]):
         raise _not_by_row(call.key)
     setting = partial(Interpreter(empty, recipe.scope).setting, atom, variables)
     options = {keyword.arg: setting(keyword.value) for keyword in call.keywords}
+    settings = [n_data] if call.func.path in SMOOTHS else map(setting, call.args[1:])
     try:
-        return (yield from _LEARNERS[call.func.path](*map(setting, call.args[1:]), **options))
+        return (yield from LEARNERS[call.func.path](*settings, **options))
     except (TypeError, ValueError) as error:
-        kind = StreamError if isinstance(error, StreamError) else ValueError
-        raise kind(f"Cannot evaluate {call.key}: {str(error).rstrip('.')}.") from None
+        raise ValueError(f"Cannot evaluate {call.key}: {str(error).rstrip('.')}.") from None
 
 
 def _answers(reader: RowReader, asked: list[tuple[Atom, Any, Request]], part: Part) -> list[Any] | None:
@@ -76,11 +51,13 @@ def _answers(reader: RowReader, asked: list[tuple[Atom, Any, Request]], part: Pa
         return None
     interpreter, answers = Interpreter(rows, recipe.scope), []
     for atom, call, (summarise, _) in asked:
-        value = interpreter.value(atom, recipe.inputs[atom.text], call.args[0])
-        values = value.values if isinstance(value, Matrix) else as_numbers(value, call.args[0].key, call.key)
-        answers.append(
-            summarise(values[present].astype(float, copy=False), None if frequencies is None else frequencies[present])
-        )
+        x = []
+        for node in data_arguments(call):
+            value = interpreter.value(atom, recipe.inputs[atom.text], node)
+            values = value.values if isinstance(value, Matrix) else as_numbers(value, node.key, call.key)
+            x.append(values[present].astype(float, copy=False))
+        counted = None if frequencies is None else frequencies[present]
+        answers.append(summarise(x if call.func.path in SMOOTHS else x[0], counted))
     return answers
 
 

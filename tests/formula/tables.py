@@ -5,8 +5,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from glmfast._native import rows
 from glmfast.data.arguments import Arguments
-from glmfast.data.design import Contrasts, Numeric
+from glmfast.data.basis import plain_basis
+from glmfast.data.design import Contrasts, Numeric, Splines
 from glmfast.formula.training import prepare
 
 LIBRARIES = {
@@ -57,6 +59,9 @@ def densified(design):
             matrix[:, piece.columns] = piece.values
         elif isinstance(piece, Contrasts):
             matrix[:, piece.columns] = (piece.table[piece.codes].T * scale).T
+        elif isinstance(piece, Splines):
+            alone = rows.Rows(design._replace(pieces=(piece,), intercept=False), plain_basis(design.n_columns))
+            matrix[:, :-1] += alone.take(np.arange(design.n_rows))
         else:
             matrix[np.arange(design.n_rows), piece.columns[piece.codes]] = scale
     return matrix[:, :-1]

@@ -149,7 +149,7 @@ assert abs(gf.load({str(path)!r}).predict([1])[0] - 8) < 1e-6
 
 def test_neither_a_file_nor_a_pickle_grows_with_the_rows(path):
     sizes = []
-    for n_rows in (200, 20_000):
+    for n_rows in (2000, 20_000):
         table = sample(n_rows).assign(x=lambda table: table["x"].mask(table["z"] > 1))
         fit = poisson("bs(x, df=4) + a + I(z - z[z > 0].mean())", table, weights=table["w"].to_numpy())
         assert len(fit.residuals()) == fit.nobs

@@ -87,6 +87,7 @@ def test_what_needs_the_rows_in_memory_says_so(fits):
             gf.Gamma(link="log"),
         ),
         ("cost ~ poly(age, 3) + poly(scale(years), 2):region", gf.Gaussian()),
+        ("count ~ bs(age, df=5) + cr(cost, df=4, constraints='center')", gf.Poisson()),
         ("count ~ 0 + bs(age, knots=[30, 50]) + cr(years, knots=[1]) + bs(cost, df=3)", gf.Poisson()),
         ("claimed ~ C(region, Sum) + C(center(age) > 0) + offset(log(years))", gf.Binomial(link="cloglog")),
         ("count + power ~ 0 + region + np.minimum(age, 60)", gf.Binomial()),
@@ -155,8 +156,6 @@ def test_a_bad_value_names_its_place(kind, place, column, value, message, tmp_pa
 @pytest.mark.parametrize(
     ("term", "message"),
     [
-        ("bs(age, df=5)", "Give the knots"),
-        ("cr(age, df=4)", "Give the knots"),
         ("bs(age, knots=np.quantile(age, [0.5]))", "depends on the other rows"),
         ("I(age - age.mean())", "depends on the other rows"),
         ("np.cumsum(age)", "depends on the other rows"),
