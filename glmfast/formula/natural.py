@@ -1,0 +1,89 @@
+"""``ns``: a natural cubic spline with R's knots and R's columns, so that the coefficients agree too."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glmfast.data.design import MAX_COLUMNS
+from glmfast.formula.frequencies import quantile
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
+
+_INWARDS = 1 / 8  # of the way to the next knot: how far a quantile that falls on a boundary is moved, as in R
+
+
+def _quantile_knots(x: np.ndarray, frequencies: np.ndarray | None, count: int, low: float, high: float) -> np.ndarray:
+    if not count:
+        return np.empty(0)
+    inside, shares = (low <= x) & (x <= high), np.linspace(0, 1, count + 2)[1:-1]
+    if not inside.any():
+        raise ValueError("no value lies between the boundary knots")
+    knots = np.quantile(x[inside], shares) if frequencies is None else quantile(x[inside], frequencies[inside], shares)
+    for bound in (low, high):
+        if (tied := knots == bound).all():
+            raise ValueError(f"every knot falls on the boundary at {bound:g}, where most values are. Give the knots")
+        if tied.any():
+            nearest = knots[~tied][np.abs(knots[~tied] - bound).argmin()]
+            knots[tied] += _INWARDS * (nearest - bound)
+    return knots
+
+
+def natural_state(
+    x: np.ndarray,
+    frequencies: np.ndarray | None,
+    df: int | None = None,
+    knots: Any = None,
+    intercept: bool = False,
+    boundary_knots: Any = None,
+) -> dict[str, Any]:
+    """The boundary knots, by default the extreme values, and the inner ones, by default evenly spaced quantiles."""
+    bounds = np.sort(np.asarray((x.min(), x.max()) if boundary_knots is None else boundary_knots, float), axis=None)
+    if len(bounds) != 2 or not -np.inf < bounds[0] < bounds[1] < np.inf:
+        raise ValueError("a spline needs two different boundary knots, and so values that are not all equal")
+    low, high = bounds.tolist()
+    if df is not None and not (isinstance(df, Integral) and intercept < df <= MAX_COLUMNS):
+        raise ValueError(f"df must be a whole number from {1 + intercept} to {MAX_COLUMNS:,}")
+    if knots is None:
+        inner = _quantile_knots(x, frequencies, 0 if df is None else df - 1 - intercept, low, high)
+    else:
+        inner = np.sort(np.asarray(knots, float), axis=None)
+        if df not in (None, len(inner) + 1 + intercept):
+            raise ValueError(f"these knots give {len(inner) + 1 + intercept} columns, not df={df}. Leave one out")
+        if not ((low < inner) & (inner < high)).all():
+            raise ValueError(f"knots must lie between the boundary knots, {low:g} and {high:g}")
+    return {"lower_bound": low, "upper_bound": high, "knots": inner.tolist()}
+
+
+@lru_cache(maxsize=64)
+def _columns(low: float, high: float, inner: tuple[float, ...], intercept: bool) -> BSpline:
+    """The combinations of cubic B-splines that have no curvature at the boundary knots."""
+    from scipy.interpolate import BSpline
+
+    knots = np.r_[[low] * 4, inner, [high] * 4]
+    chosen = np.eye(len(inner) + 4)[:, 1 - intercept :]
+    curvatures = BSpline(knots, chosen, 3)([low, high], nu=2) + 0.0  # the sign of a zero would turn the reflections
+    return BSpline(knots, chosen @ np.linalg.qr(curvatures.T, mode="complete").Q[:, 2:], 3)
+
+
+def ns(
+    x: np.ndarray,
+    df: int | None = None,
+    knots: Any = None,
+    intercept: bool = False,
+    boundary_knots: Any = None,
+    *,
+    _state: dict[str, Any],
+) -> dict[int, np.ndarray]:
+    """The columns, numbered from 1. Past the boundary knots they are straight lines."""
+    if not _state:
+        _state.update(natural_state(x, None, df, knots, intercept, boundary_knots))
+    low, high = _state["lower_bound"], _state["upper_bound"]
+    spline, nearest = _columns(low, high, tuple(_state["knots"]), bool(intercept)), np.clip(x, low, high)
+    values, outside = spline(nearest), np.flatnonzero(nearest != x)
+    values[outside] += spline(nearest[outside], nu=1) * (x - nearest)[outside, None]
+    return dict(enumerate(values.T, 1))

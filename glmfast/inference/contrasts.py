@@ -1,0 +1,69 @@
+"""The means of new rows against those of reference rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmfast.data.chunk import Chunk
+from glmfast.data.encoder import Encoded
+from glmfast.fitted.columns import dense_rows
+from glmfast.fitted.prediction import checked_means, for_each_row, inestimable, linear_predictor
+from glmfast.fitted.record import Fitted
+from glmfast.formula.tables import Table, no_such_column
+from glmfast.inference.delta import Quantity, absorbed_direction, check_request, compared, effect_columns, figures_of
+from glmfast.inference.variables import variables_of
+
+
+def _figures(fit: Fitted, chunk: Chunk) -> np.ndarray:
+    """The fields of each row's `Quantity`: the mean, the drift, whether it is unbounded, and then the gradient."""
+    eta, separation = linear_predictor(fit.params, chunk), fit.estimate.separation
+    mean, slope = checked_means(fit.family, eta, chunk, "raise"), np.zeros(len(eta))
+    finite = np.isfinite(eta)
+    slope[finite] = fit.family.link.inverse_derivative(eta[finite])
+    direction = absorbed_direction(fit, chunk.design)
+    unbounded = inestimable(separation.probe, chunk) if separation else np.zeros(len(eta))
+    return np.vstack([mean, slope * (0 if direction is None else direction), unbounded, dense_rows(chunk) * slope])
+
+
+def _means(fit: Fitted, encoded: Encoded) -> list[Quantity]:
+    figures = for_each_row(encoded, partial(_figures, fit.without_rows())).T
+    return [Quantity(row[0], row[3:], np.nan_to_num(row[1]), "", row[2] != 0 or np.isnan(row[0])) for row in figures]
+
+
+def _completed(fit: Fitted, new: Any, reference: Any) -> Any:
+    """A dict that sets only some variables leaves the others as they are in each new row."""
+    known = variables_of(fit.encoder)
+    if not isinstance(reference, Mapping) or not fit.encoder.labelled or reference.keys() >= known.keys():
+        return reference
+    present = Table(new, "new").names
+    for name in reference.keys() - known.keys() - present.keys():
+        raise no_such_column(str(name), known, "The model has no variable")
+    return {name: new[key] for name, key in present.items() if name in known} | dict(reference)
+
+
+def contrast(
+    fit: Fitted,
+    new: Any,
+    reference: Any,
+    scale: str,
+    alpha: float,
+    method: str | None,
+    offset: Any,
+    exposure: Any,
+    options: Mapping[str, Any],
+) -> Any:
+    """As `Fit.contrast`."""
+    check_request(fit, scale, alpha, method)
+    encoded = fit.encode(new, offset, exposure, options)
+    means = _means(fit, encoded)
+    references = _means(fit, fit.encode(_completed(fit, new, reference), offset, exposure, options))
+    if len(references) not in (1, len(means)):
+        raise ValueError(f"reference must have one row, or one for each of {len(means):,}; it has {len(references):,}.")
+    quantities = [compared(mean, references[k % len(references)], scale) for k, mean in enumerate(means)]
+    sizes, figures = figures_of(fit, quantities, "contrast", [f"row {k}" for k in range(len(means))], alpha, method)
+    return pd.DataFrame(effect_columns(sizes, figures, scale), encoded.index, copy=False)
