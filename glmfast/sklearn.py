@@ -23,14 +23,14 @@ from glmfast.api.inputs import prepare_arrays  # noqa: E402
 from glmfast.data.arguments import Arguments  # noqa: E402
 from glmfast.engine.records import DEFAULT_MAX_ITER  # noqa: E402
 from glmfast.families.compiled import ShapedFamily  # noqa: E402
+from glmfast.families.names import family_class  # noqa: E402
 from glmfast.fitted.findings import Advice, findings  # noqa: E402
 from glmfast.penalties.kinds import ElasticNet, Firth  # noqa: E402
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
-_FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__ if name not in ("Family", "Quasi")}
 # As in scikit-learn and glum. Under these families' own default links, a held-out row may have no valid mean.
-_LOG_BY_DEFAULT = "gamma", "inversegaussian", "exponential"
+_LOG_BY_DEFAULT = families.Gamma, families.InverseGaussian, families.Exponential
 _EXACT = 1e-12  # the relative error of fitted means that is only rounding
 _FLOATS = [np.float64, np.float32]
 
@@ -57,14 +57,15 @@ def _quiet_fit(
 
 
 class _GLM(BaseEstimator):
-    # Requested by default, so that an offset passed to a pipeline or a search arrives once routing is enabled.
-    __metadata_request__fit: ClassVar = {"offset": True}
-    __metadata_request__predict: ClassVar = {"offset": True}
-    __metadata_request__score: ClassVar = {"offset": True}
+    # Requested by default, so that what is passed to a pipeline or a search arrives once routing is enabled.
+    __metadata_request__fit: ClassVar = {"offset": True, "exposure": True}
+    __metadata_request__predict: ClassVar = {"offset": True, "exposure": True}
+    __metadata_request__score: ClassVar = {"offset": True, "exposure": True}
 
     alpha: float
     l1_ratio: float
     standardize: bool
+    firth: bool
     fit_intercept: bool
     bounds: Any
     tol: float | None
@@ -90,9 +91,9 @@ class _GLM(BaseEstimator):
         # NaN and infinity show in the results, with no pass of their own.
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
-    def _target(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> np.ndarray:
+    def _target(self, X: Any, y: Any, sample_weight: Any, offset: Any, exposure: Any) -> np.ndarray:
         """y as an array, once all the arguments are known to be in one order."""
-        check_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+        check_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "exposure": exposure})
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         return column_or_1d(y, warn=True)
@@ -104,14 +105,18 @@ class _GLM(BaseEstimator):
         family: families.Family,
         weights: Any,
         offset: Any,
-        penalty: ElasticNet | Firth | None = None,
+        exposure: Any,
     ) -> None:
-        if penalty is None and self.alpha != 0:
+        if self.firth and self.alpha != 0:
+            raise ValueError("firth=True and alpha > 0 are two different penalties. Choose one.")
+        penalty: ElasticNet | Firth | None = Firth() if self.firth else None
+        if self.alpha != 0:
             penalty = ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
         X = self._checked(X, reset=True)
         arguments = Arguments(
             weights=per_row(weights, len(y), "sample_weight"),
             offset=offset,
+            exposure=exposure,
             threads=self.threads,
             tol=self.tol,
             max_iter=self.max_iter,
@@ -137,17 +142,18 @@ class _GLM(BaseEstimator):
         profile = "result_.conf_int(method='profile')"
         return Advice("fit_intercept=False", self._against_separation, profile, failure, about_tests=False)
 
-    def _predict(self, X: Any, offset: Any, scale: Any = "response") -> np.ndarray:
+    def _predict(self, X: Any, offset: Any, exposure: Any, scale: Any = "response") -> np.ndarray:
         check_is_fitted(self)
-        check_order({"X": X, "offset": offset})
+        given = {"offset": offset, "exposure": exposure}
+        check_order({"X": X, **given})
         X = self._checked(X, reset=False)
-        values = np.asarray(self.result_.predict(X, offset=offset, scale=scale, invalid="nan", **self._options))
+        values = np.asarray(self.result_.predict(X, scale=scale, invalid="nan", **given, **self._options))
         if np.isfinite(values).all():
             return values
         if not self.result_.record.encoder.labelled:
             assert_all_finite(X, input_name="X")
         family = self.result_.family
-        eta = np.asarray(self.result_.predict(X, offset=offset, scale="link", **self._options))
+        eta = np.asarray(self.result_.predict(X, scale="link", **given, **self._options))
         if (invalid := np.isnan(values) & ~np.isnan(eta)).any():
             raise DomainError(
                 f"There is no valid mean in row {invalid.argmax()} of X, where eta = {eta[invalid][0]:g}: the "
@@ -169,8 +175,13 @@ class GLMRegressor(RegressorMixin, _GLM):
     link : str or Link, optional
         For a family given by name. The default is "log" for "gamma", "inverse_gaussian" and "exponential", and
         otherwise the family's own.
+    power : float, optional
+        Of the family "tweedie", so that a search can vary it. Score such a search by one fixed measure: the default
+        score uses each candidate's own deviance.
     alpha, l1_ratio, standardize
         As for `glmfast.ElasticNet`. The default is no penalty.
+    firth : bool
+        Use Firth's penalty, for counts and proportions.
     fit_intercept : bool
     bounds, tol, max_iter, threads
         As for `glmfast.fit`.
@@ -196,9 +207,11 @@ class GLMRegressor(RegressorMixin, _GLM):
         family: Any = "gaussian",
         *,
         link: Any = None,
+        power: float | None = None,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
         standardize: bool = False,
+        firth: bool = False,
         fit_intercept: bool = True,
         bounds: Any = None,
         tol: float | None = None,
@@ -207,16 +220,19 @@ class GLMRegressor(RegressorMixin, _GLM):
     ) -> None:
         self.family, self.link, self.fit_intercept, self.bounds = family, link, fit_intercept, bounds
         self.alpha, self.l1_ratio, self.standardize = alpha, l1_ratio, standardize
+        self.power, self.firth = power, firth
         self.tol, self.max_iter, self.threads = tol, max_iter, threads
 
     def _family(self) -> families.Family:
-        if not isinstance(self.family, str):
+        kind = family_class(self.family) if isinstance(self.family, str) else None
+        if self.power is not None and kind is not families.Tweedie:
+            raise ValueError(f"power goes with family='tweedie', not with {self.family!r}.")
+        if kind is None:
             if self.link is not None:
                 raise ValueError("link goes with a family's name. A family object takes its own: Gamma(link='log').")
             return self.family
-        if (name := self.family.replace("_", "").lower()) not in _FAMILIES:
-            raise ValueError(f"family must be a glmfast family or one of {', '.join(_FAMILIES)}; not {self.family!r}.")
-        return _FAMILIES[name](link="log" if self.link is None and name in _LOG_BY_DEFAULT else self.link)
+        shape = {} if self.power is None else {"power": self.power}
+        return kind(link="log" if self.link is None and kind in _LOG_BY_DEFAULT else self.link, **shape)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -226,39 +242,40 @@ class GLMRegressor(RegressorMixin, _GLM):
             return tags
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit the model. `sample_weight` gives prior weights, and `offset` is added to the linear predictor."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
+        """Fit the model. `sample_weight` gives prior weights; `offset` and `exposure` are as for `glmfast.fit`."""
         self.__dict__.pop("result_", None)  # a fit that fails leaves no model
-        self._fit(X, self._target(X, y, sample_weight, offset), self._family(), sample_weight, offset)
+        self._fit(
+            X, self._target(X, y, sample_weight, offset, exposure), self._family(), sample_weight, offset, exposure
+        )
         return self
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The mean of each row. A model fitted with an offset needs one here."""
-        return self._predict(X, offset)
+    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
+        """The mean of each row. A model fitted with an offset or an exposure needs one here."""
+        return self._predict(X, offset, exposure)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """D squared: the share of deviance explained, which is R squared for a Gaussian model.
 
         It is measured against the best constant, with the same offset. If that constant fits exactly, as it does a
         constant `y`, the score is 1 for exact predictions and otherwise 0, as in `sklearn.metrics.r2_score`.
         """
         eta, y, family = (
-            self._predict(X, offset, "link"),
-            self._target(X, y, sample_weight, offset),
+            self._predict(X, offset, exposure, "link"),
+            self._target(X, y, sample_weight, offset, exposure),
             self.result_.family,
         )
         if isinstance(family, ShapedFamily) and family.estimated:  # both deviances need the same shape
             family = family.at(family.parameter)
-        null = _quiet_fit(
-            np.empty((len(y), 0)), y, family, Arguments(sample_weight, offset=offset, threads=self.threads)
-        )
+        arguments = Arguments(sample_weight, offset=offset, exposure=exposure, threads=self.threads)
+        null = _quiet_fit(np.empty((len(y), 0)), y, family, arguments)
         weights = np.broadcast_to(1.0 if sample_weight is None else np.asarray(sample_weight, float), y.shape)
         used = weights > 0
         if not family.predictor_domain.contains(eta[used]).all():
             return -np.inf
         deviance = weights[used] @ family.row_terms(y[used].astype(float), weights[used], eta[used])[0]
         y = y[used].astype(float)
-        constant = offset is None and y.min() == y.max()
+        constant = offset is None and exposure is None and y.min() == y.max()
         if constant or null.separated or np.allclose(null.fittedvalues[used], y, rtol=_EXACT, atol=0):
             return float(np.allclose(family.link.inverse(eta[used]), y, rtol=_EXACT, atol=0))
         return float(1 - deviance / null.deviance)
@@ -291,8 +308,8 @@ class GLMClassifier(ClassifierMixin, _GLM):
     """
 
     _against_separation = "firth=True"
-    __metadata_request__predict_proba: ClassVar = {"offset": True}
-    __metadata_request__decision_function: ClassVar = {"offset": True}
+    __metadata_request__predict_proba: ClassVar = {"offset": True, "exposure": True}
+    __metadata_request__decision_function: ClassVar = {"offset": True, "exposure": True}
 
     def __init__(
         self,
@@ -317,12 +334,10 @@ class GLMClassifier(ClassifierMixin, _GLM):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit the model. `sample_weight` gives prior weights, and `offset` is added to the linear predictor."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
+        """Fit the model. `sample_weight` gives prior weights; `offset` and `exposure` are as for `glmfast.fit`."""
         self.__dict__.pop("result_", None)  # a fit that fails leaves no model
-        if self.firth and self.alpha != 0:
-            raise ValueError("firth=True and alpha > 0 are two different penalties. Choose one.")
-        y = self._target(X, y, sample_weight, offset)
+        y = self._target(X, y, sample_weight, offset, exposure)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -337,28 +352,28 @@ class GLMClassifier(ClassifierMixin, _GLM):
         present = np.asarray(1 if sample_weight is None else sample_weight) != 0
         if present.shape == y.shape and len(np.unique(success[present])) == 1:
             raise ValueError("sample_weight leaves only one class, and a classifier needs two.")
-        self._fit(X, success, families.Binomial(self.link), sample_weight, offset, Firth() if self.firth else None)
+        self._fit(X, success, families.Binomial(self.link), sample_weight, offset, exposure)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
         """The linear predictor, measured from even odds so that it is positive for the second class."""
-        eta, family = self._predict(X, offset, "link"), self.result_.family
+        eta, family = self._predict(X, offset, exposure, "link"), self.result_.family
         return (eta - family.link(0.5)) * (1 if family.valid.increasing else -1)
 
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
-        mu = self._predict(X, offset)
+        mu = self._predict(X, offset, exposure)
         return np.column_stack([1 - mu, mu])
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
         """The likelier class of each row."""
-        decision = self.decision_function(X, offset)
+        decision = self.decision_function(X, offset, exposure)
         if np.isnan(decision).any():
             raise ValueError(f"Row {np.isnan(decision).argmax()} of X has a missing value, and so no class.")
         return self.classes_[(decision > 0).astype(int)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """The weighted share of rows that are classified rightly."""
-        y = self._target(X, y, sample_weight, offset)
-        return float(np.average(self.predict(X, offset) == y, weights=sample_weight))
+        y = self._target(X, y, sample_weight, offset, exposure)
+        return float(np.average(self.predict(X, offset, exposure) == y, weights=sample_weight))

@@ -15,6 +15,7 @@ from glmfast.api.methods.diagnostics import Diagnostics
 from glmfast.api.methods.effects import Effects
 from glmfast.api.methods.hypotheses import Hypotheses
 from glmfast.api.methods.plots import Plots
+from glmfast.api.spellings import ATTRIBUTES
 from glmfast.fitted import figures, wald
 from glmfast.fitted.labels import by_coefficient, frozen
 from glmfast.fitted.record import DataChanged, Fitted
@@ -45,6 +46,21 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
         with suppress(DataChanged):  # the model is still worth keeping; the figures that it lacks will say so
             figures.fill_totals(self.record)
         return type(self), (self.record.without_rows(),)
+
+    if not TYPE_CHECKING:  # or a type checker would take any name for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ATTRIBUTES:
+                raise AttributeError(f"A Fit has no {name!r}, which is statsmodels' name. Use {ATTRIBUTES[name]}.")
+            return object.__getattribute__(self, name)
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+    @property
+    def formula(self) -> str | None:
+        """The formula as it was written, or None for a fit of a matrix."""
+        return self.record.encoder.formula
 
     # Coefficients
 

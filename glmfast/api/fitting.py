@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from glmfast.api.fit import Fit
 from glmfast.api.inputs import prepare_arrays, prepare_table
+from glmfast.api.spellings import with_our_spellings
 from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.lazy import is_lazy
-from glmfast.data.training import Training
+from glmfast.data.training import Call, Training
 from glmfast.families.base import Family, as_family
+from glmfast.families.names import family_of
 from glmfast.fitted.findings import findings
 from glmfast.fitted.fitting import fitting, maximum_likelihood, too_few_rows
 from glmfast.fitted.record import Fitted
@@ -22,10 +24,11 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+@with_our_spellings
 def fit(
     X: Any,
     y: ArrayLike,
-    family: Family,
+    family: Family | str,
     *,
     intercept: bool = True,
     names: Sequence[str] | None = None,
@@ -50,8 +53,8 @@ def fit(
         A Dask array is fitted where its blocks are.
     y : array_like
         The response. For a binomial family it may be two columns, successes and failures.
-    family : Family
-        Such as ``Gamma(link="log")``.
+    family : Family or str
+        Such as ``Gamma(link="log")``, or a name such as "poisson", for that family with its default link.
     intercept : bool
         Whether to add an intercept, as the first coefficient.
     names : sequence of str, optional
@@ -112,13 +115,14 @@ def fit(
         names,
         all_levels=keeps_all_levels(penalty),
     )
-    return _fit_and_warn(family, arguments, penalty, bounds, prepare_arrays(X, y, arguments))
+    return _fit_and_warn(family_of(family), arguments, penalty, bounds, prepare_arrays(X, y, arguments))
 
 
+@with_our_spellings
 def glm(
     formula: str,
     data: Any,
-    family: Family,
+    family: Family | str,
     *,
     weights: ArrayLike | str | None = None,
     freq_weights: ArrayLike | str | None = None,
@@ -144,8 +148,8 @@ def glm(
         factor of two levels, of which the second is modelled, or ``successes + failures``.
     data : pandas or polars DataFrame, Arrow table, or dict of columns
         An Arrow dataset, a polars LazyFrame or a Dask DataFrame is read in parts; see docs/scale.md.
-    family : Family
-        Such as ``Gamma(link="log")``.
+    family : Family or str
+        Such as ``Gamma(link="log")``, or a name such as "poisson", for that family with its default link.
     weights, freq_weights, offset, exposure : str or array_like, optional
         A column's name, or a value for each row of `data`; see `fit`. `predict` reads a named offset or exposure
         from the new table.
@@ -179,12 +183,21 @@ def glm(
         context=context,
         all_levels=keeps_all_levels(penalty),
     )
-    fit_rows = partial(_fit_and_warn, family, arguments, penalty, bounds)
+    return Fit(_fit_formula(data, family_of(family), penalty, bounds, formula, arguments))
+
+
+def _fit_formula(
+    data: Any, family: Family, penalty: ElasticNet | Firth | None, bounds: Any, formula: str, arguments: Arguments
+) -> Fitted:
+    call = Call(arguments, partial(_fit_formula, data, family, penalty, bounds))
+
+    def fit_rows(training: Training) -> Fitted:
+        return _fit_and_warn(family, arguments, penalty, bounds, training._replace(call=call)).record
+
     if not is_lazy(data):
         return fit_rows(prepare_table(formula, data, arguments))
     from glmfast.streams.api import fit_table
 
-    as_family(family)  # refuse a bad one before any row is read
     return fit_table(fit_rows, formula, data, arguments, will_sweep=True)
 
 

@@ -11,7 +11,8 @@ from glmfast.api.inputs import prepare_arrays
 from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.lazy import is_lazy
-from glmfast.families.base import Family, as_family
+from glmfast.families.base import Family
+from glmfast.families.names import family_of
 from glmfast.fitted.prediction import check_exposure_link
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def fit_many(
     from glmfast.many.fits import findings
     from glmfast.many.fitting import count_rows, fit_models, values_by_model
 
-    family = as_family(family)
+    family = family_of(family)
     if is_lazy(X):
         raise TypeError("fit_many needs X in memory. Compute or collect it, or call fit for each model.")
     if exposure is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.inputs import as_numbers
 from glmfast.data.lazy import is_lazy
-from glmfast.families.base import Family, as_family
+from glmfast.families.base import Family
+from glmfast.families.names import family_of
 from glmfast.fitted.labels import by_coefficient, frozen
 from glmfast.fitted.prediction import Invalid, Predictor, Scale, check_request, new_source
 
@@ -56,7 +57,7 @@ class Model(Facade[Predictor]):
         if coef.ndim != 1 or not len(coef) or not np.isfinite(coef).all():
             raise ValueError(f"params must be a flat list of finite numbers, not {coef}. Write 0 for an unused column.")
         encoder = ArrayEncoder(len(coef) - bool(intercept), bool(intercept), names)
-        super().__init__(Predictor(as_family(family), encoder, coef))
+        super().__init__(Predictor(family_of(family), encoder, coef))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.family!r}, {len(self.record.params)} coefficients>"
@@ -70,7 +71,7 @@ class Model(Facade[Predictor]):
         self,
         new: Any,
         *,
-        scale: Scale = "response",
+        scale: Scale | Literal["terms"] = "response",
         invalid: Invalid = "raise",
         offset: Any = None,
         exposure: Any = None,
@@ -82,7 +83,9 @@ class Model(Facade[Predictor]):
         ----------
         new : array_like or table
             In the form that the model was fitted to, without a column for the intercept.
-        scale : {"response", "link"}
+        scale : {"response", "link", "terms"}
+            "terms" gives a column for each part of the linear predictor: the intercept, each term, each factor with
+            effects by level, and the offset. They add up to it, and unlike in R they are not centred.
         invalid : {"raise", "nan"}
             What to do for a row whose predictor is outside the valid range, and so has no mean.
         offset, exposure : array_like or float, optional
@@ -101,12 +104,26 @@ class Model(Facade[Predictor]):
         DomainError
             If a row has no valid mean.
         """
+        if scale == "terms":
+            from glmfast.fitted.columns import term_parts
+
+            check_request("link", invalid)
+            return term_parts(self.record, self.record.encode(new, offset, exposure, options))
         check_request(scale, invalid)
         if not is_lazy(new):
             return self.record.predict(new, scale, invalid, offset, exposure, **options)
         from glmfast.streams.api import predict
 
         return predict(self.record, new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
+
+    def design_matrix(self, new: Any, **options: Any) -> Any:
+        """The model's columns for new rows, in the order of `params`. A row with a missing value is NaN throughout.
+
+        `new` and `**options` are as for `predict`. The result is an array, or a DataFrame for a model of a table.
+        """
+        from glmfast.fitted.columns import design_matrix
+
+        return design_matrix(self.record, new, options)
 
     def predictor_range(
         self,

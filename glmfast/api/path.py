@@ -12,7 +12,8 @@ from glmfast.api.fit import Fit
 from glmfast.api.inputs import prepare_arrays, prepare_table
 from glmfast.base.errors import require
 from glmfast.data.arguments import Arguments
-from glmfast.families.base import Family, as_family
+from glmfast.families.base import Family
+from glmfast.families.names import family_of
 from glmfast.penalties.kinds import ElasticNet
 
 if TYPE_CHECKING:
@@ -183,5 +184,5 @@ def fit_path(
     else:
         training = prepare_arrays(X, y, arguments._replace(intercept=intercept, names=names))
     folds = None if cv is None else make_folds(cv, seed, training)
-    path = trace_path(training, as_family(family), arguments, penalty, bounds, alphas, min_ratio, folds)
+    path = trace_path(training, family_of(family), arguments, penalty, bounds, alphas, min_ratio, folds)
     return Path(path.alphas, path.cv_deviance, path.cv_se, tuple(map(Fit, path.fits)))

@@ -22,6 +22,9 @@ class Arguments(NamedTuple):
     names: Sequence[str] | None = None
     context: Mapping[str, Any] | None = None  # for a formula
     all_levels: bool = False  # whether a factor has no base level, unless a formula picks one
+    complete: tuple[
+        str, ...
+    ] = ()  # more columns in which a missing value drops the row, so that a refit keeps its rows
 
     @property
     def per_row(self) -> dict[str, Any]:

@@ -53,7 +53,8 @@ def matrix_design(X: Any, intercept: bool, argument: str = "X") -> Design:
 def row_offset(n_rows: int, offset: Any, exposure: Any) -> np.ndarray | None:
     """The offset of rows to predict, where NaN stands for a missing value."""
     exposure = per_row(exposure, n_rows, "exposure")
-    return add_exposure(per_row(offset, n_rows, "offset"), exposure, None if exposure is None else np.isnan(exposure))
+    exempt = None if exposure is None else np.isnan(exposure) | (exposure == 0)
+    return add_exposure(per_row(offset, n_rows, "offset"), exposure, exempt)
 
 
 def check_names(names: Sequence[str], n_columns: int, intercept: bool) -> tuple[str, ...]:

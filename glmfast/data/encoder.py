@@ -52,6 +52,10 @@ class Encoder(ABC):
         """The interactions that contain a term."""
         return ()
 
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        """The columns of all the terms that read a variable."""
+        return self.terms.get(variable, ())
+
     @abstractmethod
     def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:
         """Encode new rows. It refuses to go without an offset or exposure that the fit had."""

@@ -38,6 +38,8 @@ class Estimate(NamedTuple):
     separation: Separation | None = None
     dependent: tuple[int, ...] = ()  # the kept columns that some dropped column is a combination of
     df_effects: int = 0  # the degrees of freedom of effects by level, which `coef` leaves out
+    n_equations: int = 0  # the independent equations that the coefficients were made to satisfy
+    pinned: tuple[int, ...] = ()  # the columns whose coefficients those equations fix outright
 
     @property
     def params(self) -> np.ndarray:

@@ -17,9 +17,12 @@ from glmfast.families.calculus import checked_call, rounded_inwards
 from glmfast.families.distribution import Distribution
 from glmfast.families.parameters import Estimated
 from glmfast.families.ranges import ValidRange
+from glmfast.families.scoring import present_rows
 from glmfast.families.totals import PerRow, Saturated, row_sum, search_dispersion
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from glmfast.data.source import Source
     from glmfast.families.custom.formulas import Form, WrittenFormulas
 
@@ -180,6 +183,28 @@ class Family(Distribution):
     def terms(self, y: np.ndarray, weights: np.ndarray | None, eta: np.ndarray) -> Terms:
         """Each row's part of the fit, as `row_terms` gives it, but by name."""
         return Terms._make(self.row_terms(y, weights, eta))
+
+    def deviance(self, y: ArrayLike, mu: ArrayLike, weights: ArrayLike | None = None) -> float:
+        """The weighted sum of the rows' deviances at these means. Rows of weight zero are left out.
+
+        A mean on the edge of its range, such as the zero of a row with no exposure, adds nothing if the response
+        equals it, and otherwise makes the deviance infinite.
+
+        Examples
+        --------
+        >>> from glmfast import Poisson
+        >>> round(Poisson().deviance([0, 2], [1, 2]), 6)
+        2.0
+        """
+        if self.free:
+            raise ValueError(f"The deviance depends on {self.free}. Give it a value, or use the family of a fit.")
+        y, mu, weights = present_rows(self, y, mu, weights)
+        inside = self.mean_domain.contains(mu)
+        if (y != mu)[~inside].any() or self.infinite_deviance(y).any():
+            return inf
+        if not inside.all():
+            y, mu, weights = y[inside], mu[inside], weights[inside]
+        return float(np.einsum("i,i", weights, self.terms(y, weights, np.asarray(self.link(mu), float)).deviance))
 
     def infinite_deviance(self, y: np.ndarray) -> np.ndarray:
         """Which of these responses have an infinite deviance at every mean."""

@@ -5,7 +5,7 @@ A *contrast* is a row of multipliers of the covariance's working coefficients.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Sandwich(NamedTuple):
     roots: tuple[np.ndarray, ...] = ()
     unseen: np.ndarray | None = None
     codes: tuple[np.ndarray, ...] = ()  # each row's cluster, for each way; they go when the rows go
+    asked: tuple[Any, ...] = ()  # the arguments of `Fit.robust`, which go likewise
 
 
 def scaled(covariance: Covariance, factor: float) -> Covariance:

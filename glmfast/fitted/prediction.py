@@ -23,6 +23,7 @@ from glmfast.fitted.labels import by_row
 
 Scale = Literal["response", "link"]
 Invalid = Literal["raise", "nan"]
+_EXPOSURE_LINKS = "log", "cloglog"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +81,7 @@ def check_request(scale: Scale, invalid: Invalid) -> None:
 
 def check_exposure_link(family: Family) -> None:
     """Refuse an exposure under a link with which it would not scale the mean."""
-    if family.link.code and family.link.name not in ("log", "cloglog"):
+    if family.link.code and family.link.name not in _EXPOSURE_LINKS:
         raise ValueError(
             f"exposure adds log(exposure) to eta, which scales a rate only under the log or cloglog link, not "
             f"{family.link.name}. Model y / exposure with weights=exposure, or pass an offset."
@@ -129,7 +130,7 @@ def predictions(family: Family, params: np.ndarray, scale: str, invalid: str, ch
     """The means or the linear predictors of a chunk's rows."""
     if scale == "response" and family.link.code is not None:
         mu = linear_predictor(params, chunk, family)
-        if invalid == "nan" or not np.isnan(mu).any():
+        if not np.isnan(mu).any():
             return mu
     eta = linear_predictor(params, chunk)
     return eta if scale == "link" else checked_means(family, eta, chunk, invalid)
@@ -138,6 +139,8 @@ def predictions(family: Family, params: np.ndarray, scale: str, invalid: str, ch
 def checked_means(family: Family, eta: np.ndarray, chunk: Chunk, invalid: str) -> np.ndarray:
     """The means of a chunk's rows. A missing eta gives NaN; an invalid one raises, unless `invalid` is "nan"."""
     mu = means(family, eta)
+    if chunk.offset is not None and family.link.name in _EXPOSURE_LINKS:
+        mu[np.isneginf(chunk.offset) & np.isneginf(eta)] = 0  # no exposure, no events
     if invalid == "raise" and np.isnan(mu).any():
         fault = fault_in(chunk, np.isnan(mu) & ~np.isnan(eta), eta)
         if fault.n_rows:

@@ -62,7 +62,7 @@ class Totals:
 
 def degrees_of_freedom(estimate: Estimate) -> int:
     """How many degrees of freedom an estimate's linear predictor uses. All others are worked out from this."""
-    return len(estimate.coef) + estimate.df_effects
+    return len(estimate.coef) + estimate.df_effects - estimate.n_equations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -216,7 +216,7 @@ class Fitted(Predictor):
         return values[0], Terms(*values[1:]), deviance
 
     def without_rows(self) -> Self:
-        sandwich = self.sandwich and self.sandwich._replace(codes=())
+        sandwich = self.sandwich and self.sandwich._replace(codes=(), asked=())
         return replace(self, training=None, checksum=0.0, sandwich=sandwich)
 
     def require_training(self) -> Training:

@@ -206,7 +206,9 @@ class Summary:
 
     __repr__ = __str__
 
-    def _repr_html_(self) -> str:
+    def to_html(self) -> str:
+        """The summary as HTML tables."""
+
         def row(cells: Sequence[str], sides: Sequence[str], tag: str = "td") -> str:
             tags = ["th"] + [tag] * (len(cells) - 1)
             template = '<{0} style="text-align:{1};padding:0.1em 0.6em">{2}</{0}>'
@@ -228,6 +230,8 @@ class Summary:
         # These classes stop notebooks from reading a dollar sign in a name as mathematics.
         content = "".join(f'<table style="margin-bottom:0.8em">{table}</table>' for table in tables)
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}{notes}</div>'
+
+    _repr_html_ = to_html
 
     def to_frame(self) -> Any:
         """The table of coefficients as a pandas DataFrame, at full precision."""

@@ -65,9 +65,12 @@ def untestable(fit: Fitted) -> np.ndarray | None:
     """A mask of the coefficients for which Wald tests do not hold, or None if they hold for all."""
     if not fit.has(Ability.WALD):
         return np.ones(len(fit.params), bool)
-    if fit.estimate.separation is not None:
-        return fit.dropped | fit.estimate.separation.unbounded
-    return None if fit.complete else fit.dropped
+    separation, pinned = fit.estimate.separation, fit.estimate.pinned
+    if fit.complete and separation is None and not pinned:
+        return None
+    mask = fit.dropped if separation is None else fit.dropped | separation.unbounded
+    mask[list(pinned)] = True
+    return mask
 
 
 def errors_and_df(fit: Fitted, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

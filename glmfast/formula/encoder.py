@@ -73,7 +73,7 @@ class FormulaEncoder(Encoder):
         self.formula, self.intercept = recipe.formula, parsed.intercept and not parsed.absorbs
         smooth = {k: _smooth_name(atom) for k, atom in enumerate(parsed.atoms) if is_smooth(atom, recipe.scope)}
         short = {k: name for k, name in smooth.items() if list(smooth.values()).count(name) == 1}
-        self.labels = tuple(labels or [short.get(k, atom.text) for k, atom in enumerate(parsed.atoms)])
+        self.labels = tuple(labels or [short.get(k, label) for k, label in enumerate(recipe.labels)])
         self._layout = lay_out(self.labels, codings, parsed.terms, self.intercept, parsed.absorbs, frozenset(smooth))
         self.smooths = self._smooth_terms(smooth) if smooth else ()
         self._slopes = [lay_out(self.labels, codings, group.terms, group.intercept) for group in parsed.groups]
@@ -148,6 +148,9 @@ class FormulaEncoder(Encoder):
             for term, labels in self.term_atoms.items()
         }
 
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        return tuple(j for term, names in self.term_variables.items() if variable in names for j in self.terms[term])
+
     def containing(self, term: str) -> tuple[str, ...]:
         products = self.term_atoms
         return tuple(other for other, atoms in products.items() if products[term] < atoms)
@@ -187,7 +190,7 @@ class FormulaEncoder(Encoder):
         offset, exposure = self.recipe.offset(interpreter, {}), argument(rows, "exposure")
         if exposure is not None:
             exposure = np.ascontiguousarray(exposure, float)
-        exempt = np.ones(rows.n_rows, bool) if lenient else None
+        exempt = np.ones(rows.n_rows, bool) if lenient else None if exposure is None else exposure == 0
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
         return Encoded(design, add_effects(offset, self.groupings, design.groups))
 

@@ -23,11 +23,12 @@ from glmfast.formula.levels import refuse_text
 from glmfast.formula.libraries import read_column
 from glmfast.formula.operators import binary, compare, has_type, is_text, unary, widened
 from glmfast.formula.parsing import Atom
+from glmfast.formula.quantiles import learn_state
 from glmfast.formula.scope import Scope, data_arguments, is_plain, reached
 from glmfast.formula.smooths import smooth_value
 from glmfast.formula.spelling import tidy_all
 from glmfast.formula.splines import IN_PLACE, Spline
-from glmfast.formula.states import LEARNERS, learn_state
+from glmfast.formula.states import LEARNERS
 from glmfast.formula.tables import TableRows
 from glmfast.formula.transforms import FUNCTIONS, SMOOTHS, STATEFUL, settings_of
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmfast.data.design import MAX_COLUMNS
-from glmfast.formula.frequencies import quantile
+from glmfast.formula.quantiles import Learning, Values, learn_state, quantiles, span
 
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline
@@ -17,13 +17,12 @@ if TYPE_CHECKING:
 _INWARDS = 1 / 8  # of the way to the next knot: how far a quantile that falls on a boundary is moved, as in R
 
 
-def _quantile_knots(x: np.ndarray, frequencies: np.ndarray | None, count: int, low: float, high: float) -> np.ndarray:
+def _quantile_knots(count: int, low: float, high: float, ends: np.ndarray) -> Learning[np.ndarray]:
     if not count:
         return np.empty(0)
-    inside, shares = (low <= x) & (x <= high), np.linspace(0, 1, count + 2)[1:-1]
-    if not inside.any():
+    if ends[1] < low or high < ends[0]:
         raise ValueError("no value lies between the boundary knots")
-    knots = np.quantile(x[inside], shares) if frequencies is None else quantile(x[inside], frequencies[inside], shares)
+    knots = yield from quantiles(Values(False, low, high), lambda _: np.linspace(0, 1, count + 2)[1:-1])
     for bound in (low, high):
         if (tied := knots == bound).all():
             raise ValueError(f"every knot falls on the boundary at {bound:g}, where most values are. Give the knots")
@@ -33,23 +32,22 @@ def _quantile_knots(x: np.ndarray, frequencies: np.ndarray | None, count: int, l
     return knots
 
 
-def natural_state(
-    x: np.ndarray,
-    frequencies: np.ndarray | None,
+def learn_natural(
     df: int | None = None,
     knots: Any = None,
     intercept: bool = False,
     boundary_knots: Any = None,
-) -> dict[str, Any]:
+) -> Learning[dict[str, Any]]:
     """The boundary knots, by default the extreme values, and the inner ones, by default evenly spaced quantiles."""
-    bounds = np.sort(np.asarray((x.min(), x.max()) if boundary_knots is None else boundary_knots, float), axis=None)
+    ends = yield from span()
+    bounds = np.sort(np.asarray(ends if boundary_knots is None else boundary_knots, float), axis=None)
     if len(bounds) != 2 or not -np.inf < bounds[0] < bounds[1] < np.inf:
         raise ValueError("a spline needs two different boundary knots, and so values that are not all equal")
     low, high = bounds.tolist()
     if df is not None and not (isinstance(df, Integral) and intercept < df <= MAX_COLUMNS):
         raise ValueError(f"df must be a whole number from {1 + intercept} to {MAX_COLUMNS:,}")
     if knots is None:
-        inner = _quantile_knots(x, frequencies, 0 if df is None else df - 1 - intercept, low, high)
+        inner = yield from _quantile_knots(0 if df is None else df - 1 - intercept, low, high, ends)
     else:
         inner = np.sort(np.asarray(knots, float), axis=None)
         if df not in (None, len(inner) + 1 + intercept):
@@ -81,7 +79,7 @@ def ns(
 ) -> dict[int, np.ndarray]:
     """The columns, numbered from 1. Past the boundary knots they are straight lines."""
     if not _state:
-        _state.update(natural_state(x, None, df, knots, intercept, boundary_knots))
+        _state.update(learn_state(learn_natural(df, knots, intercept, boundary_knots), x, None))
     low, high = _state["lower_bound"], _state["upper_bound"]
     spline, nearest = _columns(low, high, tuple(_state["knots"]), bool(intercept)), np.clip(x, low, high)
     values, outside = spline(nearest), np.flatnonzero(nearest != x)

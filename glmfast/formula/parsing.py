@@ -34,18 +34,20 @@ _RESERVED = re.compile(r"\b(?:class|yield|return|lambda(?![\w\s,]*:)|global|pass
 class Atom:
     """A name or an expression, as its coefficients are labelled."""
 
-    def __init__(self, text: str, tree: ast.expr, is_name: bool = False) -> None:
+    def __init__(self, text: str, tree: ast.expr, is_name: bool = False, own_factor: bool = False) -> None:
         self.text, self.is_name = text, is_name
+        self.own_factor = own_factor  # whether factor() is the caller's function, and not R's name for C()
         self.wrapper: str | None = None  # "C" or "offset"
         self.call: Any = None  # the whole of C(...), for its options
-        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in ("C", "offset"):
+        wrappers = {"C": "C", "offset": "offset"} | ({} if own_factor else {"factor": "C"})
+        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in wrappers:
             if not tree.args or (tree.func.id == "offset" and len(tree.args) + len(tree.keywords) > 1):
                 raise ValueError(f"{text} needs one column or expression, as in {tree.func.id}(x).")
-            self.wrapper, self.call, tree = tree.func.id, tree, tree.args[0]
+            self.wrapper, self.call, tree = wrappers[tree.func.id], tree, tree.args[0]
         self.tree: Any = tree  # each node has `key`, its text, and `path`, its dotted name or None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return parse_atom, (self.text, self.is_name)
+        return parse_atom, (self.text, self.is_name, self.own_factor)
 
     def __repr__(self) -> str:
         return self.text
@@ -109,12 +111,12 @@ class Sides(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def parse_atom(text: str, is_name: bool = False) -> Atom:
+def parse_atom(text: str, is_name: bool = False, own_factor: bool = False) -> Atom:
     """Parse one name, or one Python expression in which names may stand between backticks."""
     if is_name:
         return Atom(text, _annotate(ast.Name(text), []), is_name=True)
     tree, names = _python(text)
-    return Atom(_unparse(tree, names), _annotate(tree, names))
+    return Atom(_unparse(tree, names), _annotate(tree, names), own_factor=own_factor)
 
 
 @lru_cache(maxsize=512)
@@ -216,6 +218,11 @@ def _expand(formula: str, response: tuple[Atom, ...], words: Words, others: tupl
         if atom.wrapper == "offset" and atom not in parsed.offsets:  # R would add it all the same
             raise ValueError(f"An offset cannot be subtracted. For its negative, write + offset(-({atom.tree.key})).")
     return parsed
+
+
+def called(node: Any) -> str | None:
+    """The dotted name of the function that a node calls on at least one argument, if it is such a call."""
+    return vars(node.func)["path"] if isinstance(node, ast.Call) and node.args else None
 
 
 def _in_code(atom: Atom) -> str:

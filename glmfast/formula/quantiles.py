@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from glmfast.formula.columns import span_of
 from glmfast.formula.frequencies import quantile
 
 # A learner yields what to work out from some rows (the transform's argument, and its positive frequencies or None)
@@ -128,3 +129,26 @@ def _quantiles_of(values: np.ndarray, counts: np.ndarray | None, shares: np.ndar
     below = ranks.astype(np.intp)
     low, high = values[below].astype(float), values[np.minimum(below + 1, len(values) - 1)]
     return low + (ranks - below) * (high - low)
+
+
+def _ends(x: np.ndarray, _: np.ndarray | None) -> np.ndarray:
+    return np.array(span_of(x))
+
+
+def _wider(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([min(first[0], second[0]), max(first[1], second[1])])
+
+
+def span() -> Learning[np.ndarray]:
+    """The least and the greatest value."""
+    return (yield _ends, _wider)
+
+
+def learn_state(learner: Learning[Learnt], x: Any, frequencies: np.ndarray | None) -> Learnt:
+    """What a learner finds from all the rows at once. Any frequencies must be positive."""
+    try:
+        summarise = next(learner)[0]
+        while True:
+            summarise = learner.send(summarise(x, frequencies))[0]
+    except StopIteration as done:
+        return done.value

@@ -14,7 +14,7 @@ from glmfast.formula.columns import Column
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.groups import Coded, coded
 from glmfast.formula.levels import refuse_text
-from glmfast.formula.parsing import Atom, GroupTerm, Parsed, parse_terms, split_formula
+from glmfast.formula.parsing import Atom, GroupTerm, Parsed, called, parse_atom, parse_terms, split_formula
 from glmfast.formula.scope import Scope, bind, caller_context, reached
 from glmfast.formula.tables import Table, TableRows, complete_rows
 
@@ -30,6 +30,7 @@ class Recipe:
     scope: Scope
     arguments: dict[str, str | None]  # weights, offset and so on: a column's name, or None for the caller's array
     all_levels: bool = False
+    complete: tuple[str, ...] = ()  # as in `Arguments`
 
     def variables_of(self, atoms: Iterable[Atom]) -> dict[str, None]:
         """The columns that some atoms read, in order."""
@@ -44,7 +45,16 @@ class Recipe:
     def columns(self) -> tuple[str, ...]:
         """Every column that a fit reads."""
         named = dict.fromkeys(name for name in self.arguments.values() if name is not None)
-        return tuple(self.variables_of(self.atoms) | named)
+        return tuple(self.variables_of(self.atoms) | named | dict.fromkeys(self.complete))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What each atom of a term is called. Bands go without their breaks, which their levels show."""
+        atoms = self.parsed.atoms
+        if "cut" in self.scope.functions or "cut(" not in (self.formula or ""):
+            return tuple([atom.text for atom in atoms])
+        short = [f"cut({atom.tree.args[0].key})" if called(atom.tree) == "cut" else atom.text for atom in atoms]
+        return tuple(label if short.count(label) == 1 else atom.text for atom, label in zip(atoms, short, strict=True))
 
     def trimmed(self, atoms: Iterable[Atom]) -> Recipe:
         """The recipe with only what these atoms still need in its scope.
@@ -106,6 +116,8 @@ def make_recipe(
     if not isinstance(formula, str):
         raise TypeError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
     sides, scope = split_formula(formula), Scope()
+    if own_factor := callable(context.get("factor")):
+        sides = sides._replace(response=_with_own_factor(sides.response))
     named = {key: value if isinstance(value, str) else None for key, value in arguments.items() if value is not None}
     inputs = {atom.text: bind(atom, table, context, scope) for atom in sides.response}
     others: tuple[str, ...] = ()
@@ -116,6 +128,8 @@ def make_recipe(
         taken = set(named.values()).union(*inputs.values())
         others = tuple(name for name in table.names if name not in taken)
     parsed = parse_terms(formula, others)
+    if own_factor:
+        parsed = parsed._replace(atoms=_with_own_factor(parsed.atoms), offsets=_with_own_factor(parsed.offsets))
     # Subtracted names are bound too, so that a misspelt one is not left in the model in silence.
     names = [word for word in sides.words if isinstance(word, Atom) and word.is_name]
     for atom in (*parsed.predictors, *names):
@@ -124,10 +138,16 @@ def make_recipe(
     return Recipe(formula, sides.response, parsed, inputs, scope, named, all_levels)
 
 
+def _with_own_factor(atoms: Iterable[Atom]) -> tuple[Atom, ...]:
+    return tuple(parse_atom(atom.text, atom.is_name, own_factor=True) for atom in atoms)
+
+
 def recipe_for(formula: str, table: Table, arguments: Arguments) -> Recipe:
     """The recipe that a user's arguments ask for. With no context, names are looked up among the caller's variables."""
     context = caller_context() if arguments.context is None else arguments.context
-    return make_recipe(formula, table, arguments.per_row, context, arguments.all_levels)
+    recipe = make_recipe(formula, table, arguments.per_row, context, arguments.all_levels)
+    complete = tuple(name for name in arguments.complete if name in table.names)
+    return replace(recipe, complete=complete) if complete else recipe
 
 
 def argument(rows: TableRows, key: str) -> np.ndarray | None:

@@ -27,6 +27,7 @@ from glmfast.formula.transforms import (
 )
 
 _ALWAYS_THERE = {**vars(builtins), "np": np, "numpy": np, "pi": np.pi, "mean": np.mean, "median": np.median}
+_ALWAYS_THERE |= {"inf": np.inf, "Inf": np.inf}
 _ABSENT = object()
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Dict)
 _PYTHON = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Slice)
@@ -179,7 +180,7 @@ def _walk(node: Any, role: Role, atom: Atom) -> Iterator[Reference]:
                 f"{atom.text} would see no missing values, since their rows are dropped first. "
                 "Fill or flag them in a column of the table."
             )
-        if function.path in ("C", "offset"):
+        if function.path in ("C", "offset") or (function.path == "factor" and not atom.own_factor):
             raise ValueError(f"{function.path}() must be the outermost call of its term, which it is not in {atom}.")
         yield from _walk(function, "function" if function.path else "argument", atom)
         if function.path in STATEFUL:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.formula.columns import span_of
 from glmfast.formula.frequencies import Moments, total
-from glmfast.formula.quantiles import Learning, Values, quantiles
+from glmfast.formula.natural import learn_natural
+from glmfast.formula.quantiles import Learning, Values, quantiles, span
 from glmfast.formula.smooths import learn_smooth
 from glmfast.formula.splines import IN_PLACE, column_sums
 from glmfast.formula.transforms import SMOOTHS, STATEFUL, check_degree, few_distinct, settings_of
@@ -65,12 +65,12 @@ def _poly(degree: int = 1, raw: bool = False) -> Learner:
     return {"alpha": alpha, "norms2": norms}
 
 
-def _ends(x: np.ndarray, _: np.ndarray | None) -> np.ndarray:
-    return np.array(span_of(x))
-
-
-def _wider(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.array([min(first[0], second[0]), max(first[1], second[1])])
+def _cut(*settings: Any, **options: Any) -> Learner:
+    """Equal bands need the range, and breaks that are given need nothing."""
+    x = yield Moments.of, Moments.merge
+    state: State = {}
+    STATEFUL["cut"](np.array([x.low, x.high]), *settings, **options, _state=state)
+    return state
 
 
 def _free_sums(name: str, state: State, settings: State, x: np.ndarray, frequencies: np.ndarray | None) -> np.ndarray:
@@ -90,7 +90,7 @@ def _spline(name: str, /, *args: Any, **options: Any) -> Learner:
     Those of bs are quantiles of the rows. Those of cr and cc go by distinct values.
     """
     settings, state = settings_of(name, args, options), State()
-    ends = yield _ends, _wider
+    ends = yield from span()
     inside = np.clip(ends, settings.get("lower_bound"), settings.get("upper_bound"))
     STATEFUL[name](np.append(ends, inside), **settings, _state=state)
     knots, n_ends = state["knots"], settings.get("degree", 3) + 1 if name == "bs" else 1
@@ -114,16 +114,8 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
     "scale": _scale,
     "standardize": _standardize,
     "poly": _poly,
+    "cut": _cut,
+    "ns": learn_natural,
     **{name: partial(_spline, name) for name in ("bs", "cr", "cs", "cc")},
     **{name: partial(learn_smooth, name) for name in SMOOTHS},
 }
-
-
-def learn_state(learner: Learner, x: Any, frequencies: np.ndarray | None) -> State:
-    """The state of a built-in transform, from all the rows at once. Any frequencies must be positive."""
-    try:
-        summarise = next(learner)[0]
-        while True:
-            summarise = learner.send(summarise(x, frequencies))[0]
-    except StopIteration as done:
-        return done.value

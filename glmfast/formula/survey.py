@@ -5,7 +5,8 @@ The surveys of several batches merge, so rows need not be in memory together.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
@@ -18,6 +19,7 @@ from glmfast.formula.columns import Column, Kind, Label, span_of
 from glmfast.formula.dates import unit_of
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.groups import joined
+from glmfast.formula.largest import asks_for_largest, level_sizes, with_largest
 from glmfast.formula.layout import too_many_columns
 from glmfast.formula.levels import Seen, doubt_levels, numbers_as_text
 from glmfast.formula.parsing import Atom
@@ -63,12 +65,14 @@ class Survey(NamedTuple):
     boolean_response: bool
     n_rows: int
     group_levels: tuple[pd.Index, ...] = ()  # for each grouping term
+    sizes: Mapping[str, Counter[Label]] = {}  # the exposure of each label, where the base is to be the largest
 
     def merge(self, other: Survey) -> Survey:
         """The survey of the rows of both."""
         atoms, variables = _merged(self.atoms, other.atoms), _merged(self.variables, other.variables)
         levels = tuple(map(joined, self.group_levels, other.group_levels))
-        return self._replace(atoms=atoms, variables=variables, n_rows=self.n_rows + other.n_rows, group_levels=levels)
+        sizes = {text: own + other.sizes[text] for text, own in self.sizes.items()}
+        return Survey(atoms, variables, self.options, self.boolean_response, self.n_rows + other.n_rows, levels, sizes)
 
 
 def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[str, Value]]:
@@ -90,7 +94,9 @@ def survey_of(recipe: Recipe, interpreter: Interpreter) -> tuple[Survey, dict[st
     for group in recipe.parsed.groups:
         interpreter.groups[group.name] = recipe.group_codes(interpreter, group)
     levels = tuple(interpreter.groups[group.name].levels for group in recipe.parsed.groups)
-    return Survey(atoms, variables, options, is_boolean, interpreter.rows.n_rows, levels), values
+    largest = [text for text, given in options.items() if asks_for_largest(given)]
+    sizes = {text: level_sizes(interpreter.as_factor(values[text]), recipe, interpreter) for text in largest}
+    return Survey(atoms, variables, options, is_boolean, interpreter.rows.n_rows, levels, sizes), values
 
 
 def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
@@ -103,6 +109,8 @@ def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
         raise too_many_columns(atom.text, len(seen.used) - 1)
     options = survey.options.get(atom.text, FactorOptions())
     levels = seen.levels() if options.levels is None else tuple(seen.used)  # a list may keep two spellings apart
+    if atom.text in survey.sizes:
+        options = with_largest(options, levels, survey.sizes[atom.text])
     coding = factor_coding(atom.text, levels, options, recipe.all_levels)
     assert coding.levels is not None
     if options.levels is None:

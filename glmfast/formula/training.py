@@ -13,6 +13,7 @@ from glmfast.data.arguments import Arguments
 from glmfast.data.memory import MemorySource
 from glmfast.data.spelling import tidy
 from glmfast.data.training import Training
+from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.recipe import Recipe, recipe_for
@@ -82,6 +83,14 @@ class TrainingTable:
         values = np.full(len(column.values), np.nan if column.kind == "number" else None)
         values[~column.missing] = column.take(~column.missing).decoded()
         return self._cut(values)
+
+    def kept(self, name: str) -> Column:
+        """Any column of the table over the kept rows, as it was read."""
+        if name in self.rows.columns:
+            return self.rows.columns[name]
+        column = self._table.column(name)
+        missing = None if column.missing is None else self._cut(column.missing)
+        return column._replace(values=self._cut(column.values), missing=missing)
 
     def codes(self, values: Any, name: str = "cluster") -> tuple[np.ndarray, Sequence[Any]]:
         """Integer codes over the kept rows, and the label of each code, from a column's name or from values.

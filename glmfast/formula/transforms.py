@@ -12,6 +12,8 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 
 from glmfast.data.design import MAX_COLUMNS
+from glmfast.formula.bands import cut
+from glmfast.formula.natural import ns
 
 
 def _log(x: Any, base: float | None = None) -> Any:
@@ -82,6 +84,8 @@ _POINTWISE: dict[str, Any] = {
 # Each learns a state from the training rows, and reuses it.
 STATEFUL: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in ("center", "scale", "standardize")},
+    "cut": cut,
+    "ns": ns,
     "poly": _poly,
     "bs": _bs,
     "cr": _cr,
@@ -111,8 +115,7 @@ MISSING_VALUE_FUNCTIONS = frozenset({"fillna", "isna", "isnull", "notna", "notnu
 
 # What to write for the names that users of R reach for.
 FOR_R_NAMES = {
-    "factor": "C() to make a factor",
-    "as.factor": "C() to make a factor",
+    "as.factor": "C() or factor()",
     "relevel": "C(a, base='b')",
     "interaction": "a:b",
     "ifelse": "np.where(condition, a, b)",
@@ -120,8 +123,6 @@ FOR_R_NAMES = {
     "pmax": "np.maximum(x, 3)",
     "ceiling": "ceil(x)",
     "sd": "x.std()",
-    "cut": "pd.cut(x, [0, 10, 20]), with pandas imported as pd",
-    "ns": "cr(x, df=4, constraints='center')",
     "c": "a list, such as [1, 2]",
     "TRUE": "True",
     "FALSE": "False",

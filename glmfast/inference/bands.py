@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.base.errors import choose, warn
+from glmfast.base.errors import choose, require, warn
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
@@ -25,6 +25,7 @@ from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import NO_VARIANCE, Reference, critical_value
 from glmfast.fitted.wald import covariance_of, least_covariance, reference_of
 
+_MOST_SHOWN = 10  # rows of a band, in its repr
 _ROWS_AT_ONCE = 16_384
 _DENSE_AT_ONCE = 1 << 20  # numbers
 _SLIGHT = 0.02  # a ratio of standard errors below which the first guess at the worst mix is as good as any
@@ -46,6 +47,22 @@ class Band(NamedTuple):
     upper: Any
     eta: Any
     eta_se: Any
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a column for each attribute."""
+        return require("pandas", "formula").DataFrame(self._asdict())
+
+    def __repr__(self) -> str:
+        figures = np.column_stack(self)
+        n_rows, ends = len(figures), _MOST_SHOWN // 2
+        labels = getattr(self.mean, "index", range(n_rows))
+        shown = range(n_rows) if n_rows <= _MOST_SHOWN else [*range(ends), *range(n_rows - ends, n_rows)]
+        cells = [["", *self._fields], *([str(labels[k]), *map("{:.6g}".format, figures[k])] for k in shown)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+        if n_rows > _MOST_SHOWN:
+            lines.insert(ends + 1, f"... {n_rows - _MOST_SHOWN:,} more rows")
+        return "\n".join(lines)
 
 
 def check_band_request(family: Family, kind: str, invalid: str, **of_observations: object) -> None:

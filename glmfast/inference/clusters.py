@@ -243,9 +243,11 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
     scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
     whitening, roots = None, {}
     if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
-        whitening = whitening_of(scores.source.reduce(partial(_information, scores.fit)))
+        whitening = whitening_of(information := scores.source.reduce(partial(_information, scores.fit)))
+        if fit.estimate.n_equations:  # keep to the directions that they leave free
+            whitening = fit.estimate.covariance.matrix @ information @ whitening
         for grouping in few:
-            scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), whitening)
+            scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), information, whitening)
     total = scatters[0] if len(ways) == 1 else scatters[0] + scatters[1] - scatters[2]
     of_ways = tuple(roots[grouping] for grouping in few if grouping < len(ways))
     unadjusted = tuple((plain[way], counts[way]) for way in range(len(ways)) if way not in few)

@@ -73,8 +73,10 @@ def _leverages(information: np.ndarray, whitening: np.ndarray) -> tuple[np.ndarr
     return leverages[real], span @ axes[:, real]
 
 
-def reduced_bias(clusters: Iterable[Moments], whitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scatter of the adjusted scores, and the `roots` of a `Reference`."""
+def reduced_bias(
+    clusters: Iterable[Moments], total: np.ndarray, whitening: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scatter of the adjusted scores, and the `roots` of a `Reference`. `total` is the whole information."""
     adjusted, roots = [], []
     for score, information in clusters:
         leverages, axes = _leverages(information, whitening)
@@ -84,5 +86,5 @@ def reduced_bias(clusters: Iterable[Moments], whitening: np.ndarray) -> tuple[np
     padded = np.zeros((len(roots), max(map(len, roots)), len(whitening)))
     for place, root in zip(padded, roots, strict=True):
         place[: len(root)] = root
-    scores = np.linalg.solve(whitening.T, np.transpose(adjusted))
+    scores = total @ whitening @ np.transpose(adjusted)
     return scores @ scores.T, padded

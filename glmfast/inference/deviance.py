@@ -109,7 +109,7 @@ def anova(fit: Fitted, test: str | None) -> Any:
     return _table(dict(reversed(lines.items())), ["df", "deviance", "residual_df", "residual_deviance", test, "pvalue"])
 
 
-def _robust_test(fit: Fitted, columns: tuple[int, ...], df: int, test: str) -> HypothesisTest:
+def robust_test(fit: Fitted, columns: tuple[int, ...], df: int, test: str) -> HypothesisTest:
     estimated = [column for column in columns if not fit.dropped[column]]
     if not df or df != len(estimated) or np.isnan(standard_errors(fit)[estimated]).any():
         return refer(fit, nan, df, test)
@@ -124,6 +124,6 @@ def drop1(fit: Fitted, test: str | None) -> Any:
         reduced = submodels.without(terms[term], term)
         df = fit.df_model - reduced.df_model
         rise = reduced.deviance - fit.least_deviance
-        result = _robust_test(fit, terms[term], df, test) if fit.sandwich else refer(fit, _scaled(fit, rise), df, test)
+        result = robust_test(fit, terms[term], df, test) if fit.sandwich else refer(fit, _scaled(fit, rise), df, test)
         lines[term] = df, _reported(fit, reduced), result.statistic, result.pvalue
     return _table(lines, ["df", "deviance", test, "pvalue"])

@@ -1,26 +1,60 @@
-"""Average marginal effects, with errors by the delta method."""
+"""Average marginal effects: slopes, and differences and ratios of standardised means."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmfast._native import rows
 from glmfast._native.enums import RowFigure
-from glmfast.base.errors import listing, warn
+from glmfast.base.errors import listing
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
+from glmfast.data.encoder import Encoder
 from glmfast.engine import tasks
 from glmfast.fitted.record import Fitted
-from glmfast.fitted.reference import critical_value, two_sided, wald_ratios
-from glmfast.fitted.wald import reference_of
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.inference.combinations import wald_figures
-from glmfast.inference.counterfactual import ALIASED, Effect, counterfactual_effects, linear_columns
-from glmfast.inference.variables import covariates
+from glmfast.inference.counterfactual import Question, Setting, averages, settings_of, subgroup_columns
+from glmfast.inference.delta import (
+    ALIASED,
+    Quantity,
+    check_request,
+    compared,
+    comparison_label,
+    effect_columns,
+    figures_of,
+)
+from glmfast.inference.variables import covariates, offset_variables, variables_of
+
+
+class _Effect(NamedTuple):
+    """One line of the table."""
+
+    variable: str
+    contrast: str
+    place: tuple[Any, ...]  # its subgroup, and then its values of `at`
+    quantity: Quantity
+
+
+def _linear_columns(encoder: Encoder) -> dict[str, int]:
+    """The variables that are one column of the design, as they stand, and enter in no other way."""
+    if not isinstance(encoder, FormulaEncoder):
+        return {name: columns[0] for name, columns in encoder.terms.items()}
+    if encoder.groupings:
+        return {}
+    offsets, atoms = offset_variables(encoder), dict(zip(encoder.labels, encoder.recipe.parsed.atoms, strict=True))
+    uses = Counter(name for names in encoder.term_variables.values() for name in names)
+    plain = {atoms[term].tree.path: columns[0] for term, columns in encoder.terms.items() if term in atoms}
+    return {
+        name: column
+        for name, column in plain.items()
+        if uses[name] == 1 and name not in offsets and encoder.variables[name].kind == "number"
+    }
 
 
 def _mean_derivatives(fit: Fitted, chunk: Chunk) -> np.ndarray:
@@ -32,61 +66,93 @@ def _mean_derivatives(fit: Fitted, chunk: Chunk) -> np.ndarray:
     return np.concatenate([[weights.sum(), (weights * link.inverse_derivative(eta)).sum()], gradient])
 
 
-def _linear_effects(fit: Fitted, columns: dict[str, int]) -> list[Effect]:
-    """Of variables that are a column of the design and nothing else, all from one pass."""
-    if not columns:
-        return []
-    source, test = fit.checked_rows(), fit.estimability
+def _linear_effects(fit: Fitted, columns: dict[str, int]) -> Iterator[_Effect]:
+    """The plain slopes of `_linear_columns`, all from one pass however many there are."""
+    source, test, separation = fit.checked_rows(), fit.estimability, fit.estimate.separation
     sums = source.reduce(partial(_mean_derivatives, fit.without_rows()))
     tied = np.zeros(len(fit.params), bool)
     if test is not None:  # moving one column of a dependency leaves the data behind
         extents = tasks.extents(source, plain_basis(len(test)))
         tied = np.abs(test) * np.where(extents, extents, 1) > 1
-    slope, slope_gradient, effects = sums[1] / sums[0], sums[2:] / sums[0], []
+    slope, slope_gradient = sums[1] / sums[0], sums[2:] / sums[0]
     for name, column in columns.items():
         gradient = fit.params[column] * slope_gradient
         gradient[column] += slope
-        flaw = ALIASED if tied[column] else ""
-        effects.append(Effect(name, "slope", fit.params[column] * slope, gradient, [column], flaw))
-    return effects
+        flaw, unbounded = ALIASED if tied[column] else "", bool(separation and separation.unbounded[column])
+        yield _Effect(name, "slope", (), Quantity(fit.params[column] * slope, gradient, 0.0, flaw, unbounded))
 
 
-def _effects(fit: Fitted, names: Any) -> list[Effect]:
-    encoder = fit.encoder
-    if isinstance(encoder, FormulaEncoder):
-        known, linear = covariates(encoder), linear_columns(encoder)
-    else:
-        linear = {name: columns[0] for name, columns in encoder.terms.items()}
-        known = list(linear)
-    wanted = known if names is None else [names] if isinstance(names, str) else list(dict.fromkeys(names))
+def _is_banded(encoder: Encoder, name: str) -> bool:
+    """Whether the formula cuts a number into classes."""
+    if not isinstance(encoder, FormulaEncoder):
+        return False
+    atoms = zip(encoder.recipe.parsed.atoms, encoder.codings, strict=True)
+    return any(coding.levels and name in encoder.recipe.inputs[atom.text] for atom, coding in atoms)
+
+
+def _questions(encoder: Encoder, name: str, setting: Setting, scale: str) -> dict[str | None, Question]:
+    """By the name of their contrast. That under None, if any, is the mean that the others are compared with."""
+    variable = variables_of(encoder)[name]
+    if variable.levels:
+        if name in setting:
+            raise ValueError(f"at sets {name}, so its levels cannot be compared. Leave it out of one of the two.")
+        base = variable.base
+        labels = [None if level == base else comparison_label(level, base, scale) for level in variable.levels]
+        means = (Question("mean", name, setting | {name: level}) for level in variable.levels)
+        return dict(zip(labels, means, strict=True))
+    if variable.kind != "number":
+        raise ValueError(f"{name} is neither a number nor a factor of known levels. Leave it out of names.")
+    if scale == "difference" and not _is_banded(encoder, name):
+        return {"slope": Question("slope", name, setting)}
+    return {None: Question("mean", name, setting), "+1": Question("one_up", name, setting)}
+
+
+def _counterfactual_effects(
+    fit: Fitted, names: list[str], settings: Sequence[Setting], by: tuple[str, ...], scale: str
+) -> Iterator[_Effect]:
+    asked = [(name, setting, _questions(fit.encoder, name, setting, scale)) for name in names for setting in settings]
+    questions = [question for *_, own in asked for question in own.values()]
+    for subgroup, answers in averages(fit, questions, by).items():
+        remaining = iter(answers)
+        for name, setting, own in asked:
+            found = dict(zip(own, remaining, strict=False))
+            for contrast, answer in found.items():
+                if contrast is not None:
+                    quantity = compared(answer, found[None], scale) if None in found else answer
+                    yield _Effect(name, contrast, (*subgroup, *setting.values()), quantity)
+
+
+def _wanted(encoder: Encoder, names: Any, setting: Setting) -> list[str]:
+    known, variables = covariates(encoder), variables_of(encoder)
+    if names is None:
+        return [name for name in known if not (name in setting and variables[name].levels)]
+    wanted = [names] if isinstance(names, str) else list(dict.fromkeys(names))
     if unknown := [name for name in wanted if name not in known]:
         raise ValueError(f"The model has no variable {unknown[0]!r}; it has {listing(known) or 'none'}.")
-    effects = _linear_effects(fit, {name: linear[name] for name in wanted if name in linear})
+    return wanted
+
+
+def table_of(places: Sequence[tuple[Any, ...]], keys: Sequence[str], figures: dict[str, Any], index: Any) -> Any:
+    """A table of figures, after a column for each variable of `by` and `at`."""
+    titles = [f"{key}_" if key in figures or key in keys[:k] else key for k, key in enumerate(keys)]
+    columns = {title: [place[k] for place in places] for k, title in enumerate(titles)}
+    return pd.DataFrame(columns | figures, index, copy=False)
+
+
+def margins(fit: Fitted, names: Any, at: Any, by: Any, scale: str, alpha: float, method: str | None) -> Any:
+    """As `Fit.margins`."""
+    check_request(fit, scale, alpha, method)
+    settings, by = settings_of(fit, at), subgroup_columns(by)
+    wanted, effects = _wanted(fit.encoder, names, settings[0]), list[_Effect]()
+    linear = {} if at or by or scale != "difference" else _linear_columns(fit.encoder)
+    if columns := {name: linear[name] for name in wanted if name in linear}:
+        effects += _linear_effects(fit, columns)
     if others := [name for name in wanted if name not in linear]:
-        effects += counterfactual_effects(fit, others)
+        effects += _counterfactual_effects(fit, others, settings, by, scale)
     order = {name: place for place, name in enumerate(wanted)}
-    return sorted(effects, key=lambda effect: order[effect.variable])
-
-
-def margins(fit: Fitted, names: Any, alpha: float, method: str | None) -> Any:
-    critical_value(alpha, reference_of(fit, method).df)  # refuse bad arguments before any pass over the rows
-    effects = _effects(fit, names)
-    for flaw in dict.fromkeys(effect.flaw for effect in effects if effect.flaw):
-        flawed = (f"{effect.variable} ({effect.contrast})" for effect in effects if effect.flaw == flaw)
-        warn(f"The marginal effect of {listing(flawed)} is NaN: {flaw}.")
-    size = np.array([np.nan if effect.flaw else effect.size for effect in effects])
-    separation = fit.estimate.separation
-    lost = [bool(each.flaw or (separation and separation.unbounded[each.columns].any())) for each in effects]
-    gradients = np.reshape([effect.gradient for effect in effects], (len(effects), len(fit.names)))
+    effects.sort(key=lambda effect: order[effect.variable])
     labels = [f"{effect.variable} ({effect.contrast})" for effect in effects]
-    error, df, half = wald_figures(fit, gradients, np.array(lost, bool), alpha, method, labels)
-    pvalue = two_sided(wald_ratios(size, error), df)
-    table = {
-        "contrast": [effect.contrast for effect in effects],
-        "effect": size,
-        "se": error,
-        "lower": size - half,
-        "upper": size + half,
-        "pvalue": pvalue,
-    }
-    return pd.DataFrame(table, pd.Index([effect.variable for effect in effects], name="variable"), copy=False)
+    sizes, figures = figures_of(fit, [effect.quantity for effect in effects], "marginal effect", labels, alpha, method)
+    shown = {"contrast": [effect.contrast for effect in effects]} | effect_columns(sizes, figures, scale)
+    index = pd.Index([effect.variable for effect in effects], name="variable")
+    return table_of([effect.place for effect in effects], [*by, *at], shown, index)

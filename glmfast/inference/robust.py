@@ -94,4 +94,5 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     result = _by_rows(fit, kind or "HC3") if cluster is None else _by_clusters(fit, kind, cluster)
     if text := lost_errors(result):
         warn(text)
-    return result
+    assert result.sandwich is not None
+    return replace(result, sandwich=result.sandwich._replace(asked=(kind, cluster)))

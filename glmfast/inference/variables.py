@@ -17,6 +17,7 @@ from glmfast.data.source import Result
 from glmfast.fitted.record import DataChanged, Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
+from glmfast.formula.survey import Variable
 from glmfast.formula.tables import TableRows
 from glmfast.formula.training import TrainingTable
 from glmfast.streams.source import StreamSource
@@ -31,9 +32,19 @@ def formula_encoder(fit: Fitted) -> FormulaEncoder:
     return fit.encoder
 
 
-def covariates(encoder: FormulaEncoder) -> list[str]:
+def covariates(encoder: Encoder) -> list[str]:
     """The variables that some term reads, as against those of the offset alone."""
+    if not isinstance(encoder, FormulaEncoder):
+        return list(encoder.terms)
     return list(dict.fromkeys(name for names in encoder.term_variables.values() for name in names))
+
+
+def variables_of(encoder: Encoder) -> dict[str, Variable]:
+    """Each variable that can be given another value, with the columns of the offset and the exposure."""
+    if not isinstance(encoder, FormulaEncoder):
+        return {name: Variable(name, "number") for name in encoder.terms}
+    named = filter(None, map(encoder.arguments.get, _OFFSETS))
+    return {name: Variable(name, "number") for name in named} | encoder.variables
 
 
 def offset_variables(encoder: Encoder) -> set[str]:
@@ -62,9 +73,13 @@ def _check_unchanged(encoder: FormulaEncoder, params: np.ndarray, chunk: Chunk, 
         raise DataChanged
 
 
-def _with_columns(fit: Fitted, table: TrainingTable, task: Callable[[Chunk, Columns], Result], chunk: Chunk) -> Result:
+def _part_of(column: Column, positions: slice) -> Column:
+    return column.take(positions)._replace(missing=None if column.missing is None else column.missing[positions])
+
+
+def _with_columns(fit: Fitted, whole: Columns, task: Callable[[Chunk, Columns], Result], chunk: Chunk) -> Result:
     encoder = formula_encoder(fit)
-    columns = {name: table.rows.columns[name].take(chunk.positions) for name in encoder.variables}
+    columns = {name: _part_of(column, chunk.positions) for name, column in whole.items()}
     _check_unchanged(encoder, fit.params, chunk, columns)
     return task(chunk, columns)
 
@@ -75,17 +90,20 @@ def reduce_with_columns(
     task: Callable[[Chunk, Columns], Result],
     merge: Callable[[Result, Result], Result] = operator.add,
 ) -> Result:
-    """Like `Source.reduce`, with these variables in each chunk's rows as the task's second argument."""
+    """Like `Source.reduce`, with these columns of the table in each chunk's rows as the task's second argument."""
     source, table = fit.checked_rows(), fit.require_training().table
     if isinstance(source, StreamSource):
         return source.reduce_with_columns(tuple(names), task, merge)
     assert isinstance(table, TrainingTable)
-    return source.reduce(partial(_with_columns, fit, table, task), merge)
+    whole = {name: table.kept(name) for name in (*formula_encoder(fit).variables, *names)}
+    return source.reduce(partial(_with_columns, fit, whole, task), merge)
 
 
-def at_level(level: Any, n_rows: int) -> Column:
-    """A column with the same label in every row."""
-    return Column("categories", np.zeros(n_rows, np.int8), None, (level,))
+def constant(variable: Variable, value: Any, n_rows: int) -> Column:
+    """A column with the same value of a variable in every row."""
+    if variable.kind == "number":
+        return Column("number", np.full(n_rows, float(value)))
+    return Column("categories", np.zeros(n_rows, np.int8), None, (value,))
 
 
 def encode(encoder: FormulaEncoder, columns: Columns, n_rows: int) -> Encoded:

@@ -25,6 +25,7 @@ from glmfast.fitted.wald import (
     untestable,
     uses_t,
 )
+from glmfast.inference.combinations import wald_figures
 
 
 class HypothesisTest(NamedTuple):
@@ -49,6 +50,27 @@ class HypothesisTest(NamedTuple):
     def __repr__(self) -> str:
         name = f"chi2({self.df})" if self.df_resid is None else f"F({self.df}, {self.df_resid:.10g})"
         return f"{name} = {self.statistic:.5g}, p = {self.pvalue:.4g}"
+
+
+class WaldTest(HypothesisTest):
+    """A `HypothesisTest` with what was tested. Each attribute is a number for one constraint, and else an array.
+
+    Attributes
+    ----------
+    estimate, se, lower, upper
+        The combination of the coefficients, before any value is subtracted, with its standard error and interval.
+    """
+
+    estimate: Any
+    se: Any
+    lower: Any
+    upper: Any
+    alpha: float
+
+    def __repr__(self) -> str:
+        figures = np.column_stack([self.estimate, self.se, self.lower, self.upper])
+        line = "estimate = {:.5g}, se = {:.4g}, " + f"{100 * (1 - self.alpha):g}% interval " + "[{:.5g}, {:.5g}]"
+        return "\n".join([super().__repr__(), *(line.format(*row) for row in figures)])
 
 
 def chosen_test(fit: Fitted, test: str | None) -> str:
@@ -99,15 +121,22 @@ def _equations(fit: Fitted, text: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array(parsed.constraint_matrix, float), np.array(parsed.constraint_values, float)
 
 
+def _estimated(fit: Fitted, columns: Sequence[int]) -> np.ndarray:
+    """The constraints that pick out those of these coefficients that are not aliased."""
+    return selecting(fit, np.compress(~fit.dropped[list(columns)], columns).tolist() or columns)
+
+
 def _named(fit: Fitted, item: str | Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(item, Mapping):
         if unknown := [name for name in item if name not in fit.names]:
             raise ValueError(f"The model has no coefficient {unknown[0]!r}; it has {listing(fit.names)}.")
         matrix = np.array([[item.get(name, 0.0) for name in fit.names]], float)
     elif (columns := fit.encoder.terms.get(item)) is not None:
-        matrix = selecting(fit, np.compress(~fit.dropped[list(columns)], columns).tolist() or columns)
+        matrix = _estimated(fit, columns)
     elif item in fit.names:
         matrix = selecting(fit, [fit.names.index(item)])
+    elif columns := fit.encoder.columns_reading(item):
+        matrix = _estimated(fit, columns)
     else:
         return _equations(fit, item)
     return matrix, np.zeros(len(matrix))
@@ -193,15 +222,34 @@ def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | floa
     return refer(fit, nan if np.isnan(df_covariance) else chi2, len(matrix), test, df_covariance)
 
 
-def wald_test(fit: Fitted, hypothesis: Any, value: Any, test: str | None) -> HypothesisTest:
+def _with_estimates(fit: Fitted, test: HypothesisTest, matrix: np.ndarray, alpha: float) -> WaldTest:
+    estimates = matrix @ fit.params
+    errors, _, half = wald_figures(fit, matrix, ~matrix.any(axis=1), alpha, None, ["a constraint"] * len(matrix))
+    result, figures = WaldTest(*test), np.array([estimates, errors, estimates - half, estimates + half])
+    result.estimate, result.se, result.lower, result.upper = figures[:, 0].tolist() if len(matrix) == 1 else figures
+    result.alpha = alpha
+    return result
+
+
+def wald_test(
+    fit: Fitted, hypothesis: Any, value: Any, variable: str | None, test: str | None, alpha: float
+) -> WaldTest:
     test = chosen_test(fit, test)
     fit.require(Ability.WALD, "Wald tests")
+    if (hypothesis is None) == (variable is None):
+        raise TypeError("wald_test needs either a hypothesis or variable=, and not both.")
+    if variable is not None:
+        if not (columns := fit.encoder.columns_reading(variable)):
+            raise ValueError(f"No term reads a variable {variable!r}. The terms are {listing(fit.encoder.terms)}.")
+        hypothesis = _estimated(fit, columns)
     matrix, values = _constraints(fit, hypothesis, value)
     if (mask := untestable(fit)) is not None and (lost := mask & matrix.any(axis=0)).any():
         column = int(lost.argmax())
         cause = "is aliased. Leave it out" if fit.dropped[column] else "has no finite estimate. Use drop1()"
+        if column in fit.estimate.pinned:
+            cause = "the bounds fix. Leave it out"
         raise ValueError(f"There is no Wald test of {fit.names[column]}, which {cause}.")
-    matrix, values = _independent(matrix, values)
+    asked, (matrix, values) = matrix, _independent(matrix, values)
     fit.require(Ability.DISPERSION, "Wald tests")
     result = tested(fit, matrix, test, values)
     if np.isnan(result.statistic):
@@ -211,4 +259,4 @@ def wald_test(fit: Fitted, hypothesis: Any, value: Any, test: str | None) -> Hyp
             f"The covariance of these {len(matrix)} constraints is not positive definite, or has too few degrees of "
             "freedom, as happens with too few clusters. Test fewer constraints at once."
         )
-    return result
+    return _with_estimates(fit, result, asked, alpha)

@@ -9,7 +9,7 @@ import numpy as np
 from glmfast.base.errors import listing
 from glmfast.data.basis import Basis
 from glmfast.data.training import Training
-from glmfast.engine.estimate import Estimate
+from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.records import Constraints
 from glmfast.engine.shape import estimate_with_family
@@ -45,7 +45,7 @@ def known_family(family: Family, training: Training) -> Family:
 
 
 def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tuple[Estimate, np.ndarray]:
-    """The estimate with its coefficients exactly on the bounds that hold them, and a mask of those coefficients."""
+    """The estimate with its coefficients exactly on their bounds, and a mask of those that an inequality holds."""
     params = estimate.params
     if constraints is None:
         return estimate, np.zeros(len(params), bool)
@@ -58,7 +58,29 @@ def _settle_on_bounds(estimate: Estimate, constraints: Constraints | None) -> tu
     if held.any():
         plain = Basis(len(params), estimate.basis.columns)
         estimate = estimate._replace(basis=plain, coef=plain.from_user(onto_bounds(constraints, params, held)))
+    held[: constraints.n_equal] = False
     return estimate, constraints.rows[held].any(axis=0)
+
+
+def _given_equations(estimate: Estimate, equations: np.ndarray) -> Estimate:
+    """The estimate with the covariance of the model that satisfies these equations, which has fewer parameters."""
+    from scipy.linalg import null_space, orth
+
+    basis, matrix = estimate.covariance
+    if not np.isfinite(matrix).all():
+        return estimate
+    # In units of their own standard errors the coefficients are independent, and an equation removes one direction.
+    sizes = np.sqrt(matrix.diagonal())
+    variances, axes = np.linalg.eigh(matrix / sizes / sizes[:, None])
+    root = sizes[:, None] * axes * np.sqrt(np.maximum(variances, 0))
+    whitened = equations @ basis.matrix() @ root
+    free = root @ null_space(whitened / np.linalg.norm(whitened, axis=1, keepdims=True))
+    pinned = np.flatnonzero(np.isclose(np.square(orth(equations.T)).sum(axis=1), 1, rtol=1e-12, atol=0))
+    return estimate._replace(
+        covariance=Covariance(basis, free @ free.T),
+        n_equations=len(matrix) - free.shape[1],
+        pinned=tuple(pinned.tolist()),
+    )
 
 
 def net_fit(
@@ -96,6 +118,8 @@ def fit_penalised(
     else:
         raise TypeError(f"penalty must be glmfast.ElasticNet(alpha, l1_ratio) or glmfast.Firth(), not {penalty!r}.")
     estimate, held = _settle_on_bounds(estimate, options.constraints)
+    if (constraints := options.constraints) and constraints.n_equal:
+        estimate = _given_equations(estimate, constraints.rows[: constraints.n_equal])
     method = _method(isinstance(penalty, Firth), options.constraints is not None)
     if held.any():
         reason = (

@@ -25,6 +25,8 @@ def describe_fit(fit: Fitted) -> SavedFit:
         "basis": _describe_basis(estimate.basis),
         "coef": estimate.coef,
         "df_effects": estimate.df_effects,
+        "n_equations": estimate.n_equations,
+        "pinned": estimate.pinned,
         "covariance": {"basis": _describe_basis(estimate.covariance.basis), "matrix": estimate.covariance.matrix},
         "robust": None,
         "data": {
@@ -81,6 +83,8 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
         basis=_restore_basis(saved["basis"], n_columns),
         coef=saved["coef"],
         df_effects=saved["df_effects"],
+        n_equations=saved["n_equations"],
+        pinned=saved["pinned"],
         covariance=_restore_covariance(saved["covariance"], n_columns),
         figures=Figures(
             deviance=figures["deviance"],

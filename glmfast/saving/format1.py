@@ -44,6 +44,8 @@ def _fit(old: dict[str, Any]) -> dict[str, Any]:
         "basis": _basis(estimate["basis"]),
         "coef": estimate["coef"],
         "df_effects": 0,
+        "n_equations": 0,
+        "pinned": (),
         "covariance": _covariance(estimate["covariance"]),
         "robust": None if old["robust"] is None else _covariance(old["robust"]) | unclustered,
         "data": {

@@ -65,7 +65,7 @@ def restore_table(saved: TableDesign, functions: Mapping[str, Any], group_levels
     inputs: dict[str, tuple[str, ...]] = {}
 
     def atoms(group: tuple[SavedAtom, ...]) -> tuple[Atom, ...]:
-        parsed = tuple(parse_atom(entry["text"], entry["is_name"]) for entry in group)
+        parsed = tuple(parse_atom(entry["text"], entry["is_name"], "factor" in saved["functions"]) for entry in group)
         inputs.update((atom.text, entry["inputs"]) for atom, entry in zip(parsed, group, strict=True))
         return parsed
 

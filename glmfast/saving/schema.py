@@ -107,10 +107,15 @@ class SmoothState(TypedDict):
     penalties: Matrix
 
 
+class BandState(TypedDict):
+    breaks: list[float]
+
+
 STATES: dict[str, type] = {
     **dict.fromkeys(("center", "scale", "standardize"), ScaleState),
     "poly": PolynomialState,  # but empty for raw powers
-    "bs": BSplineState,
+    "cut": BandState,
+    **dict.fromkeys(("bs", "ns"), BSplineState),
     **dict.fromkeys(("cr", "cs", "cc"), CubicSplineState),
     **dict.fromkeys(("s", "te"), SmoothState),
 }
@@ -214,6 +219,8 @@ class SavedFit(TypedDict):
     basis: SavedBasis
     coef: Vector
     df_effects: int
+    n_equations: int
+    pinned: tuple[int, ...]
     covariance: SavedCovariance
     robust: SavedRobust | None
     data: SavedData

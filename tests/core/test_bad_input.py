@@ -55,7 +55,7 @@ CASES = [
     ({"names": ["a"]}, ValueError, "1 entries for 2 columns"),
     ({"names": ["a", "a"]}, ValueError, "'a' repeats"),
     ({"family": gf.Poisson}, TypeError, "parentheses"),
-    ({"family": "poisson"}, TypeError, r"glmfast.Poisson\(\)"),
+    ({"family": 3}, TypeError, r"glmfast.Poisson\(\)"),
     ({"tol": 0}, ValueError, "tol"),
     ({"max_iter": 2.5}, ValueError, "max_iter"),
     ({"threads": 0}, ValueError, "threads"),

@@ -34,7 +34,7 @@ TABLE = sample()
         ("y ~ . - flg", "Did you mean 'flag'"),
         ("y ~ id", "no column 'id'"),
         ("y ~ sqr(x)", "Did you mean 'sqrt'"),
-        ("y ~ factor(k)", r"write C\(\)"),
+        ("y ~ log(factor(k))", "must be the outermost call"),
         ("y ~ as.factor(k)", r"write C\(\)"),
         ("y ~ ifelse(x > 3, 1, 0)", "write np.where"),
         ("y ~ poly(x, 2, raw=TRUE)", "write True"),

@@ -46,7 +46,8 @@ def test_a_fixed_coefficient_is_an_offset():
     fixed = gf.glm("time ~ lot + log(conc)", clotting.TABLE, gf.Gamma(), bounds={"log(conc)": (0.015, 0.015)})
     moved = gf.fit(clotting.LOT_TWO, clotting.TIME, gf.Gamma(), offset=0.015 * np.log(clotting.CONC))
     assert_allclose(fixed.params, [*moved.params, 0.015])
-    assert np.isnan(fixed.bse).all() and "hold log(conc) in place" in str(fixed.summary())
+    assert_allclose(fixed.bse, [*moved.bse, np.nan])
+    assert_allclose([fixed.df_resid, fixed.aic], [moved.df_resid, moved.aic])
 
 
 def test_a_bound_on_the_intercept():

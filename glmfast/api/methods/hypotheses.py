@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from glmfast.api.methods.base import FitMethods, Test
+from glmfast.base.errors import require
 
 if TYPE_CHECKING:
-    from glmfast.inference.wald import HypothesisTest
+    from glmfast.inference.wald import HypothesisTest, WaldTest
 
 
 class Hypotheses(FitMethods):
@@ -36,26 +38,39 @@ class Hypotheses(FitMethods):
 
         return type(self)(robust(self.record, kind, cluster))
 
-    def wald_test(self, hypothesis: Any, value: Any = 0.0, *, test: Test = None) -> HypothesisTest:
+    def wald_test(
+        self,
+        hypothesis: Any = None,
+        value: Any = 0.0,
+        *,
+        variable: str | None = None,
+        test: Test = None,
+        alpha: float = 0.05,
+    ) -> WaldTest:
         """Test that some coefficients, or linear combinations of them, equal `value`.
 
         Parameters
         ----------
         hypothesis : str, dict, a list of those, or array_like
-            The name of a term or a coefficient; equations such as ``"x1 = 2 * x2, x3 = 1"``; a dict of multipliers by
-            coefficient; or a matrix with a row for each constraint. A list is tested jointly.
+            The name of a term, a coefficient or else a variable; equations such as ``"x1 = 2 * x2, x3 = 1"``; a dict of
+            multipliers by coefficient; or a matrix with a row for each constraint. A list is tested jointly.
         value : float or array_like
+        variable : str, optional
+            Instead of `hypothesis`, all the terms that read this variable, even if one of them bears its name.
         test : {"chi2", "F"}, optional
             The default is F where the dispersion is estimated or the errors are clustered.
+        alpha : float
+            One less the coverage of the intervals.
 
         Returns
         -------
-        HypothesisTest
-            With `statistic`, `df`, `df_resid` and `pvalue`.
+        WaldTest
+            With `statistic`, `df`, `df_resid` and `pvalue`, and each constraint's
+            `estimate`, `se`, `lower` and `upper`.
         """
         from glmfast.inference.wald import wald_test
 
-        return wald_test(self.record, hypothesis, value, test)
+        return wald_test(self.record, hypothesis, value, variable, test, alpha)
 
     def lr_test(self, other: FitMethods, *, test: Test = None) -> HypothesisTest:
         """The likelihood-ratio or F test between this fit and another of the same rows, one nested in the other.
@@ -93,3 +108,34 @@ class Hypotheses(FitMethods):
         from glmfast.inference.deviance import drop1
 
         return drop1(self.record, test)
+
+    def add1(self, terms: str | Sequence[str], *, test: Test = None) -> Any:
+        """Refit with each candidate term added in turn, and test it as `drop1` would in that larger model.
+
+        Parameters
+        ----------
+        terms : str or sequence of str
+            Such as ``"region + age:sex"``, or a list of terms.
+        test : {"chi2", "F"}, optional
+            As for `wald_test`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By term: `df`, `deviance` (of the model with it), the statistic (`chi2` or `F`) and `pvalue`.
+        """
+        require("formulaic", "formula")
+        from glmfast.inference.updating import add1
+
+        return add1(self.record, terms, test)
+
+    def update(self, change: str) -> Self:
+        """Refit the same rows with terms added or removed, as in ``fit.update("- a + b")``.
+
+        The family, weights, offset, penalty, bounds and any `robust` covariance carry over. Rows that the fit dropped
+        stay out, and a new variable that is missing in any of the others is refused.
+        """
+        require("formulaic", "formula")
+        from glmfast.inference.updating import update
+
+        return type(self)(update(self.record, change))
