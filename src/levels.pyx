@@ -160,7 +160,9 @@ cdef class Levels:
             doubles(weights, self.n_rows), doubles(reciprocals, self.part.n_lead),
             doubles(columns, width * (self.n_rows + 1)), self.n_rows + 1, doubles(effects, self.part.n_rest * width),
             doubles(totals, self.part.n_lead * width), doubles(means, self.part.n_lead * width),
-            data(sums) if summing and self.part.n_rest else NULL)
+            NULL)
+        if sums.size:
+            job.sums = data(sums)
         with nogil:
             project(self.part, job, width)
         return sums
