@@ -1,0 +1,1 @@
+"""Smooth terms: penalties whose weights are chosen by restricted maximum likelihood."""

@@ -1,0 +1,128 @@
+"""The restricted likelihood of the penalties' weights, by Laplace's approximation, with its derivatives.
+
+With information H, a diagonal ridge S and a penalised deviance D at the best coefficients, it is
+
+    loglike(D, dispersion) + (n_free log dispersion + log|S| - log|H + S|) / 2
+
+at the best dispersion, where |S| leaves out the `n_free` coefficients that have no penalty. See Wood (2011), "Fast
+stable restricted maximum likelihood and marginal likelihood estimation of semiparametric generalized linear models".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.data.source import Source
+from glmfast.data.splines import SmoothTerm
+from glmfast.engine.climb import Height, Limits
+from glmfast.families.base import Family
+
+_STIFFEST = 1e-5  # the least position: about the degrees of freedom that are left to a curve that is a straight line
+_LOOSEST = 1e7  # at the greatest position, the information in every column is this many times its penalty
+_NO_INFORMATION = 1e-10  # of a term's best determined column
+_LONGEST_STEP = 3.0
+_DISPERSION_TOL = 1e-4  # relative; the criterion's error is its square
+_MOST_DISPERSION_ROUNDS = 20
+
+
+class Penalties(NamedTuple):
+    """The penalties of a model, and the positions by which their weights are searched for.
+
+    A weight is ``1 / (unit * expm1(position))``. So a position is minus its logarithm where the curve bends, and an
+    infinite weight is not a plateau but the ordinary point zero.
+    """
+
+    diagonals: np.ndarray  # penalties x the design's columns, each over its unit
+    start: np.ndarray  # the positions that leave about half of each term's degrees of freedom
+    limits: Limits
+
+    @classmethod
+    def of(cls, terms: Sequence[SmoothTerm], information: np.ndarray) -> Penalties:
+        """Scaled by the information in each of the design's columns, which need only be rough."""
+        diagonals, starts, uppers = [], [], []
+        for term in terms:
+            own = information[term.columns]
+            informed = own > _NO_INFORMATION * own.max()
+            for penalty in term.penalties:
+                felt = informed & (penalty > 0)
+                ratios = penalty[felt] / own[felt] if felt.any() else np.ones(1)
+                diagonals.append(np.zeros(len(information)))
+                diagonals[-1][term.columns] = penalty / ratios.min()
+                starts.append(np.exp(np.log(ratios).mean()) / ratios.min())
+                uppers.append(_LOOSEST * ratios.max() / ratios.min())
+        return cls(np.array(diagonals), np.log1p(starts), Limits(_STIFFEST, np.log1p(uppers), _LONGEST_STEP))
+
+    def weighted(self, position: np.ndarray) -> np.ndarray:
+        """Each penalty's part of the ridge."""
+        return self.diagonals / np.expm1(position[: len(self.diagonals), None])
+
+
+class Likelihood(NamedTuple):
+    """The part of the criterion that has the penalised deviance in it."""
+
+    value: float
+    dispersion: float
+    curvature: float = 0.0  # of the value in the deviance, which comes from estimating the dispersion
+
+
+def normal_likelihood(deviance: float, df: float) -> Likelihood:
+    """That of a Gaussian model with `df` residual degrees of freedom, but for a constant."""
+    return Likelihood(-df / 2 * log(deviance), deviance / df, df / (2 * deviance**2))
+
+
+def restricted_likelihood(source: Source, family: Family, deviance: float, nobs: float, n_free: int) -> Likelihood:
+    """For a family's own likelihood, or with none, the extended quasi-likelihood.
+
+    The best dispersion is the plain maximum likelihood one for a deviance that is `n_free` dispersions greater.
+    """
+    if family.fixed_dispersion:
+        return Likelihood(-deviance / 2, 1.0)
+    normal = normal_likelihood(deviance, max(nobs - n_free, 1))
+    if family.no_likelihood:
+        return normal
+    dispersion = normal.dispersion
+    if family.dispersion_in_deviance:
+        return Likelihood(-deviance / (2 * family.parameter), family.parameter)
+    for _ in range(_MOST_DISPERSION_ROUNDS):
+        padded = deviance + n_free * dispersion
+        effective_rows = padded / family.best_dispersion(source, padded, nobs)
+        last, dispersion = dispersion, deviance / max(effective_rows - n_free, 1)
+        if abs(dispersion - last) * n_free < _DISPERSION_TOL * deviance:
+            break
+    value = family.max_loglike(source, deviance + n_free * dispersion, nobs) + n_free / 2 * log(dispersion)
+    return Likelihood(value, dispersion, 1 / (2 * dispersion * deviance))
+
+
+class Mode(NamedTuple):
+    """The best coefficients under some ridge."""
+
+    params: np.ndarray
+    covariance: np.ndarray  # the inverse of H + S
+    log_determinant: float  # of H + S
+    determinant_slope: np.ndarray | None = None  # its gradient in the coefficients, through the rows' weights
+
+
+def height(parts: np.ndarray, position: np.ndarray, mode: Mode, likelihood: Likelihood) -> Height:
+    """The criterion and its derivatives in the positions. `parts` are the penalties as weighted there.
+
+    The gradient is exact. The information leaves out how H moves with the coefficients.
+    """
+    ridge, covariance = parts.sum(axis=0), mode.covariance
+    ridge[ridge == 0] = 1.0
+    shares, pulls = parts / ridge, parts * mode.params
+    moves, sizes = pulls @ covariance, pulls @ mode.params  # a move is minus d params / d log weight
+    value = likelihood.value + (np.log(ridge).sum() - mode.log_determinant) / 2
+    # First in the logarithms of the weights,
+    gradient = (shares.sum(axis=1) - parts @ covariance.diagonal() - sizes / likelihood.dispersion) / 2
+    hessian = moves @ pulls.T / likelihood.dispersion + likelihood.curvature * sizes * sizes[:, None]
+    hessian += (parts @ np.square(covariance) @ parts.T - shares @ shares.T) / 2
+    # and then by the chain rule.
+    rates = 1 + 1 / np.expm1(position)
+    information = -(hessian + np.diag(gradient * (2 - 1 / rates))) * rates * rates[:, None]
+    if mode.determinant_slope is not None:
+        gradient += moves @ mode.determinant_slope / 2
+    return Height(float(value), -rates * gradient, information)
