@@ -13,7 +13,19 @@ PACKAGE = Path(__file__).parents[1] / "glmfast"
 # Lowest first. Each is a folder or a module of the package, and imports only from those before it.
 LAYERS = [
     *("_version", "_native", "base", "data", "links", "families", "engine", "fitted"),
-    *("formula", "streams", "effects", "absorbed", "penalties", "inference", "plots", "many", "saving", "bayes"),
+    *(
+        "formula",
+        "streams",
+        "effects",
+        "absorbed",
+        "penalties",
+        "smooth",
+        "inference",
+        "plots",
+        "many",
+        "saving",
+        "bayes",
+    ),
     *("api", "sklearn", "__init__"),
 ]
 # These read data, and know nothing of models.

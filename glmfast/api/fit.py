@@ -17,6 +17,7 @@ from glmfast.api.methods.hypotheses import Hypotheses
 from glmfast.api.methods.plots import Plots
 from glmfast.api.spellings import ATTRIBUTES
 from glmfast.fitted import figures, wald
+from glmfast.fitted.abilities import Ability
 from glmfast.fitted.labels import by_coefficient, frozen
 from glmfast.fitted.record import DataChanged, Fitted
 from glmfast.fitted.reference import two_sided, wald_ratios
@@ -102,11 +103,35 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
     @property
     def effects(self) -> dict[str, Any]:
         """By factor, the effect of each level: a Series if absorbed, and a DataFrame of conditional modes if random."""
-        if not (groupings := self.record.encoder.groupings):
+        if not (self.record.encoder.groupings or self.record.encoder.smooths):
             return {}
         from glmfast.effects.record import labelled_effects
+        from glmfast.fitted.smooths import random_tables
 
-        return labelled_effects(groupings)
+        return labelled_effects(self.record.encoder.groupings) | random_tables(self.record)[1]
+
+    @property
+    def smooths(self) -> Any:
+        """A DataFrame by smooth term: its effective degrees of freedom `edf`, and a test that it is zero.
+
+        The `statistic` is chi-squared, or F where the dispersion is estimated. Its `pvalue` is approximate.
+        """
+        from glmfast.fitted.smooths import smooth_table
+
+        return smooth_table(self.record)
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom of the linear predictor: a penalised coefficient counts for less than 1."""
+        self.record.require(Ability.DEGREES_OF_FREEDOM, "edf")
+        return float(self.record.df_model)
+
+    @property
+    def variances(self) -> dict[str, Any]:
+        """By factor, the covariance matrix of its random effects."""
+        from glmfast.fitted.smooths import random_tables
+
+        return random_tables(self.record)[0]
 
     # Goodness of fit
 

@@ -210,6 +210,11 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
+    if training.encoder.smooths and penalty is None and bounds is None:
+        from glmfast.smooth.fitting import fit_smooths
+
+        with fitting(training, as_family(family), arguments, smooth=True) as options:
+            return fit_smooths(training, family, options)
     with fitting(training, as_family(family), arguments) as options:
         if penalty is None and bounds is None:
             return maximum_likelihood(training, family, options)

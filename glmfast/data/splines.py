@@ -41,13 +41,22 @@ class BSplines(NamedTuple):
         return curves if coef.ndim > 1 else curves[..., 0]
 
 
+class RandomEffect(NamedTuple):
+    """What the columns of a random effect stand for."""
+
+    factor: str
+    effect: str  # "Intercept", or the name of a slope
+    levels: tuple[object, ...]
+
+
 class SmoothTerm(NamedTuple):
-    """One curve or surface of a model. Its columns make each of its penalties diagonal."""
+    """One curve, surface or random effect of a model. Its columns make each of its penalties diagonal."""
 
     name: str
     columns: np.ndarray  # of the design
     penalties: np.ndarray  # one diagonal for each margin
     rising: np.ndarray | None = None  # rows whose products with its coefficients must not be negative
+    random: RandomEffect | None = None
 
 
 def _firsts(n_knots: int) -> np.ndarray:

@@ -26,6 +26,16 @@ class Separation(NamedTuple):
     probe: np.ndarray  # user coefficients that give |x @ probe| > 1 only for rows with no finite predictor
 
 
+class Smoothing(NamedTuple):
+    """The penalties that were chosen for a model's smooths, and what they leave of each."""
+
+    ridge: np.ndarray  # its diagonal, over the design's columns
+    edf: np.ndarray  # the effective degrees of freedom of each column
+    ranks: np.ndarray  # for the test of each smooth that is not a random effect
+    metrics: tuple[np.ndarray, ...]  # and X'WX of its columns, which measures the size of its curve
+    dispersion: float  # the one that maximises the restricted likelihood
+
+
 class Estimate(NamedTuple):
     basis: Basis  # without the aliased columns
     coef: np.ndarray  # working coefficients
@@ -40,6 +50,7 @@ class Estimate(NamedTuple):
     df_effects: int = 0  # the degrees of freedom of effects by level, which `coef` leaves out
     n_equations: int = 0  # the independent equations that the coefficients were made to satisfy
     pinned: tuple[int, ...] = ()  # the columns whose coefficients those equations fix outright
+    smoothing: Smoothing | None = None
 
     @property
     def params(self) -> np.ndarray:

@@ -19,6 +19,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source, add_fields
+from glmfast.data.tally import Tally
 from glmfast.engine import tasks
 from glmfast.engine.climb import Height, Limits, climb
 from glmfast.engine.driver import estimate
@@ -176,7 +177,7 @@ def _candidates(profile: Profile, parameter: Parameter) -> list[tuple[float, np.
     return [(_peak(scout, parameter, t, 1e-2).t, profile.start) for t, _ in found]
 
 
-def _reported(parameter: Parameter, peak: Peak, name: str) -> tuple[Estimated, str | None]:
+def reported(parameter: Parameter, peak: Peak, name: str) -> tuple[Estimated, str | None]:
     """The estimate, and why it is not one if it is not."""
     value, failure = parameter.value(peak.t), None if peak.settled else f"the search for the {name} did not settle"
     for end in (parameter.lower, parameter.upper):
@@ -202,7 +203,14 @@ def _highest(profile: Profile, parameter: Parameter) -> tuple[Estimated, str | N
 
     best = max(peaks, key=height) if len(peaks) > 1 else peaks[0]
     profile.start = best.start
-    return _reported(parameter, best, profile.family.parameter_name)
+    return reported(parameter, best, profile.family.parameter_name)
+
+
+def declaration(family: ShapedFamily, totals: Tally, found: Estimate) -> Parameter | Estimated:
+    """How the family would have its parameter searched for, given a first fit; or its estimate, if that settles it."""
+    exact = found.figures.deviance <= found.figures.noise or found.nobs <= len(found.coef)
+    means = totals.weight / totals.nobs, totals.y_sum / totals.weight
+    return family.declare(FirstFit(totals.nobs, *means, totals.y_min, totals.y_max, found.figures.deviance, exact))
 
 
 def estimate_jointly(
@@ -210,10 +218,7 @@ def estimate_jointly(
 ) -> tuple[ShapedFamily, Estimate]:
     """The family with its open parameter estimated, and the estimate under it."""
     profile = Profile(source, family, options, refit)
-    found, totals = profile.fit(family.first_guess, _SCAN_TOL), profile.tally
-    exact = found.figures.deviance <= found.figures.noise or found.nobs <= len(found.coef)
-    means = totals.weight / totals.nobs, totals.y_sum / totals.weight
-    declared = family.declare(FirstFit(totals.nobs, *means, totals.y_min, totals.y_max, found.figures.deviance, exact))
+    declared = declaration(family, profile.tally, profile.fit(family.first_guess, _SCAN_TOL))
     estimated, failure = (declared, None) if isinstance(declared, Estimated) else _highest(profile, declared)
     found = profile.fit(estimated.value)
     found = found._replace(figures=found.figures._replace(n_iter=profile.n_iter), failure=found.failure or failure)

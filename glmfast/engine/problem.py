@@ -76,6 +76,9 @@ class Problem:
     def with_basis(self, basis: Basis) -> Self:
         return type(self)(self.source, self.family, basis, self.tally, self.report)
 
+    def with_family(self, family: Family) -> Self:
+        return type(self)(self.source, family, self.basis, self.tally, self.report)
+
     @property
     def intercept(self) -> bool:
         """Whether the first working coefficient is the intercept."""

@@ -85,7 +85,7 @@ def loglike(fit: Fitted, dispersion: float) -> float:
     return float(family.total_loglike(source, misfit, dispersion))
 
 
-def n_parameters(fit: Fitted) -> int:
+def n_parameters(fit: Fitted) -> float:
     """The parameters that AIC and BIC count."""
     fit.require(Ability.DEGREES_OF_FREEDOM, "aic or bic")
     return fit.df_model + (not fit.family.fixed_dispersion) + fit.family.n_estimated

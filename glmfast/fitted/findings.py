@@ -34,6 +34,13 @@ def _dependent_terms(fit: Fitted) -> list[str]:
     return [encoder.names[0], *terms] if encoder.intercept and 0 in dependent else terms
 
 
+def _only_smooths_overlap(fit: Fitted) -> bool:
+    """As s(x) and s(x, by=g) do, in their straight lines. Their sum is the same whichever has those."""
+    within = {0} if fit.encoder.intercept else set()
+    within.update(*(term.columns.tolist() for term in fit.encoder.smooths))
+    return bool(fit.encoder.smooths) and within >= {*np.flatnonzero(fit.dropped).tolist(), *fit.estimate.dependent}
+
+
 def _aliased(fit: Fitted, advice: Advice) -> str:
     text = f"Dropped as linear combinations of earlier columns, with NaN for a coefficient: {listing(fit.aliased)}."
     if terms := _dependent_terms(fit):
@@ -69,7 +76,7 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
     found: list[tuple[type[Warning], str]] = []
     if estimate.failure:
         found.append((ConvergenceWarning, f"The fit did not converge: {advice.failure or estimate.failure}."))
-    if not fit.complete:
+    if not fit.complete and not _only_smooths_overlap(fit):
         found.append((AliasedWarning, _aliased(fit, advice)))
     if separation := estimate.separation:
         names = np.compress(separation.unbounded, fit.names)

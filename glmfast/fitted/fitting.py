@@ -52,15 +52,22 @@ def _checked_options(training: Training, arguments: Arguments) -> Options:
 
 
 @contextmanager
-def fitting(training: Training, family: Family, arguments: Arguments, grouped: bool = False) -> Iterator[Options]:
+def fitting(
+    training: Training, family: Family, arguments: Arguments, grouped: bool = False, smooth: bool = False
+) -> Iterator[Options]:
     """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value.
 
-    Only a `grouped` way of fitting takes absorbed or random effects.
+    Only a `grouped` way of fitting takes absorbed or random effects, and only a `smooth` one takes smooths.
     """
     source, encoder, progress = training.source, training.encoder, arguments.progress
     options, bar = _checked_options(training, arguments), None
     if source.sample.exposure is not None:
         check_exposure_link(family)
+    if encoder.smooths and not smooth:
+        raise ValueError(
+            f"A smooth, such as {encoder.smooths[0].name}, cannot be fitted this way. Use glmfast.glm with no penalty "
+            "or bounds, or a spline of fixed size, such as cr(x, df=5, constraints='center')."
+        )
     if encoder.groupings and not grouped:
         raise ValueError(
             f"Absorbed and random effects, such as those of {encoder.groupings[0].name}, cannot be fitted this way. "

@@ -60,9 +60,10 @@ class Totals:
     fingerprints: Fingerprints | None = None
 
 
-def degrees_of_freedom(estimate: Estimate) -> int:
+def degrees_of_freedom(estimate: Estimate) -> float:
     """How many degrees of freedom an estimate's linear predictor uses. All others are worked out from this."""
-    return len(estimate.coef) + estimate.df_effects - estimate.n_equations
+    own = len(estimate.coef) if estimate.smoothing is None else float(estimate.smoothing.edf.sum())
+    return own + estimate.df_effects - estimate.n_equations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,12 +129,12 @@ class Fitted(Predictor):
         return int(nobs) if nobs == int(nobs) else nobs
 
     @property
-    def df_model(self) -> int:
+    def df_model(self) -> float:
         """The degrees of freedom of the linear predictor, the intercept included."""
         return degrees_of_freedom(self.estimate)
 
     @property
-    def df_finite(self) -> int:
+    def df_finite(self) -> float:
         """Those of them that have a finite estimate, which is what the leverages sum to."""
         return self.df_model - (len(self.estimate.coef) - len(self.estimate.covariance.basis.columns))
 

@@ -19,6 +19,7 @@ from glmfast.fitted.figures import aic, at_a_pole, bic, deviance, llf, null_devi
 from glmfast.fitted.findings import findings
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import two_sided, wald_ratios
+from glmfast.fitted.smooths import notes_on_k, random_variances, term_tests
 from glmfast.fitted.wald import coefficient_df, reference_of, standard_errors, uses_t
 
 Line = tuple[str, str]  # a label and its text
@@ -109,7 +110,9 @@ def _parameters(fit: Fitted) -> list[Line]:
 def _deviances(fit: Fitted) -> list[Line]:
     def described(value: float, df: float) -> str:
         return figure_text(value) + (
-            f" on {df:,.13g} degree{'s' * (df != 1)} of freedom" if fit.has(Ability.DEGREES_OF_FREEDOM) else ""
+            f" on {round(df, 2):,.13g} degree{'s' * (df != 1)} of freedom"
+            if fit.has(Ability.DEGREES_OF_FREEDOM)
+            else ""
         )
 
     if at_a_pole(fit):
@@ -123,7 +126,8 @@ def _deviances(fit: Fitted) -> list[Line]:
 
 def _figures(fit: Fitted) -> list[Line]:
     family, figures = fit.family, fit.estimate.figures
-    lines = _parameters(fit) + _deviances(fit)
+    variances = [(f"Variance of {term.name}", f"{variance:.4g}") for term, variance in random_variances(fit)]
+    lines = variances + _parameters(fit) + _deviances(fit)
     if not family.no_likelihood and fit.has(Ability.DEGREES_OF_FREEDOM):
         lines += [
             ("Log-likelihood", figure_text(llf(fit))),
@@ -160,16 +164,39 @@ def _columns(fit: Fitted) -> dict[str, Column]:
         df = np.where(np.isnan(errors), np.nan, df)
         columns["df"] = Column(list(map(_statistic, df)), df)
     columns[f"Pr(>|{statistic}|)"] = Column(list(map(_p_value, p_values)), p_values)
-    columns[""] = Column([next((stars for level, stars in _STARS if value < level), "") for value in p_values])
+    columns[""] = _stars(p_values)
     return columns
+
+
+def _stars(p_values: np.ndarray) -> Column:
+    return Column([next((stars for level, stars in _STARS if value < level), "") for value in p_values])
+
+
+def with_smooths(fit: Fitted, columns: dict[str, Column]) -> tuple[Sequence[str], dict[str, Column]]:
+    """The names and columns of the table, with a line for each smooth in place of its coefficients."""
+    if not fit.estimate.smoothing:
+        return fit.names, columns
+    shown = np.setdiff1d(np.arange(len(fit.names)), np.concatenate([term.columns for term in fit.encoder.smooths]))
+    tests, statistic = term_tests(fit), "F" if uses_t(fit) else "Chi-squared"
+    edf, statistics, p_values = np.reshape(list(tests.values()), (-1, 3)).T
+    *ordinary, own_p = ((title, each.values[shown]) for title, each in columns.items() if each.values is not None)
+    gap, lead, table = np.full(len(tests), np.nan), np.full(len(shown), np.nan), {}
+    for position, (title, values) in enumerate(ordinary):
+        cells = _aligned(values, 4) if position < 2 else map(_statistic, values)
+        table[title] = Column([*cells, *[""] * len(gap)], np.append(values, gap))
+    for title, values in ("edf", edf), (statistic, statistics):
+        table[title] = Column([*[""] * len(lead), *map(_statistic, values)], np.append(lead, values))
+    p_values = np.append(own_p[1], p_values)
+    table |= {"p-value": Column(list(map(_p_value, p_values)), p_values), "": _stars(p_values)}
+    return [*(fit.names[column] for column in shown), *tests], table
 
 
 def summarise(fit: Fitted) -> Summary:
     """As `Fit.summary`."""
-    notes = [text for _, text in findings(fit)]
+    notes = [text for _, text in findings(fit)] + notes_on_k(fit)
     if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
         notes.append(reason)
-    return Summary(_heading(fit), fit.names, _columns(fit), _figures(fit), notes)
+    return Summary(_heading(fit), *with_smooths(fit, _columns(fit)), _figures(fit), notes)
 
 
 class Summary:

@@ -17,13 +17,13 @@ from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.groups import Grouping, Groups, add_effects
 from glmfast.data.inputs import add_exposure, make_chunk, per_row
-from glmfast.data.splines import SmoothTerm
+from glmfast.data.splines import RandomEffect, SmoothTerm
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.groups import codes_among
-from glmfast.formula.layout import Input, Layout, Matched, lay_out, pieces_of
+from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe, argument, as_numbers
@@ -72,10 +72,11 @@ class FormulaEncoder(Encoder):
         self.outcomes, self.unreplayable = outcomes, unreplayable
         self.formula, self.intercept = recipe.formula, parsed.intercept and not parsed.absorbs
         smooth = {k: _smooth_name(atom) for k, atom in enumerate(parsed.atoms) if is_smooth(atom, recipe.scope)}
-        short = {k: name for k, name in smooth.items() if list(smooth.values()).count(name) == 1}
+        names = smooth | {k: f"s({atom.tree.key})" for k, atom in enumerate(parsed.atoms) if atom.is_random}
+        short = {k: name for k, name in names.items() if list(names.values()).count(name) == 1}
         self.labels = tuple(labels or [short.get(k, label) for k, label in enumerate(recipe.labels)])
         self._layout = lay_out(self.labels, codings, parsed.terms, self.intercept, parsed.absorbs, frozenset(smooth))
-        self.smooths = self._smooth_terms(smooth) if smooth else ()
+        self.smooths = self._smooth_terms(smooth) if names else ()
         self._slopes = [lay_out(self.labels, codings, group.terms, group.intercept) for group in parsed.groups]
         self.groupings = tuple(
             Grouping(group.name, levels, slopes.names, group.random, group.correlated)
@@ -88,7 +89,9 @@ class FormulaEncoder(Encoder):
         if any(not smooth.keys().isdisjoint(term) for group in parsed.groups for term in group.terms):
             raise ValueError("A smooth cannot be a random slope. For a curve in each group, write s(x, by=g).")
         for block in self._layout.blocks:
-            if block.numbers and (own := block.numbers[0][0]) in smooth:
+            if any(parsed.atoms[atom].is_random for atom in block.factors):
+                terms.append(self._random_term(block))
+            elif block.numbers and (own := block.numbers[0][0]) in smooth:
                 stem = ":".join([smooth[own], *(self.labels[atom] for atom, _ in block.numbers[1:])])
                 levels = [[self.labels[k] + suffix for suffix in self.codings[k].full.suffixes] for k in block.factors]
                 names = [":".join([stem, *cell[::-1]]) for cell in product(*levels[::-1])]
@@ -96,6 +99,17 @@ class FormulaEncoder(Encoder):
         if len({term.name for term in terms}) < len(terms):
             raise ValueError(f"The formula has the same smooth twice, among {listing(term.name for term in terms)}.")
         return tuple(terms)
+
+    def _random_term(self, block: Block) -> SmoothTerm:
+        atoms, slopes = self.recipe.parsed.atoms, [self.labels[atom] for atom, _ in block.numbers]
+        name = ":".join([*(self.labels[atom] for atom in block.factors), *slopes])
+        if len(block.columns) > 1 or not all(atoms[atom].is_random for atom in block.factors):
+            raise ValueError(f"Beside a smooth, a random slope must be that of one number, which it is not in {name}.")
+        cells = [cell[::-1] for cell in product(*(self.codings[atom].levels or () for atom in block.factors[::-1]))]
+        levels = tuple(cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in cells)
+        factor = ":".join(atoms[atom].tree.key for atom in block.factors)
+        effect = RandomEffect(factor, ":".join(slopes) or "Intercept", levels)
+        return SmoothTerm(name, block.columns[0], np.ones((1, len(levels))), None, effect)
 
     @classmethod
     def from_survey(
@@ -234,7 +248,8 @@ class FormulaEncoder(Encoder):
                 lookup, strangers = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, unseen)
                 lookup[strangers] = coding.base
                 # A penalty shrinks the effect of a level with no rows to zero.
-                blank = np.isin(column.values, strangers) if strangers and self.recipe.all_levels else None
+                shrunk = self.recipe.all_levels or atom.is_random
+                blank = np.isin(column.values, strangers) if strangers and shrunk else None
                 inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing, blank))
         design = _design(self._layout, self.intercept, inputs, interpreter.rows.n_rows)
         return design._replace(groups=tuple(self._groups(interpreter, inputs, unseen))) if self.groupings else design

@@ -31,6 +31,13 @@ _DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _RESERVED = re.compile(r"\b(?:class|yield|return|lambda(?![\w\s,]*:)|global|pass|break|def|del|from|import|raise)\b")
 
 
+def _is_random(tree: ast.expr) -> bool:
+    match tree:
+        case ast.Call(ast.Name("s"), [_], [ast.keyword("bs", ast.Constant("re"))]):
+            return True
+    return False
+
+
 class Atom:
     """A name or an expression, as its coefficients are labelled."""
 
@@ -40,6 +47,8 @@ class Atom:
         self.wrapper: str | None = None  # "C" or "offset"
         self.call: Any = None  # the whole of C(...), for its options
         wrappers = {"C": "C", "offset": "offset"} | ({} if own_factor else {"factor": "C"})
+        self.is_random = _is_random(tree)  # s(g, bs="re") is a factor, each of whose levels has a penalised column
+        wrappers |= {"s": "C"} if self.is_random else {}
         if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in wrappers:
             if not tree.args or (tree.func.id == "offset" and len(tree.args) + len(tree.keywords) > 1):
                 raise ValueError(f"{text} needs one column or expression, as in {tree.func.id}(x).")
@@ -145,7 +154,28 @@ def parse_terms(formula: str, others: tuple[str, ...] = ()) -> Parsed:
     parsed = _expand(formula, response, words, others)
     for group in groups:
         parsed = _with_group(formula, parsed, response, group)
-    return parsed
+    return _with_penalised_effects(parsed) if groups and any(map(_calls_a_smooth, parsed.atoms)) else parsed
+
+
+def _calls_a_smooth(atom: Atom) -> bool:
+    return atom.is_random or (not atom.wrapper and hasattr(atom.tree, "func") and atom.tree.func.path in SMOOTHS)
+
+
+def _with_penalised_effects(parsed: Parsed) -> Parsed:
+    """Beside a smooth, (1 | g) is the term s(g, bs="re"), and (0 + x | g) is its product with x."""
+    atoms, terms = {atom.text: atom for atom in parsed.atoms}, list(parsed.terms)
+    for group in (group for group in parsed.groups if group.random):
+        effects = [()] * group.intercept + list(group.terms)
+        if group.correlated and len(effects) > 1:
+            raise ValueError(
+                f"Beside a smooth, the random effects of {group.name} cannot be correlated. Write || in place of |."
+            )
+        factors = [parse_atom(f"s({_spelt(atom.tree)}, bs='re')") for atom in group.factors]
+        atoms |= {atom.text: atom for atom in factors if atom.text not in atoms}
+        own = tuple(list(atoms).index(atom.text) for atom in factors)
+        terms += [term for slope in effects if (term := (*own, *slope)) not in terms]
+    absorbed = tuple(group for group in parsed.groups if not group.random)
+    return parsed._replace(atoms=tuple(atoms.values()), terms=tuple(terms), groups=absorbed)
 
 
 def _with_group(formula: str, parsed: Parsed, response: tuple[Atom, ...], words: GroupWords) -> Parsed:
@@ -278,7 +308,7 @@ def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
 def _without_by(atom: Atom) -> Iterator[Atom | str]:
     """The smooth s(x, by=g) is the interaction s(x):g."""
     call = atom.tree
-    smooth = not atom.wrapper and hasattr(call, "func") and call.func.path in SMOOTHS
+    smooth = _calls_a_smooth(atom) and not atom.is_random
     options = {each.arg: each.value for each in call.keywords} if smooth else {}
     if (by := options.pop("by", None)) is None:
         yield atom

@@ -192,6 +192,8 @@ def _extent(column: Column) -> Seen | Extent:
 
 
 def _options(atom: Atom, recipe: Recipe, interpreter: Interpreter) -> FactorOptions:
+    if atom.is_random:
+        return FactorOptions(spans_intercept=False)
     given = {keyword.arg: keyword.value for keyword in atom.call.keywords}
     if len(atom.call.args) > 2 or not set(given) <= set(FactorOptions._fields):
         raise ValueError(f"C() takes a column, contrasts, and base=, levels= or spans_intercept=; got {atom.text}.")

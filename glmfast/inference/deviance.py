@@ -35,7 +35,7 @@ def deviance_tolerance(fit: Fitted) -> float:
 
 class Reduced(NamedTuple):
     deviance: float
-    df_model: int
+    df_model: float
 
 
 class Submodels:
@@ -109,7 +109,7 @@ def anova(fit: Fitted, test: str | None) -> Any:
     return _table(dict(reversed(lines.items())), ["df", "deviance", "residual_df", "residual_deviance", test, "pvalue"])
 
 
-def robust_test(fit: Fitted, columns: tuple[int, ...], df: int, test: str) -> HypothesisTest:
+def robust_test(fit: Fitted, columns: tuple[int, ...], df: float, test: str) -> HypothesisTest:
     estimated = [column for column in columns if not fit.dropped[column]]
     if not df or df != len(estimated) or np.isnan(standard_errors(fit)[estimated]).any():
         return refer(fit, nan, df, test)

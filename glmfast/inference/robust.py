@@ -57,6 +57,8 @@ def _independent_scatter(fit: Fitted, kind: str) -> np.ndarray:
 
 def _sandwich(fit: Fitted, scatter: np.ndarray) -> Covariance:
     basis, bread = fit.estimate.covariance
+    if smoothing := fit.estimate.smoothing:  # the variance of the penalty's pull, with which bands allow for its bias
+        scatter = scatter + fit.dispersion * basis.matrix().T * smoothing.ridge @ basis.matrix()
     matrix = bread @ scatter @ bread
     return Covariance(basis, (matrix + matrix.T) / 2)
 

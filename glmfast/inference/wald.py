@@ -43,7 +43,7 @@ class HypothesisTest(NamedTuple):
     """
 
     statistic: float
-    df: int
+    df: float
     df_resid: float | None
     pvalue: float
 
@@ -80,7 +80,7 @@ def chosen_test(fit: Fitted, test: str | None) -> str:
     return test
 
 
-def refer(fit: Fitted, chi2: float, df: int, test: str, df_covariance: float | None = None) -> HypothesisTest:
+def refer(fit: Fitted, chi2: float, df: float, test: str, df_covariance: float | None = None) -> HypothesisTest:
     """Find the p-value of a statistic that is already divided by the dispersion.
 
     `df_covariance` is that of a clustered covariance, where it depends on the constraints.

@@ -63,7 +63,7 @@ def normal_quantiles(residuals: ArrayLike, *, weights: Any = None, name: str = "
     return ax
 
 
-def leverage(leverages: ArrayLike, residuals: ArrayLike, n_coef: int, *, names: Any = None, ax: Any = None) -> Any:
+def leverage(leverages: ArrayLike, residuals: ArrayLike, n_coef: float, *, names: Any = None, ax: Any = None) -> Any:
     """Standardised Pearson residuals against leverage, with the contours of Cook's distance at 0.5 and 1.
 
     The three rows of greatest distance (one, among many rows) are marked with their `names`, or else their positions.

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from math import nan
+from typing import cast
 
 from glmfast.data.basis import Basis
 from glmfast.engine.edge import EdgeRows
-from glmfast.engine.estimate import Covariance, Estimate, Separation
+from glmfast.engine.estimate import Covariance, Estimate, Separation, Smoothing
 from glmfast.engine.records import Figures
 from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.covariance import Sandwich
@@ -14,7 +15,9 @@ from glmfast.fitted.figures import fill_totals
 from glmfast.fitted.fingerprint import Fingerprints
 from glmfast.fitted.prediction import Predictor
 from glmfast.fitted.record import Description, Fitted, Totals
-from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit
+from glmfast.fitted.smooths import SMOOTHED
+from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit, SavedSmoothing
+from glmfast.saving.validation import expect
 
 
 def describe_fit(fit: Fitted) -> SavedFit:
@@ -25,6 +28,7 @@ def describe_fit(fit: Fitted) -> SavedFit:
         "basis": _describe_basis(estimate.basis),
         "coef": estimate.coef,
         "df_effects": estimate.df_effects,
+        "smoothing": None if estimate.smoothing is None else cast(SavedSmoothing, estimate.smoothing._asdict()),
         "n_equations": estimate.n_equations,
         "pinned": estimate.pinned,
         "covariance": {"basis": _describe_basis(estimate.covariance.basis), "matrix": estimate.covariance.matrix},
@@ -83,6 +87,7 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
         basis=_restore_basis(saved["basis"], n_columns),
         coef=saved["coef"],
         df_effects=saved["df_effects"],
+        smoothing=_restore_smoothing(saved["smoothing"], model),
         n_equations=saved["n_equations"],
         pinned=saved["pinned"],
         covariance=_restore_covariance(saved["covariance"], n_columns),
@@ -109,6 +114,7 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     # What a method rules out beyond this needs the rows anyway.
     label, reason = saved["method"], saved["no_inference"]
     method = Method(label) if reason is None else Method.without_inference(label, reason)
+    method = SMOOTHED if estimate.smoothing else method
     method = method._replace(observed_information=saved["observed_information"])
     description = Description(data["response"], data["n_dropped"], data["weightings"], data["fractional_trials"])
     sandwich = None
@@ -126,6 +132,17 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     return Fitted(
         model.family, model.encoder, model.params, estimate, method, description, sandwich=sandwich, totals=totals
     )
+
+
+def _restore_smoothing(saved: SavedSmoothing | None, model: Predictor) -> Smoothing | None:
+    terms = model.encoder.smooths
+    expect((saved is None) == (not terms), "fit.smoothing")
+    if saved is None:
+        return None
+    shapes = [(len(term.columns),) * 2 for term in terms if not term.random]
+    expect(saved["ridge"].shape == saved["edf"].shape == model.params.shape, "fit.smoothing")
+    expect([each.shape for each in saved["metrics"]] == shapes and len(saved["ranks"]) == len(shapes), "fit.smoothing")
+    return Smoothing(**saved)
 
 
 def _describe_basis(basis: Basis) -> SavedBasis:

@@ -192,6 +192,14 @@ class SavedSeparation(TypedDict):
     probe: Vector
 
 
+class SavedSmoothing(TypedDict):
+    ridge: Vector
+    edf: Vector
+    ranks: Vector
+    metrics: tuple[Matrix, ...]
+    dispersion: float
+
+
 class SavedData(TypedDict):
     response: str
     nobs: float
@@ -219,6 +227,7 @@ class SavedFit(TypedDict):
     basis: SavedBasis
     coef: Vector
     df_effects: int
+    smoothing: SavedSmoothing | None
     n_equations: int
     pinned: tuple[int, ...]
     covariance: SavedCovariance
