@@ -10,6 +10,7 @@ from glmfast.absorbed.estimation import Solution, solve
 from glmfast.absorbed.freedom import rank_of_effects
 from glmfast.absorbed.pruning import Pruned
 from glmfast.data.chunk import Chunk
+from glmfast.data.memory import changed_whole
 from glmfast.data.training import Training
 from glmfast.effects.record import given_effects
 from glmfast.engine.edge import rows_on_edge
@@ -20,26 +21,22 @@ from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.fitting import record_of, weightings_of
 from glmfast.fitted.record import Fitted
 
-_AS_TERMS = "or write the factors as ordinary terms, with C()"
-_NO_REFITS = f"A refit would have to find the absorbed effects again. Use wald_test(), compare() or robust(), {_AS_TERMS}."
-_NO_VARIANCE = f"That needs the covariance of the absorbed effects, which is never formed. Use the coefficients, {_AS_TERMS}."
 _REFITTING = Ability.REFITS, Ability.LIKELIHOOD_RATIO, Ability.PROFILE, Ability.BOOTSTRAP
-
-
-def _method(n_factors: int) -> Method:
-    unknown = [Ability.MEAN_VARIANCE] + [Ability.ROW_VARIANCE] * (n_factors > 1)
-    return Method(lacks=dict.fromkeys(_REFITTING, _NO_REFITS) | dict.fromkeys(unknown, _NO_VARIANCE))
+_NO_REFITS = (
+    "A refit would have to find the absorbed effects again. Use wald_test(), robust() or compare(), or write the "
+    "factors as ordinary terms, with C()."
+)
 
 
 def _no_rows(rows: Pruned) -> ValueError:
     return ValueError(
         f"No rows are left to fit: {rows.n_singletons:,.13g} are alone in a level of an absorbed factor, and "
-        f"{rows.n_separated:,.13g} are separated, so all are fitted exactly whatever the coefficients. Absorb a coarser "
-        "factor, or leave out a regressor that predicts the response perfectly."
+        f"{rows.n_separated:,.13g} are separated, so all are fitted exactly whatever the coefficients. Absorb a "
+        "coarser factor, or leave out a regressor that predicts the response perfectly."
     )
 
 
-def normalised(effects: list[np.ndarray]) -> list[np.ndarray]:
+def _normalised(effects: list[np.ndarray]) -> list[np.ndarray]:
     """A column for each factor. The first carries the intercept, and the levels of each other average zero."""
     means = [np.nanmean(own) for own in effects[1:]]
     return [(own - mean)[:, None] for own, mean in zip(effects, [-sum(means), *means], strict=True)]
@@ -47,9 +44,15 @@ def normalised(effects: list[np.ndarray]) -> list[np.ndarray]:
 
 def _blank_dropped(chunk: Chunk) -> Chunk:
     """A dropped row has no fitted value, even if all its levels have effects."""
-    if chunk.freq_weights is None or chunk.offset is None:
-        return chunk
-    return chunk._replace(offset=np.where(chunk.freq_weights == 0, np.nan, chunk.offset))
+    if chunk.freq_weights is not None and chunk.offset is not None:
+        chunk.offset[chunk.freq_weights == 0] = np.nan  # the array is our own, as it holds the effects
+    return chunk
+
+
+def with_fitted_effects(training: Training, effects: list[np.ndarray]) -> Training:
+    """As `given_effects`, for rows of which some have been dropped."""
+    training = given_effects(training, effects)
+    return training._replace(source=changed_whole(training.source, _blank_dropped))
 
 
 def _estimate(found: Solution) -> Estimate:
@@ -59,7 +62,7 @@ def _estimate(found: Solution) -> Estimate:
         rows.n_singletons,
         rows.n_separated,
         found.tally.weight / panel.n_lead,
-        tuple(panel.by_factor(found.projections)),
+        tuple(panel.by_factor(found.projections, missing=0.0)),
         1 / panel.by_factor(found.level_weights)[0] if lone else None,
     )
     # Later passes add up the user's columns and the effects, which may cancel where the working ones did not.
@@ -72,23 +75,28 @@ def _estimate(found: Solution) -> Estimate:
 def fit_absorbed(training: Training, family: Family, options: Options) -> Fitted:
     """A fit by maximum likelihood. It gives no warnings."""
     names = [grouping.name for grouping in training.encoder.groupings]
+    if random := [grouping.name for grouping in training.encoder.groupings if grouping.random]:
+        raise ValueError(
+            f"Absorbed effects cannot be fitted beside random ones, such as those of {random[0]}. Write the absorbed "
+            "factors as ordinary terms, with C(), or absorb them all."
+        )
     if training.source.lazy and len(names) > 1:
         raise ValueError(
             f"Rows that are read in parts can have one absorbed factor, not {len(names)}: each step would take dozens "
-            f"of passes over them. Keep the largest after the '|' and write the others as terms, such as C({names[-1]}), "
+            "of passes over them. Keep the largest after the '|' and write the others as terms, with C(), "
             "or read the columns into memory."
         )
     found = solve(Pruned(training.source, training.threads), family, options)
     if isinstance(found, Pruned):
         raise _no_rows(found)
-    rows, family, effects, width = found.rows, found.family, normalised(found.linear.effects), found.edge_width
+    rows, family, effects, width = found.rows, found.family, _normalised(found.linear.effects), found.edge_width
     estimate = _estimate(found)
     del found  # and with it the sorted copy of the rows
-    fitted = given_effects(training._replace(source=rows.source), effects)
-    if rows.n_separated:
-        fitted = fitted._replace(source=rows._replace(source=fitted.source).changed(_blank_dropped).source)
+    fitted = with_fitted_effects(training._replace(source=rows.source), effects)
     if width:
-        estimate = estimate._replace(edge=rows_on_edge(fitted.source, estimate.basis, family.valid, estimate.coef, width))
-    record = record_of(fitted, family, estimate, _method(len(names)))
+        estimate = estimate._replace(
+            edge=rows_on_edge(fitted.source, estimate.basis, family.valid, estimate.coef, width)
+        )
+    record = record_of(fitted, family, estimate, Method(lacks=dict.fromkeys(_REFITTING, _NO_REFITS)))
     # Dropped rows have a frequency of zero, which is not one that the caller gave.
     return replace(record, data=record.data._replace(weightings=weightings_of(training.source)))

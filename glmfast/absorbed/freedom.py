@@ -17,7 +17,7 @@ _WORTH_FORMING = 2e7  # rows times levels of the rest
 
 
 def _n_parts(roots: np.ndarray) -> int:
-    return np.count_nonzero(roots == np.arange(len(roots)))
+    return int(np.count_nonzero(roots == np.arange(len(roots))))
 
 
 def _n_redundant(partitions: list[np.ndarray]) -> int:
@@ -45,7 +45,7 @@ def _exact_rank(parts: Parts) -> int | None:
         return None
     scales = np.bincount(parts.codes.ravel()) ** -0.5
     matrix = rows._replace(weights=np.ones(n_rows)).product(1 / np.diff(parts.starts), np.diag(scales)) * scales
-    return np.count_nonzero(np.linalg.eigvalsh(matrix) > _NULL)
+    return int(np.count_nonzero(np.linalg.eigvalsh(matrix) > _NULL))
 
 
 def rank_of_effects(panel: Panel) -> int:
@@ -54,7 +54,7 @@ def rank_of_effects(panel: Panel) -> int:
         return panel.n_effects
     parts = panel.parts
     if len(parts.sizes) > 1 and (rank := _exact_rank(parts)) is not None:
-        return panel.n_lead + int(rank)
+        return panel.n_lead + rank
     rank, earlier = panel.n_effects, [(parts.lead_codes(), panel.n_lead)] if parts.sizes else []
     for codes, first, size in zip(parts.codes.T, np.cumsum([0, *parts.sizes]).tolist(), parts.sizes, strict=False):
         own = codes - first, size

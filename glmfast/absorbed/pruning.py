@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.data.chunk import Chunk
-from glmfast.data.memory import MemorySource
+from glmfast.data.memory import changed_whole
 from glmfast.data.source import Source
 from glmfast.effects.held import HeldPanel
 from glmfast.effects.kernels import Fate, levels
@@ -36,12 +36,13 @@ class Pruned(NamedTuple):
 
     def panel(self) -> Panel:
         source = self.source
-        return StreamedPanel(source, self.counts) if source.lazy else HeldPanel(source.sample, self.counts, self.threads)
+        return (
+            StreamedPanel(source, self.counts) if source.lazy else HeldPanel(source.sample, self.counts, self.threads)
+        )
 
     def changed(self, change: Callable[[Chunk], Chunk]) -> Pruned:
-        """Rows in memory stay one chunk, for a panel to sort. The counts are out of date until `prune`."""
-        source = self.source
-        return self._replace(source=source.changed(change) if source.lazy else MemorySource(change(source.sample), self.threads))
+        """Its counts are out of date until `prune`."""
+        return self._replace(source=changed_whole(self.source, change))
 
     def without_separated(self, chosen: Selector) -> Pruned:
         count = self.source.reduce(partial(_count_chosen, chosen))
@@ -49,7 +50,7 @@ class Pruned(NamedTuple):
 
 
 def _count(chunk: Chunk, mask: np.ndarray) -> float:
-    return np.count_nonzero(mask) if chunk.freq_weights is None else float(chunk.freq_weights[mask].sum())
+    return float(np.count_nonzero(mask) if chunk.freq_weights is None else chunk.freq_weights[mask].sum())
 
 
 def _count_chosen(chosen: Selector, chunk: Chunk) -> float:

@@ -1,15 +1,16 @@
 """Find the rows that only a combination of effects and regressors separates.
 
 As a separated fit goes on, Newton's step comes to move those rows alone. So the step is corrected, by least squares, to
-leave all others exactly still. If it then moves no row against its pull, it proves that the rows it moves are separated.
+leave all others exactly still. If it then moves no row against its pull, the rows that it moves are separated.
 engine/separation.py explains the terms.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ _MOST_CORRECTIONS = 12
 _EXACT = 1e-16  # the share of a correction's sum of squares that one solve may miss
 
 
-class Moving(NamedTuple):
+@dataclass(frozen=True)
+class Moving:
     """The rows that a direction moves along their pull by more than `least`."""
 
     valid: ValidRange

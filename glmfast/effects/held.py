@@ -59,7 +59,7 @@ class HeldPanel(Panel):
         self.preconditioner = Preconditioner()
 
     def _sort(self, chunk: Chunk, starts: np.ndarray) -> np.ndarray:
-        """Copy the rows into place, and give the codes of the rest. Absent rows all land in a spare place at the end."""
+        """Copy the rows into place, and give the codes of the rest. Absent rows all land in a spare last place."""
         n_rows, n_columns, groups = self.n_rows, self.n_columns, chunk.design.groups
         if n_rows * n_columns > _MOST_NUMBERS:
             raise ValueError(

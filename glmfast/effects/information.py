@@ -20,7 +20,9 @@ from glmfast.effects.preconditioning import Preconditioner, Reduced
 
 _PATIENCE = 30  # steps, after which a stronger preconditioner is worth its cost
 _LONGEST_RUN, _MOST_RUNS = 400, 10
-_NULL_WEIGHT = 1e-13  # of each diagonal entry; it keeps rounding from driving effects far along a direction of no change
+_NULL_WEIGHT = (
+    1e-13  # of each diagonal entry; it keeps rounding from driving effects far along a direction of no change
+)
 _LOST = 1e-17  # of a column's squared length: a smaller error is rounding
 _LEAST_PIVOT = 1e-14  # of a dense column's diagonal entry
 

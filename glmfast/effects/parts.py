@@ -82,8 +82,10 @@ class Weighted(NamedTuple):
         summing = means is None or effects is None
 
         def of_part(part: Part) -> np.ndarray:
-            own = (None if each is None else each[part.levels] for each in (totals, means))
-            return part.kernel.project(self.weights, reciprocals[part.levels], width, columns, effects, *own, summing)
+            added, out = (None if each is None else each[part.levels] for each in (totals, means))
+            return part.kernel.project(
+                self.weights, reciprocals[part.levels], width, columns, effects, added, out, summing
+            )
 
         return self.parts.reduce(of_part, operator.iadd)
 

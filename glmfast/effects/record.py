@@ -12,7 +12,7 @@ import pandas as pd
 
 from glmfast.data.chunk import Chunk
 from glmfast.data.groups import Grouping, add_effects
-from glmfast.data.memory import MemorySource
+from glmfast.data.memory import changed_whole
 from glmfast.data.training import Training
 
 
@@ -26,9 +26,7 @@ def given_effects(training: Training, effects: Sequence[np.ndarray]) -> Training
     encoder.groupings = tuple(
         grouping._replace(effects=own) for grouping, own in zip(encoder.groupings, effects, strict=True)
     )
-    change = partial(_with_effects, encoder.groupings)
-    # Rows in memory stay one chunk, which some of the later passes count on.
-    changed = source.changed(change) if source.lazy else MemorySource(change(source.sample), training.threads)
+    changed = changed_whole(source, partial(_with_effects, encoder.groupings))
     return training._replace(source=changed, encoder=encoder, without_effects=source)
 
 

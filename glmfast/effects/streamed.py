@@ -1,4 +1,4 @@
-"""A panel of rows that are streamed or distributed. With one factor, each chunk's sums by level are all that is kept."""
+"""A panel of rows that are streamed or distributed. With one factor, only the chunks' sums by level are kept."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ class _Totals(NamedTuple):
     by_level: np.ndarray  # a row for each kind of sum
 
 
-_Task = Callable[[HeldPanel, np.ndarray], _Totals]  # from a chunk's panel, and the whole panel's level for each of its own
+_Task = Callable[
+    [HeldPanel, np.ndarray], _Totals
+]  # from a chunk's panel, and the whole panel's level for each of its own
 
 
 def _of_chunk(columns: _Columns, task: _Task, chunk: Chunk) -> _Totals | None:
@@ -76,7 +78,9 @@ def _sweep(family: Family, request: Request, barrier: float, panel: HeldPanel, o
 
 
 def _survey(panel: HeldPanel, own: np.ndarray) -> _Totals:
-    return _Totals(_dense_sums(np.zeros(Total.N_TOTALS), panel.extents(), np.zeros(panel.n_columns)), panel.lead_totals())
+    return _Totals(
+        _dense_sums(np.zeros(Total.N_TOTALS), panel.extents(), np.zeros(panel.n_columns)), panel.lead_totals()
+    )
 
 
 class StreamedPanel(Panel):
