@@ -133,6 +133,16 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
 
         return random_tables(self.record)[0]
 
+    def bias_corrected(self) -> Self:
+        """A binomial fit with one or two absorbed factors, less the leading term of its bias in short panels.
+
+        The correction is analytic, and takes the regressors to be strictly exogenous: none may be a lagged response.
+        The effects are fitted again for the new coefficients, and the covariance stays as it is.
+        """
+        from glmfast.absorbed.bias import bias_corrected
+
+        return type(self)(bias_corrected(self.record))
+
     # Goodness of fit
 
     @property

@@ -43,6 +43,7 @@ def fit(
     progress: bool | None = None,
     penalty: ElasticNet | Firth | None = None,
     bounds: Any = None,
+    absorb: Any = None,
 ) -> Fit:
     """Fit a generalized linear model to a matrix.
 
@@ -81,6 +82,9 @@ def fit(
     bounds : dict, tuple, Inequality or list, optional
         Limits on the coefficients: ``{name: (lower, upper)}`` for coefficients or terms, one ``(lower, upper)`` for
         all but the intercept, an `Inequality`, or a list of dicts and inequalities. None stands for no limit.
+    absorb : list or dict of array_like, optional
+        Factors that get a free effect for each level, in place of the intercept. `predict` takes those of new rows
+        under the same name. See docs/absorbed.md.
 
     Returns
     -------
@@ -113,6 +117,7 @@ def fit(
         start,
         intercept,
         names,
+        absorb=absorb,
         all_levels=keeps_all_levels(penalty),
     )
     return _fit_and_warn(family_of(family), arguments, penalty, bounds, prepare_arrays(X, y, arguments))
@@ -215,6 +220,11 @@ def fit_training(
 
         with fitting(training, as_family(family), arguments, smooth=True) as options:
             return fit_smooths(training, family, options)
+    if training.encoder.absorbs and penalty is None and bounds is None:
+        from glmfast.absorbed.fitting import fit_absorbed
+
+        with fitting(training, as_family(family), arguments, grouped=True) as options:
+            return fit_absorbed(training, family, options)
     with fitting(training, as_family(family), arguments) as options:
         if penalty is None and bounds is None:
             return maximum_likelihood(training, family, options)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import require
 from glmfast.data.alignment import check_order
 from glmfast.data.arguments import Arguments
 from glmfast.data.arrays import ArrayEncoder, matrix_design
@@ -22,6 +23,10 @@ def prepare_arrays(X: Any, y: Any, arguments: Arguments) -> Training:
         raise TypeError(f"intercept must be True or False, not {arguments.intercept!r}.")
     if not isinstance(X, np.ndarray):
         if is_lazy(X):
+            if arguments.absorb is not None:
+                raise TypeError(
+                    "absorb needs X in memory. For a Dask DataFrame, use glmfast.glm with 'y ~ x | factor'."
+                )
             from glmfast.streams.api import prepare_matrix
 
             return prepare_matrix(X, y, arguments)
@@ -29,6 +34,11 @@ def prepare_arrays(X: Any, y: Any, arguments: Arguments) -> Training:
             from glmfast.formula.frames import prepare_frame
 
             return prepare_frame(X, y, arguments)
+    if arguments.absorb is not None:
+        require("pandas", "formula")
+        from glmfast.absorbed.arrays import prepare_absorbing
+
+        return prepare_absorbing(X, y, arguments)
     per_row, threads = arguments.per_row, arguments.threads
     labels = check_order({"X": X, "y": y, **per_row})
     design = matrix_design(X, bool(arguments.intercept))

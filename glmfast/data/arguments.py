@@ -25,6 +25,7 @@ class Arguments(NamedTuple):
     complete: tuple[
         str, ...
     ] = ()  # more columns in which a missing value drops the row, so that a refit keeps its rows
+    absorb: Any = None  # factors beside a matrix
 
     @property
     def per_row(self) -> dict[str, Any]:

@@ -50,6 +50,12 @@ def matrix_design(X: Any, intercept: bool, argument: str = "X") -> Design:
     return Design((piece,), n_rows, n_columns, intercept)
 
 
+def dense_design(columns: np.ndarray) -> Design:
+    """The design whose columns are the rows of this matrix."""
+    n_columns, n_rows = columns.shape
+    return Design((Numeric(plain_basis(n_columns).columns, columns.T),) * (n_columns > 0), n_rows, n_columns, False)
+
+
 def row_offset(n_rows: int, offset: Any, exposure: Any) -> np.ndarray | None:
     """The offset of rows to predict, where NaN stands for a missing value."""
     exposure = per_row(exposure, n_rows, "exposure")

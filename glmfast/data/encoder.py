@@ -48,6 +48,11 @@ class Encoder(ABC):
     def arguments(self) -> Mapping[str, str | None]:
         """The per-row arguments that it knows of, each with the name of its column, or None if it came as values."""
 
+    @property
+    def absorbs(self) -> bool:
+        """Whether it has absorbed effects, which take the place of the intercept."""
+        return any(not grouping.random for grouping in self.groupings)
+
     def containing(self, term: str) -> tuple[str, ...]:
         """The interactions that contain a term."""
         return ()

@@ -21,9 +21,9 @@ class Groups(NamedTuple):
     def cut(self, start: int, stop: int) -> Groups:
         return Groups(self.codes[start:stop], self.n_levels, None if self.values is None else self.values[start:stop])
 
-    def predictor(self, effects: np.ndarray) -> np.ndarray:
-        """Each row's part of eta, given a row of effects for each level. An unseen level has none."""
-        own = np.vstack([effects, np.zeros(effects.shape[1])]).take(self.codes, axis=0)
+    def predictor(self, effects: np.ndarray, unseen: float = 0.0) -> np.ndarray:
+        """Each row's part of eta, given a row of effects for each level, and one for all `unseen` levels."""
+        own = np.vstack([effects, np.full(effects.shape[1], unseen)]).take(self.codes, axis=0)
         return own[:, 0] if self.values is None else np.einsum("ij,ij->i", own, self.values)
 
 
@@ -37,13 +37,21 @@ class Grouping(NamedTuple):
     correlated: bool = True  # whether a level's random effects may be
     effects: np.ndarray | None = None  # levels x columns, once fitted; NaN for a level whose rows were all dropped
 
+    @property
+    def n_fitted(self) -> int:
+        """The number of levels that have effects."""
+        return 0 if self.effects is None else int(np.count_nonzero(~np.isnan(self.effects[:, 0])))
+
 
 def add_effects(
     offset: np.ndarray | None, groupings: Sequence[Grouping], groups: Sequence[Groups]
 ) -> np.ndarray | None:
-    """The offset of some rows plus their effects, for the groupings that have been fitted."""
+    """The offset of some rows plus their effects, for the groupings that have been fitted.
+
+    An unseen level gets the average effect, which for random effects is zero.
+    """
     for grouping, own in zip(groupings, groups, strict=True):
         if grouping.effects is not None:
-            part = own.predictor(grouping.effects)
+            part = own.predictor(grouping.effects, 0.0 if grouping.random else float(np.nanmean(grouping.effects)))
             offset = part if offset is None else np.add(part, offset, out=part)
     return offset

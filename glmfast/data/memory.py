@@ -81,3 +81,12 @@ class MemorySource(Source):
         # Columns are centred on the sample's present rows, so it should have some.
         source.sample = max(chunks, key=lambda chunk: np.count_nonzero(chunk.cut(0, 4096).total_weights))
         return source
+
+
+def changed_whole(source: Source, change: Callable[[Chunk], Chunk]) -> Source:
+    """As `Source.changed`, but rows in memory stay one chunk, for the passes that take them all at once."""
+    return (
+        MemorySource(change(source.sample), source.threads)
+        if isinstance(source, MemorySource)
+        else source.changed(change)
+    )

@@ -36,6 +36,17 @@ class Smoothing(NamedTuple):
     dispersion: float  # the one that maximises the restricted likelihood
 
 
+class Absorption(NamedTuple):
+    """What is kept of absorbed factors, beside their effects."""
+
+    n_singletons: float  # this and the next count the rows that were dropped
+    n_separated: float
+    weight_per_level: float  # of the largest factor
+    projections: tuple[np.ndarray, ...]  # of the working columns on each factor's effects: columns x levels
+    variances: np.ndarray | None  # of a lone factor's effects, given the coefficients, for a dispersion of 1
+    corrected: bool = False  # for bias
+
+
 class Estimate(NamedTuple):
     basis: Basis  # without the aliased columns
     coef: np.ndarray  # working coefficients
@@ -48,6 +59,7 @@ class Estimate(NamedTuple):
     separation: Separation | None = None
     dependent: tuple[int, ...] = ()  # the kept columns that some dropped column is a combination of
     df_effects: int = 0  # the degrees of freedom of effects by level, which `coef` leaves out
+    absorption: Absorption | None = None
     n_equations: int = 0  # the independent equations that the coefficients were made to satisfy
     pinned: tuple[int, ...] = ()  # the columns whose coefficients those equations fix outright
     smoothing: Smoothing | None = None

@@ -17,6 +17,8 @@ class Ability(IntEnum):
     LIKELIHOOD_RATIO = auto()  # and a known distribution for their differences
     PROFILE = auto()
     BOOTSTRAP = auto()
+    LEVERAGE = auto()  # the model's own variance of each row's linear predictor
+    BANDS = auto()  # the same under the covariance that tests use
 
 
 # These rest on differences from the least deviance, so the fit must have reached it.

@@ -36,7 +36,9 @@ def deviance(fit: Fitted) -> float:
 def null_deviance(fit: Fitted) -> float:
     if fit.totals.null_deviance is None:
         source, given = fit.checked_rows(), fit.require_training().without_effects
-        fit.totals.null_deviance = inf if at_a_pole(fit) else null.null_deviance(given or source, fit.family)
+        fit.totals.null_deviance = (
+            inf if at_a_pole(fit) else null.null_deviance(given or source, fit.family, fit.encoder.absorbs)
+        )
     return fit.totals.null_deviance
 
 

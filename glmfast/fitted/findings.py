@@ -42,7 +42,8 @@ def _only_smooths_overlap(fit: Fitted) -> bool:
 
 
 def _aliased(fit: Fitted, advice: Advice) -> str:
-    text = f"Dropped as linear combinations of earlier columns, with NaN for a coefficient: {listing(fit.aliased)}."
+    others = "the absorbed effects and earlier columns" if fit.encoder.absorbs else "earlier columns"
+    text = f"Dropped as linear combinations of {others}, with NaN for a coefficient: {listing(fit.aliased)}."
     if terms := _dependent_terms(fit):
         text += (
             f" They depend on {listing(terms, 50)}, whose coefficients take up the dropped effects, and would change "
@@ -88,11 +89,18 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
             f"{remedy}."
         )
         found.append((SeparationWarning, text))
+    if estimate.absorption and estimate.absorption.n_separated:
+        text = (
+            f"{estimate.absorption.n_separated:,.13g} separated rows were dropped: the absorbed effects, alone or "
+            "with the regressors, fit them exactly in the limit, so they say nothing of the coefficients."
+        )
+        found.append((SeparationWarning, text))
     if edge := estimate.edge:
+        remedy = "" if estimate.absorption else f"{advice.profile}, or "
         text = (
             f"The maximum is on the edge of the valid range ({family.predictor_domain.describe('eta')}), in "
             f"row{'s' * (edge.n_rows > 1)} {listing(edge.first, total=edge.n_rows)}. Every fitted mean is valid, but "
-            f"Wald tests do not hold there, so standard errors are NaN. Use {advice.profile}, or a link "
+            f"Wald tests do not hold there, so standard errors are NaN. Use {remedy}a link "
             "with no edge."
         )
         found.append((BoundaryWarning, text))

@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast.data.arguments import Arguments
 from glmfast.data.inputs import as_numbers
+from glmfast.data.source import Source
 from glmfast.data.tally import NonFiniteDesign
 from glmfast.data.training import Training
 from glmfast.engine.estimate import Estimate
@@ -92,13 +93,17 @@ def fitting(
             bar.close()
 
 
+def weightings_of(source: Source) -> tuple[Weighting, ...]:
+    """The kinds of weights that some rows have."""
+    sample = source.sample
+    weightings: tuple[Weighting, ...] = () if sample.freq_weights is None else ("freq_weights",)
+    return weightings if sample.weights is None else ("trials" if sample.origin.counted else "weights", *weightings)
+
+
 def record_of(training: Training, family: Family, estimate: Estimate, method: Method) -> Fitted:
     """The record of an estimate, with what must be noted while the rows are at hand."""
-    source, sample = training.source, training.source.sample
-    weightings: tuple[Weighting, ...] = () if sample.freq_weights is None else ("freq_weights",)
-    fractional = False
-    if sample.weights is not None:
-        weightings = ("trials" if sample.origin.counted else "weights", *weightings)
+    source, weightings, fractional = training.source, weightings_of(training.source), False
+    if source.sample.weights is not None:
         tested = isinstance(family, Binomial) and family.fixed_dispersion and Ability.WALD not in method.lacks
         fractional = tested and has_fractional_weights(source)
     if family.observed_information:

@@ -172,6 +172,12 @@ class Fitted(Predictor):
             return (
                 "It is exact, so there is nothing to estimate the dispersion from. Use fewer coefficients or more rows."
             )
+        absorption, robust = self.estimate.absorption, ability is Ability.BANDS and self.sandwich
+        if absorption and ability in (Ability.LEVERAGE, Ability.BANDS) and (absorption.variances is None or robust):
+            return (
+                "That needs the covariance of the absorbed effects, which is known only for one factor, and not "
+                "after robust(). Keep the largest factor after the '|', and write the others as terms, with C()."
+            )
         if ability not in FROM_DEVIANCES:
             return None
         if not self.converged:

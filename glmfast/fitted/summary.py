@@ -25,6 +25,7 @@ from glmfast.fitted.wald import coefficient_df, reference_of, standard_errors, u
 Line = tuple[str, str]  # a label and its text
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_LONG_PANEL = 100  # trials for each absorbed effect, from which the bias of a binary model is about 1% or less
 _LEGEND = "Significance: " + "  ".join(f"{stars} {level}" for level, stars in _STARS)
 _INPUTS = {"weights": "Weights", "freq_weights": "Frequencies", "offset": "Offset", "exposure": "Exposure"}
 _LATEX_ESCAPES = str.maketrans(
@@ -75,6 +76,10 @@ def data_lines(family: Family, fit: Fitted) -> list[Line]:
 
 def _heading(fit: Fitted) -> list[Line]:
     lines, sandwich = data_lines(fit.family, fit) + _per_row_inputs(fit), fit.sandwich
+    if absorption := fit.estimate.absorption:
+        sizes = (f"{each.name} ({each.n_fitted:,} levels)" for each in fit.encoder.groupings)
+        dropped = f"{absorption.n_singletons:,.13g} singletons, {absorption.n_separated:,.13g} separated rows"
+        lines += [("Absorbed", ", ".join(sizes)), ("Dropped", dropped)]
     if fit.method.label:
         lines.append(("Method", fit.method.label))
     if sandwich or fit.method.observed_information:
@@ -120,7 +125,9 @@ def _deviances(fit: Fitted) -> list[Line]:
         return [("Residual deviance", described(deviance(fit), fit.df_resid) + f", as some responses are {ends}")]
     lines = [("Residual deviance", described(deviance(fit), fit.df_resid))]
     if isfinite(null_deviance(fit)):
-        lines.insert(0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.intercept)))
+        lines.insert(
+            0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.intercept - fit.encoder.absorbs))
+        )
     return lines
 
 
@@ -191,9 +198,21 @@ def with_smooths(fit: Fitted, columns: dict[str, Column]) -> tuple[Sequence[str]
     return [*(fit.names[column] for column in shown), *tests], table
 
 
+def _short_panels(fit: Fitted) -> list[str]:
+    absorption = fit.estimate.absorption
+    if not (absorption and isinstance(fit.family, Binomial) and len(fit.estimate.coef)) or absorption.corrected:
+        return []
+    remedy = "Use bias_corrected()" if len(fit.encoder.groupings) <= 2 else "With two factors, use bias_corrected()"
+    note = (
+        f"Each effect rests on about {absorption.weight_per_level:.3g} trials, so the coefficients are biased away "
+        f"from zero, by a share of about one over that, however many levels there are. {remedy}, or random effects."
+    )
+    return [note] * (absorption.weight_per_level < _LONG_PANEL)
+
+
 def summarise(fit: Fitted) -> Summary:
     """As `Fit.summary`."""
-    notes = [text for _, text in findings(fit)] + notes_on_k(fit)
+    notes = [text for _, text in findings(fit)] + _short_panels(fit) + notes_on_k(fit)
     if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
         notes.append(reason)
     return Summary(_heading(fit), *with_smooths(fit, _columns(fit)), _figures(fit), notes)

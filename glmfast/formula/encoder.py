@@ -22,7 +22,7 @@ from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
-from glmfast.formula.groups import codes_among
+from glmfast.formula.groups import codes_among, given_factors
 from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom
@@ -177,11 +177,14 @@ class FormulaEncoder(Encoder):
             return text
         return f"{text} == {self.outcomes[1]!r}"
 
-    def encode(self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: Unseen = "raise") -> Encoded:
+    def encode(
+        self, new: Any, offset: Any = None, exposure: Any = None, *, unseen: Unseen = "raise", absorb: Any = None
+    ) -> Encoded:
         """Encode a table. `offset` and `exposure` replace the columns that the fit read them from."""
         choose("unseen", unseen, ("raise", "base", "warn"))
         table = Table(self._by_position(new), "new")
-        columns, arguments = table.columns(tuple(self.variables), None), {}
+        factors = {} if absorb is None else self._given_factors(absorb, table)
+        columns, arguments = table.columns([name for name in self.variables if name not in factors], None) | factors, {}
         for key, given in (("offset", offset), ("exposure", exposure)):
             source = self.recipe.arguments.get(key) if given is None else given
             if isinstance(source, str) and (given is not None or source in table.names):
@@ -193,6 +196,13 @@ class FormulaEncoder(Encoder):
                 raise ValueError(f"The model was fitted with an {key}, so new rows need {column}the argument {key}=.")
         rows = complete_rows(columns, arguments, table.n_rows, table.labels)
         return self.encode_rows(rows, unseen=unseen)._replace(present=rows.kept, index=table.index, labels=rows.labels)
+
+    def _given_factors(self, absorb: Any, table: Table) -> dict[str, Column]:
+        names = [grouping.name for grouping in self.groupings]
+        if self.formula is not None or not names:
+            raise TypeError("absorb= is for a model that was fitted with it. This one reads the columns of new rows.")
+        given, table.labels = given_factors(absorb, table.n_rows, table.labels, len(names))
+        return given if set(given) == set(names) else dict(zip(names, given.values(), strict=True))
 
     def encode_rows(self, rows: TableRows, *, unseen: Unseen = None, lenient: bool = False) -> Encoded:
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""

@@ -10,7 +10,8 @@ from glmfast.data.inputs import make_chunk, per_row
 from glmfast.data.memory import MemorySource
 from glmfast.data.training import Training
 from glmfast.formula.columns import Column
-from glmfast.formula.parsing import Parsed, parse_atom
+from glmfast.formula.groups import given_factors
+from glmfast.formula.parsing import GroupTerm, Parsed, parse_atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import Scope
 from glmfast.formula.tables import Table, TableRows
@@ -33,7 +34,13 @@ def prepare_frame(X: Any, y: Any, arguments: Arguments) -> Training:
     if not table.n_rows:
         raise ValueError("X has no rows.")
     atoms = tuple([parse_atom(name, True) for name in columns])
-    parsed = Parsed(atoms, tuple([(position,) for position in range(len(atoms))]), (), intercept)
+    factors: dict[str, Column] = {}
+    if arguments.absorb is not None:
+        factors, row_labels = given_factors(arguments.absorb, table.n_rows, row_labels)
+        if shared := [name for name in factors if name in columns]:
+            raise ValueError(f"{shared[0]!r} is both a column of X and a factor to absorb. Leave it out of X.")
+    groups, columns = tuple(GroupTerm((parse_atom(name, True),)) for name in factors), columns | factors
+    parsed = Parsed(atoms, tuple([(position,) for position in range(len(atoms))]), (), intercept, groups)
     inputs: dict[str, tuple[str, ...]] = {name: (name,) for name in columns}
     recipe = Recipe(None, (), parsed, inputs, Scope(), dict.fromkeys(given), arguments.all_levels)
     rows = TableRows(columns, table.n_rows, {key: Column("number", values) for key, values in given.items()})

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmfast.base.errors import listing, warn
+from glmfast.data.alignment import RowLabels
 from glmfast.data.spelling import tidy
 from glmfast.formula.columns import Column
 from glmfast.formula.levels import Unseen, match_labels
-from glmfast.formula.tables import TableRows
+from glmfast.formula.tables import TableRows, by_position
 
 _SLOTS_PER_ROW = 4  # whole numbers that span no more than this are looked up in a table, which beats hashing
 
@@ -66,6 +67,34 @@ def coded(columns: Sequence[Column]) -> Coded:
     return Coded(codes, pd.MultiIndex([factor.levels for factor in factors], parts, verify_integrity=False))
 
 
+def _named_factors(absorb: Any) -> dict[str, Any]:
+    if isinstance(absorb, Mapping) or hasattr(absorb, "columns"):
+        return {str(key): absorb[key] for key in getattr(absorb, "column_names", getattr(absorb, "columns", absorb))}
+    if getattr(absorb, "ndim", 1) == 2:
+        absorb = list(absorb.T)
+    elif not (isinstance(absorb, list | tuple) and all(np.ndim(ids) == 1 for ids in absorb[:1])):
+        absorb = [absorb]
+    names = [getattr(ids, "name", None) for ids in absorb]
+    usable = [isinstance(name, str) and name and names.count(name) == 1 for name in names]
+    return {str(names[k]) if usable[k] else f"absorb{k + 1}": ids for k, ids in enumerate(absorb)}
+
+
+def given_factors(
+    absorb: Any, n_rows: int, labels: RowLabels, n_factors: int | None = None
+) -> tuple[dict[str, Column], RowLabels]:
+    """The columns of an ``absorb=`` argument by name, and the rows' `labels` once they are checked against it."""
+    named = _named_factors(absorb)
+    if not named or (n_factors is None and any(isinstance(ids, str) for ids in named.values())) or not n_rows:
+        raise ValueError("absorb must be a list of factors, each with an id for every row. Names work in glmfast.glm.")
+    if n_factors not in (None, len(named)):
+        raise ValueError(f"absorb must hold the model's {n_factors} factors, in their order, not {len(named)}.")
+    columns = {name: by_position(ids, name, n_rows) for name, ids in named.items()}
+    for name, column in columns.items():
+        if column.missing is not None:
+            raise ValueError(f"{name} has no id in row {column.missing.argmax()}. Fill in such rows, or drop them.")
+    return columns, labels.check(named)
+
+
 def joined(first: pd.Index, second: pd.Index) -> pd.Index:
     """The levels of two batches of rows."""
     return first.append(second[first.get_indexer(second) < 0])
@@ -85,6 +114,6 @@ def codes_among(levels: pd.Index, found: Coded, name: str, rows: TableRows, unse
             f"{name} has levels that the fit has not seen: {shown}, first in row {rows.position(int(codes.argmin()))}."
         )
         if unseen != "warn":
-            raise ValueError(text + (" To give them an effect of zero, pass unseen='base'." if unseen else ""))
-        warn(f"{text} They get an effect of zero.")
+            raise ValueError(text + (" To give them the average effect, pass unseen='base'." if unseen else ""))
+        warn(f"{text} They get the average effect.")
     return codes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.fitted.abilities import Ability
+from glmfast.fitted.absorption import lone_factor_variance
 from glmfast.fitted.covariance import predictor_variance, working_rows
 from glmfast.fitted.figures import checked_dispersion
 from glmfast.fitted.labels import by_row
@@ -96,6 +98,7 @@ class _MeanBand(NamedTuple):
     family: Family
     params: np.ndarray
     covariance: Covariance
+    variance: Callable[[Chunk], np.ndarray]  # of each row's linear predictor
     least_variance: Covariance | None  # under a sandwich
     reference: Reference  # of the tests
     as_asked: Reference | None  # of the interval, if that names its own method
@@ -107,7 +110,7 @@ class _MeanBand(NamedTuple):
         """The rows of a `Band`, half the interval's width in eta, and 1 where a sandwich shows no variance."""
         family, basis = self.family, self.covariance.basis
         eta = linear_predictor(self.params, chunk)
-        mean, variance = checked_means(family, eta, chunk, self.invalid), predictor_variance(self.covariance, chunk)
+        mean, variance = checked_means(family, eta, chunk, self.invalid), self.variance(chunk)
         df, unseen = _row_df(self.reference, basis, chunk), np.zeros(len(eta), bool)
         if self.least_variance is not None:
             unseen = (variance < predictor_variance(self.least_variance, chunk)) | (np.isnan(df) & ~np.isnan(variance))
@@ -126,10 +129,19 @@ def _band_and_width(
 ) -> tuple[np.ndarray, np.ndarray]:
     as_asked = None if method is None else reference_of(fit, method)
     fit.require(Ability.WALD, "intervals")
+    fit.require(Ability.BANDS, "intervals")
     separation = fit.estimate.separation
     finiteness = separation.probe if separation else None
     covariance, least = covariance_of(fit), least_covariance(fit)
-    task = _MeanBand(fit.family, fit.params, covariance, least, reference_of(fit), as_asked, finiteness, alpha, invalid)
+
+    def variance(chunk: Chunk) -> np.ndarray:
+        if fit.estimate.absorption:
+            return fit.dispersion * lone_factor_variance(fit.estimate, chunk)
+        return predictor_variance(covariance, chunk)
+
+    task = _MeanBand(
+        fit.family, fit.params, covariance, variance, least, reference_of(fit), as_asked, finiteness, alpha, invalid
+    )
     figures = for_each_row(encoded, task.figures)
     if least is not None and (unseen := figures[6] == 1).any():
         which = f"{unseen.sum():,} of these rows (the first is row {unseen.argmax()})"

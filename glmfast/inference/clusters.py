@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
+from itertools import combinations
 from math import ceil
 from typing import Any, NamedTuple, cast
 
@@ -21,6 +22,7 @@ from glmfast.inference.influence import weighted
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
+_MOST_WAYS = 3
 _Scatter = tuple[np.ndarray, int]  # with the number of clusters
 
 
@@ -42,13 +44,13 @@ def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
     if hasattr(cluster, "columns") and getattr(cluster, "ndim", 2) == 2:  # a Dask Series has columns too
         ways = [(str(name), cluster[name]) for name in getattr(cluster, "column_names", cluster.columns)]
     elif getattr(cluster, "ndim", 1) == 2:
-        ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], 3))]
+        ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], _MOST_WAYS + 1))]
     else:
         several = isinstance(cluster, list | tuple) and all(hasattr(ids, "__len__") for ids in cluster[:4])
         given = cluster if several and len(cluster) < 4 else [cluster]
         ways = [(ids if isinstance(ids, str) else ids.name if hasattr(ids, "to_frame") else None, ids) for ids in given]
-    if len(ways) not in (1, 2):
-        raise ValueError("cluster must be one column of ids, or a pair of them for two-way clustering.")
+    if not 1 <= len(ways) <= _MOST_WAYS:
+        raise ValueError("cluster must be one column of ids, or two or three of them to cluster in as many ways.")
     return ways
 
 
@@ -132,6 +134,29 @@ def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.where(first < 0, -1, first * (int(second.max()) + 1) + second)
 
 
+def _intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The same, with few codes unused."""
+    return np.where(first < 0, -1, _numbered(_cells(first, second)))
+
+
+def _groupings(ways: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """Each way alone, and then each combination of them."""
+    return [chosen for size in range(1, len(ways) + 1) for chosen in combinations(ways, size)]
+
+
+def nests_levels(fit: Fitted, cluster: Any) -> bool:
+    """Whether each level of every absorbed factor is known to lie within one cluster, in every way."""
+    if (source := fit.require_training().source).lazy:
+        return False
+    for clusters in (_codes(fit, ids) for _, ids in _ways(cluster)):
+        for codes, n_levels, _ in source.sample.design.groups:
+            homes, present = np.zeros(n_levels, clusters.dtype), clusters >= 0
+            homes[codes[present]] = clusters[present]
+            if ((homes[codes] != clusters) & present).any():
+                return False
+    return True
+
+
 class _HeldScores:
     """The scores of rows in memory."""
 
@@ -186,7 +211,7 @@ class _HeldScores:
         shape = int(first.max()) + 1, int(second.max()) + 1
         cells, n_cells = _cells(first, second), shape[0] * shape[1]
         if n_cells * self.n_coef > _SUMS_AT_ONCE:
-            return [self.one_way(codes) for codes in (first, second, np.where(first < 0, -1, _numbered(cells)))]
+            return [self.one_way(codes) for codes in (first, second, _intersection(first, second))]
         sums = self._sums(cells, n_cells)  # one pass serves all three
         used = np.bincount(cells + 1, minlength=n_cells + 1)[1:].reshape(shape) > 0
         grid = sums.reshape(*shape, self.n_coef)
@@ -194,14 +219,16 @@ class _HeldScores:
         return [(totals.T @ totals, int(filled.sum())) for totals, filled in ways]
 
     def scatters(self) -> list[_Scatter]:
-        """For each way, and for two ways also for their intersection."""
-        return self.two_way(*self.codes) if len(self.codes) == 2 else [self.one_way(self.codes[0])]
+        """For each of the `_groupings`."""
+        if len(self.codes) == 2:
+            return self.two_way(*self.codes)
+        return [self.one_way(reduce(_intersection, chosen)) for chosen in _groupings(self.codes)]
 
     def moments(self, grouping: int) -> Iterator[Moments]:
         """Of each cluster, in one of the groupings that `scatters` lists."""
-        codes = self.codes[grouping] if grouping < 2 else _cells(*self.codes)
+        codes = reduce(_intersection, _groupings(self.codes)[grouping])
         weights = self.source.map_rows(lambda chunk: _working_weights(chunk, self.fit.row_terms(chunk)[1]))
-        for members in filter(len, members_of(codes if grouping < 2 else np.where(codes < 0, -1, _numbered(codes)))):
+        for members in filter(len, members_of(codes)):
             yield cluster_moments(self.source.sample.design, self.basis, self.values, weights, members)
 
 
@@ -214,7 +241,7 @@ class _StreamedScores:
         from glmfast.streams.source import StreamSource
 
         self.source = cast(StreamSource, fit.checked_rows())
-        self.fit, self.groupings = fit.without_rows(), [(way,) for way in ways] + [ways] * (len(ways) == 2)
+        self.fit, self.groupings = fit.without_rows(), _groupings(ways)
 
     def scatters(self) -> list[_Scatter]:
         totals = (self.source.sum_by_group(by, partial(_group_sums, self.fit)) for by in self.groupings)
@@ -227,13 +254,13 @@ class _StreamedScores:
 
 
 def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clustering:
-    """The sum of each way's scatter, less their intersection's (Cameron, Gelbach and Miller, 2011).
+    """The ways' scatters, with their intersections' taken off and added by turns (Cameron, Gelbach and Miller, 2011).
 
     A grouping into G clusters has CR2 if G is under `reduce_bias_below`, and otherwise the factor G / (G - 1).
     """
     names, ways = zip(*_ways(cluster), strict=True)
     fit.require_training().labels.check(
-        {"cluster": ways[0]} if len(ways) == 1 else {f"cluster[{k}]": ways[k] for k in (0, 1)}
+        {"cluster": ways[0]} if len(ways) == 1 else {f"cluster[{k}]": way for k, way in enumerate(ways)}
     )
     scores: _HeldScores | _StreamedScores
     scores = _StreamedScores(fit, ways) if fit.require_training().source.lazy else _HeldScores(fit, ways)
@@ -248,7 +275,8 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
             whitening = fit.estimate.covariance.matrix @ information @ whitening
         for grouping in few:
             scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), information, whitening)
-    total = scatters[0] if len(ways) == 1 else scatters[0] + scatters[1] - scatters[2]
+    signs = [1 if len(chosen) % 2 else -1 for chosen in _groupings(ways)]
+    total = reduce(operator.add, map(operator.mul, signs, scatters))
     of_ways = tuple(roots[grouping] for grouping in few if grouping < len(ways))
     unadjusted = tuple((plain[way], counts[way]) for way in range(len(ways)) if way not in few)
     return Clustering(total, names, counts[: len(ways)], scores.codes, whitening, of_ways, unadjusted)

@@ -6,6 +6,7 @@ import numpy as np
 
 from glmfast.data.chunk import Chunk
 from glmfast.families.base import Terms
+from glmfast.fitted.absorption import lone_factor_variance
 from glmfast.fitted.covariance import predictor_variance
 from glmfast.fitted.record import Fitted
 
@@ -20,7 +21,10 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def row_leverage(fit: Fitted, chunk: Chunk, terms: Terms) -> np.ndarray:
     """The leverage of one copy of each row; exactly 1 for a row that has a coefficient to itself."""
-    leverage = predictor_variance(fit.estimate.covariance, chunk)
+    estimate = fit.estimate
+    leverage = (
+        lone_factor_variance(estimate, chunk) if estimate.absorption else predictor_variance(estimate.covariance, chunk)
+    )
     leverage *= weighted(terms.expected, chunk.weights)
     if (present := chunk.present) is not None:
         leverage[~present] = 0

@@ -179,6 +179,7 @@ def residuals(fit: Fitted, kind: str, seed: Seed, dispersion: float | None) -> A
         return fit.map_rows(partial(_root_residuals, kind, fit.without_rows()))
     if kind.startswith("standardised"):
         fit.require(Ability.DEGREES_OF_FREEDOM, "standardised residuals")
+        fit.require(Ability.LEVERAGE, "standardised residuals")
     if kind != "quantile":
         return _per_row(fit, attrgetter(kind))
     if reason := fit.family.no_distribution:
@@ -191,4 +192,5 @@ def residuals(fit: Fitted, kind: str, seed: Seed, dispersion: float | None) -> A
 def influence(fit: Fitted, name: str) -> Any:
     """`leverage` or `cooks_distance`."""
     fit.require(Ability.DEGREES_OF_FREEDOM, "leverage or Cook's distance")
+    fit.require(Ability.LEVERAGE, "leverage or Cook's distance")
     return _per_row(fit, attrgetter(name))

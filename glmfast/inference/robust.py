@@ -15,12 +15,13 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.tally import Fault, fault_in, merge_faults
 from glmfast.engine.estimate import Covariance
 from glmfast.fitted.abilities import Ability
+from glmfast.fitted.absorption import partialled
 from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.findings import lost_errors
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import unseen_by
 from glmfast.fitted.wald import least_dispersion
-from glmfast.inference.clusters import cluster_scores
+from glmfast.inference.clusters import cluster_scores, nests_levels
 from glmfast.inference.influence import row_leverage, weighted
 
 _FEW_CLUSTERS = 50  # with fewer, the default is CR2
@@ -86,6 +87,29 @@ def _by_clusters(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     return replace(fit, sandwich=sandwich)
 
 
+def _with_absorbed(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
+    """The sandwich of the columns less their projections on the effects.
+
+    CR2 on those columns leaves out the effects' leverage, which is right only if each level lies within one cluster.
+    """
+    if cluster is None:
+        kind = kind or ("HC3" if fit.has(Ability.LEVERAGE) else "HC1")
+        if kind in ("HC2", "HC3") and not fit.has(Ability.LEVERAGE):
+            raise ValueError(f"{kind} needs leverages, which a fit with several absorbed factors lacks. Use 'HC1'.")
+        sandwich = _by_rows(partialled(fit), kind).sandwich
+    else:
+        if kind in (None, "CR2") and not nests_levels(fit, cluster):
+            if kind:
+                raise ValueError(
+                    "CR2 needs each level of the absorbed factors to lie within one cluster, of rows in memory. Use "
+                    "'HC0', or write the other factors as terms, with C()."
+                )
+            kind = "HC0"
+        sandwich = _by_clusters(partialled(fit), kind, cluster).sandwich
+    assert sandwich is not None
+    return replace(fit, sandwich=sandwich._replace(covariance=sandwich.covariance._replace(basis=fit.estimate.basis)))
+
+
 def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     """As `Fit.robust`."""
     if kind is not None:
@@ -93,7 +117,10 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     fit.require(Ability.WALD, "robust errors")
     if fit.df_resid <= 0:
         raise ValueError("Robust errors come from residuals, and this fit has none. Use fewer coefficients.")
-    result = _by_rows(fit, kind or "HC3") if cluster is None else _by_clusters(fit, kind, cluster)
+    if fit.estimate.absorption:
+        result = _with_absorbed(fit, kind, cluster)
+    else:
+        result = _by_rows(fit, kind or "HC3") if cluster is None else _by_clusters(fit, kind, cluster)
     if text := lost_errors(result):
         warn(text)
     assert result.sandwich is not None

@@ -125,7 +125,7 @@ def curve(fit: Fitted, values: Mapping[str, Any], offset: float | None, alpha: f
         encoded = encoder.encode({name: values[name] for name in encoder.terms}, 0.0, 1.0)
     if offset is not None:
         encoded = encoded._replace(offset=np.full(table.n_rows, offset))
-    if fit.has(Ability.WALD):
+    if fit.has(Ability.WALD) and fit.has(Ability.BANDS):
         return mean_band(fit, encoded, alpha, None, "nan")[:4]
     mean, eta = (for_each_row(encoded, partial(predictions, fit.family, fit.params, s, "nan")) for s in _SCALES)
     return np.array([mean, mean * np.nan, mean * np.nan, eta])

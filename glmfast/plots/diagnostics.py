@@ -91,7 +91,7 @@ class _RowNames:
 def diagnostic_figure(fit: Fitted, ax: Any, seed: Seed) -> Any:
     if ax is not None and not (len(axes := np.ravel(ax)) == 4 and all(hasattr(each, "plot") for each in axes)):
         raise ValueError("ax must be four Axes, as from plt.subplots(2, 2). For one panel, see glmfast.plots.")
-    source, influence = fit.checked_rows(), fit.has(Ability.DEGREES_OF_FREEDOM)
+    source, influence = fit.checked_rows(), fit.has(Ability.DEGREES_OF_FREEDOM) and fit.has(Ability.LEVERAGE)
     parts = source.reduce(partial(_gather, fit.without_rows(), MOST_ROWS / source.n_rows, entropy_of(seed), influence))
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if ax is None:

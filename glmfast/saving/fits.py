@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from math import nan
-from typing import cast
+from typing import Any, cast
 
 from glmfast.data.basis import Basis
 from glmfast.engine.edge import EdgeRows
-from glmfast.engine.estimate import Covariance, Estimate, Separation, Smoothing
+from glmfast.engine.estimate import Absorption, Covariance, Estimate, Separation, Smoothing
 from glmfast.engine.records import Figures
 from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.covariance import Sandwich
@@ -28,6 +28,7 @@ def describe_fit(fit: Fitted) -> SavedFit:
         "basis": _describe_basis(estimate.basis),
         "coef": estimate.coef,
         "df_effects": estimate.df_effects,
+        "absorption": cast(Any, estimate.absorption and estimate.absorption._asdict()),
         "smoothing": None if estimate.smoothing is None else cast(SavedSmoothing, estimate.smoothing._asdict()),
         "n_equations": estimate.n_equations,
         "pinned": estimate.pinned,
@@ -87,6 +88,7 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
         basis=_restore_basis(saved["basis"], n_columns),
         coef=saved["coef"],
         df_effects=saved["df_effects"],
+        absorption=Absorption(**saved["absorption"]) if saved["absorption"] else None,
         smoothing=_restore_smoothing(saved["smoothing"], model),
         n_equations=saved["n_equations"],
         pinned=saved["pinned"],

@@ -44,6 +44,7 @@ def _fit(old: dict[str, Any]) -> dict[str, Any]:
         "basis": _basis(estimate["basis"]),
         "coef": estimate["coef"],
         "df_effects": 0,
+        "absorption": None,
         "smoothing": None,
         "n_equations": 0,
         "pinned": (),

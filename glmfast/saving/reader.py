@@ -64,6 +64,12 @@ def _restore(document: Document, functions: Mapping[str, Any], given: Family | N
 def _restore_encoder(
     saved: MatrixDesign | TableDesign, functions: Mapping[str, Any], n_columns: int, groupings: tuple[Grouping, ...]
 ) -> Encoder:
+    if saved["kind"] == "matrix" and groupings:
+        from glmfast.absorbed.arrays import AbsorbingEncoder
+
+        encoder = AbsorbingEncoder(n_columns, False, saved["names"], saved["required"])
+        encoder.groupings = groupings
+        return encoder
     if saved["kind"] == "matrix":
         return ArrayEncoder(n_columns - saved["intercept"], saved["intercept"], saved["names"], saved["required"])
     from glmfast.saving.formulas import restore_table  # models of arrays need no pandas

@@ -200,6 +200,15 @@ class SavedSmoothing(TypedDict):
     dispersion: float
 
 
+class SavedAbsorption(TypedDict):
+    n_singletons: float
+    n_separated: float
+    weight_per_level: float
+    projections: tuple[Matrix, ...]
+    variances: Vector | None
+    corrected: bool
+
+
 class SavedData(TypedDict):
     response: str
     nobs: float
@@ -227,6 +236,7 @@ class SavedFit(TypedDict):
     basis: SavedBasis
     coef: Vector
     df_effects: int
+    absorption: SavedAbsorption | None
     smoothing: SavedSmoothing | None
     n_equations: int
     pinned: tuple[int, ...]

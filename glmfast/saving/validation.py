@@ -62,7 +62,7 @@ def check_document(document: Document) -> None:
     if design["kind"] == "table":
         _check_table(design)
     if document["fit"] is not None:
-        _check_fit(document["fit"], n_columns)
+        _check_fit(document["fit"], n_columns, [len(each["effects"]) for each in document["groupings"]])
 
 
 def _check_table(design: TableDesign) -> None:
@@ -95,13 +95,19 @@ def _is_sound(coding: SavedCoding) -> bool:
     return 0 <= coding["base"] < len(levels) == len(set(levels))
 
 
-def _check_fit(fit: SavedFit, n_columns: int) -> None:
+def _check_fit(fit: SavedFit, n_columns: int, n_levels: list[int]) -> None:
     expect(len(fit["coef"]) == _rank(fit["basis"], n_columns, "fit.basis"), "fit.coef")
     _check_covariance(fit["covariance"], n_columns, "fit.covariance")
     expect(0 < fit["data"]["nobs"] < np.inf and fit["data"]["n_dropped"] >= 0, "fit.data")
     if robust := fit["robust"]:
         _check_robust(robust, n_columns)
         expect(robust["matrix"].shape == fit["covariance"]["matrix"].shape, "fit.robust")
+    if absorption := fit["absorption"]:
+        shapes = [(len(fit["coef"]), size) for size in n_levels]
+        expect([each.shape for each in absorption["projections"]] == shapes, "fit.absorption.projections")
+        expect(
+            absorption["variances"] is None or [len(absorption["variances"])] == n_levels, "fit.absorption.variances"
+        )
     if aliasing := fit["aliasing"]:
         inside = all(0 <= column < n_columns for column in aliasing["dependent"])
         expect(inside and len(aliasing["probe"]) == n_columns, "fit.aliasing")
@@ -117,7 +123,7 @@ def _check_covariance(covariance: SavedCovariance, n_columns: int, place: str) -
 def _check_robust(robust: SavedRobust, n_columns: int) -> None:
     _check_covariance(robust, n_columns, "fit.robust")
     rank, whitening, roots = len(robust["matrix"]), robust["whitening"], robust["roots"]
-    expect(len(robust["n_clusters"]) <= 2 and min(robust["n_clusters"], default=2) >= 2, "fit.robust.n_clusters")
+    expect(len(robust["n_clusters"]) <= 3 and min(robust["n_clusters"], default=2) >= 2, "fit.robust.n_clusters")
     expect(not roots if whitening is None else whitening.shape == (rank, rank), "fit.robust.whitening")
     expect(all(len(each) and each.shape[2] == rank for each in roots), "fit.robust.roots")
     expect(robust["unseen"] is None or robust["unseen"].shape == (rank, rank), "fit.robust.unseen")

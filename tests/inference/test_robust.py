@@ -123,7 +123,7 @@ def test_the_covariance_reaches_every_test_and_survives_a_pickle():
         ({"cluster": np.ma.masked_equal(IDS, 5)}, "no id in row 5"),
         ({"cluster": pd.Series(IDS, dtype="Int64").mask(IDS == 5)}, "no id in row 5"),
         ({"cluster": np.ones(120)}, "at least two"),
-        ({"cluster": (IDS, IDS, IDS)}, "or a pair"),
+        ({"cluster": (IDS, IDS, IDS, IDS)}, "two or three"),
         ({"cluster": "firm"}, "this fit is of arrays"),
     ],
 )

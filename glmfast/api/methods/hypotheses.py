@@ -23,8 +23,8 @@ class Hypotheses(FitMethods):
         kind : {"HC0", "HC1", "HC2", "HC3", "CR2"}, optional
             HC1 multiplies HC0 by ``n / (n - p)``; HC2 and HC3 divide each squared score by ``1 - leverage`` and by its
             square. The default is HC3; with `cluster`, it is CR2 under 50 clusters, and HC0 from there up.
-        cluster : array_like or str, or a pair of them, optional
-            Ids of any type, or the name of their column; a pair clusters two ways. CR2 corrects each cluster for its
+        cluster : array_like or str, or two or three of them, optional
+            Ids of any type, or the name of their column; more give more ways. CR2 corrects each cluster for its
             leverage, and its tests have Satterthwaite's degrees of freedom. HC0 multiplies the covariance of G clusters
             by ``G / (G - 1)``, and HC1 by ``(n - 1) / (n - p)`` too; their tests are t on ``G - 1``.
 
