@@ -136,20 +136,6 @@ cdef class Levels:
             while next_span(&self.part, &span, BLOCK):
                 add_effects(&self.part, span, on_lead, on_rest, out + span.first - self.part.starts[0])
 
-    def sum_pairs(self, cnp.ndarray first not None, cnp.ndarray second not None, cnp.ndarray pairs not None):
-        """The sums of two values, for this part's rows alone, by level. Those of the lead are added to `pairs`."""
-        cdef Py_ssize_t start = self.part.starts[0], n = self.part.starts[self.part.n_lead] - start
-        cdef const double* one = doubles(first, n)
-        cdef const double* other = doubles(second, n)
-        cdef double* lead_sums = doubles(pairs, 2 * self.part.n_lead)
-        cdef cnp.ndarray rest_pairs = new_matrix(self.part.n_rest, 2)
-        cdef double* rest_sums = data(rest_pairs)
-        cdef Span span = self.before_first()
-        with nogil:
-            while next_span(&self.part, &span, BLOCK):
-                add_by_level(&self.part, span, one + span.first - start, other + span.first - start, lead_sums, rest_sums)
-        return rest_pairs
-
     def project(self, cnp.ndarray weights not None, cnp.ndarray reciprocals not None, Py_ssize_t width, columns,
                 effects, totals, means, bint summing):
         """The `sums` of a Projection, if `summing`. `columns` is width x rows, with a spare row at the end of each."""
@@ -231,23 +217,54 @@ cdef inline int root_of(int* parents, int node) noexcept nogil:
     return node
 
 
-def connect(cnp.ndarray first not None, Py_ssize_t n_first, cnp.ndarray second not None, Py_ssize_t n_second):
-    """For each level of the second factor, the least one that the first factor's levels connect it to."""
+def connect(cnp.ndarray first not None, Py_ssize_t n_first, cnp.ndarray second not None, Py_ssize_t n_second,
+            skipped=None):
+    """The part of each level of two factors, which the rows connect unless they are `skipped`.
+
+    A part goes by the least level of the second factor in it. A level of the first that has no row gets -1.
+    Once there is just one part it stops, and gives None for the first factor.
+    """
     cdef Py_ssize_t row, n = len(first), n_parts = n_second
     cdef const int* one = codes_below(first, n, n_first)
     cdef const int* other = codes_below(second, n, n_second)
+    cdef const unsigned char* skip = <unsigned char*>checked(skipped, cnp.NPY_BOOL, n)
     cdef cnp.ndarray roots = np.arange(n_second, dtype=np.int32), met = np.full(n_first, -1, np.int32)
     cdef int* parents = integers(roots, n_second)
     cdef int* partners = integers(met, n_first)
     cdef int a, b
     with nogil:
         for row in range(n):
-            if partners[one[row]] >= 0 and partners[one[row]] != other[row]:
-                a, b = root_of(parents, partners[one[row]]), root_of(parents, other[row])
+            if skip and skip[row]:
+                continue
+            a, b = partners[one[row]], other[row]
+            if a >= 0 and parents[a] != parents[b]:
+                a, b = root_of(parents, a), root_of(parents, b)
                 parents[max(a, b)], n_parts = min(a, b), n_parts - (a != b)
                 if n_parts == 1:
                     break
-            partners[one[row]] = other[row]
+            partners[one[row]] = b
         for row in range(n_second):
             parents[row] = parents[parents[row]]
-    return roots
+    return None if n_parts == 1 else np.append(roots, np.int32(-1))[met], roots
+
+
+def merge_cells(cnp.ndarray starts not None, cnp.ndarray codes not None, Py_ssize_t n_rest):
+    """For one other factor, number the pairs of levels that occur. Gives each row's, and their starts and codes."""
+    cdef Part part = Levels(starts, codes, n_rest).part
+    cdef cnp.ndarray of_rows = np.empty(len(codes), np.int32), of_cells = np.empty(len(codes), np.int32)
+    cdef cnp.ndarray last_cells = np.full(n_rest, -1, np.int32), firsts = np.zeros(len(starts), np.int32)
+    cdef int* cells = integers(of_rows, codes.size)
+    cdef int* cell_codes = integers(of_cells, codes.size)
+    cdef int* last = integers(last_cells, n_rest)
+    cdef int* cell_starts = integers(firsts, len(starts))
+    cdef Py_ssize_t level, row
+    cdef int count = 0, code, is_new
+    with nogil:
+        for level in range(part.n_lead):
+            for row in range(part.starts[level], part.starts[level + 1]):
+                code = part.codes[row]
+                is_new = last[code] < cell_starts[level]
+                cells[row] = last[code] = count if is_new else last[code]
+                cell_codes[count], count = code, count + is_new
+            cell_starts[level + 1] = count
+    return of_rows, firsts.astype(np.int64), of_cells[:count, None].copy()

@@ -128,7 +128,9 @@ cdef struct Span:  # some consecutive rows
     Py_ssize_t level  # of the first
 
 
-cdef inline void add_effects(const Part* part, Span span, const double* lead, const double* rest, double* out) noexcept nogil:
+cdef inline void add_effects(
+    const Part* part, Span span, const double* lead, const double* rest, double* out
+) noexcept nogil:
     cdef Py_ssize_t row = 0, stop, r, f, level = span.level, n_factors = part.n_factors
     cdef const int* codes = part.codes + span.first * n_factors
     cdef double effect

@@ -34,7 +34,7 @@ def _n_redundant(partitions: list[np.ndarray]) -> int:
 
 def _n_shared(first: np.ndarray, second: np.ndarray) -> int:
     """The number of parts that are left when those of two partitions are joined wherever they overlap."""
-    return len(np.unique(levels.connect(first, len(first), second, len(second))[second]))
+    return len(np.unique(levels.connect(first, len(first), second, len(second))[1][second]))
 
 
 def _exact_rank(parts: Parts) -> int | None:
@@ -58,6 +58,6 @@ def rank_of_effects(panel: Panel) -> int:
     rank, earlier = panel.n_effects, [(parts.lead_codes(), panel.n_lead)] if parts.sizes else []
     for codes, first, size in zip(parts.codes.T, np.cumsum([0, *parts.sizes]).tolist(), parts.sizes, strict=False):
         own = codes - first, size
-        rank -= _n_redundant([levels.connect(*other, *own) for other in earlier])
+        rank -= _n_redundant([levels.connect(*other, *own)[1] for other in earlier])
         earlier.append(own)
     return int(rank)

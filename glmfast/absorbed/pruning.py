@@ -9,16 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.data.chunk import Chunk
+from glmfast.data.groups import Groups
 from glmfast.data.memory import changed_whole
 from glmfast.data.source import Source
 from glmfast.effects.held import HeldPanel
 from glmfast.effects.kernels import Fate, levels
 from glmfast.effects.panel import Panel
 from glmfast.effects.streamed import StreamedPanel
+from glmfast.engine.options import MANY_ROWS
 from glmfast.engine.separation import pulls
 from glmfast.families.ranges import ValidRange
 
 Selector = Callable[[Chunk], np.ndarray]  # gives a mask of a chunk's rows
+_MOST_PULLING = 0.9  # of the rows; with more, the graph of their links would cost as much as the fit
 
 
 class Pruned(NamedTuple):
@@ -84,6 +87,32 @@ def _prune_stream(rows: Pruned, valid: ValidRange | None, singletons: bool) -> P
     return Pruned(rows.source, rows.threads, (np.where(gone, 0, counts).astype(np.int64),), *totals)
 
 
+def _one_way_links(first: Groups, second: Groups, signs: np.ndarray, fates: np.ndarray) -> np.ndarray:
+    """The rows that two factors separate together, found without a fit. It gives up if most rows pull.
+
+    Rows that do not pull tie their two levels into parts that can move only as one. A row that pulls lets one part move
+    past another in just one direction, so it is separated unless other such rows lead back round.
+    """
+    kept, pulling = fates == Fate.KEPT, signs != 0
+    if np.count_nonzero(pulling) > _MOST_PULLING * len(signs):
+        return np.zeros(0, int)
+    own, other = levels.connect(first.codes, first.n_levels, second.codes, second.n_levels, pulling | ~kept)
+    if own is None:
+        return np.zeros(0, int)
+    own = np.where(own < 0, second.n_levels + np.arange(first.n_levels), own)
+    links = np.flatnonzero(pulling & kept)
+    ends = np.array([own.take(first.codes[links]), other.take(second.codes[links])])
+    links, ends = links[crossing := ends[0] != ends[1]], ends[:, crossing]
+    if not len(links):
+        return links
+    from scipy.sparse import coo_array, csgraph
+
+    tails, heads = np.where(signs[links] > 0, ends, ends[::-1])
+    graph = coo_array((np.ones(len(links)), (tails, heads)), shape=(int(ends.max()) + 1,) * 2)
+    circuits = csgraph.connected_components(graph, connection="strong")[1]
+    return links[circuits[tails] != circuits[heads]]
+
+
 def prune(rows: Pruned, valid: ValidRange | None, singletons: bool) -> Pruned:
     """Drop, again and again, any `singletons` and the levels whose rows all pull one way in this `valid` range."""
     if rows.source.lazy:
@@ -93,7 +122,13 @@ def prune(rows: Pruned, valid: ValidRange | None, singletons: bool) -> Pruned:
     signs = None if valid is None else rows.source.map_rows(lambda part: pulls(valid, part).astype(np.int8))
     lone = None if chunk.freq_weights is None else chunk.freq_weights <= 1
     codes, n_levels = [group.codes for group in groups], [group.n_levels for group in groups]
-    rows = rows._replace(counts=tuple(levels.peel(codes, n_levels, signs, lone, fates, singletons)))
+    counts = levels.peel(codes, n_levels, signs, lone, fates, singletons)
+    if signs is not None and len(groups) > 1 and len(fates) >= MANY_ROWS:
+        pair = sorted(groups, key=lambda group: -group.n_levels)[:2]
+        if len(found := _one_way_links(pair[0], pair[1], signs, fates)):
+            fates[found] = Fate.SEPARATED
+            counts = levels.peel(codes, n_levels, signs, lone, fates, singletons)
+    rows = rows._replace(counts=tuple(counts))
     if fates.max() <= Fate.ABSENT:
         return rows
     return rows.changed(lambda whole: whole.without(fates > Fate.ABSENT))._replace(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,23 +18,14 @@ from glmfast.data.chunk import Chunk
 from glmfast.effects.information import Information
 from glmfast.effects.kernels import levels, padded_width
 from glmfast.effects.panel import Panel, joined_sums
-from glmfast.effects.parts import Part, Parts, Weighted
+from glmfast.effects.parts import LEAST_PART_ROWS, Part, Parts, Weighted
 from glmfast.effects.preconditioning import Preconditioner
 from glmfast.engine import tasks
 from glmfast.engine.sums import Request, Sums, python_terms
 from glmfast.families.base import Family
 
-_LEAST_PART_ROWS, _MOST_PART_ROWS = 40_000, 1_000_000  # worth waking a thread for; soon over, for Ctrl-C
-_ROWS_PER_SUM = 4  # each part has sums of its own for the rest's levels, which must not cost more than its rows
-_USUAL_PARTS = 8
+_MOST_COPYING_JOBS = 8
 _MOST_NUMBERS = 2**31  # in the copy of the columns, which is 17 GB
-
-
-def _part_bounds(starts: np.ndarray, n_rest: int) -> np.ndarray:
-    """The lead levels at which parts begin. They depend on the data alone, so threads never change a bit."""
-    n_rows = int(starts[-1])
-    count = min(n_rows // max(_LEAST_PART_ROWS, _ROWS_PER_SUM * n_rest), max(_USUAL_PARTS, n_rows // _MOST_PART_ROWS))
-    return np.unique(np.searchsorted(starts, np.linspace(0, n_rows, max(count - count % 2, 1) + 1)))
 
 
 class HeldPanel(Panel):
@@ -48,14 +38,9 @@ class HeldPanel(Panel):
         order = np.minimum(sizes, 255).astype(np.uint8).argsort(kind="stable")
         self.levels[0], starts = self.levels[0][order], np.r_[0, sizes[order].cumsum(dtype=np.int64)]
         self.n_rows = int(starts[-1])
-        self.threads = threads if self.n_rows >= _LEAST_PART_ROWS else 1
+        self.threads = threads if self.n_rows >= LEAST_PART_ROWS else 1
         codes = self._sort(chunk, starts)
-        n_rest = self.n_effects - self.n_lead
-        parts = [
-            Part(slice(a, b), slice(starts[a], starts[b]), levels.Levels(starts[a : b + 1], codes, n_rest))
-            for a, b in pairwise(_part_bounds(starts, n_rest).tolist())
-        ]
-        self.parts = Parts(parts, starts, codes, tuple(map(len, self.levels[1:])), self.threads)
+        self.parts = Parts(starts, codes, tuple(map(len, self.levels[1:])), self.threads)
         self.preconditioner = Preconditioner()
 
     def _sort(self, chunk: Chunk, starts: np.ndarray) -> np.ndarray:
@@ -89,7 +74,7 @@ class HeldPanel(Panel):
                 numbers[own], first = np.arange(first, first + len(own)), first + len(own)
                 levels.place_codes(groups[factor].codes, numbers, places, codes, column)
 
-        batches = np.array_split(self.kept, min(n_columns, _USUAL_PARTS)) if n_columns else []
+        batches = np.array_split(self.kept, min(n_columns, _MOST_COPYING_JOBS)) if n_columns else []
         jobs: list[Callable[[], None]] = [copy_codes, *(partial(copy_values, key) for key in copies)]
         jobs += [partial(copy_columns, chosen) for chosen in batches]
         reduce_in_order(operator.call, jobs, lambda *_: None, self.threads)

@@ -68,7 +68,7 @@ class Elimination:
         if not isinstance(self.rows, Weighted) or not self.rows.parts.sizes:
             return None
         weights = self.information.weights[self.n_lead :]
-        return Reduced(self.rows, self.reciprocals, weights, self.added[self.n_lead :] + _NULL_WEIGHT * np.abs(weights))
+        return Reduced(self.rows.merged(), self.reciprocals, weights, self.added[self.n_lead :] + _NULL_WEIGHT * np.abs(weights))
 
     def _iterate(
         self,

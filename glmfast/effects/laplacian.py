@@ -17,7 +17,7 @@ from glmfast.effects.gradients import Operator
 from glmfast.effects.parts import Weighted
 
 _MOST_PARTNERS = 32  # a lead level that links more levels makes them well connected, and would fill the matrix
-_MOST_WORK, _MOST_FILL = 1e10, 5e7  # multiplications and entries, as the envelope bounds them for a factorisation
+_MOST_WORK, _MOST_FILL = 3e8, 1e7  # multiplications and entries, as the envelope bounds them for a factorisation
 
 
 def _laplacian(cells: sparse.csr_array, reciprocals: np.ndarray) -> sparse.csr_array:

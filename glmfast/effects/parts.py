@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from glmfast.base.caching import cached
 from glmfast.base.threads import reduce_in_order
 from glmfast.effects.kernels import MOST_WIDTH, levels, padded_width
 
 Result = TypeVar("Result")
+
+LEAST_PART_ROWS, _MOST_PART_ROWS = 40_000, 1_000_000  # worth waking a thread for; soon over, for Ctrl-C
+_ROWS_PER_SUM = 4  # each part has sums of its own for the rest's levels, which must not cost more than its rows
+_USUAL_PARTS = 8
 
 
 class Part(NamedTuple):
@@ -22,14 +28,34 @@ class Part(NamedTuple):
     kernel: levels.Levels
 
 
-class Parts(NamedTuple):
-    """Which levels each sorted row has."""
+def _part_bounds(starts: np.ndarray, n_rest: int) -> np.ndarray:
+    """The lead levels at which parts begin. They depend on the data alone, so threads never change a bit."""
+    n_rows = int(starts[-1])
+    count = min(n_rows // max(LEAST_PART_ROWS, _ROWS_PER_SUM * n_rest), max(_USUAL_PARTS, n_rows // _MOST_PART_ROWS))
+    return np.unique(np.searchsorted(starts, np.linspace(0, n_rows, max(count - count % 2, 1) + 1)))
 
-    parts: list[Part]
-    starts: np.ndarray  # the first row of each lead level, and then the end
-    codes: np.ndarray  # rows x factors of the rest, whose levels are numbered in one sequence
-    sizes: tuple[int, ...]  # the number of levels of each of those factors
-    threads: int | None
+
+class Parts:
+    """Which levels each sorted row has.
+
+    `starts` has the first row of each lead level, and then the end. `codes` is rows x factors of the rest, whose levels
+    are numbered in one sequence, and `sizes` counts each one's levels.
+    """
+
+    def __init__(self, starts: np.ndarray, codes: np.ndarray, sizes: tuple[int, ...], threads: int | None) -> None:
+        self.starts, self.codes, self.sizes, self.threads = starts, codes, sizes, threads
+        self.parts = [
+            Part(slice(a, b), slice(starts[a], starts[b]), levels.Levels(starts[a : b + 1], codes, sum(sizes)))
+            for a, b in pairwise(_part_bounds(starts, sum(sizes)).tolist())
+        ]
+
+    @cached
+    def cells(self) -> tuple[np.ndarray, Parts] | None:
+        """Where rows mostly repeat a pair of levels, as workers who stay do: each row's pair, and the pairs as rows."""
+        if len(self.sizes) != 1 or len(self.codes) < LEAST_PART_ROWS:
+            return None
+        of_rows, starts, codes = levels.merge_cells(self.starts, self.codes, self.sizes[0])
+        return (of_rows, Parts(starts, codes, self.sizes, self.threads)) if 2 * len(codes) < len(of_rows) else None
 
     def reduce(self, task: Callable[[Part], Result], merge: Callable[[Result, Result], Any] = operator.add) -> Result:
         return reduce_in_order(task, self.parts, merge, self.threads)
@@ -67,6 +93,17 @@ class Weighted(NamedTuple):
     @property
     def n_lead(self) -> int:
         return len(self.parts.starts) - 1
+
+    def merged(self) -> Weighted:
+        """Fewer rows, if there can be, with the same information about the effects. They have no dense columns."""
+        if self.parts.cells is None:
+            return self
+        of_rows, cells = self.parts.cells
+
+        def of_part(part: Part) -> list[np.ndarray]:
+            return [np.bincount(of_rows[part.rows] - cells.starts[part.levels.start], self.weights[part.rows])]
+
+        return Weighted(cells, np.concatenate(self.parts.reduce(of_part)), self.columns, 0)
 
     def project(
         self,
