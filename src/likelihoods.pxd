@@ -2,20 +2,13 @@
 # score in each predictor and its observed information in each pair of them.
 
 from block cimport BLOCK
-from codes cimport NEGATIVE_BINOMIAL, POISSON
+from codes cimport HURDLE, MULTINOMIAL, NEGATIVE_BINOMIAL, ORDINAL, POISSON, UNMIXED, Structure
 from densities cimport Density, beta_density, count_density, scaled_density, truncate
 from elementary cimport exp, expm1, log, times
 from families cimport detail_needed
 from links cimport BOTH_TAILS, LOG_MEAN, Mean, Tail, logit_mean, mean_of, pick_tail
 from observations cimport Model, RowValues
 from simd cimport LANES, Mask, Vec, greater, load, select, store
-
-cpdef enum Structure:  # the predictors are listed beside each
-    MULTINOMIAL  # one for each category, or for each but the first
-    ORDINAL  # eta, and the thresholds below and above the row's category
-    UNMIXED  # the mean's, and any of the log dispersion
-    INFLATED  # the mean's, the logit of a structural zero, and any of the log dispersion
-    HURDLE  # the same, with the logit of any zero
 
 cdef struct Likelihood:  # several.families.KernelLikelihood
     Structure structure

@@ -6,10 +6,10 @@ from libc.string cimport memcpy, memset
 
 from arrays cimport data, doubles, integers, new_matrix, scratch
 from block cimport BLOCK, TILE_STRIDE, predict_block
-from codes cimport DEVIANCE, MAGNITUDE, PEARSON, SCORE_ONLY, Want
+from codes cimport DEVIANCE, HURDLE, INFLATED, MAGNITUDE, ORDINAL, PEARSON, SCORE_ONLY, Structure, Want
 from crossed cimport Crossed, add_crossed, allocate_crossed, collect_crossed, goes_first, score_length
 from layout cimport lay_out, spread
-from likelihoods cimport Derivatives, Likelihood, Structure, differentiate, get, pair_index
+from likelihoods cimport Derivatives, Likelihood, differentiate, get, pair_index
 from observations cimport (
     Model, Observations, RowValues, check_domain, measure_movement, parse_model, parse_observations, read_observations,
     start_totals,
@@ -43,7 +43,7 @@ cdef Likelihood parse_likelihood(object given) except *:
     cdef Likelihood out
     out.structure, out.model, out.beta = <Structure><int>given.structure, parse_model(given.model), given.beta
     out.n_predictors, out.n_categories, out.precision = given.n_predictors, given.n_categories, given.precision
-    if out.n_predictors < {Structure.ORDINAL: 3, Structure.INFLATED: 2, Structure.HURDLE: 2}.get(given.structure, 1):
+    if out.n_predictors < (3 if out.structure == ORDINAL else 2 if out.structure in (INFLATED, HURDLE) else 1):
         raise ValueError(f"The likelihood needs more than {out.n_predictors} predictors.")
     return out
 

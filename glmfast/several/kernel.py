@@ -1,0 +1,131 @@
+"""A model's parts as the compiled sweep reads them."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from glmfast._native import LEVEL
+from glmfast._native.enums import FamilyKind, Structure
+from glmfast.data.basis import Basis
+from glmfast.data.chunk import Chunk
+from glmfast.data.design import Design, Indicators
+from glmfast.engine.sums import Request, Sums
+from glmfast.families import LogNormal, NegativeBinomial
+from glmfast.families.base import KernelModel
+from glmfast.several.encoder import Part, Role
+from glmfast.several.families import (
+    Beta,
+    Categorical,
+    Hurdle,
+    Multinomial,
+    Ordinal,
+    SeveralFamily,
+    ZeroInflated,
+    density_of,
+)
+
+if TYPE_CHECKING:
+    from glmfast._native import several as compiled
+else:
+    compiled = import_module(f"glmfast._native.several_{LEVEL}")
+
+_STRUCTURES = {
+    Multinomial: Structure.MULTINOMIAL,
+    Ordinal: Structure.ORDINAL,
+    ZeroInflated: Structure.INFLATED,
+    Hurdle: Structure.HURDLE,
+}
+
+
+class KernelLikelihood(NamedTuple):
+    """A family as src/likelihoods.pxd reads it."""
+
+    structure: int
+    model: KernelModel  # of the first predictor
+    beta: bool
+    n_predictors: int
+    n_categories: int
+    precision: float  # theta, or 1 / dispersion, where that is fixed
+
+
+class KernelPredictor(NamedTuple):
+    """One linear predictor of a chunk."""
+
+    design: Design
+    basis: Basis
+    positions: np.ndarray  # int32: of each column of the basis among the working coefficients; -1 holds it at zero
+    unit: float  # a change in it that counts
+
+
+def likelihood_of(family: SeveralFamily, parts: tuple[Part, ...]) -> KernelLikelihood:
+    """The kernel's view of a family with these parts."""
+    density, precision = density_of(family), 1.0
+    if density.link.code is None:
+        raise ValueError(f"{family.label} needs one of the built-in links here, not {density.link.name}.")
+    if isinstance(density, NegativeBinomial | LogNormal) and not density.free:
+        precision = density.parameter if isinstance(density, NegativeBinomial) else 1 / density.parameter
+    return KernelLikelihood(
+        next((int(code) for kind, code in _STRUCTURES.items() if isinstance(family, kind)), int(Structure.UNMIXED)),
+        density.link_model._replace(family=density.kind or FamilyKind.GAUSSIAN),
+        isinstance(density, Beta),
+        len(parts) + isinstance(family, Ordinal),
+        len(family.levels or ()) if isinstance(family, Categorical) else 0,
+        precision,
+    )
+
+
+def _threshold_designs(chunk: Chunk, count: int) -> list[Design]:
+    """Those that pick the threshold below each row's category, and the one above it."""
+    assert chunk.response is not None
+    places = np.r_[-1, :count, -1].astype(np.int32)
+    sides = (Indicators(columns, chunk.response) for columns in (places[:-1], places[1:]))
+    return [Design((side,), chunk.design.n_rows, count, False) for side in sides]
+
+
+class Stack(NamedTuple):
+    """The parts of a model, each in its own basis. Their working coefficients follow one another."""
+
+    likelihood: KernelLikelihood
+    parts: tuple[Part, ...]
+    bases: tuple[Basis, ...]
+    unit: float = 1.0  # of the first predictor; the others are logarithms
+
+    @property
+    def positions(self) -> list[np.ndarray]:
+        """For each part, as in `KernelPredictor`."""
+        found, start = [], self.parts[0].first
+        for basis in self.bases:
+            found.append(np.arange(start, start := start + len(basis.columns), dtype=np.int32))
+        return found
+
+    def predictors(self, chunk: Chunk) -> list[KernelPredictor]:
+        """Those of a chunk that has responses, in the kernel's order."""
+        found = []
+        for part, basis, positions in zip(self.parts, self.bases, self.positions, strict=True):
+            by_category = part.role is Role.THRESHOLDS
+            designs = _threshold_designs(chunk, part.n_columns) if by_category else [part.design_in(chunk.design)]
+            unit = self.unit if part.role is Role.MEAN else 1.0
+            found += [KernelPredictor(design, basis, positions, unit) for design in designs]
+        return found
+
+    def sums(self, request: Request, chunk: Chunk) -> Sums:
+        """One sweep of a chunk. Its deviance is minus twice the log-likelihood."""
+        return Sums(compiled.sums(self.likelihood, self.predictors(chunk), chunk, request), len(request.coef))
+
+    def joined(self) -> Basis:
+        """One basis over all the coefficients, in which centring is a combination with the part's own intercept."""
+        every, last = self.positions, self.parts[-1]
+        columns = np.concatenate([part.first + basis.columns for part, basis in zip(self.parts, self.bases, strict=True)])
+        columns = columns[columns >= 0].astype(np.int32)
+        combinations = np.zeros((len(columns), len(columns)))
+        for basis, positions in zip(self.bases, every, strict=True):
+            own, held = basis.matrix()[basis.columns].T, positions < 0
+            combinations[np.ix_(positions[~held], positions[~held])] = own[np.ix_(~held, ~held)]
+            if held.any():  # the thresholds take up what centring would add to an intercept
+                combinations[np.ix_(positions[1:], every[-1])] = -own[1:, :1]
+        replaced = np.flatnonzero(np.count_nonzero(combinations, axis=1) > 1).astype(np.int32)
+        plain = Basis(last.first + last.n_columns, columns)
+        return plain._replace(replaced=replaced, combinations=combinations[replaced]) if len(replaced) else plain

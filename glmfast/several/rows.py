@@ -1,0 +1,174 @@
+"""What a model with several predictors says of each row: its predictors, means, probabilities and scores."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native import rows
+from glmfast._native.enums import Structure
+from glmfast.base.caching import cached
+from glmfast.data.basis import plain_basis
+from glmfast.data.chunk import Chunk
+from glmfast.engine.tasks import means
+from glmfast.families import Binomial
+from glmfast.fitted.covariance import working_rows
+from glmfast.several.encoder import Part, Role
+from glmfast.several.families import COUNTED, Hurdle, Multinomial, Ordinal, SeveralFamily, density_of
+from glmfast.several.kernel import Stack, compiled, likelihood_of
+
+_LOGIT = Binomial().link
+
+
+def part_predictor(part: Part, params: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """The linear predictor of one part, from all the user's coefficients. The offset belongs to the mean's."""
+    with_offset = chunk if part.role is Role.MEAN else None
+    return rows.Rows(part.design_in(chunk.design), plain_basis(part.n_columns), with_offset).predict(part.own(params))
+
+
+class Response(NamedTuple):
+    """The expected response of each row, or its probability of one category."""
+
+    value: np.ndarray
+    slopes: dict[int, np.ndarray]  # by each part's position: in its predictor, or in each threshold, one to a row
+
+
+class Evaluated:
+    """Some rows under given coefficients. Each figure is worked out when it is first asked for."""
+
+    def __init__(self, family: SeveralFamily, parts: tuple[Part, ...], params: np.ndarray, chunk: Chunk) -> None:
+        self.family, self.parts, self.params, self.chunk = family, parts, params, chunk
+        self.likelihood, self.n_rows = likelihood_of(family, parts), chunk.design.n_rows
+
+    @cached
+    def eta(self) -> np.ndarray:
+        """A row for each part but the thresholds."""
+        moving = (part for part in self.parts if part.role is not Role.THRESHOLDS)
+        return np.array([part_predictor(part, self.params, self.chunk) for part in moving])
+
+    @cached
+    def mu(self) -> np.ndarray:
+        """The mean of the first part alone: before any zeros or truncation. NaN where there is none."""
+        return means(density_of(self.family), self.eta[0])
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether the second part is a chance of a zero."""
+        return len(self.parts) > 1 and self.parts[1].role is Role.ZERO
+
+    @cached
+    def zero(self) -> np.ndarray:
+        """The chance that the zero part gives."""
+        return np.asarray(_LOGIT.inverse(self.eta[1])) if self.has_zeros else np.zeros(self.n_rows)
+
+    @cached
+    def not_zero(self) -> np.ndarray:
+        """One minus `zero`, with its digits."""
+        return np.asarray(_LOGIT.inverse(-self.eta[1])) if self.has_zeros else np.ones(self.n_rows)
+
+    @cached
+    def dispersion(self) -> np.ndarray:
+        """Before any division by the weight."""
+        if self.parts[-1].role is Role.DISPERSION:
+            return np.exp(self.eta[-1])
+        return np.full(self.n_rows, 1 / self.likelihood.precision)
+
+    def _unweighted(self, y: np.ndarray) -> Chunk:
+        return Chunk(self.chunk.design, y)
+
+    def terms(self, chunk: Chunk) -> np.ndarray:
+        """The log-likelihood of the responses of a chunk of these rows, then the score in each predictor."""
+        eta = self.eta
+        if isinstance(self.family, Ordinal):
+            edges = np.r_[0.0, self.params[self.parts[1].columns], 0.0]
+            eta = np.array([eta[0], edges[:-1].take(chunk.response), edges[1:].take(chunk.response)])
+        return compiled.row_terms(self.likelihood, eta, chunk)
+
+    @cached
+    def count_at_zero(self) -> np.ndarray:
+        """The log probability of a zero under the count part alone, then its slope in each predictor of that part."""
+        eta = np.delete(self.eta, 1, axis=0) if self.has_zeros else self.eta
+        alone = self.likelihood._replace(structure=int(Structure.UNMIXED), n_predictors=len(eta))
+        return compiled.row_terms(alone, eta, self._unweighted(np.zeros(self.n_rows)))
+
+    @property
+    def truncated(self) -> bool:
+        """Whether the first part is a count that cannot be zero."""
+        return isinstance(self.family, Hurdle) and isinstance(self.family.family, COUNTED)
+
+    def mean(self) -> Response:
+        """Of a response of numbers, zeros included."""
+        scale, slopes = self.not_zero, dict[int, np.ndarray]()
+        if self.truncated:
+            log_zero, *zero_slopes = self.count_at_zero
+            scale = scale / -np.expm1(log_zero)
+            with np.errstate(over="ignore"):
+                pulls = (self.mu * scale / np.expm1(-log_zero) * slope for slope in zero_slopes)
+                slopes = dict(zip((0, 2), pulls, strict=False))
+        value, density = self.mu * scale, density_of(self.family)
+        inside = np.where(np.isnan(self.mu), density.valid.inside, self.eta[0])
+        slopes[0] = slopes.get(0, 0) + scale * density.link.inverse_derivative(inside)
+        if self.has_zeros:
+            slopes[1] = -value * self.zero
+        return Response(value, slopes)
+
+    @property
+    def log_odds(self) -> np.ndarray:
+        """A row for each category of a multinomial model, the base included."""
+        return np.vstack([np.zeros((self.likelihood.n_categories - len(self.parts), self.n_rows)), self.eta])
+
+    @cached
+    def probabilities(self) -> np.ndarray:
+        """A row for each category."""
+        if isinstance(self.family, Ordinal):
+            return np.array([self.probability(code).value for code in range(self.likelihood.n_categories)])
+        odds = self.log_odds
+        np.exp(odds - odds.max(axis=0), out=odds)
+        return np.asarray(odds / odds.sum(axis=0))
+
+    def probability(self, code: int) -> Response:
+        """Of one category. Its slope is itself times the score that the row would have in that category."""
+        loglike, *scores = self.terms(self._unweighted(np.full(self.n_rows, code, np.uint8)))
+        value = np.where(np.isnan(self.eta).any(axis=0), np.nan, np.exp(loglike))
+        if isinstance(self.family, Multinomial):
+            return Response(value, {place: value * score for place, score in enumerate(scores)})
+        by_threshold = np.zeros((self.likelihood.n_categories + 1, self.n_rows))
+        by_threshold[code : code + 2] = value * scores[1], value * scores[2]
+        return Response(value, {0: value * scores[0], 1: by_threshold[1:-1]})
+
+    def responses(self) -> list[Response]:
+        """The probability of each category, or else the mean alone."""
+        return [self.probability(code) for code in range(self.likelihood.n_categories)] or [self.mean()]
+
+    def _kernel(self, part: Part) -> rows.Rows:
+        basis = plain_basis(part.n_columns)
+        return working_rows(basis, self.chunk._replace(design=part.design_in(self.chunk.design)))
+
+    def gradient(self, response: Response, weights: np.ndarray) -> np.ndarray:
+        """Of the weighted sum of a response over the rows, in the user's coefficients."""
+        total = np.zeros(len(self.params))
+        for place, slope in response.slopes.items():
+            part, weighted = self.parts[place], np.where(weights != 0, weights * slope, 0.0)
+            own = weighted.sum(axis=1) if slope.ndim == 2 else self._kernel(part).accumulate(weighted)[0]
+            total[part.columns] = own[part.first < 0 :]
+        return total
+
+    def jacobian(self, response: Response) -> np.ndarray:
+        """The same for each row alone."""
+        matrix, every = np.zeros((self.n_rows, len(self.params))), np.arange(self.n_rows, dtype=np.int64)
+        for place, slope in response.slopes.items():
+            part = self.parts[place]
+            own = slope.T if slope.ndim == 2 else self._kernel(part).take(every) * slope[:, None]
+            matrix[:, part.columns] = own[:, part.first < 0 :]
+        return matrix
+
+
+def score_sums(stack: Stack, chunk: Chunk, scores: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """The score in the working coefficients for each group of rows, from each row's score in each predictor."""
+    predictors = stack.predictors(chunk)
+    sums = np.zeros((n_groups, predictors[-1].positions[-1] + 1))
+    for (design, basis, positions, _), values in zip(predictors, scores, strict=True):
+        own = rows.Rows(design, basis).group_sums(np.ascontiguousarray(values), codes, n_groups)
+        sums[:, positions[positions >= 0]] += own[:, positions >= 0]
+    return sums
