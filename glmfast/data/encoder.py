@@ -11,6 +11,7 @@ import numpy as np
 from glmfast.data.alignment import NO_LABELS, RowLabels
 from glmfast.data.design import Design
 from glmfast.data.groups import Grouping
+from glmfast.data.splines import SmoothTerm
 
 
 class Encoded(NamedTuple):
@@ -29,6 +30,7 @@ class Encoder(ABC):
     intercept: bool
     labelled: bool = False  # whether results are pandas objects
     formula: str | None = None
+    smooths: tuple[SmoothTerm, ...] = ()
     groupings: tuple[Grouping, ...] = ()  # once fitted, their effects are added to the offset of new rows
 
     @property
@@ -49,6 +51,10 @@ class Encoder(ABC):
     def containing(self, term: str) -> tuple[str, ...]:
         """The interactions that contain a term."""
         return ()
+
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        """The columns of all the terms that read a variable."""
+        return self.terms.get(variable, ())
 
     @abstractmethod
     def encode(self, new: Any, offset: Any = None, exposure: Any = None) -> Encoded:

@@ -22,6 +22,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.formula.algebra import SelfProduct, expand
 from glmfast.formula.bars import split_bars
+from glmfast.formula.transforms import SMOOTHS
 
 _QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _MASK = re.compile(r"_quoted(\d+)_")
@@ -33,18 +34,20 @@ _RESERVED = re.compile(r"\b(?:class|yield|return|lambda(?![\w\s,]*:)|global|pass
 class Atom:
     """A name or an expression, as its coefficients are labelled."""
 
-    def __init__(self, text: str, tree: ast.expr, is_name: bool = False) -> None:
+    def __init__(self, text: str, tree: ast.expr, is_name: bool = False, own_factor: bool = False) -> None:
         self.text, self.is_name = text, is_name
+        self.own_factor = own_factor  # whether factor() is the caller's function, and not R's name for C()
         self.wrapper: str | None = None  # "C" or "offset"
         self.call: Any = None  # the whole of C(...), for its options
-        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in ("C", "offset"):
+        wrappers = {"C": "C", "offset": "offset"} | ({} if own_factor else {"factor": "C"})
+        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in wrappers:
             if not tree.args or (tree.func.id == "offset" and len(tree.args) + len(tree.keywords) > 1):
                 raise ValueError(f"{text} needs one column or expression, as in {tree.func.id}(x).")
-            self.wrapper, self.call, tree = tree.func.id, tree, tree.args[0]
+            self.wrapper, self.call, tree = wrappers[tree.func.id], tree, tree.args[0]
         self.tree: Any = tree  # each node has `key`, its text, and `path`, its dotted name or None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return parse_atom, (self.text, self.is_name)
+        return parse_atom, (self.text, self.is_name, self.own_factor)
 
     def __repr__(self) -> str:
         return self.text
@@ -108,12 +111,12 @@ class Sides(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def parse_atom(text: str, is_name: bool = False) -> Atom:
+def parse_atom(text: str, is_name: bool = False, own_factor: bool = False) -> Atom:
     """Parse one name, or one Python expression in which names may stand between backticks."""
     if is_name:
         return Atom(text, _annotate(ast.Name(text), []), is_name=True)
     tree, names = _python(text)
-    return Atom(_unparse(tree, names), _annotate(tree, names))
+    return Atom(_unparse(tree, names), _annotate(tree, names), own_factor=own_factor)
 
 
 @lru_cache(maxsize=512)
@@ -217,6 +220,11 @@ def _expand(formula: str, response: tuple[Atom, ...], words: Words, others: tupl
     return parsed
 
 
+def called(node: Any) -> str | None:
+    """The dotted name of the function that a node calls on at least one argument, if it is such a call."""
+    return vars(node.func)["path"] if isinstance(node, ast.Call) and node.args else None
+
+
 def _in_code(atom: Atom) -> str:
     return f"`{atom.text}`" if atom.is_name and not _DOTTED_NAME.fullmatch(atom.text) else atom.text
 
@@ -253,7 +261,7 @@ def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
     for token in tokenize(masked):
         text, kind = _unmask(token.token, quoted), token.kind.value  # type: ignore[union-attr]
         if kind == "python":
-            yield parse_atom(text)
+            yield from _without_by(parse_atom(text))
         elif kind == "name":
             if text[0] in "'\"":
                 raise ValueError(f"A formula quotes a column's name with backticks: `{text[1:-1]}`, not {text}.")
@@ -265,6 +273,26 @@ def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
             )
         else:
             yield "%in%" if text == "in" else text
+
+
+def _without_by(atom: Atom) -> Iterator[Atom | str]:
+    """The smooth s(x, by=g) is the interaction s(x):g."""
+    call = atom.tree
+    smooth = not atom.wrapper and hasattr(call, "func") and call.func.path in SMOOTHS
+    options = {each.arg: each.value for each in call.keywords} if smooth else {}
+    if (by := options.pop("by", None)) is None:
+        yield atom
+        return
+    if not by.path and isinstance(by, ast.Constant):
+        raise ValueError(f"In {atom.text}, by= takes a column without quotes, as in s(x, by=region).")
+    others = [*map(_spelt, call.args), *(f"{name}={_spelt(value)}" for name, value in options.items())]
+    yield from ("(", parse_atom(f"{call.func.path}({', '.join(others)})"), ":")
+    yield from (parse_atom(by.path, True) if by.path else parse_atom(by.key), ")")
+
+
+def _spelt(node: Any) -> str:
+    """An argument as a formula would have it."""
+    return f"`{node.path}`" if node.path and not _DOTTED_NAME.fullmatch(node.path) else node.key
 
 
 def _response(text: str) -> tuple[Atom, ...]:
