@@ -18,7 +18,7 @@ from glmfast.engine.options import Options
 from glmfast.fitted.prediction import Invalid, Scale, for_each_row
 from glmfast.fitted.record import Fitted
 from glmfast.several.encoder import Role, StackedEncoder
-from glmfast.several.families import Hurdle, SeveralFamily, density_of
+from glmfast.several.families import Hurdle, Level, SeveralFamily, density_of
 from glmfast.several.kernel import Stack
 from glmfast.several.limits import Limit
 from glmfast.several.prediction import Target, labelled, predictions, target_of
@@ -38,6 +38,11 @@ class SeveralFitted(Fitted):
     encoder: StackedEncoder
     limits: Mapping[str, Limit] = field(default_factory=dict)  # by the name of a part that has unbounded coefficients
     stack: Stack | None = None  # only a pass over the training rows needs it, so a saved fit has none
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """The categories, if the response has any."""
+        return self.family.levels or () if isinstance(self.family, Categorical) else ()
 
     def evaluated(self, chunk: Chunk) -> Evaluated:
         """Any rows, at the fitted coefficients."""
@@ -82,14 +87,16 @@ class SeveralFitted(Fitted):
 
     # New rows
 
+    def probe(self, test: np.ndarray, chunk: Chunk) -> np.ndarray:
+        """Each predictor of some rows under one of the engine's tests of estimability, in place of coefficients."""
+        bare, parts = chunk._replace(offset=None), self.encoder.parts
+        if parts[-1].role is Role.THRESHOLDS:  # which stand in for an intercept
+            return part_predictor(parts[0], test, bare)[None] - test[-1]
+        return np.array([part_predictor(part, test, bare) for part in parts])
+
     def inestimable(self, chunk: Chunk) -> np.ndarray:
         assert self.estimability is not None
-        bare, broken = chunk._replace(offset=None), np.zeros(chunk.design.n_rows, bool)
-        for part in self.encoder.parts:
-            if part.role is not Role.THRESHOLDS:
-                shift = self.estimability[-1] if part.first < 0 else 0  # the thresholds stand in for an intercept
-                broken |= np.abs(part_predictor(part, self.estimability, bare) - shift) > 1
-        return broken
+        return np.asarray((np.abs(self.probe(self.estimability, chunk)) > 1).any(axis=0))
 
     def predict(
         self, new: Any, scale: Scale, invalid: Invalid, offset: Any = None, exposure: Any = None, **options: Any

@@ -13,7 +13,6 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families import Binomial
-from glmfast.fitted.covariance import working_rows
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import COUNTED, Hurdle, Multinomial, Ordinal, SeveralFamily, density_of
 from glmfast.several.kernel import Stack, compiled, likelihood_of
@@ -97,12 +96,16 @@ class Evaluated:
         """Whether the first part is a count that cannot be zero."""
         return isinstance(self.family, Hurdle) and isinstance(self.family.family, COUNTED)
 
+    @cached
+    def scale(self) -> np.ndarray:
+        """How many times as likely each positive response is as under the first part alone."""
+        return self.not_zero / -np.expm1(self.count_at_zero[0]) if self.truncated else self.not_zero
+
     def mean(self) -> Response:
         """Of a response of numbers, zeros included."""
-        scale, slopes = self.not_zero, dict[int, np.ndarray]()
+        scale, slopes = self.scale, dict[int, np.ndarray]()
         if self.truncated:
             log_zero, *zero_slopes = self.count_at_zero
-            scale = scale / -np.expm1(log_zero)
             with np.errstate(over="ignore"):
                 pulls = (self.mu * scale / np.expm1(-log_zero) * slope for slope in zero_slopes)
                 slopes = dict(zip((0, 2), pulls, strict=False))
@@ -137,13 +140,12 @@ class Evaluated:
         by_threshold[code : code + 2] = value * scores[1], value * scores[2]
         return Response(value, {0: value * scores[0], 1: by_threshold[1:-1]})
 
-    def responses(self) -> list[Response]:
-        """The probability of each category, or else the mean alone."""
-        return [self.probability(code) for code in range(self.likelihood.n_categories)] or [self.mean()]
+    def response(self, code: int | None) -> Response:
+        """The probability of a category, or with None the mean."""
+        return self.mean() if code is None else self.probability(code)
 
     def _kernel(self, part: Part) -> rows.Rows:
-        basis = plain_basis(part.n_columns)
-        return working_rows(basis, self.chunk._replace(design=part.design_in(self.chunk.design)))
+        return rows.Rows(part.design_in(self.chunk.design), plain_basis(part.n_columns))
 
     def gradient(self, response: Response, weights: np.ndarray) -> np.ndarray:
         """Of the weighted sum of a response over the rows, in the user's coefficients."""

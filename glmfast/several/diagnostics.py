@@ -1,0 +1,136 @@
+"""Residuals and draws, from the whole distribution of each row's response."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy  # loads scipy.special on first use
+
+from glmfast.base.caching import cached
+from glmfast.base.errors import require
+from glmfast.base.seeds import Seed, entropy_of
+from glmfast.data.chunk import Chunk, weighted
+from glmfast.families.laws.base import Law
+from glmfast.inference.residuals import uniforms
+from glmfast.inference.simulation import check_count
+from glmfast.several.families import COUNTED, Categorical, density_of
+from glmfast.several.laws import CategoryLaw, Parameters, ZeroLaw
+from glmfast.several.record import SeveralFitted
+from glmfast.several.rows import Evaluated
+
+
+class Responses:
+    """The distributions of some rows, and where their responses fall in them."""
+
+    def __init__(self, rows: Evaluated) -> None:
+        self.rows, self.chunk, self.density = rows, rows.chunk, density_of(rows.family)
+        self.categorical = isinstance(rows.family, Categorical)
+        # A weight repeats a count or a category, and divides the dispersion of anything else.
+        self.scaled = not self.categorical and not isinstance(self.density, COUNTED)
+
+    @cached
+    def known(self) -> np.ndarray:
+        """A mask of the rows that have a distribution."""
+        values = self.rows.probabilities[0] if self.categorical else self.rows.mu + self.rows.eta.sum(axis=0)
+        return np.asarray(~np.isnan(values) & (self.chunk.total_weights > 0))
+
+    def _parameters(self) -> Parameters:
+        known, weights = self.known, self.chunk.weights if self.scaled else None
+        dispersion = self.rows.dispersion[known]
+        return Parameters(self.density, self.rows.mu[known], dispersion if weights is None else dispersion / weights[known])
+
+    @cached
+    def law(self) -> Law:
+        """Of the `known` rows."""
+        rows, known = self.rows, self.known
+        if self.categorical:
+            return CategoryLaw(rows.probabilities[:, known])
+        if not rows.has_zeros:
+            return self._parameters().law()
+        zero = rows.zero if self.scaled or rows.truncated else rows.zero + rows.not_zero * np.exp(rows.count_at_zero[0])
+        return ZeroLaw(self._parameters().law(), rows.scale[known], zero[known])
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """From the `known` rows to all, with NaN for the others."""
+        full = np.full(len(self.known), np.nan)
+        full[self.known] = values
+        return full
+
+    def response(self) -> np.ndarray:
+        """y less its mean."""
+        return np.asarray(self.chunk.y - self.rows.mean().value)
+
+    def pearson(self) -> np.ndarray:
+        """The same over its standard deviation. For a category, the root of the row's part of Pearson's statistic."""
+        if self.categorical:
+            chosen = np.take_along_axis(self.rows.probabilities, self.chunk.y.astype(np.intp)[None], axis=0)[0]
+            return np.sqrt(weighted((1 - chosen) / chosen, self.chunk.weights))
+        density, scale = self._parameters(), self.rows.scale[self.known]
+        variance = self.spread(scale * (density.variance() + density.mu**2 * (1 - scale)))
+        residuals = self.response() / np.sqrt(variance if self.scaled or self.chunk.weights is None else variance / self.chunk.weights)
+        return np.where(self.known, residuals, 0.0)
+
+    def quantile(self, uniform: np.ndarray) -> np.ndarray:
+        """Dunn and Smyth's residuals; `uniform` places each within any jump of the distribution at y."""
+        law, y, uniform = self.law, self.chunk.y[self.known], uniform[self.known]
+        before = y - 1 if law.spacing is not None else np.where((y == 0) & self.rows.has_zeros, -1.0, y)
+        upto, above = law.cdf(y), law.sf(y)
+        low = upto - uniform * (upto - law.cdf(before))
+        high = above + uniform * (law.sf(before) - above)
+        return self.spread(np.where(low < 0.5, scipy.special.ndtri(low), -scipy.special.ndtri(high)))
+
+
+def _residuals(fit: SeveralFitted, kind: str, entropy: int, chunk: Chunk) -> tuple[np.ndarray, float]:
+    rows = Responses(fit.evaluated(chunk))
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        if kind == "quantile":
+            return rows.quantile(uniforms(entropy, chunk)), fit.row_scores(chunk)[1]
+        return rows.pearson() if kind == "pearson" else rows.response(), fit.row_scores(chunk)[1]
+
+
+def residuals(fit: SeveralFitted, kind: str, seed: Seed) -> Any:
+    """As `Fit.residuals`."""
+    kinds = ("quantile",) if fit.levels else ("quantile", "pearson", "response")
+    if kind not in kinds:
+        raise ValueError(
+            f"With several linear predictors there are no {kind!r} residuals. For {fit.family.label}, kind must be "
+            f"{' or '.join(map(repr, kinds))}."
+        )
+    return fit.map_rows(partial(_residuals, fit.without_rows(), kind, entropy_of(seed)))
+
+
+def _pearson_sum(fit: SeveralFitted, chunk: Chunk) -> float:
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        squares = weighted(Responses(fit.evaluated(chunk)).pearson() ** 2, chunk.freq_weights)
+    return float(squares.sum(where=chunk.total_weights > 0))
+
+
+def pearson_chi2(fit: SeveralFitted) -> float:
+    """The sum of the squares of the Pearson residuals."""
+    return fit.checked_rows().reduce(partial(_pearson_sum, fit.without_rows()))
+
+
+def _draws(fit: SeveralFitted, entropies: list[int], chunk: Chunk) -> np.ndarray:
+    """By inversion of each row's own uniform, so that no draw depends on how the rows are cut up."""
+    rows = Responses(fit.evaluated(chunk))
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        return np.array([rows.spread(rows.law.ppf(uniforms(each, chunk)[rows.known])) for each in entropies])
+
+
+def simulate(fit: SeveralFitted, n: int | None, seed: Seed) -> Any:
+    """As `Fit.simulate`. Categories come as their labels."""
+    check_count(n)
+    entropies = np.random.SeedSequence(entropy_of(seed)).generate_state(n or 1, np.uint64).tolist()
+    draws = np.asarray(fit.checked_rows().map_rows(partial(_draws, fit.without_rows(), entropies)))
+    levels, index = fit.levels, fit.require_training().index
+    codes = np.nan_to_num(draws, nan=-1).astype(np.intp) if levels else None
+    if not fit.encoder.labelled:
+        if codes is not None:
+            labels = np.array([*levels, np.nan], object)
+            draws = labels[codes] if codes.min() < 0 else np.array(levels)[codes]
+        return draws[0] if n is None else draws.T
+    pandas = require("pandas", "formula")
+    sets = draws if codes is None else [pandas.Categorical.from_codes(each, list(levels)) for each in codes]
+    return pandas.Series(sets[0], index) if n is None else pandas.DataFrame(dict(enumerate(sets)), index)
