@@ -28,7 +28,9 @@ def _encoder_of(name: str, matrix: Any) -> ArrayEncoder:
     return ArrayEncoder(width, True, getattr(matrix, "columns", None))
 
 
-def prepare_several(X: Any, y: Any, arguments: Arguments, prepare: Callable[[Any, Any, Arguments], Training]) -> Training:
+def prepare_several(
+    X: Any, y: Any, arguments: Arguments, prepare: Callable[[Any, Any, Arguments], Training]
+) -> Training:
     """Add to what `prepare` makes of X and y."""
     y, outcomes, ordered = labels_to_codes(y) if arguments.categories else (y, None, True)
     matrices = {name: _encoder_of(name, matrix) for name, matrix in arguments.parts.items()}

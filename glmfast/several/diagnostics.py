@@ -39,7 +39,9 @@ class Responses:
     def _parameters(self) -> Parameters:
         known, weights = self.known, self.chunk.weights if self.scaled else None
         dispersion = self.rows.dispersion[known]
-        return Parameters(self.density, self.rows.mu[known], dispersion if weights is None else dispersion / weights[known])
+        return Parameters(
+            self.density, self.rows.mu[known], dispersion if weights is None else dispersion / weights[known]
+        )
 
     @cached
     def law(self) -> Law:
@@ -69,7 +71,9 @@ class Responses:
             return np.sqrt(weighted((1 - chosen) / chosen, self.chunk.weights))
         density, scale = self._parameters(), self.rows.scale[self.known]
         variance = self.spread(scale * (density.variance() + density.mu**2 * (1 - scale)))
-        residuals = self.response() / np.sqrt(variance if self.scaled or self.chunk.weights is None else variance / self.chunk.weights)
+        residuals = self.response() / np.sqrt(
+            variance if self.scaled or self.chunk.weights is None else variance / self.chunk.weights
+        )
         return np.where(self.known, residuals, 0.0)
 
     def quantile(self, uniform: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from glmfast.data.design import Numeric
 from glmfast.fitted.record import Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
+from glmfast.inference.means import Means, joined_means, standardised_means
 from glmfast.inference.scenarios import Population, Sum, population_of
 from glmfast.inference.variables import Columns, encode
 from glmfast.several.encoder import Role
@@ -78,13 +79,13 @@ class _Responses(Population):
         valid = self.present & ~np.isnan(response.value)
         weights = np.where(valid, self.weights * factors, 0.0)
         sizes = np.where(valid, weights * response.value, 0.0)
-        lines[:, Sum.WEIGHT], lines[:, Sum.SIZE] = self._total(self.weights), self._total(sizes)
-        lines[:, Sum.N_INVALID] = self._total(self.present & ~valid)
+        lines[:, Sum.WEIGHT], lines[:, Sum.SIZE] = self.total(self.weights), self.total(sizes)
+        lines[:, Sum.N_INVALID] = self.total(self.present & ~valid)
         for group in range(self.n_groups):
             own = weights if self.groups is None else weights * (self.groups == group)
             lines[group, Sum.GRADIENT :] = changed.gradient(response, own)
         if self.fit.estimability is not None:
-            lines[:, Sum.N_UNDETERMINED] = self._total(self.present & self.fit.whole.inestimable(changed.chunk))
+            lines[:, Sum.N_UNDETERMINED] = self.total(self.present & self.fit.whole.inestimable(changed.chunk))
         return lines, sizes
 
     def mean(self, changes: Columns) -> np.ndarray:
@@ -92,7 +93,7 @@ class _Responses(Population):
 
     def _moved(self, name: str, changes: Columns, step: np.ndarray | float) -> tuple[np.ndarray, Evaluated]:
         """A row stays where it is if the step would leave a transform's domain."""
-        x = self._values(name, changes)
+        x = self.values_of(name, changes)
         changed = self._changed({**changes, name: Column("number", moved := x + step)})
         if not (inside := np.isfinite(changed.eta).all(axis=0)).all():
             changed = self._changed({**changes, name: Column("number", moved := np.where(inside, moved, x))})
@@ -108,18 +109,21 @@ class _Responses(Population):
 
     def _difference(self, name: str, changes: Columns, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (left, below), (right, above) = (self._moved(name, changes, each) for each in (-step, step))
-        (low, low_sizes), (high, high_sizes) = self._sums(below, 1 / (left - right)), self._sums(above, 1 / (right - left))
+        (low, low_sizes), (high, high_sizes) = (
+            self._sums(below, 1 / (left - right)),
+            self._sums(above, 1 / (right - left)),
+        )
         high[:, Sum.SIZE :] += low[:, Sum.SIZE :]
-        high[:, Sum.SIZE] = self._total(sizes := low_sizes + high_sizes)
+        high[:, Sum.SIZE] = self.total(sizes := low_sizes + high_sizes)
         if (test := self.fit.estimability) is not None:  # so small a step breaks a dependency by too little to show
             probe = self.fit.whole.probe
             breach = np.abs(probe(test, above.chunk) - probe(test, below.chunk)).max(axis=0)
-            span = self.first_step(name, self._values(name, changes))[1]
-            high[:, Sum.N_UNDETERMINED] += self._total(self.present & (breach * span > 100 * (right - left)))
+            span = self.first_step(name, self.values_of(name, changes))[1]
+            high[:, Sum.N_UNDETERMINED] += self.total(self.present & (breach * span > 100 * (right - left)))
         return high, sizes
 
     def slope(self, name: str, changes: Columns) -> np.ndarray:
-        step = self.first_step(name, self._values(name, changes))[0]
+        step = self.first_step(name, self.values_of(name, changes))[0]
         (lines, sizes), (_, wider) = (self._difference(name, changes, each) for each in (step, 4 * step))
         rounding = np.finfo(float).eps * np.abs(self._sums(self._changed(changes), 64 / step)[1]).sum()
         lines[:, Sum.N_ROUGH] = np.abs(wider - sizes).sum() > _SMOOTH * np.abs(sizes).sum() + rounding
@@ -138,3 +142,12 @@ def by_category(fit: SeveralFitted, table_of: Callable[[Fitted], pd.DataFrame]) 
         table.insert(0, "category_" if "category" in table else "category", level)
     order = np.arange(len(levels) * len(tables[0])).reshape(len(levels), -1).T.ravel()
     return pd.concat(tables).iloc[order]
+
+
+def standardised(fit: SeveralFitted, name: str, at: Any, by: Any, alpha: float, method: str | None) -> Means:
+    """As `Fit.means`. Each category's probabilities are a set of means of their own, as a subgroup's are."""
+    if not fit.levels:
+        return standardised_means(one_response(fit, None), name, at, by, alpha, method)
+    views = (one_response(fit, code) for code in range(len(fit.levels)))
+    tables = [standardised_means(view, name, at, by, alpha, method) for view in views]
+    return joined_means(dict(zip(fit.levels, tables, strict=True)), "category")

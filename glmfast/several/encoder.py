@@ -12,6 +12,7 @@ import numpy as np
 from glmfast.data.arrays import INTERCEPT
 from glmfast.data.design import MAX_COLUMNS, Design
 from glmfast.data.encoder import Encoded, Encoder
+from glmfast.data.splines import SmoothTerm
 from glmfast.several.families import (
     Categorical,
     Hurdle,
@@ -82,6 +83,7 @@ class StackedEncoder(Encoder):
         self.others: dict[str, Encoder] = {**inner.part_encoders, **inner.matrices}
         self._names: list[str] = []
         self.parts = tuple(self._lay_out(family))
+        self.smooths = tuple(self._smooths())
         if len(self._names) > MAX_COLUMNS:
             raise ValueError(
                 f"The model's {len(self.parts):,} parts need {len(self._names):,} coefficients, and a model can have "
@@ -116,6 +118,14 @@ class StackedEncoder(Encoder):
         part = self._add(role, name, [f"{name}~{column}" for column in encoder.names], encoder.intercept)
         return part._replace(design_index=list(self.others).index(name))
 
+    def _smooths(self) -> Iterator[SmoothTerm]:
+        """Each category of a multinomial model has penalties of its own."""
+        for part in self.parts:
+            encoder, prefix = self.encoder_of(part), "" if part.role is Role.MEAN else f"{part.name}~"
+            for term in encoder.smooths if encoder else ():
+                random = term.random and term.random._replace(factor=prefix + term.random.factor)
+                yield term._replace(name=prefix + term.name, columns=part.first + term.columns, random=random)
+
     def with_base(self, family: SeveralFamily) -> StackedEncoder:
         """The same model as maximum likelihood needs it, with no coefficients for the first category."""
         return StackedEncoder(self.inner, family)
@@ -141,6 +151,10 @@ class StackedEncoder(Encoder):
         for part in self.parts:
             mask[part.columns][: part.n_columns if part.role is Role.THRESHOLDS else part.intercept] = part.first >= 0
         return mask
+
+    @property
+    def first_encoder(self) -> Encoder:
+        return self.inner
 
     @property
     def n_constants(self) -> int:

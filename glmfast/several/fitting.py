@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from glmfast.engine.estimate import Estimate
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import Penalty, Ridge
 from glmfast.families.base import Family
-from glmfast.fitted.abilities import Ability
-from glmfast.fitted.fitting import fitting
+from glmfast.fitted.fitting import fitting, record_of
 from glmfast.fitted.record import Fitted
+from glmfast.fitted.smooths import SMOOTHED
 from glmfast.penalties.columns import standard_deviations
 from glmfast.penalties.fits import bounded_fit, net_fit, with_bounds
 from glmfast.penalties.kinds import ElasticNet, Firth
@@ -26,11 +25,6 @@ from glmfast.several.limits import limits_by_part
 from glmfast.several.record import SeveralFitted
 from glmfast.several.responses import categorised, checked_amounts
 from glmfast.several.search import Responses, Search
-
-_LACKS = {
-    Ability.PROFILE: "Profiles are for one linear predictor. Use conf_int(), or lr_test() and drop1() for tests.",
-    Ability.BOOTSTRAP: "That refits models of one linear predictor. Use robust(), with cluster= if need be.",
-}
 
 
 def _checked(training: Training, family: SeveralFamily) -> tuple[Responses, SeveralFamily]:
@@ -65,7 +59,9 @@ def _column_scales(search: Search) -> np.ndarray:
     for part, basis in zip(problem.stack.parts, problem.stack.bases, strict=True):
         if part.role is not Role.THRESHOLDS:
             source = search.with_design_of(part)
-            scales[part.columns] = standard_deviations(Problem(source, problem.model, basis, problem.tally))[part.first < 0 :]
+            scales[part.columns] = standard_deviations(Problem(source, problem.model, basis, problem.tally))[
+                part.first < 0 :
+            ]
     return scales
 
 
@@ -86,9 +82,7 @@ def net_penalty(search: Search, encoder: StackedEncoder, net: ElasticNet) -> Pen
 
 
 def _as_several(fit: Fitted, search: Search, estimate: Estimate) -> SeveralFitted:
-    given = {field.name: getattr(fit, field.name) for field in fields(fit)}
-    given["method"] = fit.method._replace(lacks={**_LACKS, **fit.method.lacks}, observed_information=True)
-    return SeveralFitted(**given, limits=limits_by_part(search.problem, estimate), stack=search.problem.stack)
+    return SeveralFitted.of(fit, limits_by_part(search.problem, estimate), search.problem.stack)
 
 
 def fit_several(
@@ -102,9 +96,16 @@ def fit_several(
     rows, family = _checked(training, family)
     encoder = StackedEncoder(training.encoder, family, symmetric=net is not None and isinstance(family, Multinomial))
     training = training._replace(source=rows.source, encoder=encoder)
-    with fitting(training, family, arguments) as options:
+    with fitting(training, family, arguments, smooth=penalty is None and bounds is None) as options:
         options = with_bounds(options, bounds, training)
         search = Search(rows, family, encoder.parts, options)
+        if encoder.smooths:
+            from glmfast.several.smooths import estimate_smooths
+
+            search, estimate = estimate_smooths(search, encoder.smooths)
+            return _as_several(
+                record_of(training, family, search.without_padding(estimate), SMOOTHED), search, estimate
+            )
         if net is None:
             estimate = search.without_padding(search.estimate())
             return _as_several(bounded_fit(training, family, estimate, options), search, estimate)

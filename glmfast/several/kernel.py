@@ -118,7 +118,9 @@ class Stack(NamedTuple):
     def joined(self) -> Basis:
         """One basis over all the coefficients, in which centring is a combination with the part's own intercept."""
         every, last = self.positions, self.parts[-1]
-        columns = np.concatenate([part.first + basis.columns for part, basis in zip(self.parts, self.bases, strict=True)])
+        columns = np.concatenate(
+            [part.first + basis.columns for part, basis in zip(self.parts, self.bases, strict=True)]
+        )
         columns = columns[columns >= 0].astype(np.int32)
         combinations = np.zeros((len(columns), len(columns)))
         for basis, positions in zip(self.bases, every, strict=True):

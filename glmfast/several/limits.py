@@ -54,7 +54,9 @@ def _gram(problem: SeveralProblem) -> np.ndarray:
     return gram * (problem.size / problem.tally.weight)
 
 
-def at_the_limit(problem: SeveralProblem, coef: np.ndarray, figures: Figures, ridge: np.ndarray | None) -> Estimate | None:
+def at_the_limit(
+    problem: SeveralProblem, coef: np.ndarray, figures: Figures, ridge: np.ndarray | None
+) -> Estimate | None:
     """The estimate at `coef` if some directions have run off there and all the others have converged, or else None."""
     sums, gram = problem.sweep(Request(coef, Want.OBSERVED, extents=True)), _gram(problem)
     score, information = sums.score, sums.information
@@ -109,11 +111,11 @@ def limits_by_part(problem: SeveralProblem, estimate: Estimate) -> dict[str, Lim
     for part in problem.stack.parts:
         if estimate.separation is None or not estimate.separation.unbounded[part.columns].any():
             continue
-        found[part.name] = Limit.SEPARATION
-        if part.role is Role.ZERO and isinstance(problem.model, ZeroInflated):
-            if predictor_span(problem, part, estimate.params)[1] < _VANISHED:
-                found[part.name] = Limit.NO_INFLATION
+        least, greatest = (0, 0) if part.role is Role.THRESHOLDS else predictor_span(problem, part, estimate.params)
+        if part.role is Role.ZERO and isinstance(problem.model, ZeroInflated) and greatest < _VANISHED:
+            found[part.name] = Limit.NO_INFLATION
         elif part.role is Role.DISPERSION and isinstance(density_of(problem.model), NegativeBinomial):
-            if predictor_span(problem, part, estimate.params)[0] < _VANISHED:
-                found[part.name] = Limit.POISSON
+            found[part.name] = Limit.POISSON if least < _VANISHED else Limit.SEPARATION
+        else:
+            found[part.name] = Limit.SEPARATION
     return found

@@ -61,7 +61,9 @@ def _calibration(fit: SeveralFitted, rows: dict[str, np.ndarray], ax: Any) -> No
     for code, (level, chances) in enumerate(zip(fit.levels, rows["chances"], strict=True)):
         edges = np.unique(np.quantile(chances, np.linspace(0, 1, _N_BINS + 1)[1:-1]))
         bins = np.unique(np.searchsorted(edges, chances), return_inverse=True)[1]
-        total, expected, observed = (np.bincount(bins, rows["weights"] * each) for each in (1, chances, rows["y"] == code))
+        total, expected, observed = (
+            np.bincount(bins, rows["weights"] * each) for each in (1, chances, rows["y"] == code)
+        )
         ax.plot(expected / total, observed / total, "o-", label=str(level))
     ax.axline((0, 0), slope=1, color="0.6", lw=1)
     ax.set(xlabel="Fitted probability", ylabel="Observed share")
@@ -124,14 +126,18 @@ def effect_plot(
     settings: Any = [None] if by is None else variables[by].levels or np.unique(table[by])
     if by in numbers and len(settings) > _MOST_CURVES:
         settings = np.unique(table[by].quantile([0.25, 0.5, 0.75]))
-    neutral = {key: value for key, value in (("offset", 0.0), ("exposure", 1.0)) if encoder.arguments.get(key, "") is None}
+    neutral = {
+        key: value for key, value in (("offset", 0.0), ("exposure", 1.0)) if encoder.arguments.get(key, "") is None
+    }
     ax, x = new_axes(ax), grid if name in numbers else list(map(str, grid))
     for setting in settings:
         new = pd.DataFrame(typical | {name: list(grid)} | ({} if by is None else {by: setting}))
         band = mean_band(fit, new, alpha, None, "nan", {"offset": None, "exposure": None, **neutral})
         mean, lower, upper = (np.reshape(np.asarray(each), (len(new), -1)).T for each in band[:3])
         for k, level in enumerate(fit.levels or [None]):
-            label = ", ".join([*([] if level is None else [str(level)]), *([] if by is None else [f"{by} = {setting}"])])
+            label = ", ".join(
+                [*([] if level is None else [str(level)]), *([] if by is None else [f"{by} = {setting}"])]
+            )
             if name in numbers:
                 color = ax.plot(x, mean[k], label=label)[0].get_color()
                 ax.fill_between(x, lower[k], upper[k], color=color, alpha=0.2, lw=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from math import nan
 from typing import Any
@@ -15,10 +15,11 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options
+from glmfast.fitted.abilities import Ability
 from glmfast.fitted.prediction import Invalid, Scale, for_each_row
 from glmfast.fitted.record import Fitted
 from glmfast.several.encoder import Role, StackedEncoder
-from glmfast.several.families import Hurdle, Level, SeveralFamily, density_of
+from glmfast.several.families import Categorical, Hurdle, Level, SeveralFamily, density_of
 from glmfast.several.kernel import Stack
 from glmfast.several.limits import Limit
 from glmfast.several.prediction import Target, labelled, predictions, target_of
@@ -27,6 +28,10 @@ from glmfast.several.rows import Evaluated, part_predictor, score_sums
 from glmfast.several.search import Search
 
 _SCORES_AT_ONCE = 1 << 18  # numbers
+_LACKS = {
+    Ability.PROFILE: "Profiles are for one linear predictor. Use conf_int(), or lr_test() and drop1() for tests.",
+    Ability.BOOTSTRAP: "That refits models of one linear predictor. Use robust(), with cluster= if need be.",
+}
 _FAR = "Their values are a point far along that path, and have no Wald tests; the other coefficients hold."
 
 
@@ -38,6 +43,13 @@ class SeveralFitted(Fitted):
     encoder: StackedEncoder
     limits: Mapping[str, Limit] = field(default_factory=dict)  # by the name of a part that has unbounded coefficients
     stack: Stack | None = None  # only a pass over the training rows needs it, so a saved fit has none
+
+    @classmethod
+    def of(cls, fit: Fitted, limits: Mapping[str, Limit], stack: Stack | None = None) -> SeveralFitted:
+        """From the record that every fit has."""
+        given = {each.name: getattr(fit, each.name) for each in fields(fit)}
+        given["method"] = fit.method._replace(lacks={**_LACKS, **fit.method.lacks}, observed_information=True)
+        return cls(**given, limits=limits, stack=stack)
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -81,7 +93,9 @@ class SeveralFitted(Fitted):
             )
             found.append((SeparationWarning, text))
         if isinstance(self.family, Hurdle) and self.dropped[self.encoder.parts[0].columns].any():
-            text = "Past a hurdle only the positive responses count, so a level whose responses are all zero is dropped."
+            text = (
+                "Past a hurdle only the positive responses count, so a level whose responses are all zero is dropped."
+            )
             found.append((AliasedWarning, text))
         return found
 

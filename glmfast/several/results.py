@@ -16,6 +16,7 @@ from glmfast.fitted import figures
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.findings import findings
 from glmfast.fitted.prediction import Invalid
+from glmfast.fitted.smooths import notes_on_k
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import Hurdle, density_of
 from glmfast.several.kernel import likelihood_of
@@ -105,18 +106,31 @@ def _title(fit: SeveralFitted, part: Part) -> str:
 
 @_answers
 def summary(fit: SeveralFitted) -> Summary:
-    from glmfast.fitted.summary import Summary, columns_of, figures_of, heading_of
+    from glmfast.fitted.summary import Summary, columns_of, figures_of, heading_of, with_smooths
 
     heading, notes = heading_of(fit), [text for _, text in findings(fit)]
     after = 1 + next((k for k, (label, _) in enumerate(heading) if label == "Formula"), 0)
-    heading[after:after] = [(name.capitalize(), each.formula) for name, each in fit.encoder.others.items() if each.formula]
+    heading[after:after] = [
+        (name.capitalize(), each.formula) for name, each in fit.encoder.others.items() if each.formula
+    ]
     if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
         notes.append(reason)
-    sections = {part.columns.start: _title(fit, part) for part in fit.encoder.parts}
-    return Summary(heading, fit.names, columns_of(fit), figures_of(fit), notes, sections)
+    names, columns = with_smooths(fit, columns_of(fit))
+    shown = np.cumsum([0, *np.isin(fit.names, names)])  # a smooth has one line, at the end, in place of its own
+    sections = {int(shown[part.columns.start]): _title(fit, part) for part in fit.encoder.parts}
+    if fit.encoder.smooths:
+        sections[int(shown[-1])] = "Smooths:"
+    return Summary(heading, names, columns, figures_of(fit), notes + notes_on_k(fit), sections)
 
 
 # Rows
+
+
+@_answers
+def _predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+    from glmfast.several.lazy import predict_lazily
+
+    return predict_lazily(fit, new, offset, exposure, options)
 
 
 @_answers
@@ -183,7 +197,9 @@ def plot(fit: SeveralFitted, *, ax: Any, seed: Seed) -> Any:
 
 
 @_answers
-def plot_effect(fit: SeveralFitted, name: str, by: str | None, *, at: Any, span: Any, others: Any, alpha: float, ax: Any) -> Any:
+def plot_effect(
+    fit: SeveralFitted, name: str, by: str | None, *, at: Any, span: Any, others: Any, alpha: float, ax: Any
+) -> Any:
     from glmfast.several.plots import effect_plot
 
     if np.size(others):

@@ -17,6 +17,7 @@ from glmfast.engine import driver, rank
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Outcome, Problem, centred_basis
+from glmfast.engine.rank import Rank
 from glmfast.engine.records import NO_PENALTY, Goal, Penalty, Ridge, Start, for_deviance, for_estimate
 from glmfast.engine.remedies import in_working_basis
 from glmfast.engine.starts import thinning
@@ -108,7 +109,7 @@ class Search:
 
     def __init__(self, rows: Responses, family: SeveralFamily, parts: tuple[Part, ...], options: Options) -> None:
         self.rows, self.family, self.options = rows, family, options
-        self.rank: rank.Rank | None = None
+        self.rank: Rank | None = None
         self.zero_share = float(rows.counts[0] / rows.counts.sum())
         self._pose(Stack(likelihood_of(family, parts), parts, tuple(_bases(rows, family, parts, options.columns))))
 
@@ -131,7 +132,11 @@ class Search:
         """The rows that bear on a part, with its own design."""
         return rows_of(part, self.family, self.rows.source)
 
-    def drop_aliased(self) -> None:
+    def on_columns(self, columns: np.ndarray) -> Search:
+        """The search with only these of the coefficients."""
+        return Search(self.rows, self.family, self.problem.stack.parts, self.options._replace(columns=columns))
+
+    def drop_aliased(self) -> Rank:
         """Leave out the dependent columns of each part, and recondition those that are nearly so."""
         stack = self.problem.stack
         _check_designs(self.rows, self.family, stack.parts)
@@ -140,6 +145,7 @@ class Search:
         self.rank = _joined_rank(stack, ranks)
         rank.refuse_constrained(self.rank, self.options.constraints)
         self._pose(stack)
+        return self.rank
 
     def _begin(self, start: np.ndarray, goal: Goal, penalty: Penalty, near: bool) -> Outcome:
         problem = self.problem.on(self.problem.source)
@@ -179,26 +185,35 @@ class Search:
         distinct = (np.diff(heights, prepend=-inf) > _SAME_PEAK) & (heights <= heights[0] + _CONTENDER)
         return [each.coef for each, wanted in zip(found, distinct, strict=True) if wanted] or [problem.usual_start]
 
-    def estimate(self, penalty: Penalty = NO_PENALTY, final: Want = Want.OBSERVED) -> Estimate:
-        """The highest peak under a penalty on the user's coefficients, with the padding still in its figures."""
+    def estimate(
+        self, penalty: Penalty = NO_PENALTY, final: Want = Want.OBSERVED, nearby: np.ndarray | None = None
+    ) -> Estimate:
+        """The highest peak under a penalty on the user's coefficients, with the padding still in its figures.
+
+        With the coefficients of a `nearby` fit, it is the peak that is uphill of them.
+        """
         options, problem = self.options, self.problem
         goal = for_estimate(options.tol, options.max_iter, final)
-        own = in_working_basis(penalty._replace(constraints=options.constraints), problem.basis)
+        own = in_working_basis(penalty._replace(constraints=penalty.constraints or options.constraints), problem.basis)
         own = own._replace(lasso=None if penalty.lasso is None else penalty.lasso[problem.basis.columns])
-        if options.start is not None and not options.warm:
+        if nearby is not None:
+            candidates = [problem.basis.from_user(nearby)]
+        elif options.start is not None:
             given = problem.basis.from_user(options.start) if self.rank is None else self.rank.carry(options.start)
             candidates = [given]
         else:
             candidates = self._peaks(own) if isinstance(self.family, ZeroInflated) else [problem.usual_start]
         best: Estimate | None = None
         for start in candidates:
-            outcome = self._begin(start, goal, own, near=options.start is not None)
+            outcome = self._begin(start, goal, own, near=nearby is not None or options.start is not None)
             if outcome.status == Status.SINGULAR:
                 self.drop_aliased()
                 return self.estimate(penalty, final)
             if outcome.status != Status.INVALID_START:
                 found = self._settle(outcome, goal)
                 best = found if best is None or found.figures.objective < best.figures.objective - _TIE else best
+        if best is None and nearby is not None:
+            return self.estimate(penalty, final)
         if best is None:
             raise self._no_start()
         return self._explained(best if self.rank is None else self.rank.noted_on(best))
