@@ -25,22 +25,28 @@ from glmfast.families import __all__ as _families
 from glmfast.links import Link
 from glmfast.penalties.bounds import Inequality
 from glmfast.penalties.kinds import ElasticNet, Firth
+from glmfast.several.families import Beta, Hurdle, Multinomial, Ordinal, ZeroInflated
 
 __all__ = [
     "AliasedWarning",
+    "Beta",
     "BoundaryWarning",
     "ConvergenceWarning",
     "DomainError",
     "ElasticNet",
     "Firth",
     "Fit",
+    "Hurdle",
     "ImproperPosteriorWarning",
     "Inequality",
     "Link",
     "Model",
+    "Multinomial",
+    "Ordinal",
     "Posterior",
     "PriorWarning",
     "SeparationWarning",
+    "ZeroInflated",
     "__version__",
     "bayes_fit",
     "bayes_glm",

@@ -10,6 +10,13 @@ cpdef enum FamilyKind:
     GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, TWEEDIE
     LOG_NORMAL, INVERSE_GAMMA, WEIBULL, WEDDERBURN, GAMMA_WITH_ZEROS
 
+cpdef enum Structure:  # of a row with several predictors, which are listed beside each
+    MULTINOMIAL  # one for each category, or for each but the first
+    ORDINAL  # eta, and the thresholds below and above the row's category
+    UNMIXED  # the mean's, and any of the log dispersion
+    INFLATED  # the mean's, the logit of a structural zero, and any of the log dispersion
+    HURDLE  # the same, with the logit of any zero
+
 cpdef enum Want:  # which information matrix a sweep forms
     SCORE_ONLY, OBSERVED, EXPECTED
     CONVEX  # the observed information without the rows of negative curvature

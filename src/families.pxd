@@ -111,7 +111,7 @@ cdef inline void inverse_gaussian_terms(Vec y, Vec mu, Terms* out) noexcept nogi
     out.observed = out.score * 2.0 + out.expected
 
 
-cdef inline void negative_binomial_terms(Vec y, Vec mu, double theta, Terms* out) noexcept nogil:
+cdef inline void negative_binomial_terms(Vec y, Vec mu, Vec theta, Terms* out) noexcept nogil:
     cdef Vec reciprocal = Vec(1.0) / (mu + theta)
     cdef Vec ratio = (y + theta) * reciprocal, share = reciprocal * theta
     # Two divergences that are both positive, so nothing cancels whether mu is far above theta or far below.
@@ -207,7 +207,7 @@ cdef inline void log_mean_terms(Family family, Vec y, Vec weights, const Mean* m
     elif family.kind == INVERSE_GAUSSIAN:
         inverse_gaussian_terms(y, mean.mu.value, out)
     elif family.kind == NEGATIVE_BINOMIAL:
-        negative_binomial_terms(y, mean.mu.value, family.parameter, out)
+        negative_binomial_terms(y, mean.mu.value, Vec(family.parameter), out)
     elif family.kind == TWEEDIE:
         tweedie_terms(y, &mean.mu, family.parameter, out)
     elif family.kind == LOG_NORMAL:

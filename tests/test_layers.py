@@ -23,6 +23,7 @@ LAYERS = [
         "inference",
         "plots",
         "many",
+        "several",
         "saving",
         "bayes",
     ),

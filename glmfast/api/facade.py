@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Generic, Self, TypeVar, cast
 
 Record = TypeVar("Record")
 Value = TypeVar("Value")
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class Facade(Generic[Record]):
@@ -40,3 +43,17 @@ class Shown(Generic[Value]):
 
     def __get__(self, facade: Facade[Any] | None, owner: type | None = None) -> Value:
         return self if facade is None else getattr(facade.record, self.name)  # type: ignore[return-value]
+
+
+def for_one_predictor(method: Call) -> Call:
+    """Mark a method that assumes one linear predictor. A model with several gives its own answer, or says why not."""
+
+    @wraps(method)
+    def dispatch(facade: Facade[Any], *args: Any, **options: Any) -> Any:
+        if not facade.record.family.several:
+            return method(facade, *args, **options)
+        from glmfast.several.results import answer
+
+        return answer(method, facade.record, args, options)
+
+    return cast(Call, dispatch)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from glmfast._native.enums import RowFigure
-from glmfast.api.facade import Shown
+from glmfast.api.facade import Shown, for_one_predictor
 from glmfast.api.methods.diagnostics import Diagnostics
 from glmfast.api.methods.effects import Effects
 from glmfast.api.methods.hypotheses import Hypotheses
@@ -40,8 +40,6 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
     aliased = Shown[tuple[str, ...]]("The names of the columns dropped as combinations of earlier ones.")
     nobs = Shown[float]("The number of rows of positive weight, counted with their frequencies.")
     df_resid = Shown[float]("`nobs` less the number of coefficients that are not aliased.")
-    pearson_chi2 = Shown[float]("The sum of ``weights * (y - mu)**2 / V(mu)``.")
-    dispersion = Shown[float]("1 where the family fixes it, else `pearson_chi2` over `df_resid`.")
 
     def __reduce__(self) -> tuple[type[Self], tuple[Fitted]]:
         with suppress(DataChanged):  # the model is still worth keeping; the figures that it lacks will say so
@@ -146,11 +144,13 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
     # Goodness of fit
 
     @property
+    @for_one_predictor
     def fittedvalues(self) -> Any:
         """The mean of each training row. A row of weight zero gets NaN if it has no valid mean."""
         return figures.of_each_row(self.record, RowFigure.MEAN)
 
     @property
+    @for_one_predictor
     def linear_predictor(self) -> Any:
         """The linear predictor of each training row, with its offset."""
         return figures.of_each_row(self.record, RowFigure.ETA)
@@ -169,6 +169,19 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
         return figures.null_deviance(self.record)
 
     @property
+    @for_one_predictor
+    def pearson_chi2(self) -> float:
+        """The sum of ``weights * (y - mu)**2 / V(mu)``."""
+        return self.record.pearson_chi2
+
+    @property
+    @for_one_predictor
+    def dispersion(self) -> float:
+        """1 where the family fixes it, else `pearson_chi2` over `df_resid`."""
+        return self.record.dispersion
+
+    @property
+    @for_one_predictor
     def distribution_dispersion(self) -> float:
         """The dispersion that fits the response's distribution: the likeliest one, times ``nobs / df_resid``.
 
@@ -177,6 +190,7 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
         """
         return figures.distribution_dispersion(self.record)
 
+    @for_one_predictor
     def loglike(self, dispersion: float | None = None) -> float:
         """The log-likelihood at the fitted means.
 
@@ -202,6 +216,7 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
         """``-2 llf + k log(nobs)``."""
         return figures.bic(self.record)
 
+    @for_one_predictor
     def summary(self) -> Summary:
         """The coefficients with their tests, the deviances, the AIC, and notes on anything amiss."""
         from glmfast.fitted.summary import summarise

@@ -19,6 +19,7 @@ from glmfast.fitted.findings import findings
 from glmfast.fitted.fitting import fitting, maximum_likelihood, too_few_rows
 from glmfast.fitted.record import Fitted
 from glmfast.penalties.kinds import ElasticNet, Firth
+from glmfast.several.families import with_parts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -36,6 +37,8 @@ def fit(
     freq_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
+    zero: Any = None,
+    dispersion: Any = None,
     start: ArrayLike | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -68,6 +71,9 @@ def fit(
         Added to the linear predictor.
     exposure : array_like, optional
         Its logarithm is added to the linear predictor.
+    zero, dispersion : array_like or sparse matrix, optional
+        The covariates of the logit of a zero, for `ZeroInflated` and `Hurdle`, and of the log of the dispersion. Each
+        gets an intercept, and `predict` takes the matrix of new rows under the same name. See docs/several.md.
     start : array_like, optional
         Starting coefficients, the intercept first. By default valid ones are found.
     tol : float, optional
@@ -120,7 +126,12 @@ def fit(
         absorb=absorb,
         all_levels=keeps_all_levels(penalty),
     )
-    return _fit_and_warn(family_of(family), arguments, penalty, bounds, prepare_arrays(X, y, arguments))
+    family, arguments = with_parts(family_of(family), arguments, zero=zero, dispersion=dispersion)
+    if not family.several:
+        return _fit_and_warn(family, arguments, penalty, bounds, prepare_arrays(X, y, arguments))
+    from glmfast.several.arrays import prepare_several
+
+    return _fit_and_warn(family, arguments, penalty, bounds, prepare_several(X, y, arguments, prepare_arrays))
 
 
 @with_our_spellings
@@ -133,6 +144,8 @@ def glm(
     freq_weights: ArrayLike | str | None = None,
     offset: ArrayLike | str | None = None,
     exposure: ArrayLike | str | None = None,
+    zero: str | None = None,
+    dispersion: str | None = None,
     start: Any = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -158,6 +171,9 @@ def glm(
     weights, freq_weights, offset, exposure : str or array_like, optional
         A column's name, or a value for each row of `data`; see `fit`. `predict` reads a named offset or exposure
         from the new table.
+    zero, dispersion : str, optional
+        Formulas such as ``"~ z"``, for the logit of a zero under `ZeroInflated` and `Hurdle`, and for the log of the
+        dispersion. See docs/several.md.
     start, tol, max_iter, threads, progress, penalty, bounds
         As for `fit`.
     context : dict, optional
@@ -188,7 +204,8 @@ def glm(
         context=context,
         all_levels=keeps_all_levels(penalty),
     )
-    return Fit(_fit_formula(data, family_of(family), penalty, bounds, formula, arguments))
+    family, arguments = with_parts(family_of(family), arguments, zero=zero, dispersion=dispersion)
+    return Fit(_fit_formula(data, family, penalty, bounds, formula, arguments))
 
 
 def _fit_formula(
@@ -215,6 +232,10 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
+    if as_family(family).several:
+        from glmfast.several.fitting import fit_several
+
+        return fit_several(training, family, arguments, penalty, bounds)
     if training.encoder.smooths and penalty is None and bounds is None:
         from glmfast.smooth.fitting import fit_smooths
 

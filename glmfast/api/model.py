@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from glmfast.api.facade import Facade, Shown
+from glmfast.api.facade import Facade, Shown, for_one_predictor
 from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.inputs import as_numbers
@@ -56,6 +56,10 @@ class Model(Facade[Predictor]):
         coef = np.array(as_numbers(params, "params"), float, ndmin=1)
         if coef.ndim != 1 or not len(coef) or not np.isfinite(coef).all():
             raise ValueError(f"params must be a flat list of finite numbers, not {coef}. Write 0 for an unused column.")
+        if (family := family_of(family)).several:
+            raise ValueError(
+                f"A Model has one linear predictor. Fit {family.label}, and keep it with save() and load()."
+            )
         encoder = ArrayEncoder(len(coef) - bool(intercept), bool(intercept), names)
         super().__init__(Predictor(family_of(family), encoder, coef))
 
@@ -92,12 +96,13 @@ class Model(Facade[Predictor]):
             Needed if the model was fitted with one, unless `new` is a table that has its column.
         **options
             For a model of a table, ``unseen="base"`` treats a level that the fit never saw as the base level, or under
-            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning.
+            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning. With several linear
+            predictors, ``part=`` is "mean", "zero", "dispersion" or a category; see docs/several.md.
 
         Returns
         -------
         ndarray, or pandas.Series for a model of a table
-            For a Dask collection, a lazy one.
+            For a Dask collection, a lazy one. For categories, a column of probabilities for each.
 
         Raises
         ------
@@ -108,14 +113,20 @@ class Model(Facade[Predictor]):
             from glmfast.fitted.columns import term_parts
 
             check_request("link", invalid)
+            self.record.require_one_predictor("scale='terms'")
             return term_parts(self.record, self.record.encode(new, offset, exposure, options))
         check_request(scale, invalid)
         if not is_lazy(new):
             return self.record.predict(new, scale, invalid, offset, exposure, **options)
+        return self._predict_lazily(new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
+
+    @for_one_predictor
+    def _predict_lazily(self, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
         from glmfast.streams.api import predict
 
-        return predict(self.record, new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
+        return predict(self.record, new, offset, exposure, options)
 
+    @for_one_predictor
     def design_matrix(self, new: Any, **options: Any) -> Any:
         """The model's columns for new rows, in the order of `params`. A row with a missing value is NaN throughout.
 
@@ -125,6 +136,7 @@ class Model(Facade[Predictor]):
 
         return design_matrix(self.record, new, options)
 
+    @for_one_predictor
     def predictor_range(
         self,
         new: Any = None,
@@ -166,6 +178,7 @@ class Model(Facade[Predictor]):
             raise ValueError("offset and exposure go with new or bounds; the training rows have their own.")
         return range_over_rows(model, model.checked_rows())
 
+    @for_one_predictor
     def valid_interval(
         self, name: str, at: Mapping[str, Any] | None = None, *, offset: Any = None, exposure: Any = None
     ) -> Interval:

@@ -26,6 +26,9 @@ class Arguments(NamedTuple):
         str, ...
     ] = ()  # more columns in which a missing value drops the row, so that a refit keeps its rows
     absorb: Any = None  # factors beside a matrix
+    parts: Mapping[str, Any] = {}  # those of zero= and dispersion= that were given
+    categories: bool = False  # whether a response of labels may have any number of them
+    ordered: bool = False  # whether thresholds between those take the place of the intercept
 
     @property
     def per_row(self) -> dict[str, Any]:

@@ -19,8 +19,9 @@ class Basis(NamedTuple):
     """Some of a design's columns, rearranged so that X'WX is well conditioned.
 
     Each column has its `shift` subtracted. Then each column in `replaced` gives way to its row of `combinations`:
-    itself plus multiples of earlier columns. The span is the same, so only the meaning of the coefficients changes.
-    *Working* coefficients multiply these columns; *user* coefficients multiply all the design's own.
+    itself plus multiples of earlier columns, or of later ones that are not replaced. The span is the same, so only the
+    meaning of the coefficients changes. *Working* coefficients multiply these columns; *user* coefficients multiply
+    all the design's own.
     """
 
     n_columns: int  # of the design
@@ -61,7 +62,9 @@ class Basis(NamedTuple):
             coef[..., 0] += _dot(coef, self.shift)
         if self.replaced is not None and self.combinations is not None:
             for j, combination in zip(self.replaced[::-1], self.combinations[::-1], strict=True):
-                coef[..., :j] -= coef[..., j, None] * combination[:j]
+                own = coef[..., j].copy()
+                coef -= own[..., None] * combination
+                coef[..., j] = own
         return coef
 
     def matrix(self) -> np.ndarray:

@@ -75,3 +75,8 @@ class Chunk(NamedTuple):
         return Chunk(
             self.design.cut(start, stop), response, weights, freq_weights, offset, exposure, origin, self.every
         )
+
+
+def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The values times weights that may be absent."""
+    return values if weights is None else values * weights

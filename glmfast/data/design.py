@@ -111,12 +111,14 @@ class Design(NamedTuple):
     n_columns: int  # the intercept included
     intercept: bool
     groups: tuple[Groups, ...] = ()  # factors whose effects have no columns
+    parts: tuple[Design, ...] = ()  # those of the rows' other linear predictors
 
     def cut(self, start: int, stop: int) -> Design:
         """Rows `start` to `stop`, with nothing copied."""
         pieces = tuple(piece.cut(start, stop) for piece in self.pieces)
         groups = tuple(each.cut(start, stop) for each in self.groups)
-        return Design(pieces, min(stop, self.n_rows) - start, self.n_columns, self.intercept, groups)
+        parts = tuple(each.cut(start, stop) for each in self.parts)
+        return Design(pieces, min(stop, self.n_rows) - start, self.n_columns, self.intercept, groups, parts)
 
 
 def cut(values: np.ndarray | None, start: int, stop: int) -> np.ndarray | None:

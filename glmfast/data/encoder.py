@@ -32,6 +32,10 @@ class Encoder(ABC):
     formula: str | None = None
     smooths: tuple[SmoothTerm, ...] = ()
     groupings: tuple[Grouping, ...] = ()  # once fitted, their effects are added to the offset of new rows
+    part_encoders: Mapping[str, Encoder] = {}  # by name, in the order of `Design.parts`
+    matrices: Mapping[str, Encoder] = {}  # the same for parts that come as matrices of their own
+    outcomes: tuple[Any, ...] | None = None  # the label of each value of the response, if it had labels
+    ordered: bool = False  # whether the user gave their order; only a fit reads it
 
     @property
     @abstractmethod
@@ -52,6 +56,16 @@ class Encoder(ABC):
     def absorbs(self) -> bool:
         """Whether it has absorbed effects, which take the place of the intercept."""
         return any(not grouping.random for grouping in self.groupings)
+
+    @property
+    def first_encoder(self) -> Encoder:
+        """That of the first linear predictor, which for most models is the only one."""
+        return self
+
+    @property
+    def n_constants(self) -> int:
+        """How many coefficients the model with no covariates has."""
+        return int(self.intercept or self.absorbs)
 
     def containing(self, term: str) -> tuple[str, ...]:
         """The interactions that contain a term."""

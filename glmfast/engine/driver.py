@@ -108,11 +108,17 @@ def _is_running_off(outcome: Outcome, was_flat: bool) -> bool:
     return was_flat and outcome.status != Status.CONVERGED and not outcome.edge_width
 
 
-def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[], bool] | None = None) -> Estimate:
+def settle(
+    outcome: Outcome,
+    goal: Goal,
+    options: Options,
+    runs_off: Callable[[], bool] | None = None,
+    find_limit: Callable[[Outcome], Estimate | None] | None = None,
+) -> Estimate:
     """Carry a first run through to an estimate.
 
     Separated data are fitted in the limit. A penalised or bounded fit has no such limit, and gives `runs_off`, which
-    says whether its free coefficients are separated.
+    says whether its free coefficients are separated. A problem that is not `plain` may give its own `find_limit`.
     """
     found = None
     if outcome.status == Status.SINGULAR:
@@ -127,6 +133,8 @@ def settle(outcome: Outcome, goal: Goal, options: Options, runs_off: Callable[[]
         flat |= status == Status.FLAT
         for_rest = partial(settle, options=options)
         if doubtful and runs_off is None and (in_the_limit := limit.fit_in_the_limit(outcome, goal, for_rest, found)):
+            return in_the_limit
+        if find_limit and (in_the_limit := find_limit(outcome)):
             return in_the_limit
         if doubtful and status != Status.SLOW and ((runs_off and runs_off()) or _how_far(outcome) > _HOPELESS):
             return conclude(outcome, goal, found, running_off=True)

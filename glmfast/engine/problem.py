@@ -66,6 +66,8 @@ class Problem:
     """Everything that stays fixed while coefficients change. Use one in one thread at a time."""
 
     dense = True  # whether the loop holds the information as a matrix; see engine/structure.py
+    plain = True  # whether each row has one linear predictor, whose terms are those of `family`
+    usual_start: np.ndarray | None = None  # valid coefficients, from a problem that knows its own
 
     def __init__(
         self, source: Source, family: Family, basis: Basis, tally: Tally, report: Callable[[float], None] | None = None
@@ -78,6 +80,10 @@ class Problem:
 
     def with_family(self, family: Family) -> Self:
         return type(self)(self.source, family, self.basis, self.tally, self.report)
+
+    def on(self, source: Source) -> Problem:
+        """The same problem on a sample of its rows, with no reports."""
+        return Problem(source, self.family, self.basis, self.tally)
 
     @property
     def intercept(self) -> bool:
@@ -98,6 +104,15 @@ class Problem:
     @property
     def typical_eta(self) -> float:
         return self.family.link.at(self.typical_mean)
+
+    @property
+    def row_information(self) -> float:
+        """The working weight of a typical row."""
+        tally = self.tally
+        y = tally.y_max if self.family.kind is None else self.typical_mean  # a user's likelihood needs a real one
+        with np.errstate(all="ignore"):
+            terms = self.family.terms(np.array([y]), None, np.array([self.typical_eta]))
+            return float(terms.expected[0] * tally.weight / tally.n_present)
 
     @property
     def room(self) -> float:

@@ -57,6 +57,10 @@ class Sums(NamedTuple):
         return float(self.values[Total.ETA_MAX])
 
     @property
+    def extents(self) -> np.ndarray:
+        return self.values[_N_TOTALS : _N_TOTALS + self.n_coef]
+
+    @property
     def score(self) -> np.ndarray:
         return self.values[_N_TOTALS + self.n_coef : _N_TOTALS + 2 * self.n_coef]
 

@@ -50,6 +50,7 @@ class Definition:
     mean_domain: Interval = REAL
     support: Support = Support()
     fixed_dispersion: bool = False  # True where it is 1 by definition
+    several: bool = False  # True where each row has several linear predictors; see glmfast/several
 
     link: Link
     valid: ValidRange

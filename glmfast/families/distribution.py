@@ -93,7 +93,7 @@ class Distribution(Definition):
         if refusal:
             raise ValueError(f"{self.name} has no distribution to evaluate or draw from. {refusal}")
         dispersion = _inside("dispersion", dispersion, POSITIVE)
-        if self.fixed_dispersion and np.count_nonzero(dispersion != 1):
+        if self.fixed_dispersion and not self.several and np.count_nonzero(dispersion != 1):
             raise ValueError(f"dispersion must be 1 for the {self.name} family, not {dispersion}.")
         mu = _inside("mu", mu, self.mean_domain, closed=self.mean_domain[1] == 1)
         values, weights = np.asarray(values, float), _inside("weights", weights, POSITIVE)

@@ -8,7 +8,6 @@ from typing import Any
 
 from glmfast._native.enums import RowFigure
 from glmfast.data.tally import tally
-from glmfast.engine import null
 from glmfast.engine.sums import Request, sweep
 from glmfast.families.compiled import ShapedFamily
 from glmfast.fitted.abilities import Ability
@@ -36,9 +35,7 @@ def deviance(fit: Fitted) -> float:
 def null_deviance(fit: Fitted) -> float:
     if fit.totals.null_deviance is None:
         source, given = fit.checked_rows(), fit.require_training().without_effects
-        fit.totals.null_deviance = (
-            inf if at_a_pole(fit) else null.null_deviance(given or source, fit.family, fit.encoder.absorbs)
-        )
+        fit.totals.null_deviance = inf if at_a_pole(fit) else fit.null_deviance_of(given or source)
     return fit.totals.null_deviance
 
 

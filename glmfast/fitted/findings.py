@@ -79,7 +79,7 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
         found.append((ConvergenceWarning, f"The fit did not converge: {advice.failure or estimate.failure}."))
     if not fit.complete and not _only_smooths_overlap(fit):
         found.append((AliasedWarning, _aliased(fit, advice)))
-    if separation := estimate.separation:
+    if (separation := estimate.separation) and not family.several:
         names = np.compress(separation.unbounded, fit.names)
         remedy = f", or pass {advice.against_separation} for finite estimates" if family.allows_firth else ""
         text = (
@@ -108,4 +108,4 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
         found.append((UserWarning, _FRACTIONAL_TRIALS))
     if advice.about_tests and (lost := lost_errors(fit)):
         found.append((UserWarning, lost))
-    return found + family.findings
+    return found + family.findings + fit.notes

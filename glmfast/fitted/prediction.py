@@ -43,9 +43,22 @@ class Predictor:
         """The test with which `inestimable` finds the rows that need an aliased column, if any can."""
         return None
 
+    def inestimable(self, chunk: Chunk) -> np.ndarray:
+        """Which of some rows fail the test of `estimability`, for a model that has one."""
+        assert self.estimability is not None
+        return inestimable(self.estimability, chunk)
+
     def checked_rows(self) -> Source:
         """The training rows."""
         raise ValueError("This model holds no rows: pass new rows, or bounds={name: (lower, upper), ...}.")
+
+    def require_one_predictor(self, what: str) -> None:
+        """Refuse to give `what`, which is defined for one linear predictor, for a model that has several."""
+        if self.family.several:
+            raise ValueError(
+                f"This {self.family.label} model has no {what}, as each of its rows has several linear predictors. "
+                "Use predict(new, part=...), margins() or residuals('quantile')."
+            )
 
     def without_rows(self) -> Self:
         """The record as a task may carry it to another process."""
@@ -53,8 +66,8 @@ class Predictor:
 
     def encode(self, new: Any, offset: Any, exposure: Any, options: Mapping[str, Any]) -> Encoded:
         """Encode new rows, with a warning if the coefficients do not determine some of their predictions."""
-        encoded, test = encode_new(self.family, self.encoder, new, offset, exposure, options), self.estimability
-        if test is not None and (found := new_source(encoded).map_rows(partial(inestimable, test))).any():
+        encoded = encode_new(self.family, self.encoder, new, offset, exposure, options)
+        if self.estimability is not None and (found := new_source(encoded).map_rows(self.inestimable)).any():
             row = new_source(encoded).sample.origin.describe([int(found.argmax())])[0]
             warn(
                 f"The fit cannot determine the prediction for {found.sum():,} of these rows (the first is row {row}): "

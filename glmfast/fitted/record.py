@@ -10,12 +10,14 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from glmfast._native import rows
 from glmfast._native.enums import RowFigure
-from glmfast.data.chunk import Chunk
+from glmfast.data.chunk import Chunk, weighted
 from glmfast.data.source import Source
 from glmfast.data.training import Training
-from glmfast.engine import tasks
+from glmfast.engine import driver, null, tasks
 from glmfast.engine.estimate import Estimate
+from glmfast.engine.options import Options
 from glmfast.families.base import Terms
 from glmfast.fitted.abilities import FROM_DEVIANCES, Ability, Method
 from glmfast.fitted.covariance import Sandwich
@@ -157,6 +159,11 @@ class Fitted(Predictor):
             return 1.0
         return self.pearson_chi2 / df_resid if (df_resid := self.df_resid) > 0 else nan
 
+    @property
+    def notes(self) -> list[tuple[type[Warning], str]]:
+        """What is amiss that only its own kind of fit can tell, each with its class of warning."""
+        return []
+
     # What it can give
 
     def why_not(self, ability: Ability) -> str | None:
@@ -221,6 +228,28 @@ class Fitted(Predictor):
         """The linear predictor of some training rows, their terms per unit of weight, and their deviance."""
         values, deviance = self.row_figures(RowFigure.ETA, RowFigure.N_ROW_FIGURES, chunk)
         return values[0], Terms(*values[1:]), deviance
+
+    def row_scores(self, chunk: Chunk) -> tuple[np.ndarray, float]:
+        """Each row's score in eta, along the last axis and with its weights, and the rows' deviance."""
+        _, terms, deviance = self.row_terms(chunk)
+        return weighted(weighted(terms.score, chunk.weights), chunk.freq_weights), deviance
+
+    def score_sums(self, chunk: Chunk, scores: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
+        """From `row_scores`, the score in the covariance's coefficients of each group of rows."""
+        return rows.Rows(chunk.design, self.estimate.covariance.basis).group_sums(scores, codes, n_groups)
+
+    def score_scatter(self, chunk: Chunk, scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """The sum of the outer products of the rows' scores in those coefficients, each times its factor."""
+        return rows.Rows(chunk.design, self.estimate.covariance.basis).accumulate(None, factors * scores**2)[1]
+
+    def refit(self, source: Source, columns: np.ndarray) -> Estimate:
+        """The estimate with only some of the columns."""
+        start = None if self.separated else self.params
+        return driver.estimate(source, self.family, Options(columns=columns, start=start, warm=True))
+
+    def null_deviance_of(self, source: Source) -> float:
+        """The deviance with no covariates."""
+        return null.null_deviance(source, self.family, self.encoder.absorbs)
 
     def without_rows(self) -> Self:
         sandwich = self.sandwich and self.sandwich._replace(codes=(), asked=())

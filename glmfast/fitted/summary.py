@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isfinite, isnan
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ def data_lines(family: Family, fit: Fitted) -> list[Line]:
     return [*lines, ("Rows", f"{fit.nobs:,.13g}{dropped}")]
 
 
-def _heading(fit: Fitted) -> list[Line]:
+def heading_of(fit: Fitted) -> list[Line]:
     lines, sandwich = data_lines(fit.family, fit) + _per_row_inputs(fit), fit.sandwich
     if absorption := fit.estimate.absorption:
         sizes = (f"{each.name} ({each.n_fitted:,} levels)" for each in fit.encoder.groupings)
@@ -98,7 +98,9 @@ def _can_be_overdispersed(fit: Fitted) -> bool:
 
 
 def _parameters(fit: Fitted) -> list[Line]:
-    family, lines = fit.family, []
+    family, lines = fit.family, list[Line]()
+    if family.several:  # its parameters are among the coefficients
+        return lines
     if family.fixed_dispersion:
         lines.append(("Dispersion", "1 (fixed)"))
         if _can_be_overdispersed(fit) and fit.df_resid > 0 and fit.has(Ability.DEGREES_OF_FREEDOM):
@@ -125,13 +127,11 @@ def _deviances(fit: Fitted) -> list[Line]:
         return [("Residual deviance", described(deviance(fit), fit.df_resid) + f", as some responses are {ends}")]
     lines = [("Residual deviance", described(deviance(fit), fit.df_resid))]
     if isfinite(null_deviance(fit)):
-        lines.insert(
-            0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.intercept - fit.encoder.absorbs))
-        )
+        lines.insert(0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.n_constants)))
     return lines
 
 
-def _figures(fit: Fitted) -> list[Line]:
+def figures_of(fit: Fitted) -> list[Line]:
     family, figures = fit.family, fit.estimate.figures
     variances = [(f"Variance of {term.name}", f"{variance:.4g}") for term, variance in random_variances(fit)]
     lines = variances + _parameters(fit) + _deviances(fit)
@@ -142,7 +142,7 @@ def _figures(fit: Fitted) -> list[Line]:
             ("BIC", figure_text(bic(fit))),
         ]
     domain = family.predictor_domain
-    if domain.restricted:
+    if domain.restricted and not family.several:
         gap = min(figures.eta_min - domain.lower, domain.upper - figures.eta_max)
         place = "on the edge" if fit.on_boundary else f"{gap:.4g} from the edge"
         span = f"{figures.eta_min:.4g} to {figures.eta_max:.4g}"
@@ -158,7 +158,7 @@ class Column(NamedTuple):
     values: np.ndarray | None = None  # at full precision; None for a column that is only shown
 
 
-def _columns(fit: Fitted) -> dict[str, Column]:
+def columns_of(fit: Fitted) -> dict[str, Column]:
     columns = {"Estimate": Column(_aligned(fit.reported, 4), fit.reported)}
     if not fit.has(Ability.DEGREES_OF_FREEDOM):
         return columns
@@ -215,7 +215,7 @@ def summarise(fit: Fitted) -> Summary:
     notes = [text for _, text in findings(fit)] + _short_panels(fit) + notes_on_k(fit)
     if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
         notes.append(reason)
-    return Summary(_heading(fit), *with_smooths(fit, _columns(fit)), _figures(fit), notes)
+    return Summary(heading_of(fit), *with_smooths(fit, columns_of(fit)), figures_of(fit), notes)
 
 
 class Summary:
@@ -228,13 +228,18 @@ class Summary:
         columns: dict[str, Column],
         figures: list[Line],
         notes: Sequence[str],
+        sections: Mapping[int, str] = {},  # a title to go above the coefficient at each of these places
     ) -> None:
+        self._sections = sections
         self._heading, self._names, self._figures, self._notes = heading, names, figures, notes
         self._cells = {title: column.cells for title, column in columns.items()}
         self._values = {title: column.values for title, column in columns.items() if column.values is not None}
 
     def _table(self) -> list[list[str]]:
-        return [["", *self._cells], *map(list, zip(self._names, *self._cells.values(), strict=True))]
+        body = list(map(list, zip(self._names, *self._cells.values(), strict=True)))
+        for place in sorted(self._sections, reverse=True):
+            body.insert(place, [self._sections[place], *[""] * len(self._cells)])
+        return [["", *self._cells], *body]
 
     def __str__(self) -> str:
         width = max(len(label) for label, _ in self._heading + self._figures) + 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -25,7 +26,7 @@ from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.groups import codes_among, given_factors
 from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
-from glmfast.formula.parsing import Atom
+from glmfast.formula.parsing import Atom, Parsed
 from glmfast.formula.recipe import Recipe, argument, as_numbers
 from glmfast.formula.replay import counts_in_units
 from glmfast.formula.scope import is_smooth
@@ -36,6 +37,7 @@ from glmfast.formula.survey import (
     Variable,
     coding_of,
     describe_variables,
+    is_response_ordered,
     response_levels,
     warn_of_single_levels,
 )
@@ -50,12 +52,13 @@ class FormulaEncoder(Encoder):
     variables : dict of str to Variable
         The columns that prediction reads, those of offset() terms included.
     outcomes : tuple or None
-        The failure and the success, if the response is a factor or a boolean.
+        The failure and the success, or else every category, if the response is a factor or a boolean.
     unreplayable : tuple of str
         The atoms whose value in one row depends on the other rows, so that new rows cannot be encoded.
     """
 
     labelled = True
+    part_encoders: dict[str, FormulaEncoder]
 
     def __init__(
         self,
@@ -82,6 +85,10 @@ class FormulaEncoder(Encoder):
             Grouping(group.name, levels, slopes.names, group.random, group.correlated)
             for group, levels, slopes in zip(parsed.groups, group_levels, self._slopes, strict=True)
         )
+        self.part_encoders = {}
+        for part in parsed.parts:
+            own = replace(recipe, formula=part.formula, parsed=Parsed(parsed.atoms, part.terms, (), part.intercept))
+            self.part_encoders[part.name] = FormulaEncoder(own, codings, variables, labels=labels)
 
     def _smooth_terms(self, smooth: Mapping[int, str]) -> tuple[SmoothTerm, ...]:
         """The curves and surfaces of the smooth atoms, which come by position with their names."""
@@ -125,7 +132,7 @@ class FormulaEncoder(Encoder):
         codings = [coding_of(atom, recipe, survey) for atom in recipe.parsed.atoms]
         warn_of_single_levels(recipe, codings)
         variables = describe_variables(recipe, survey, codings)
-        return cls(
+        encoder = cls(
             recipe.trimmed(recipe.atoms if needed is None else needed),
             codings,
             variables,
@@ -134,6 +141,8 @@ class FormulaEncoder(Encoder):
             labels,
             survey.group_levels,
         )
+        encoder.ordered = recipe.categories and is_response_ordered(recipe, survey)
+        return encoder
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -173,7 +182,7 @@ class FormulaEncoder(Encoder):
     def response(self) -> str:
         """The response as the summary shows it."""
         text = " + ".join([atom.text for atom in self.recipe.response])
-        if self.outcomes is None:
+        if self.outcomes is None or self.recipe.categories:
             return text
         return f"{text} == {self.outcomes[1]!r}"
 
@@ -208,7 +217,8 @@ class FormulaEncoder(Encoder):
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
         self.require_replayable("applied to new rows")
         if not rows.n_rows:
-            return Encoded(Design((), 0, len(self.names), self.intercept))
+            parts = tuple(Design((), 0, len(each.names), each.intercept) for each in self.part_encoders.values())
+            return Encoded(Design((), 0, len(self.names), self.intercept, parts=parts))
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
         design = self.design(interpreter, {}, unseen)
         offset, exposure = self.recipe.offset(interpreter, {}), argument(rows, "exposure")
@@ -262,6 +272,11 @@ class FormulaEncoder(Encoder):
                 blank = np.isin(column.values, strangers) if strangers and shrunk else None
                 inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing, blank))
         design = _design(self._layout, self.intercept, inputs, interpreter.rows.n_rows)
+        if self.part_encoders:
+            parts = (
+                _design(each._layout, each.intercept, inputs, design.n_rows) for each in self.part_encoders.values()
+            )
+            design = design._replace(parts=tuple(parts))
         return design._replace(groups=tuple(self._groups(interpreter, inputs, unseen))) if self.groupings else design
 
     def _groups(self, interpreter: Interpreter, inputs: Sequence[Input], unseen: Unseen) -> Iterator[Groups]:

@@ -76,6 +76,15 @@ class GroupTerm(NamedTuple):
         return ":".join(map(repr, self.factors))
 
 
+class OtherPart(NamedTuple):
+    """The formula of another linear predictor, such as that of ``zero="~ z"``."""
+
+    name: str
+    formula: str
+    terms: tuple[tuple[int, ...], ...]  # positions in `Parsed.atoms`
+    intercept: bool
+
+
 class Parsed(NamedTuple):
     """The right-hand side of a formula."""
 
@@ -84,6 +93,7 @@ class Parsed(NamedTuple):
     offsets: tuple[Atom, ...]
     intercept: bool
     groups: tuple[GroupTerm, ...] = ()
+    parts: tuple[OtherPart, ...] = ()
 
     @property
     def absorbs(self) -> bool:
@@ -186,16 +196,39 @@ def _with_group(formula: str, parsed: Parsed, response: tuple[Atom, ...], words:
             f"In {formula!r}, a '|' needs factors after it and an effect before it, as in 'y ~ x | firm' or "
             "'(1 + x | school)'. An offset goes among the ordinary terms."
         )
-    atoms = {atom.text: atom for atom in parsed.atoms}
-    atoms |= {atom.text: atom for atom in slopes.atoms if atom.text not in atoms}
-    terms = tuple(tuple(list(atoms).index(slopes.atoms[k].text) for k in term) for term in slopes.terms)
+    parsed, terms = _with_atoms(parsed, slopes)
     groups = list(parsed.groups)
     for term in factors.terms:
         own = tuple(factors.atoms[k] for k in term)
         group = GroupTerm(own, terms, slopes.intercept, words.slopes is not None, words.correlated)
         if not any(other.name == group.name and other[1:] == group[1:] for other in groups):
             groups.append(group)
-    return parsed._replace(atoms=tuple(atoms.values()), groups=tuple(groups))
+    return parsed._replace(groups=tuple(groups))
+
+
+def _with_atoms(parsed: Parsed, other: Parsed) -> tuple[Parsed, tuple[tuple[int, ...], ...]]:
+    """Add the atoms of another formula, and give its terms as positions among them all."""
+    atoms = {atom.text: atom for atom in parsed.atoms}
+    atoms |= {atom.text: atom for atom in other.atoms if atom.text not in atoms}
+    terms = tuple(tuple(list(atoms).index(other.atoms[k].text) for k in term) for term in other.terms)
+    return parsed._replace(atoms=tuple(atoms.values())), terms
+
+
+def whole_formula(formula: str, name: str, part: object) -> str:
+    """The one-sided formula of another predictor, with the response of the main one."""
+    if not isinstance(part, str) or not part.lstrip().startswith("~"):
+        error = ValueError if isinstance(part, str) else TypeError
+        raise error(f"{name} must be a formula with no response, such as '~ x' or '~ 1'; not {part!r:.60}.")
+    masked, quoted = _mask(formula)
+    return _unmask(masked.partition("~")[0], quoted) + part.lstrip()
+
+
+def with_part(parsed: Parsed, name: str, text: str, part: Parsed) -> Parsed:
+    """Add another linear predictor, given its one-sided formula and that formula's terms."""
+    if part.offsets or part.groups or not (part.terms or part.intercept):
+        raise ValueError(f"{name}={text!r} needs an intercept or a term, and can have no offset() and no '|'.")
+    parsed, terms = _with_atoms(parsed, part)
+    return parsed._replace(parts=(*parsed.parts, OtherPart(name, text, terms, part.intercept)))
 
 
 def _expand(formula: str, response: tuple[Atom, ...], words: Words, others: tuple[str, ...]) -> Parsed:

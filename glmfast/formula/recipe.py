@@ -14,7 +14,17 @@ from glmfast.formula.columns import Column
 from glmfast.formula.evaluation import Interpreter, Value
 from glmfast.formula.groups import Coded, coded
 from glmfast.formula.levels import refuse_text
-from glmfast.formula.parsing import Atom, GroupTerm, Parsed, called, parse_atom, parse_terms, split_formula
+from glmfast.formula.parsing import (
+    Atom,
+    GroupTerm,
+    Parsed,
+    called,
+    parse_atom,
+    parse_terms,
+    split_formula,
+    whole_formula,
+    with_part,
+)
 from glmfast.formula.scope import Scope, bind, caller_context, reached
 from glmfast.formula.tables import Table, TableRows, complete_rows
 
@@ -31,6 +41,7 @@ class Recipe:
     arguments: dict[str, str | None]  # weights, offset and so on: a column's name, or None for the caller's array
     all_levels: bool = False
     complete: tuple[str, ...] = ()  # as in `Arguments`
+    categories: bool = False  # whether a response of labels may have any number of them
 
     def variables_of(self, atoms: Iterable[Atom]) -> dict[str, None]:
         """The columns that some atoms read, in order."""
@@ -110,12 +121,17 @@ class Recipe:
 
 
 def make_recipe(
-    formula: str, table: Table, arguments: Mapping[str, Any], context: Mapping[str, Any], all_levels: bool = False
+    formula: str,
+    table: Table,
+    arguments: Mapping[str, Any],
+    context: Mapping[str, Any],
+    all_levels: bool = False,
+    scope: Scope | None = None,
 ) -> Recipe:
     """Parse a formula and find what its names stand for. Only the table's names and length are used."""
     if not isinstance(formula, str):
         raise TypeError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
-    sides, scope = split_formula(formula), Scope()
+    sides, scope = split_formula(formula), scope or Scope()
     if own_factor := callable(context.get("factor")):
         sides = sides._replace(response=_with_own_factor(sides.response))
     named = {key: value if isinstance(value, str) else None for key, value in arguments.items() if value is not None}
@@ -146,6 +162,13 @@ def recipe_for(formula: str, table: Table, arguments: Arguments) -> Recipe:
     """The recipe that a user's arguments ask for. With no context, names are looked up among the caller's variables."""
     context = caller_context() if arguments.context is None else arguments.context
     recipe = make_recipe(formula, table, arguments.per_row, context, arguments.all_levels)
+    for name, text in arguments.parts.items():
+        part = make_recipe(whole_formula(formula, name, text), table, arguments.per_row, context, scope=recipe.scope)
+        parsed = with_part(recipe.parsed, name, text, part.parsed)
+        recipe = replace(recipe, parsed=parsed, inputs=recipe.inputs | part.inputs)
+    if arguments.categories:
+        parsed = recipe.parsed._replace(intercept=recipe.parsed.intercept or arguments.ordered)
+        recipe = replace(recipe, parsed=parsed, categories=True)
     complete = tuple(name for name in arguments.complete if name in table.names)
     return replace(recipe, complete=complete) if complete else recipe
 

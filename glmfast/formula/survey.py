@@ -129,6 +129,8 @@ def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
         raise error
     options = survey.options.get(atom.text, FactorOptions())
     declared = tuple(dict.fromkeys(map(tidy, seen.declared)))
+    if recipe.categories:
+        return _categories(atom, seen, declared, options)
     levels = declared if len(declared) == 2 else seen.levels()
     if len(levels) == 2:
         coding = factor_coding(atom.text, levels, options, all_levels=False)
@@ -140,8 +142,29 @@ def response_levels(recipe: Recipe, survey: Survey) -> tuple[Label, ...] | None:
     raise ValueError(
         f"A response of labels needs two levels, but {atom.text} has {len(levels):,}: {listing(map(repr, levels))}. "
         + ("Some differ only in case or spaces. " if twins else "")
-        + f'To model one of them, write "I({atom.text} == {levels[-1]!r}) ~ ...".'
+        + f'To model one of them, write "I({atom.text} == {levels[-1]!r}) ~ ...". '
+        + "For them all, use Multinomial() or Ordinal()."
     )
+
+
+def _categories(atom: Atom, seen: Seen, declared: tuple[Label, ...], options: FactorOptions) -> tuple[Label, ...]:
+    """Every level of a response, the base first. Declared ones may be unused."""
+    if options.levels is None:
+        doubt_levels(seen.levels(), atom.text, wrapped=atom.wrapper == "C" or seen.kind != "text")
+    if len(levels := declared or seen.levels()) < 2 or options == FactorOptions():
+        return levels
+    coding = factor_coding(atom.text, seen.levels(), options, all_levels=False)
+    assert coding.levels is not None
+    return tuple(dict.fromkeys((coding.levels[coding.base], *coding.levels)))
+
+
+def is_response_ordered(recipe: Recipe, survey: Survey) -> bool:
+    """Whether the order of the response's levels is the user's own, and not that of the alphabet."""
+    text = recipe.response[0].text
+    if not isinstance(seen := survey.atoms.get(text), Seen) or seen.declared:
+        return True
+    listed = survey.options.get(text, FactorOptions()).levels is not None
+    return listed or not any(isinstance(label, str) for label in seen.used)
 
 
 def describe_variables(recipe: Recipe, survey: Survey, codings: Sequence[Coding]) -> dict[str, Variable]:

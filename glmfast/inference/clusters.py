@@ -13,12 +13,11 @@ import numpy as np
 
 from glmfast._native import rows
 from glmfast.base.threads import reduce_in_order
-from glmfast.data.chunk import Chunk
+from glmfast.data.chunk import Chunk, weighted
 from glmfast.data.spelling import tidy
 from glmfast.families.base import Terms
 from glmfast.fitted.record import Fitted
 from glmfast.inference.cr2 import Moments, cluster_moments, members_of, reduced_bias, whitening_of
-from glmfast.inference.influence import weighted
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
@@ -125,8 +124,7 @@ def _group_moments(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) 
 
 
 def _group_sums(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
-    scores = _scores(chunk, fit.row_terms(chunk)[1])
-    return rows.Rows(chunk.design, fit.estimate.covariance.basis).group_sums(scores, codes, n_groups)
+    return fit.score_sums(chunk, fit.row_scores(chunk)[0], codes, n_groups)
 
 
 def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -163,14 +161,14 @@ class _HeldScores:
     def __init__(self, fit: Fitted, ways: tuple[Any, ...]) -> None:
         self.codes = tuple(_codes(fit, way) for way in ways)
         self.source, self.threads = fit.require_training().source, fit.threads
-        self.fit, self.values = fit.without_rows(), np.empty(self.source.n_rows)
+        self.fit = fit.without_rows()
+        self.values = np.empty((*fit.row_scores(self.source.sample.cut(0, 1))[0].shape[:-1], self.source.n_rows))
         self.basis = self.fit.estimate.covariance.basis
         self.n_coef = len(self.basis.columns)
         fit.check_unchanged(self.source.reduce(self._fill))
 
     def _fill(self, chunk: Chunk) -> float:
-        _, terms, deviance = self.fit.row_terms(chunk)
-        self.values[chunk.positions] = _scores(chunk, terms)
+        self.values[..., chunk.positions], deviance = self.fit.row_scores(chunk)
         return deviance
 
     def _sums(self, codes: np.ndarray, count: int) -> np.ndarray:
@@ -178,13 +176,13 @@ class _HeldScores:
 
         def part(chunk: Chunk) -> np.ndarray:
             at = chunk.positions
-            return rows.Rows(chunk.design, self.basis).group_sums(self.values[at], codes[at], count)
+            return self.fit.score_sums(chunk, self.values[..., at], codes[at], count)
 
         return self.source.reduce(part) if count * self.n_coef <= _IN_CACHE else part(self.source.sample)
 
     def _lone_scatter(self, lone: np.ndarray, chunk: Chunk) -> np.ndarray:
         at = chunk.positions
-        return rows.Rows(chunk.design, self.basis).accumulate(None, lone[at] * self.values[at] ** 2)[1]
+        return self.fit.score_scatter(chunk, self.values[..., at], lone[at])
 
     def _range_scatter(self, codes: np.ndarray, count: int, first: int) -> np.ndarray:
         sums = self._sums(codes - first if first else codes, count)

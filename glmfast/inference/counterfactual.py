@@ -22,7 +22,7 @@ from glmfast.formula.levels import Seen, match_labels
 from glmfast.formula.survey import Variable
 from glmfast.formula.tables import no_such_column
 from glmfast.inference.delta import ALIASED, Quantity
-from glmfast.inference.scenarios import Population, Sum
+from glmfast.inference.scenarios import Sum, population_of
 from glmfast.inference.variables import (
     Columns,
     constant,
@@ -119,7 +119,7 @@ def _sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...], chunk
         _check_count(len(levels))
         codes = codes.astype(np.int64)
         subgroups = levels.tolist() if len(by) > 1 else [(label,) for label in levels.tolist()]
-    population, lines = Population(fit, chunk, columns, codes, len(subgroups)), []
+    population, lines = population_of(fit, chunk, columns, codes, len(subgroups)), []
     with np.errstate(divide="ignore", invalid="ignore"):
         for kind, name, setting in questions:
             changes = {key: constant(variables[key], value, len(present)) for key, value in setting.items()}
@@ -132,7 +132,7 @@ def _sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...], chunk
 
 def _matrix_sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...], chunk: Chunk) -> _Sums:
     names = {*by, *(name for question in questions for name in (question.name, *question.setting))}
-    kernel = rows.Rows(chunk.design, basis := plain_basis(len(fit.params)))
+    kernel = rows.Rows(chunk.design, basis := plain_basis(chunk.design.n_columns))
     units = {name: (basis.columns == fit.encoder.terms[name][0]).astype(float) for name in names}
     return _sums(fit, questions, by, chunk, {name: Column("number", kernel.predict(units[name])) for name in names})
 

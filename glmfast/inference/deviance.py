@@ -12,8 +12,6 @@ from glmfast._native.enums import Status
 from glmfast.base.errors import ConvergenceWarning, DomainError, require, warn
 from glmfast.data.basis import Basis
 from glmfast.data.tally import tally
-from glmfast.engine.driver import estimate
-from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import DEFAULT_TOL, Start, for_deviance
 from glmfast.fitted.abilities import Ability
@@ -47,6 +45,7 @@ class Submodels:
         own = fit.estimate
         # Inside a sound model of full rank, every model is finite and of full rank too.
         self.sound = not (fit.separated or fit.on_boundary or fit.aliased or own.basis.replaced is not None)
+        self.sound &= not fit.family.several
         self.information = np.linalg.inv(own.covariance.matrix) if self.sound else None
         self.last = own.basis.columns, own.coef
 
@@ -55,9 +54,8 @@ class Submodels:
         columns = np.delete(np.arange(len(self.fit.names), dtype=np.int32), list(dropped))
         if self.sound and len(columns) and (reduced := self._from_nearby(columns, chained)):
             return reduced
-        start = None if self.fit.separated else self.fit.params
         try:
-            refit = estimate(self.source, self.fit.family, Options(columns=columns, start=start, warm=True))
+            refit = self.fit.refit(self.source, columns)
         except DomainError:  # no coefficients give every row a valid mean
             return Reduced(nan, len(columns))
         if refit.failure:

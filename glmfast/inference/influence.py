@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmfast.data.chunk import Chunk
+from glmfast.data.chunk import Chunk, weighted
 from glmfast.families.base import Terms
 from glmfast.fitted.absorption import lone_factor_variance
 from glmfast.fitted.covariance import predictor_variance
@@ -12,11 +12,6 @@ from glmfast.fitted.record import Fitted
 
 _NEARLY_ONE, _ONE = 1 - 1e-3, 1 - 1e-10  # leverages: worth a look at the residual, and 1 but for rounding
 _NO_RESIDUAL = 1e-12  # a squared Pearson residual, over the dispersion
-
-
-def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """The values times weights that may be absent."""
-    return values if weights is None else values * weights
 
 
 def row_leverage(fit: Fitted, chunk: Chunk, terms: Terms) -> np.ndarray:

@@ -40,8 +40,8 @@ def _largest_miss(basis: Basis, values: np.ndarray, coef: np.ndarray, chunk: Chu
 def _lies_inside(smaller: Fitted, larger: Fitted) -> bool:
     """Whether the larger model can give a predictor that the smaller gives at arbitrary coefficients."""
     inner, outer = smaller.checked_rows(), larger.checked_rows()
-    if inner.lazy or outer.lazy or inner.n_rows != outer.n_rows:
-        return set(smaller.names) <= set(larger.names)  # their rows cannot be lined up
+    if inner.lazy or outer.lazy or inner.n_rows != outer.n_rows or smaller.family.several:
+        return set(smaller.names) <= set(larger.names)  # they have no one predictor to line up by rows
     basis = smaller.estimate.basis
     extents = tasks.extents(inner, basis)
     size = smaller.family.valid.unit or max(

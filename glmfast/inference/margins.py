@@ -144,7 +144,7 @@ def margins(fit: Fitted, names: Any, at: Any, by: Any, scale: str, alpha: float,
     check_request(fit, scale, alpha, method)
     settings, by = settings_of(fit, at), subgroup_columns(by)
     wanted, effects = _wanted(fit.encoder, names, settings[0]), list[_Effect]()
-    linear = {} if at or by or scale != "difference" else _linear_columns(fit.encoder)
+    linear = {} if at or by or scale != "difference" or fit.family.several else _linear_columns(fit.encoder)
     if columns := {name: linear[name] for name in wanted if name in linear}:
         effects += _linear_effects(fit, columns)
     if others := [name for name in wanted if name not in linear]:

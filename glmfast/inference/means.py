@@ -123,3 +123,13 @@ def standardised_means(fit: Fitted, name: str, at: Any, by: Any, alpha: float, m
     table = Means(table_of([place for place in means for _ in levels], keys, shown, index))
     table._standardised = _Standardised(fit.without_rows(), levels, keys, means, alpha, method)
     return table
+
+
+def joined_means(tables: dict[Any, Means], key: str) -> Means:
+    """Tables of the same means of several responses as one, with a first column `key` for the response."""
+    first = next(iter(tables.values()))
+    table = Means(pd.concat(tables.values()))
+    table.insert(0, f"{key}_" if key in table else key, [label for label in tables for _ in range(len(first))])
+    means = {(label, *place): own for label, each in tables.items() for place, own in each._standardised.means.items()}
+    table._standardised = first._standardised._replace(keys=[key, *first._standardised.keys], means=means)
+    return table

@@ -14,14 +14,14 @@ from glmfast._native import elementwise
 from glmfast._native.enums import RowFigure
 from glmfast.base.errors import choose
 from glmfast.base.seeds import Seed, entropy_of
-from glmfast.data.chunk import Chunk
+from glmfast.data.chunk import Chunk, weighted
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.families.totals import is_fractional
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.figures import checked_dispersion
 from glmfast.fitted.record import Fitted
-from glmfast.inference.influence import row_leverage, weighted
+from glmfast.inference.influence import row_leverage
 
 KINDS = ("deviance", "pearson", "working", "response", "standardised", "standardised_pearson", "quantile")
 _STREAM = 0x9E3779B9  # keeps these uniforms apart from data that the user simulated with the same seed

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from glmfast._native import rows
 from glmfast.base.errors import choose, warn
 from glmfast.data.chunk import Chunk
 from glmfast.data.tally import Fault, fault_in, merge_faults
@@ -22,7 +21,7 @@ from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import unseen_by
 from glmfast.fitted.wald import least_dispersion
 from glmfast.inference.clusters import cluster_scores, nests_levels
-from glmfast.inference.influence import row_leverage, weighted
+from glmfast.inference.influence import row_leverage
 
 _FEW_CLUSTERS = 50  # with fewer, the default is CR2
 _Scatter = tuple[np.ndarray, float, Fault]  # with the deviance, and the rows of leverage 1
@@ -30,14 +29,15 @@ _Scatter = tuple[np.ndarray, float, Fault]  # with the deviance, and the rows of
 
 def _row_scatter(fit: Fitted, power: int, chunk: Chunk) -> _Scatter:
     """The sum of score score' / (1 - leverage)^power."""
-    _, terms, deviance = fit.row_terms(chunk)
-    squares, exact = weighted(weighted(terms.score, chunk.weights) ** 2, chunk.freq_weights), Fault()
+    (scores, deviance), exact = fit.row_scores(chunk), Fault()
+    repeats = chunk.freq_weights  # which the scores hold, though each copy of a row adds its own square
+    factors = np.ones(chunk.design.n_rows) if repeats is None else (repeats > 0) / np.where(repeats > 0, repeats, 1)
     if power:
-        leverage = row_leverage(fit, chunk, terms)
+        leverage = row_leverage(fit, chunk, fit.row_terms(chunk)[1])
         exact = fault_in(chunk, leverage == 1, leverage)
         if not exact.n_rows:
-            squares /= (1 - leverage) ** power
-    return rows.Rows(chunk.design, fit.estimate.covariance.basis).accumulate(None, squares)[1], deviance, exact
+            factors /= (1 - leverage) ** power
+    return fit.score_scatter(chunk, scores, factors), deviance, exact
 
 
 def _merge(a: _Scatter, b: _Scatter) -> _Scatter:
@@ -115,6 +115,8 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     if kind is not None:
         choose("kind", kind, ("HC0", "HC1", "HC2", "HC3", "CR2"))
     fit.require(Ability.WALD, "robust errors")
+    if fit.family.several and (kind := kind or "HC0") not in ("HC0", "HC1"):
+        raise ValueError(f"{kind} rests on leverage, which is for one linear predictor. Use 'HC0' or 'HC1'.")
     if fit.df_resid <= 0:
         raise ValueError("Robust errors come from residuals, and this fit has none. Use fewer coefficients.")
     if fit.estimate.absorption:

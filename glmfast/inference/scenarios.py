@@ -6,7 +6,7 @@ The rows of a table are encoded again with the changed values, so transforms, in
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ class Population:
             return 0.0
         return linear_predictor(self.fit.params, self.chunk) - self._scenario({}).eta(self.fit.params)
 
-    def _total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: np.ndarray) -> np.ndarray:
         return values.sum(keepdims=True) if self.groups is None else np.bincount(self.groups, values, self.n_groups)
 
     def _gradient(self, scenario: _Scenario, values: np.ndarray) -> np.ndarray:
@@ -98,20 +98,20 @@ class Population:
         else:
             sums = scenario.kernel.group_sums(values, self.groups, self.n_groups)
         for column, shift in scenario.shifts.items():
-            sums[:, column] += self._total(values * shift)
+            sums[:, column] += self.total(values * shift)
         return sums
 
     def _lines(self, scenario: _Scenario, sizes: np.ndarray, slopes: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """Of a figure of each row, with its derivative in eta."""
         lines, slopes = np.zeros((self.n_groups, Sum.GRADIENT + len(self.fit.params))), self.weights * slopes
-        lines[:, Sum.WEIGHT], lines[:, Sum.SIZE] = self._total(self.weights), self._total(self.weights * sizes)
+        lines[:, Sum.WEIGHT], lines[:, Sum.SIZE] = self.total(self.weights), self.total(self.weights * sizes)
         lines[:, Sum.GRADIENT :] = self._gradient(scenario, slopes)
         if self.direction is not None:
-            lines[:, Sum.DRIFT] = self._total(slopes * self.direction)
+            lines[:, Sum.DRIFT] = self.total(slopes * self.direction)
         if not valid.all():
-            lines[:, Sum.N_INVALID] = self._total(self.present & ~valid)
+            lines[:, Sum.N_INVALID] = self.total(self.present & ~valid)
         if (test := self.fit.estimability) is not None:
-            lines[:, Sum.N_UNDETERMINED] = self._total(self.present & (np.abs(scenario.times(test)) > 1))
+            lines[:, Sum.N_UNDETERMINED] = self.total(self.present & (np.abs(scenario.times(test)) > 1))
         return lines
 
     def _valid_eta(self, scenario: _Scenario) -> tuple[np.ndarray, np.ndarray]:
@@ -127,7 +127,7 @@ class Population:
         eta, valid = self._valid_eta(scenario)
         return self._lines(scenario, means(family, eta), family.link.inverse_derivative(eta), valid)
 
-    def _values(self, name: str, changes: Columns) -> np.ndarray:
+    def values_of(self, name: str, changes: Columns) -> np.ndarray:
         return {**self.columns, **changes}[name].values.astype(float)
 
     def mean_one_up(self, name: str, changes: Columns) -> np.ndarray:
@@ -144,7 +144,7 @@ class Population:
         self, name: str, changes: Columns, step: np.ndarray | float, coef: np.ndarray
     ) -> tuple[np.ndarray, _Scenario, np.ndarray]:
         """A row stays where it is if the step would leave a transform's domain, as at a spline's last knot."""
-        x = self._values(name, changes)
+        x = self.values_of(name, changes)
         scenario = self._scenario({**changes, name: Column("number", moved := x + step)})
         if not (inside := np.isfinite(eta := scenario.eta(coef))).all():
             scenario = self._scenario({**changes, name: Column("number", moved := np.where(inside, moved, x))})
@@ -161,7 +161,7 @@ class Population:
 
     def _tangent(self, name: str, changes: Columns, step: np.ndarray) -> tuple[_Secant, bool]:
         """The secant once its rate does not depend on the step, and whether it still does, as across a jump."""
-        least = 1e-10 * np.abs(self._values(name, changes))
+        least = 1e-10 * np.abs(self.values_of(name, changes))
         for _ in range(_MOST_SHRINKS + 1):
             secant = self._secant(name, changes, step)
             doubt, sizes = np.abs(self._secant(name, changes, 4 * step).rate - secant.rate), np.abs(secant.rate)
@@ -171,15 +171,19 @@ class Population:
             step = np.where(coarse, step / _SHRINK, step)
         return secant, not np.nansum(doubt) <= _SMOOTH * sizes.sum()
 
-    def slope(self, name: str, changes: Columns) -> np.ndarray:
-        """Of the means' derivatives in the named variable, with these variables changed."""
-        link, variable, x = self.fit.family.link, variables_of(self.fit.encoder)[name], self._values(name, changes)
+    def first_step(self, name: str, x: np.ndarray) -> tuple[np.ndarray, float]:
+        """A step for a central difference at each of these values of a variable, and the variable's span."""
+        variable = variables_of(self.fit.encoder)[name]
         low, high = variable.low, variable.high
         if low is None or high is None:
             low, high = x[self.present].min(), x[self.present].max()
         span = (high - low) or abs(high) or 1.0
         # On positive values, a transform such as the log bends on the scale of the value itself.
-        step = _STEP * np.minimum(np.where((low > 0) & (x > 0), x, np.abs(x) + 1e-3 * span), span)
+        return _STEP * np.minimum(np.where((low > 0) & (x > 0), x, np.abs(x) + 1e-3 * span), span), span
+
+    def slope(self, name: str, changes: Columns) -> np.ndarray:
+        """Of the means' derivatives in the named variable, with these variables changed."""
+        link, (step, span) = self.fit.family.link, self.first_step(name, self.values_of(name, changes))
         (below, above, width, rate, _), rough = self._tangent(name, changes, step)
         scenario = self._scenario(changes)
         eta, valid = self._valid_eta(scenario)
@@ -192,6 +196,12 @@ class Population:
         lines[:, Sum.GRADIENT :][:, own] += (self._gradient(above, factors) - self._gradient(below, factors))[:, own]
         if (test := self.fit.estimability) is not None:
             breach = np.abs(above.times(test) - below.times(test))
-            lines[:, Sum.N_UNDETERMINED] += self._total(self.present & (breach * span > 100 * width))
+            lines[:, Sum.N_UNDETERMINED] += self.total(self.present & (breach * span > 100 * width))
         lines[:, Sum.N_ROUGH] = rough
         return lines
+
+
+@singledispatch
+def population_of(fit: Fitted, chunk: Chunk, columns: Columns, groups: np.ndarray | None, n_groups: int) -> Population:
+    """The `Population` of a chunk. A kind of fit whose means are not those of one predictor registers its own."""
+    return Population(fit, chunk, columns, groups, n_groups)

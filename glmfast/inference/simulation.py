@@ -56,13 +56,18 @@ def _draw_blocks(fit: Fitted, mu: np.ndarray, dispersion: np.ndarray, n_sets: in
     return draws
 
 
+def check_count(n: int | None) -> None:
+    """Refuse a number of sets of draws that is not one."""
+    if n is not None and (not isinstance(n, Integral) or isinstance(n, bool) or n < 1):
+        raise ValueError(f"n must be a whole number of at least 1, or None for a single vector; not {n!r}.")
+
+
 def simulate(fit: Fitted, n: int | None, seed: Seed, dispersion: float | None) -> Any:
     """As `Fit.simulate`."""
     family = fit.family
     if reason := family.no_distribution:
         raise ValueError(f"A {family.name} fit cannot be simulated. {reason}")
-    if n is not None and (not isinstance(n, Integral) or isinstance(n, bool) or n < 1):
-        raise ValueError(f"n must be a whole number of at least 1, or None for a single vector; not {n!r}.")
+    check_count(n)
     if dispersion is None and family.dispersion_in_deviance:  # the means were fitted together with this one
         dispersion = family.parameter
     else:

@@ -13,12 +13,12 @@ from glmfast.fitted.abilities import Ability
 from glmfast.fitted.figures import deviance
 from glmfast.fitted.record import Fitted
 from glmfast.formula.editing import edited, summands
+from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.scope import caller_context
 from glmfast.inference.comparison import check_same_rows
 from glmfast.inference.deviance import robust_test
 from glmfast.inference.likelihood_ratio import lr_test
 from glmfast.inference.robust import robust
-from glmfast.inference.variables import formula_encoder
 from glmfast.inference.wald import chosen_test, refer
 
 
@@ -26,7 +26,8 @@ def update(fit: Fitted, change: str) -> Fitted:
     """As `Fit.update`."""
     if (call := fit.require_training().call) is None:
         raise ValueError("Only a fit from glmfast.glm has a formula to change. Call the function that made it again.")
-    encoder, arguments = formula_encoder(fit), call.arguments
+    encoder, arguments = fit.encoder.first_encoder, call.arguments
+    assert isinstance(encoder, FormulaEncoder)
     recipe = encoder.recipe
     formula = edited(recipe, encoder.labels, change)
     # A name keeps the meaning that it had in the fit.

@@ -36,7 +36,8 @@ def covariates(encoder: Encoder) -> list[str]:
     """The variables that some term reads, as against those of the offset alone."""
     if not isinstance(encoder, FormulaEncoder):
         return list(encoder.terms)
-    return list(dict.fromkeys(name for names in encoder.term_variables.values() for name in names))
+    parts = encoder, *encoder.part_encoders.values()
+    return list(dict.fromkeys(name for each in parts for names in each.term_variables.values() for name in names))
 
 
 def variables_of(encoder: Encoder) -> dict[str, Variable]:
@@ -67,6 +68,7 @@ def _check_unchanged(encoder: FormulaEncoder, params: np.ndarray, chunk: Chunk, 
     """The design holds a copy of a transformed column, so the deviance cannot show that the column has changed."""
     if encoder.unreplayable or not (present := chunk.total_weights > 0).any():
         return
+    params = params[: chunk.design.n_columns]  # with several predictors, any of their coefficients will serve
     designs = chunk.design, encode(encoder, without_absent(chunk, columns), len(present)).design
     fitted, again = (rows.Rows(design, plain_basis(len(params))).predict(params)[present] for design in designs)
     if not np.abs(fitted - again).max() <= 1e-8 * np.abs(fitted).max():

@@ -117,10 +117,17 @@ def fit_penalised(
         family, estimate = estimate_with_family(training.source, family, options)
     else:
         raise TypeError(f"penalty must be glmfast.ElasticNet(alpha, l1_ratio) or glmfast.Firth(), not {penalty!r}.")
+    return bounded_fit(training, family, estimate, options, isinstance(penalty, Firth))
+
+
+def bounded_fit(
+    training: Training, family: Family, estimate: Estimate, options: Options, firth: bool = False
+) -> Fitted:
+    """The record of an estimate that any bounds may hold in place."""
     estimate, held = _settle_on_bounds(estimate, options.constraints)
     if (constraints := options.constraints) and constraints.n_equal:
         estimate = _given_equations(estimate, constraints.rows[: constraints.n_equal])
-    method = _method(isinstance(penalty, Firth), options.constraints is not None)
+    method = _method(firth, options.constraints is not None)
     if held.any():
         reason = (
             f"The bounds hold {listing(np.compress(held, training.encoder.names))} in place, so ordinary standard "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,17 +10,24 @@ from glmfast import families, links
 from glmfast.families.base import Estimated, Family, as_family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.saving.schema import PowerLink, SavedFamily
-from glmfast.saving.validation import expect
+from glmfast.saving.validation import check_type, expect
 from glmfast.saving.values import Refusal
+from glmfast.several.families import Beta, Dispersed, Hurdle, Multinomial, Ordinal, ZeroInflated
+
+_SEVERAL = {kind.__name__: kind for kind in (Beta, Dispersed, Hurdle, Multinomial, Ordinal, ZeroInflated)}
 
 
 def _built_in(name: str) -> Any:
+    if name in _SEVERAL:
+        return _SEVERAL[name]
     return getattr(families, name) if name in families.__all__ and name != "Family" else None
 
 
 def _plain(argument: Any) -> Any:
     if argument is None or isinstance(argument, str | int | float | np.number):
         return argument
+    if isinstance(argument, Family):
+        return describe_family(argument)
     if isinstance(argument, tuple | list):
         return tuple(argument)
     return getattr(argument, "__name__", type(argument).__name__)
@@ -52,6 +59,10 @@ def restore_family(saved: SavedFamily, given: Family | None) -> Family:
             f"The model's family, {saved['name']} with the link {link}, has code of your own in it, which a file "
             "does not hold. Pass the family that it was fitted with: load(path, family=...)."
         )
+    elif "family" in saved["arguments"]:
+        check_type(saved["arguments"]["family"], SavedFamily, "family.arguments.family")
+        expect(kind := _SEVERAL.get(saved["name"]), "family.name")
+        family = cast(Any, kind)(restore_family(saved["arguments"]["family"], None))
     else:
         expect(kind := _built_in(saved["name"]), "family.name")
         family = kind(**saved["arguments"], link=link if isinstance(link, str) else links.Power(link["power"]))

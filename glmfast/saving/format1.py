@@ -15,7 +15,7 @@ def migrate(old: dict[str, Any]) -> dict[str, Any]:
     """What format 1 did not hold gets the value under which the model behaves as it did."""
     design = _table(old["design"]) if old["design"]["kind"] == "table" else old["design"]
     fit = None if old["fit"] is None else _fit(old["fit"])
-    return old | {"version": 2, "design": design, "groupings": (), "fit": fit}
+    return old | {"version": 2, "design": design, "groupings": (), "several": None, "fit": fit}
 
 
 def _table(old: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def _table(old: dict[str, Any]) -> dict[str, Any]:
     }
     variables = tuple(variable | {"unit": None} for variable in old["variables"])
     # Its conditions compared text exactly; None leaves open whether that made any difference.
-    return old | atoms | {"variables": variables, "groups": (), "all_levels": False, "exact_text": None}
+    return old | atoms | {"variables": variables, "groups": (), "parts": (), "all_levels": False, "exact_text": None}
 
 
 def _basis(old: dict[str, Any]) -> dict[str, Any]:

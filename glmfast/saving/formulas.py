@@ -13,7 +13,7 @@ from glmfast.base.errors import listing
 from glmfast.data.spelling import tidy
 from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.formula.parsing import Atom, GroupTerm, Parsed, parse_atom, split_formula
+from glmfast.formula.parsing import Atom, GroupTerm, OtherPart, Parsed, parse_atom, split_formula
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import Scope, foreign_parts, reached
 from glmfast.formula.survey import Variable
@@ -50,6 +50,7 @@ def describe_table(encoder: FormulaEncoder) -> TableDesign:
         "groups": tuple(
             cast(Any, group._asdict() | {"factors": atoms(group.factors)}) for group in recipe.parsed.groups
         ),
+        "parts": tuple(cast(Any, part._asdict()) for part in recipe.parsed.parts),
         "arguments": cast(Any, recipe.arguments),
         "variables": tuple(map(_describe_variable, encoder.variables.values())),
         "constants": scope.values,
@@ -78,6 +79,7 @@ def restore_table(saved: TableDesign, functions: Mapping[str, Any], group_levels
     scope = Scope(saved["constants"], saved["states"], {name: functions[name] for name in saved["functions"]})
     groups = tuple(GroupTerm(**cast(Any, each | {"factors": atoms(each["factors"])})) for each in saved["groups"])
     parsed = Parsed(atoms(saved["atoms"]), saved["terms"], atoms(saved["offsets"]), saved["intercept"], groups)
+    parsed = parsed._replace(parts=tuple(OtherPart(**part) for part in saved["parts"]))
     arguments = cast(Any, saved["arguments"])
     recipe = Recipe(saved["formula"], atoms(saved["response"]), parsed, inputs, scope, arguments, saved["all_levels"])
     if forbidden := _code_in(recipe, scope)[1]:

@@ -54,11 +54,20 @@ def _restore(document: Document, functions: Mapping[str, Any], given: Family | N
     check_document(document)
     family = restore_family(document["family"], given)
     groupings = tuple(map(restore_grouping, document["groupings"]))
-    encoder = _restore_encoder(document["design"], functions, len(document["names"]), groupings)
+    several, n_columns = document["several"], len(document["names"])
+    expect(family.several == (several is not None), "several")
+    encoder = _restore_encoder(document["design"], functions, several["n_columns"] if several else n_columns, groupings)
+    if several:
+        from glmfast.saving import several as parts
+
+        encoder = parts.restore_encoder(several, encoder, family)
     encoder.groupings = with_saved_effects(encoder.groupings, groupings)
     expect(encoder.names == document["names"], "names")
     model = Predictor(family, encoder, document["params"])
-    return model if document["fit"] is None else restore_fit(document["fit"], model)
+    if document["fit"] is None:
+        return model
+    fit = restore_fit(document["fit"], model)
+    return parts.restore_record(several, fit) if several else fit
 
 
 def _restore_encoder(

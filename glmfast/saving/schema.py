@@ -135,18 +135,26 @@ class SavedGroupTerm(TypedDict):
     correlated: bool
 
 
+class SavedPart(TypedDict):
+    name: Literal["zero", "dispersion"]
+    formula: str
+    terms: tuple[tuple[int, ...], ...]
+    intercept: bool
+
+
 class TableDesign(TypedDict):
     kind: Literal["table"]
     formula: str | None
     intercept: bool
     response: tuple[SavedAtom, ...]
-    outcomes: tuple[Label, Label] | None
+    outcomes: Labels | None
     atoms: tuple[SavedAtom, ...]
     labels: Names
     codings: tuple[SavedCoding, ...]
     terms: tuple[tuple[int, ...], ...]
     offsets: tuple[SavedAtom, ...]
     groups: tuple[SavedGroupTerm, ...]
+    parts: tuple[SavedPart, ...]
     arguments: dict[Literal["weights", "freq_weights", "offset", "exposure"], str | None]
     variables: tuple[SavedVariable, ...]
     constants: dict[str, Any]
@@ -253,6 +261,13 @@ class SavedFit(TypedDict):
     separation: SavedSeparation | None
 
 
+class SavedSeveral(TypedDict):
+    n_columns: int
+    matrices: dict[str, Names]
+    symmetric: bool
+    limits: dict[str, Literal["separation", "no inflation", "poisson"]]
+
+
 class Document(TypedDict):
     format: str
     version: int
@@ -262,4 +277,5 @@ class Document(TypedDict):
     params: Vector
     design: MatrixDesign | TableDesign
     groupings: tuple[SavedGrouping, ...]
+    several: SavedSeveral | None
     fit: SavedFit | None

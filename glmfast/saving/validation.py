@@ -61,6 +61,9 @@ def check_document(document: Document) -> None:
     expect(estimated is None or len(estimated["drift"]) in (0, n_columns), "family.estimated.drift")
     if design["kind"] == "table":
         _check_table(design)
+        expect(document["several"] or not design["parts"], "design.parts")
+        expect(document["several"] or design["outcomes"] is None or len(design["outcomes"]) == 2, "design.outcomes")
+    expect(document["several"] is None or document["fit"], "several")
     if document["fit"] is not None:
         _check_fit(document["fit"], n_columns, [len(each["effects"]) for each in document["groupings"]])
 
@@ -68,7 +71,7 @@ def check_document(document: Document) -> None:
 def _check_table(design: TableDesign) -> None:
     n_atoms = len(design["atoms"])
     expect(len(design["codings"]) == len(design["labels"]) == n_atoms, "design.codings")
-    terms = [*design["terms"], *(term for group in design["groups"] for term in group["terms"])]
+    terms = [*design["terms"], *(term for group in (*design["groups"], *design["parts"]) for term in group["terms"])]
     factors = [atom for group in design["groups"] for atom in group["factors"]]
     expect(all(term and len(set(term)) == len(term) for term in terms), "design.terms")
     expect({atom for term in terms for atom in term} == set(range(n_atoms)), "design.terms")

@@ -33,10 +33,15 @@ def save(model: Predictor, path: str | os.PathLike[str]) -> None:
         "family": describe_family(model.family),
         "names": model.names,
         "params": model.params,
-        "design": _describe_encoder(model.encoder),
+        "design": _describe_encoder(model.encoder.first_encoder),
         "groupings": tuple(map(describe_grouping, model.encoder.groupings)),
+        "several": None,
         "fit": describe_fit(model) if isinstance(model, Fitted) else None,
     }
+    if model.family.several:
+        from glmfast.saving.several import describe_several
+
+        document["several"] = describe_several(cast(Any, model))
     text, target = json.dumps(to_json(document), allow_nan=False) + "\n", Path(path)
     if not target.resolve().parent.is_dir():
         raise FileNotFoundError(f"Cannot save the model as {os.fspath(path)!r}: its folder does not exist.")

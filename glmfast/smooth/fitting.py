@@ -67,7 +67,8 @@ def _prepared(problem: Problem, terms: Sequence[SmoothTerm]) -> tuple[Problem, n
     return problem, information, found
 
 
-def _shape_constraints(terms: Sequence[SmoothTerm], basis: Basis) -> Constraints | None:
+def shape_constraints(terms: Sequence[SmoothTerm], basis: Basis) -> Constraints | None:
+    """Those that hold terms to a shape, on the user's coefficients."""
     blocks = []
     for term in terms:
         if term.rising is not None:
@@ -143,6 +144,24 @@ def _searched(search: Search, family: Family) -> tuple[Family, Summit[Point], st
     return family.with_estimate(estimated), summit, failure
 
 
+def concluded(
+    search: Search,
+    summit: Summit[Point],
+    found: Estimate,
+    terms: Sequence[SmoothTerm],
+    information: np.ndarray,
+    constraints: Constraints | None,
+) -> Estimate:
+    """The last fit of a search, with the terms' degrees of freedom, and with a failure if the search did not settle."""
+    point, ridge = summit.found, search.penalties.weighted(summit.position).sum(axis=0)
+    settled = summit.settled or found.edge or (point.value > -np.inf and np.abs(point.gradient).max() < _FLAT)
+    return found._replace(
+        figures=found.figures._replace(n_iter=search.n_iter),
+        failure=found.failure or (None if settled else _UNSETTLED),
+        smoothing=_smoothing(terms, found, ridge, information, point.dispersion, constraints),
+    )
+
+
 def estimate_smooths(
     problem: Problem, family: Family, terms: Sequence[SmoothTerm], options: Options, kind: type[Search] = Search
 ) -> tuple[Family, Estimate]:
@@ -151,7 +170,7 @@ def estimate_smooths(
     The penalties are chosen with no regard to any term's shape, to which the last fit is then held.
     """
     problem, information, aliasing = _prepared(problem, terms)
-    constraints = _shape_constraints(terms, problem.basis)
+    constraints = shape_constraints(terms, problem.basis)
     search = kind(problem, Penalties.of(terms, information.diagonal()), options)
     if search.is_separated():
         return _in_the_limit(search, family, terms, aliasing)
@@ -161,13 +180,7 @@ def estimate_smooths(
     if constraints or not (family.observed_information or problem.curvature != Curvature.GENERAL):
         final = Want.OBSERVED if family.observed_information else Want.EXPECTED
         found = search.fit(problem.with_family(family), ridge, final, constraints)
-    if not (summit.settled or found.edge or (point.value > -np.inf and np.abs(point.gradient).max() < _FLAT)):
-        failure = failure or _UNSETTLED
-    found = found._replace(
-        figures=found.figures._replace(n_iter=search.n_iter),
-        failure=found.failure or failure,
-        smoothing=_smoothing(terms, found, ridge, information, point.dispersion, constraints),
-    )
+    found = concluded(search, summit, found._replace(failure=found.failure or failure), terms, information, constraints)
     return family, found if aliasing is None else aliasing.noted_on(found)
 
 

@@ -67,7 +67,7 @@ def _working(found: Estimate) -> np.ndarray:
     return found.coef if basis is found.basis else basis.from_user(found.params)
 
 
-def _log_determinant(factor: solver.Factorisation) -> float:
+def log_determinant_of(factor: solver.Factorisation) -> float:
     """NaN unless the matrix is positive definite."""
     return float(np.log(factor.pivots).sum()) if factor.kept.all() else np.nan
 
@@ -131,7 +131,7 @@ class Search:
                 partial(_determinant_slope, problem.family, found.covariance, _working(found))
             )
             slope = basis.from_user(np.eye(basis.n_columns)) @ slope
-        log_determinant = -_log_determinant(solver.Factorisation(covariance))
+        log_determinant = -log_determinant_of(solver.Factorisation(covariance))
         return Mode(found.params, basis.covariance_to_user(covariance), log_determinant, slope)
 
     def likelihood(self, problem: Problem, found: Estimate, deviance: float) -> Likelihood:
@@ -245,4 +245,4 @@ class _Quadratic:
         covariance = np.zeros((len(ridge), len(ridge)))
         covariance[kept[:, None], kept] = factor.inverse()
         params = covariance[:, kept] @ self.pull
-        return Mode(params, covariance, _log_determinant(factor)), float(extra * self.params @ params)
+        return Mode(params, covariance, log_determinant_of(factor)), float(extra * self.params @ params)

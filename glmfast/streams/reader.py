@@ -85,7 +85,7 @@ class RowReader:
 
 def with_atoms(recipe: Recipe, atoms: Iterable[Atom]) -> Recipe:
     """A recipe that evaluates only some atoms, and has no terms."""
-    return replace(recipe, parsed=recipe.parsed._replace(atoms=tuple(atoms), terms=(), groups=()))
+    return replace(recipe, parsed=recipe.parsed._replace(atoms=tuple(atoms), terms=(), groups=(), parts=()))
 
 
 def response_encoder(recipe: Recipe, outcomes: Any) -> FormulaEncoder:

@@ -48,6 +48,8 @@ def fingerprint(chunk: Chunk, with_order: bool = False) -> np.ndarray:
     """
     p = chunk.design.n_columns
     mix = rows.Rows(chunk.design, plain_basis(p), chunk).predict(1 + np.sin(np.arange(p)) ** 2)
+    for part in chunk.design.parts:
+        mix += rows.Rows(part, plain_basis(part.n_columns)).predict(1 + np.cos(np.arange(part.n_columns)) ** 2)
     y = chunk.y
     with np.errstate(all="ignore"):
         if chunk.weights is not None or chunk.freq_weights is not None:

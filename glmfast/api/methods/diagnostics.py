@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import FitMethods
 from glmfast.base.seeds import Seed
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 class Diagnostics(FitMethods):
     """The methods of `Fit` that examine or resample its rows."""
 
+    @for_one_predictor
     def residuals(self, kind: str = "deviance", *, seed: Seed = 0, dispersion: float | None = None) -> Any:
         """A residual for each training row. With frequency weights, it is that of one copy of the row.
 
@@ -37,18 +39,21 @@ class Diagnostics(FitMethods):
 
         return residuals(self.record, kind, seed, dispersion)
 
+    @for_one_predictor
     def leverage(self) -> Any:
         """The diagonal of the hat matrix, under the working weights. It sums to the number of coefficients."""
         from glmfast.inference.residuals import influence
 
         return influence(self.record, "leverage")
 
+    @for_one_predictor
     def cooks_distance(self) -> Any:
         """Each row's influence: ``pearson**2 * h / (dispersion * p * (1 - h)**2)``, with leverage h; NaN at h = 1."""
         from glmfast.inference.residuals import influence
 
         return influence(self.record, "cooks_distance")
 
+    @for_one_predictor
     def simulate(self, n: int | None = None, *, seed: Seed = None, dispersion: float | None = None) -> Any:
         """Draw new responses for the training rows, at the fitted means.
 

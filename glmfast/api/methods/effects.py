@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import Method, Wald
 from glmfast.api.methods.intervals import Intervals
 from glmfast.base.errors import require
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class Effects(Intervals):
     """The methods of `Fit` that give effects on the scale of the response."""
 
+    @for_one_predictor
     def margins(
         self,
         names: Any = None,
@@ -59,6 +61,7 @@ class Effects(Intervals):
 
         return margins(self.record, names, {} if at is None else at, by, scale, alpha, method)
 
+    @for_one_predictor
     def means(
         self,
         name: str,
@@ -88,6 +91,7 @@ class Effects(Intervals):
 
         return standardised_means(self.record, name, {} if at is None else at, by, alpha, method)
 
+    @for_one_predictor
     def contrast(
         self,
         new: Any,
@@ -122,6 +126,7 @@ class Effects(Intervals):
 
         return contrast(self.record, new, reference, scale, alpha, method, offset, exposure, options)
 
+    @for_one_predictor
     def relativities(self, alpha: float = 0.05, method: Method = None, *, at: Mapping[str, Any] | None = None) -> Any:
         """Exponentiated effects: ratios of means under the log link, and of odds under the logit.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING, Any, Literal
 
+from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import FitMethods, Method, Wald
 from glmfast.base.errors import choose, listing
 from glmfast.fitted import wald
@@ -60,6 +61,7 @@ class Intervals(FitMethods):
         except KeyError as error:
             raise ValueError(f"The model has no coefficient {error}; it has {listing(places)}.") from None
 
+    @for_one_predictor
     def predict_interval(
         self,
         new: Any,

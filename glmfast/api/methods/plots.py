@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import FitMethods
 from glmfast.base.errors import require
 from glmfast.base.seeds import Seed
@@ -16,6 +17,7 @@ Fits = FitMethods | Sequence[FitMethods] | Mapping[str, FitMethods]
 class Plots(FitMethods):
     """The methods of `Fit` that draw."""
 
+    @for_one_predictor
     def plot(self, *, ax: Any = None, seed: Seed = 0) -> Any:
         """Draw observed against expected, residuals against expected, a Q-Q plot of quantile residuals, and leverage.
 
@@ -33,6 +35,7 @@ class Plots(FitMethods):
 
         return diagnostic_figure(self.record, ax, seed)
 
+    @for_one_predictor
     def plot_effect(
         self,
         name: str,

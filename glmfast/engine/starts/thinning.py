@@ -6,6 +6,7 @@ import numpy as np
 
 from glmfast._native.enums import Curvature, Status
 from glmfast.data.cost import sweep_cost
+from glmfast.data.source import Source
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import Penalty, Ridge, Start, for_start
 from glmfast.engine.starts.correction import corrected_step
@@ -44,7 +45,7 @@ def starts(problem: Problem, base: np.ndarray, penalty: Penalty) -> list[Start]:
     near, information = _close_in(problem, base, plan, penalty)
     if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
         information = None  # the true one comes almost free with the first pass
-        if all(part is None for part in penalty):
+        if problem.plain and all(part is None for part in penalty):
             near = corrected_step(problem, near, plan[-1])
     return _blends(Start(near, information), base)
 
@@ -58,8 +59,8 @@ def _close_in(
         if source is None:
             break
         if stiffness is None:
-            stiffness = _one_row_of_information(problem, problem.extents(source))
-        stage = Problem(source, problem.family, problem.basis, tally)
+            stiffness = one_row_of_information(problem, source)
+        stage = problem.on(source)
         # Stop when one more step, taken unswept, will land within the sampling error.
         goal = for_start((0.25 * problem.n_coef * every / tally.n_present) ** 0.25, 12)
         lasso = None if penalty.lasso is None else penalty.lasso / every
@@ -72,10 +73,8 @@ def _close_in(
     return coef, information
 
 
-def _one_row_of_information(problem: Problem, extents: np.ndarray) -> np.ndarray:
-    """What the most extreme row says about each coefficient: enough to hold a level that the sample separates."""
-    tally = problem.tally
-    y = tally.y_max if problem.family.kind is None else problem.typical_mean  # a user's likelihood needs a real one
+def one_row_of_information(problem: Problem, source: Source) -> np.ndarray:
+    """What a sample's most extreme row says about each coefficient: enough to hold a level that it separates."""
+    extents = problem.extents(source)
     with np.errstate(all="ignore"):
-        terms = problem.family.terms(np.array([y]), None, np.array([problem.typical_eta]))
-        return terms.expected[0] * tally.weight / tally.n_present * np.where(extents > 0, extents, 1.0) ** 2
+        return problem.row_information * np.where(extents > 0, extents, 1.0) ** 2

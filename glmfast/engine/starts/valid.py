@@ -13,6 +13,7 @@ from glmfast._native import rows, solver
 from glmfast.base.errors import DomainError
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
+from glmfast.data.memory import MemorySource
 from glmfast.data.source import add_fields
 from glmfast.data.tally import Fault, check_design, fault_in, merge_faults
 from glmfast.engine import tasks
@@ -30,6 +31,8 @@ def _projection_sums(basis: Basis, eta: float, chunk: Chunk) -> tuple[Any, Any]:
 
 def _near_the_mean(problem: Problem) -> tuple[np.ndarray, bool]:
     """Coefficients that put eta near link(mean y), and whether they are sure to be valid."""
+    if problem.usual_start is not None:
+        return problem.usual_start, True
     tally, (lower, upper) = problem.tally, problem.family.valid.predictors
     typical_eta = problem.typical_eta
     if problem.intercept:
@@ -48,10 +51,10 @@ def _near_the_mean(problem: Problem) -> tuple[np.ndarray, bool]:
     return solver.Factorisation(gram, 1e-11).solve(moments), False
 
 
-def _within(problem: Problem, start: np.ndarray, bounds: Constraints) -> np.ndarray:
+def within_bounds(problem: Problem, start: np.ndarray, bounds: Constraints) -> np.ndarray:
     """The coefficients that satisfy `bounds` and change eta least, roughly."""
     sample = problem.source.sample
-    units = tasks.chunk_extents(problem.basis, sample._replace(every=max(sample.design.n_rows // 2048, 1)))
+    units = problem.extents(MemorySource(sample._replace(every=max(sample.design.n_rows // 2048, 1)), 1))
     units[~(units > 0) | np.isinf(units)] = 1
     nearest = solver.nearest_point(start * units, bounds.rows / units, bounds.limits, bounds.n_equal)
     if nearest is None:
@@ -63,7 +66,7 @@ def valid_start(problem: Problem, bounds: Constraints | None = None) -> np.ndarr
     """Coefficients that satisfy `bounds`, and keep every row inside the valid range."""
     start, valid = _near_the_mean(problem)
     if bounds is not None:
-        start, valid = _within(problem, start, bounds), False
+        start, valid = within_bounds(problem, start, bounds), False
     if valid or not problem.family.predictor_domain.restricted:
         return start
     return make_valid(problem, start, bounds)
