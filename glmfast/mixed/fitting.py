@@ -1,0 +1,225 @@
+"""From encoded rows with random effects to the record of their fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import exp, isfinite, nan, sqrt
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast._native.enums import Total
+from glmfast.data.training import Training
+from glmfast.effects.record import given_effects
+from glmfast.engine.conclusion import with_sums
+from glmfast.engine.estimate import Covariance, Estimate
+from glmfast.engine.options import Options
+from glmfast.engine.outer import first_fit
+from glmfast.engine.records import DEFAULT_MAX_ITER
+from glmfast.engine.shape import estimate_with_family
+from glmfast.engine.sums import Sums
+from glmfast.families.base import Family
+from glmfast.families.checks import checked_tally
+from glmfast.families.compiled import ShapedFamily
+from glmfast.families.continuous import Gaussian
+from glmfast.families.parameters import Estimated, Parameter
+from glmfast.fitted.abilities import Ability, Method
+from glmfast.fitted.fitting import record_of
+from glmfast.fitted.random import RandomPart
+from glmfast.fitted.record import Fitted
+from glmfast.mixed.batches import Batches, Point
+from glmfast.mixed.criterion import Criterion, State
+from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.layout import Layout, lay_out
+from glmfast.mixed.linear import LinearCriterion
+from glmfast.mixed.marginal import MarginalCriterion
+from glmfast.mixed.quadrature import MOST_NODES, WHOLE_VECTORS
+from glmfast.mixed.roots import ZERO
+from glmfast.mixed.search import Optimum, maximise
+from glmfast.mixed.system import diagonal_of
+
+_SAME_HEIGHT = 1e-6  # of two log-likelihoods
+_ROUNDING = 1e-12  # of a deviance, relative
+_LACKS = {
+    Ability.BOOTSTRAP: "Its rows are not independent. Use conf_int(), or refit to the responses that simulate() draws.",
+    Ability.INDEPENDENT_ROWS: (
+        "That takes its rows as independent given the coefficients, and its random effects say that they are not. For "
+        "errors that allow for any dependence within levels, fit without them and use robust(cluster=...)."
+    ),
+}
+
+
+class Integration(NamedTuple):
+    """How the effects are to be integrated out. None leaves the choice to the model."""
+
+    nodes: int | None = None
+    reml: bool | None = None
+
+
+class Solution(NamedTuple):
+    """A criterion with its peak, and the family there."""
+
+    criterion: Criterion
+    optimum: Optimum
+    family: Family
+
+
+def is_linear(family: Family) -> bool:
+    return isinstance(family, Gaussian) and family.constant_links == (family.link.name,) and bool(family.link.code)
+
+
+def _check_model(training: Training, family: Family, layout: Layout, how: Integration) -> None:
+    nodes, reml = how
+    if reason := family.no_likelihood:
+        raise ValueError(
+            f"Random effects need a likelihood, and {family.name} has none. {reason} A random effect for each row is "
+            "another way to allow for overdispersion."
+        )
+    if nodes is not None and not (isinstance(nodes, Integral) and nodes is not True and 1 <= nodes <= MOST_NODES):
+        raise ValueError(f"nodes must be a whole number from 1, for Laplace's method, to {MOST_NODES}; not {nodes!r}.")
+    if reml is not None and not isinstance(reml, bool | np.bool_):
+        raise TypeError(f"reml must be True or False, not {reml!r}.")
+    if reml and not is_linear(family):
+        raise ValueError("reml=True is for the Gaussian family with the identity link. Leave it out for this model.")
+    if nodes is not None and nodes > 1 and not is_linear(family) and (training.source.lazy or not layout.scalar):
+        needs = "a table in memory" if layout.scalar else "a single random effect, as in (1 | g)"
+        raise ValueError(f"nodes={nodes} asks for quadrature, which needs {needs}. Leave it out, for Laplace's method.")
+    unweighted = training.source.sample.weights is None and training.source.sample.freq_weights is None
+    for factor in layout.factors:
+        if factor.n_levels < 2:
+            raise ValueError(f"{factor.name} has only one level, which cannot show a variance. Leave out its term.")
+        if is_linear(family) and unweighted and factor.n_levels == training.source.n_rows:
+            raise ValueError(
+                f"{factor.name} has a level for each row, so its variance cannot be told from the dispersion. Leave "
+                "out its term."
+            )
+
+
+def _shape_error(criterion: MarginalCriterion, optimum: Optimum) -> float:
+    """The standard error of the last parameter, which is searched for on the log scale."""
+    return exp(optimum.found.position[-1]) * sqrt(optimum.covariance[-1, -1])
+
+
+class _Model(NamedTuple):
+    """What stays the same when a shape is fixed at the end of its range."""
+
+    training: Training
+    batches: Batches
+    crossing: Crossing | None
+    plain: Estimate
+    options: Options
+    nodes: int | None
+
+    def solve(self, family: Family, shape: Parameter | None) -> Solution:
+        source = self.training.source
+        criterion = MarginalCriterion(self.batches, self.crossing, family, self.plain, checked_tally(source, family), shape)
+        by_quadrature = criterion.layout.scalar and not source.lazy and self.nodes != 1
+        if by_quadrature:
+            criterion.use_nodes(self.nodes or WHOLE_VECTORS)
+        # Near an edge the gradient is that of the integral itself, so the rule must be close to that.
+        add_nodes = by_quadrature and (self.nodes is None or family.valid.predictors.restricted)
+        optimum = maximise(criterion, self.options, add_nodes)
+        family = optimum.found.state.family
+        if isinstance(family, ShapedFamily) and (shape or family.dispersion_in_deviance):
+            family = family.with_estimate(Estimated(family.parameter, _shape_error(criterion, optimum)))
+        return Solution(criterion, optimum, family)
+
+    def solve_with_shape(self, family: ShapedFamily) -> Solution:
+        """The likelihood may rise all the way to an end of the shape's range, where it is too flat to climb."""
+        shape = family.declare(first_fit(checked_tally(self.training.source, family), self.plain))
+        if isinstance(shape, Estimated):
+            return self.solve(family, None)
+        found = self.solve(family.at(family.parameter if isfinite(family.parameter) else shape.scan[-2]), shape)
+        optimum, limits = found.optimum, found.criterion.limits
+        if optimum.free[-1] and optimum.covariance[-1, -1] < 1:
+            return found
+        end = shape.lower if (optimum.found.position == limits.lower)[-1] else shape.upper
+        if end.result is None:
+            return found if optimum.free[-1] else found._replace(optimum=optimum._replace(failure=end.failure))
+        at_end = self.solve(family.with_estimate(end.result), None)
+        return at_end if at_end.optimum.found.value > optimum.found.value - _SAME_HEIGHT else found
+
+
+def solve(training: Training, family: Family, options: Options, how: Integration) -> Solution:
+    """Maximise the likelihood of a model with random effects."""
+    source = training.source
+    layout = lay_out(source, training.encoder.groupings)
+    _check_model(training, family, layout, how)
+    crossing = Crossing(layout) if layout.meetings else None
+    family, plain = estimate_with_family(source, family, options._replace(max_iter=DEFAULT_MAX_ITER))
+    if not family.fixed_dispersion and (plain.figures.deviance <= plain.figures.noise or plain.nobs <= len(plain.coef)):
+        raise ValueError(
+            "The model fits every row exactly without its random effects, which leaves nothing to estimate their "
+            "variances from. Use fewer coefficients or more rows."
+        )
+    batches = Batches(source, layout, plain.basis, training.threads, options.report)
+    if is_linear(family):
+        criterion = LinearCriterion(batches, crossing, family, plain, how.reml is None or bool(how.reml))
+        return Solution(criterion, maximise(criterion, options), family)
+    model = _Model(training, batches, crossing, plain, options, how.nodes)
+    if isinstance(family, ShapedFamily) and family.n_estimated:
+        return model.solve_with_shape(family)
+    return model.solve(family, None)
+
+
+def _by_grouping(layout: Layout, widths: list[int], values: list[np.ndarray], square: bool = False) -> tuple[np.ndarray, ...]:
+    """Each factor's columns, shared out to the terms that they came from."""
+    parts = {}
+    for factor, own in zip(layout.factors, values, strict=True):
+        stops = np.cumsum([widths[term] for term in factor.terms])
+        for term, stop in zip(factor.terms, stops, strict=True):
+            columns = slice(stop - widths[term], stop)
+            parts[term] = np.ascontiguousarray(own[columns if square else slice(None), columns])
+    return tuple(parts[term] for term in range(len(widths)))
+
+
+def _covariance(solution: Solution) -> tuple[np.ndarray, np.ndarray | None]:
+    """That of the coefficients; and for a linear model, how it changes with one standard error of each thing estimated."""
+    criterion, optimum, _ = solution
+    if isinstance(criterion, MarginalCriterion):
+        n_coef = len(criterion.units)
+        return optimum.covariance[:n_coef, :n_coef] * criterion.units * criterion.units[:, None], None
+    assert isinstance(criterion, LinearCriterion) and (covariance := optimum.found.state.covariance) is not None
+    axes = np.linalg.inv(np.linalg.cholesky(optimum.information[np.ix_(optimum.free, optimum.free)]))
+    changes = np.einsum("ij,jab->iab", axes, optimum.changes.reshape(len(axes), *covariance.shape))
+    return covariance, np.concatenate([changes, [covariance * sqrt(2 / criterion.df)]])
+
+
+def _estimate(solution: Solution, state: State, effects: np.ndarray, covariance: np.ndarray) -> Estimate:
+    plain, optimum = solution.criterion.plain, solution.optimum
+    totals = solution.criterion.batches.sweep(Point(state.family, state.coef, effects)).totals
+    noise = max(plain.figures.noise, _ROUNDING * totals[Total.DEVIANCE])
+    figures = with_sums(plain.figures, Sums(totals, 0))._replace(n_iter=optimum.n_iter, noise=noise, movement=nan)
+    return plain._replace(
+        coef=state.coef,
+        covariance=Covariance(plain.covariance.basis, covariance / state.dispersion),
+        figures=figures._replace(objective=-2 * optimum.found.value),
+        failure=optimum.failure,
+        edge=None,
+    )
+
+
+def fit_mixed(training: Training, family: Family, options: Options, how: Integration) -> Fitted:
+    """A fit with random effects. It gives no warnings."""
+    criterion, optimum, family = solution = solve(training, family, options, how)
+    layout, found, (covariance, changes) = criterion.layout, optimum.found, _covariance(solution)
+    state = criterion.at_the_modes(found) if isinstance(criterion, MarginalCriterion) else found.state
+    position, widths = found.position[criterion.of_roots], [len(each.columns) for each in training.encoder.groupings]
+    matrices = criterion.roots.exact_matrices(position)
+    roots = [factor.whitening @ matrix for factor, matrix in zip(layout.factors, matrices, strict=True)]
+    effects, errors = layout.times(roots, state.modes), np.sqrt(state.scale * diagonal_of(layout, state.system.covariance(roots)))
+    singular = [(criterion.roots.diagonal & (position == ZERO))[own].any() for own in criterion.roots.slices]
+    part = RandomPart(
+        variances=_by_grouping(layout, widths, criterion.variances(found), square=True),
+        errors=_by_grouping(layout, widths, [factor.part(errors).T for factor in layout.factors]),
+        singular=tuple(factor.name for factor, flag in zip(layout.factors, singular, strict=True) if flag),
+        dispersion=float(state.dispersion),
+        llf=float(found.value),
+        n_nodes=criterion.n_nodes,
+        reml=isinstance(criterion, LinearCriterion) and criterion.reml,
+        changes=changes,
+    )
+    estimate = _estimate(solution, state, layout.times(matrices, state.modes), covariance)
+    fitted = given_effects(training, _by_grouping(layout, widths, [factor.part(effects).T for factor in layout.factors]))
+    return replace(record_of(fitted, family, estimate, Method(part.label, _LACKS)), random=part)

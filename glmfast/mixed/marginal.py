@@ -1,0 +1,196 @@
+"""The likelihood of a generalized linear mixed model, by Laplace's method or quadrature, with its exact gradient.
+
+The parameters are the coefficients, those of the effects' covariances, and any dispersion and shape. The gradient
+allows for the way in which the modes move with them by one more solve, which gives the `adjustment`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import exp, inf, isfinite, log
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.data.source import add_fields
+from glmfast.data.tally import Tally
+from glmfast.engine.climb import Limits
+from glmfast.engine.estimate import Estimate
+from glmfast.families.base import Family
+from glmfast.families.compiled import ShapedFamily
+from glmfast.families.parameters import Parameter
+from glmfast.mixed.batches import Batch, Batches
+from glmfast.mixed.criterion import Criterion, Evaluation, State, level_products
+from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.modes import ModeProblem, Modes, Setting
+from glmfast.mixed.quadrature import Integral, Quadrature, laplace
+from glmfast.mixed.roots import RootParameters
+from glmfast.mixed.system import inner
+
+# In the log of a dispersion or shape, whose derivatives are central differences with seven digits. Each family has them
+# in a formula of its own, and the Tweedie density has too few digits for a shorter step.
+_DIFFERENCE = 1e-3
+_WIDEST_START = 1.5  # the standard deviation of effects that have no units
+_DISPERSION_RANGE = 30.0  # in its logarithm, either side of the start
+_CENTRING, _VANISHING = 1.0, 1e-8  # weights of the barrier: for the centre of the nodes, and for the modes themselves
+
+
+class _Change(NamedTuple):
+    """Derivatives in one of the family's parameters, with the modes held."""
+
+    slope: float
+    curvature: float
+    score: np.ndarray  # of the modes' score
+
+
+class _Anchor(NamedTuple):
+    """A point from which the modes at others are predicted."""
+
+    position: np.ndarray
+    modes: np.ndarray
+    drift: np.ndarray  # parameters x effects
+
+    def predict(self, position: np.ndarray) -> np.ndarray:
+        return self.modes + np.einsum("i,in->n", position - self.position, self.drift)
+
+
+class MarginalCriterion(Criterion):
+    """The coefficients are counted from the plain estimate, in units in which a change of 1 moves eta by about that."""
+
+    def __init__(
+        self, batches: Batches, crossing: Crossing | None, family: Family, plain: Estimate, tally: Tally,
+        shape: Parameter | None,
+    ) -> None:  # fmt: skip
+        """A `shape` is estimated, starting from the family's own."""
+        super().__init__(batches, crossing, family, plain)
+        self.problem, self.shape, self.anchor = ModeProblem(batches, crossing, family, tally), shape, None
+        self.roots = RootParameters(self.layout, self.sums, self.within)
+        self.quadrature: Quadrature | None = None
+        self._saturated: dict[tuple[float, float], float] = {}
+        # Under separation only the finite part of the model moves, and the separated rows stay far out.
+        finite, sizes = plain.covariance.basis, plain.covariance.matrix.diagonal() * plain.nobs * self.within
+        self.units = np.sqrt(np.where(sizes > 0, sizes, 1.0))
+        span = np.eye(len(sizes)) if finite is plain.basis else plain.basis.from_user(finite.matrix().T)
+        self.span, self.of_roots = span * self.units[:, None], slice(len(sizes), len(sizes) + self.roots.size)
+        widest = np.arcsinh(_WIDEST_START / self.roots.units) if family.valid.unit else inf
+        ranges = [(0.0, -inf, inf)] * len(sizes)
+        ranges += zip(np.minimum(self.roots.start, widest), self.roots.lower, self.roots.upper, strict=True)
+        if not family.fixed_dispersion:
+            ranges.append((t := log(self.within), t - _DISPERSION_RANGE, t + _DISPERSION_RANGE))
+        if shape is not None:
+            ends = shape.position(shape.lower.value), shape.position(shape.upper.value)
+            ranges.append((shape.position(family.parameter), *ends))
+        self.start, lower, upper = np.array(ranges).T
+        self.limits = Limits(lower, upper)
+
+    @property
+    def n_nodes(self) -> int:  # type: ignore[override]
+        return 1 if self.quadrature is None else self.quadrature.n_nodes
+
+    def use_nodes(self, n_nodes: int) -> None:
+        """Integrate with this many nodes from now on."""
+        self.quadrature = self.quadrature or Quadrature(self.batches, n_nodes)
+        self.quadrature.n_nodes = n_nodes
+
+    def _scatter(self, position: np.ndarray) -> tuple[Family, float]:
+        """The family and the dispersion."""
+        family = self.family
+        dispersion = 1.0 if family.fixed_dispersion else exp(position[self.of_roots.stop])
+        if isinstance(family, ShapedFamily) and (self.shape or family.dispersion_in_deviance):
+            family = family.at(self.shape.value(position[-1]) if self.shape else dispersion)
+        return family, dispersion
+
+    def _setting(self, position: np.ndarray, barrier_weight: float = _CENTRING) -> Setting:
+        family, dispersion = self._scatter(position)
+        coef = self.plain.coef + position[: len(self.span)] @ self.span
+        setting = Setting(family, coef, self.roots.roots(position[self.of_roots]), dispersion)
+        if self.quadrature is None or not family.valid.predictors.restricted:
+            return setting
+        return setting._replace(barrier=self.quadrature.barrier(setting, barrier_weight))
+
+    def _starts(self, position: np.ndarray) -> Iterator[np.ndarray]:
+        if self.anchor is not None:
+            yield self.anchor.predict(position)
+            yield self.anchor.modes
+        yield self.origin.effects
+
+    def __call__(self, position: np.ndarray) -> Evaluation:
+        return self._evaluation(position, self.problem.modes(self._setting(position), self._starts(position)))
+
+    def near(self, position: np.ndarray) -> Evaluation:
+        setting = self._setting(position)
+        if self.anchor is None or setting.barrier is not None:
+            return self(position)
+        modes = self.problem.at(setting, self.anchor.predict(position))
+        return self._evaluation(position, modes) if modes.sound else self(position)
+
+    def at_the_modes(self, found: Evaluation) -> State:
+        """The state with the modes themselves, where a barrier had held them back from an edge."""
+        setting, state = self._setting(found.position, _VANISHING), found.state
+        if setting.barrier is None or (modes := self.problem.modes(setting, [state.modes])) is None:
+            return state
+        return state._replace(modes=modes.values, system=modes.system)
+
+    def _integral(self, modes: Modes) -> Integral:
+        family, dispersion = modes.setting.family, modes.setting.dispersion
+        if (key := (family.parameter, dispersion)) not in self._saturated:
+            self._saturated[key] = family.total_loglike(self.batches.source, 0.0, dispersion)
+        integrate: Callable[[Modes], Integral] = self.quadrature or laplace
+        integral = integrate(modes)
+        return integral._replace(value=integral.value + self._saturated[key])
+
+    def _change(self, position: np.ndarray, modes: Modes, value: float, k: int) -> _Change:
+        values, scores = [], []
+        for side in (-1, 1):
+            family, dispersion = self._scatter(position + side * _DIFFERENCE * (np.arange(len(position)) == k))
+            setting = modes.setting._replace(family=family, dispersion=dispersion)
+            if family.parameter == modes.setting.family.parameter:
+                moved = Modes(self.problem, setting, modes.values, modes.point, modes.sums)
+            else:
+                moved = self.problem.at(setting, modes.values)
+            values.append(self._integral(moved).value if moved.sound else np.nan)
+            scores.append(moved.score)
+        curvature = (2 * value - values[0] - values[1]) / _DIFFERENCE**2
+        return _Change((values[1] - values[0]) / (2 * _DIFFERENCE), curvature, (scores[1] - scores[0]) / (2 * _DIFFERENCE))
+
+    def _evaluation(self, position: np.ndarray, modes: Modes | None) -> Evaluation:
+        if modes is None or not isfinite((integral := self._integral(modes)).value):
+            return Evaluation.impossible(position)
+        layout, setting, system, u = self.layout, modes.setting, modes.system, modes.values
+        covariance = system.half_covariance() * -integral.stretch
+        tilts = self.batches.reduce(partial(Batch.level_tilts, point=modes.point, covariance=covariance))
+        adjustment = system.solve(integral.pull + layout.times(modes.transposes, tilts))
+
+        shift = layout.times(setting.roots.matrices, adjustment)
+        task = partial(Batch.fixed_score, point=modes.point, covariance=covariance, shift=shift, scores=integral.scores)
+        in_coef = self.span @ self.batches.reduce(task) / setting.dispersion
+        products = level_products(layout, np.array([u + adjustment, u + modes.score]), np.array([u, adjustment]))
+        moments = [own - lost + integral.excess for own, lost in zip(products, system.shrinkage(), strict=True)]
+        changes = [self._change(position, modes, integral.value, k) for k in range(self.of_roots.stop, len(position))]
+        in_family = [change.slope + inner(adjustment, change.score) for change in changes]
+
+        gradient = np.concatenate([in_coef, self.roots.gradient(setting.roots, moments), in_family])
+        state = State(setting.family, setting.dispersion, setting.coef, u, system)
+        inform = partial(self._information, position, modes, moments, changes)
+        return Evaluation(position, integral.value + inner(adjustment, modes.score), gradient, state, inform)
+
+    def _information(
+        self, position: np.ndarray, modes: Modes, moments: list[np.ndarray], changes: list[_Change]
+    ) -> np.ndarray:
+        """That of the linear mixed model with the same working weights. The point becomes the anchor."""
+        setting, system, n_coef = modes.setting, modes.system, len(self.span)
+        _, gram, shared = self.batches.reduce(partial(Batch.fixed_information, point=modes.point), add_fields)
+        shared = self.layout.times(modes.transposes, np.einsum("ij,nj->in", self.span, shared))
+        moved, directions = self.roots.directions(setting.roots, modes.values)
+        drift = system.solve(np.vstack([-shared, directions, *(change.score for change in changes)]))
+        information, own = np.zeros((len(position),) * 2), self.of_roots
+        information[:n_coef, :n_coef] = self.span @ gram @ self.span.T / setting.dispersion
+        information[:n_coef, :n_coef] += np.einsum("in,jn->ij", shared, drift[:n_coef])
+        information[own, own] = np.einsum("in,jn->ij", directions, directions - drift[own]) / 2
+        information[own, own] += self.roots.bend(setting.roots, moments)
+        for k, change in enumerate(changes, own.stop):
+            information[k, k] = change.curvature - inner(change.score, drift[k])
+        drift[own] -= moved
+        self.anchor = _Anchor(position, modes.values, drift)
+        return information

@@ -1,0 +1,158 @@
+"""The search for the peak of a mixed model's likelihood, and the curvature there."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmfast.engine.climb import Summit, climb, positive
+from glmfast.engine.options import Options
+from glmfast.mixed.criterion import Criterion, Evaluation
+from glmfast.mixed.marginal import MarginalCriterion
+from glmfast.mixed.quadrature import MOST_NODES
+from glmfast.mixed.roots import ZERO
+
+_LEAST_STEP = 1e-10  # in parameters of order one
+# The Hessian changes by about 1 / sqrt(levels) of itself in a standard error. So these, times that root, are the
+# distances from the peak at which it is taken, and over which, both in standard errors.
+_NEAR_ENOUGH, _DIFFERENCE = 3e-5, 1e-5
+_DIFFERENCE_RANGE = 1e-7, 1e-3  # in the parameters themselves
+_LEAST_FAMILY_DIFFERENCE = 1e-4  # their derivatives have fewer digits
+# Twice the nodes may change the log-likelihood by this and its rounding, and the estimates by this many standard errors.
+_SETTLED_VALUE, _SETTLED_SHARE, _SETTLED_SHIFT = 1e-4, 1e-8, 2e-4
+_UNSETTLED_SHIFT = 0.02  # at the most nodes, a greater one makes the fit a failure
+
+
+class Optimum(NamedTuple):
+    """Where the search ended."""
+
+    found: Evaluation
+    information: np.ndarray  # minus the Hessian
+    free: np.ndarray  # a mask of the parameters that are not on a limit
+    changes: np.ndarray  # for a linear model, the derivative of the coefficients' covariance in each free parameter
+    n_iter: int
+    failure: str | None
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That of the parameters, with those on a limit taken as known."""
+        covariance, free = np.zeros_like(self.information), np.ix_(self.free, self.free)
+        covariance[free] = np.linalg.inv(self.information[free])
+        return covariance
+
+
+class _Search:
+    """One climb after another, each from where the last ended."""
+
+    def __init__(self, criterion: Criterion, options: Options) -> None:
+        self.criterion, self.options, self.n_iter, self.settled = criterion, options, 0, False
+        self.root_levels = min(factor.n_levels for factor in criterion.layout.factors) ** 0.5
+        self.found = criterion(np.clip(criterion.start, criterion.limits.lower, criterion.limits.upper))
+
+    def _climb(self, start: Evaluation, distance: float, information: np.ndarray | None = None) -> Summit[Evaluation]:
+        """To within this many standard errors of the peak, with any `information` in place of the criterion's own."""
+
+        def criterion(position: np.ndarray) -> Evaluation:
+            found = start if (position == start.position).all() else self.criterion(position)
+            if information is not None:
+                found.information = information
+            return found
+
+        rounds = max(self.options.max_iter - self.n_iter, 0)
+        summit = climb(criterion, start.position, self.criterion.limits, _LEAST_STEP, distance**2, rounds)
+        self.n_iter += summit.n_rounds
+        return summit
+
+    def approach(self) -> None:
+        """Climb until the Hessian is that of the peak, with each variance that belongs at zero put there."""
+        distance, own, roots = _NEAR_ENOUGH * self.root_levels, self.criterion.of_roots, self.criterion.roots
+        _, self.found, self.settled, _ = self._climb(self.found, distance)
+        if not self.settled:
+            return
+        position, reach = self.found.position.copy(), self.found.gradient / self.found.information.diagonal().clip(1e-300)
+        position[own][roots.diagonal & (position[own] < -2 * reach[own])] = ZERO  # Newton's step is all but the whole way
+        mirrored = position.copy()
+        mirrored[own] = roots.mirrored(position[own])
+        for start in (position, mirrored)[: 1 + (mirrored != position).any()]:
+            if (start != self.found.position).any():
+                summit = self._climb(self.criterion(start), distance)
+                if summit.settled and summit.found.value > self.found.value - distance**2:
+                    self.found = summit.found
+
+    def add_nodes(self, criterion: MarginalCriterion) -> float:
+        """Double the nodes until that no longer matters. It gives the last shift, in standard errors."""
+        shift, climbed = 0.0, True
+        while self.settled and (n_nodes := criterion.n_nodes) < MOST_NODES:
+            coarse, free = self.found, self.free
+            information = positive(coarse.information[np.ix_(free, free)])
+            criterion.use_nodes(2 * n_nodes)
+            fine = criterion.near(coarse.position)
+            change = (fine.gradient - coarse.gradient)[free]
+            shift = float(np.sqrt(change @ np.linalg.solve(information, change)))
+            if shift > _SETTLED_SHIFT or abs(fine.value - coarse.value) > _SETTLED_VALUE + _SETTLED_SHARE * abs(fine.value):
+                self.found, climbed = fine, False
+                if shift < _UNSETTLED_SHIFT and 2 * n_nodes < MOST_NODES:
+                    continue
+            else:
+                criterion.use_nodes(n_nodes)
+                if climbed:
+                    break
+            self.approach()
+            climbed = True
+        return shift
+
+    @property
+    def free(self) -> np.ndarray:
+        position, limits = self.found.position, self.criterion.limits
+        return (limits.lower < position) & (position < limits.upper)
+
+    def optimum(self, failure: str | None) -> Optimum:
+        """Take the Hessian, by differences of the gradient, and finish the climb on it."""
+        found, criterion, free = self.found, self.criterion, self.free
+        information, changes = np.diag(np.abs(found.information.diagonal())), []
+        errors = 1 / np.sqrt(information.diagonal().clip(1e-300))
+        steps = np.clip(_DIFFERENCE * self.root_levels * errors, *_DIFFERENCE_RANGE)
+        of_family = slice(criterion.of_roots.indices(len(steps))[1], None)
+        steps[of_family] = np.maximum(steps[of_family], _LEAST_FAMILY_DIFFERENCE)
+        for k in np.flatnonzero(free):
+            moved = criterion.near(found.position + steps[k] * (np.arange(len(steps)) == k))
+            information[k, free] = (found.gradient - moved.gradient)[free] / steps[k]
+            if found.state.covariance is not None:
+                changes.append((moved.state.covariance - found.state.covariance) / steps[k])
+        if not np.isfinite(information).all():
+            information, self.settled = found.information, False
+        information = positive((information + information.T) / 2)
+        if self.settled:
+            self.found = self._climb(found, 10 * self.options.tol, information).found
+        return Optimum(self.found, information, free, np.array(changes), self.n_iter, failure or self._failure())
+
+    def _failure(self) -> str | None:
+        if self.settled:
+            far = self.found.position[self.criterion.of_roots] == self.criterion.roots.upper
+            return "the likelihood keeps rising with a variance, as the effects fit every row exactly" if far.any() else None
+        if self.n_iter >= self.options.max_iter:
+            return f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or use fewer random effects"
+        if self.criterion.family.valid.predictors.restricted and self.criterion.n_nodes == 1:
+            return NO_MODES
+        return "no step raises the likelihood, though its slope is not zero. Use fewer random effects, or another link"
+
+
+NO_MODES = (
+    "the likeliest effect of some level is on the edge of the valid range, where Laplace's method does not hold. Use a "
+    "link with no edge, or a single random intercept in a table in memory, with the default nodes"
+)
+
+
+def maximise(criterion: Criterion, options: Options, add_nodes: bool = False) -> Optimum:
+    """The peak of a criterion. With `add_nodes` its quadrature is refined until the answer settles."""
+    search, failure = _Search(criterion, options), None
+    if not np.isfinite(search.found.gradient).all():
+        raise ValueError(f"The random effects cannot be fitted: {NO_MODES}.")
+    search.approach()
+    if add_nodes and isinstance(criterion, MarginalCriterion) and search.add_nodes(criterion) > _UNSETTLED_SHIFT:
+        failure = (
+            f"quadrature has not settled at {MOST_NODES} nodes, as happens when a variance runs off towards infinity "
+            "because the responses hardly vary within levels"
+        )
+    return search.optimum(failure)
