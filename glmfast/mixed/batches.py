@@ -66,7 +66,10 @@ class Batch:
             for j, right in enumerate(self.values[pair.right])
             if j <= i or pair.left != pair.right
         ]
-        self.design, self.pairs = kernel.Incidence(entries, layout.n_effects), kernel.Incidence(products, layout.n_entries)
+        self.design, self.pairs = (
+            kernel.Incidence(entries, layout.n_effects),
+            kernel.Incidence(products, layout.n_entries),
+        )
         self._derivatives = np.empty((3, chunk.design.n_rows))
         self._point: Point | None = None
         self._fixed: tuple[np.ndarray, np.ndarray] | None = None  # the coefficients, and their predictor
@@ -83,7 +86,9 @@ class Batch:
         terms = None if family.compiled else python_terms(family, self.chunk, fixed + self.design.times(point.effects))
         self._point = point if request.want == Want.OBSERVED else None
         return LevelSums(
-            *kernel.sweep(self.chunk, family.kernel_model, request, self.design, self.pairs, fixed, self._derivatives, terms)
+            *kernel.sweep(
+                self.chunk, family.kernel_model, request, self.design, self.pairs, fixed, self._derivatives, terms
+            )
         )
 
     def derivatives(self, point: Point) -> np.ndarray:
@@ -100,6 +105,10 @@ class Batch:
         prior = None if chunk.weights is None else chunk.weights[present]
         slopes[present] = observed_slope(point.family, chunk.y[present], prior, eta[present])
         return slopes * chunk.total_weights
+
+    def extents(self) -> list[np.ndarray]:
+        """The largest size of each factor's working columns."""
+        return [np.array([1.0 if each is None else np.abs(each).max() for each in columns]) for columns in self.values]
 
     def tilts(self, point: Point, covariance: np.ndarray) -> np.ndarray:
         """The slope of each row's information, times its quadratic form in the entries of `covariance`."""
@@ -132,6 +141,10 @@ class Batch:
         return *self.fixed_design.accumulate(score, working), np.concatenate(shared)
 
 
+def _largest(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+    return list(map(np.maximum, first, second))
+
+
 def _on_chunk(layout: Layout, basis: Basis, task: Callable[[Batch], Result], chunk: Chunk) -> Result:
     return task(Batch(layout, basis, chunk))
 
@@ -150,8 +163,11 @@ class Batches:
             size = ceil(source.n_rows / count)
             starts = range(0, source.n_rows, size)
             self.held = [Batch(layout, basis, source.sample.cut(start, start + size)) for start in starts]
+        self.extents = self.reduce(Batch.extents, _largest)
 
-    def reduce(self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result] = operator.add) -> Result:
+    def reduce(
+        self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result] = operator.add
+    ) -> Result:
         """As `Source.reduce`."""
         if self.held:
             return reduce_in_order(task, self.held, merge, self.threads)

@@ -85,7 +85,13 @@ class Criterion(ABC):
     n_nodes: int  # of quadrature: 1 for Laplace's method, and 0 where the integral is exact
 
     def __init__(self, batches: Batches, crossing: Crossing | None, family: Family, plain: Estimate) -> None:
-        self.batches, self.layout, self.crossing, self.family, self.plain = batches, batches.layout, crossing, family, plain
+        self.batches, self.layout, self.crossing, self.family, self.plain = (
+            batches,
+            batches.layout,
+            crossing,
+            family,
+            plain,
+        )
         self.origin = Point(family, plain.coef, np.zeros(self.layout.n_effects))
         self.sums = batches.sweep(self.origin)
         self.within = 1.0 if family.fixed_dispersion else _within_levels(self.layout, self.sums, plain)
@@ -99,6 +105,10 @@ class Criterion(ABC):
     def near(self, position: np.ndarray) -> Evaluation:
         """The same, only a small difference from the last point whose information was asked for."""
         return self(position)
+
+    def scale(self, position: np.ndarray) -> float:
+        """That of the `State` at a position."""
+        return 1.0
 
     def variances(self, found: Evaluation) -> list[np.ndarray]:
         """The covariance matrix of each factor's effects."""

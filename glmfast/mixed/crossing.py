@@ -57,7 +57,9 @@ class Crossing:
         sizes = np.diff(starts)
         firsts = np.r_[0, np.cumsum(sizes**2)]
         self.size = int(firsts[-1])
-        self.blocks = [(slice(*own), slice(*held)) for own, held in zip(pairwise(starts), pairwise(firsts), strict=True)]
+        self.blocks = [
+            (slice(*own), slice(*held)) for own, held in zip(pairwise(starts), pairwise(firsts), strict=True)
+        ]
         start, size, first = (np.repeat(each, sizes) for each in (starts[:-1], sizes, firsts[:-1]))
         dense_rows = first + (np.arange(len(parts)) - start) * size - start
 

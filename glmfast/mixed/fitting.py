@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfast._native.enums import Total
+from glmfast._native.enums import Curvature, Total
 from glmfast.data.training import Training
 from glmfast.effects.record import given_effects
 from glmfast.engine.conclusion import with_sums
@@ -24,7 +24,6 @@ from glmfast.families.checks import checked_tally
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.continuous import Gaussian
 from glmfast.families.parameters import Estimated, Parameter
-from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.fitting import record_of
 from glmfast.fitted.random import RandomPart
 from glmfast.fitted.record import Fitted
@@ -41,13 +40,6 @@ from glmfast.mixed.system import diagonal_of
 
 _SAME_HEIGHT = 1e-6  # of two log-likelihoods
 _ROUNDING = 1e-12  # of a deviance, relative
-_LACKS = {
-    Ability.BOOTSTRAP: "Its rows are not independent. Use conf_int(), or refit to the responses that simulate() draws.",
-    Ability.INDEPENDENT_ROWS: (
-        "That takes its rows as independent given the coefficients, and its random effects say that they are not. For "
-        "errors that allow for any dependence within levels, fit without them and use robust(cluster=...)."
-    ),
-}
 
 
 class Integration(NamedTuple):
@@ -66,7 +58,7 @@ class Solution(NamedTuple):
 
 
 def is_linear(family: Family) -> bool:
-    return isinstance(family, Gaussian) and family.constant_links == (family.link.name,) and bool(family.link.code)
+    return isinstance(family, Gaussian) and family.curvature == Curvature.CONSTANT
 
 
 def _check_model(training: Training, family: Family, layout: Layout, how: Integration) -> None:
@@ -113,7 +105,9 @@ class _Model(NamedTuple):
 
     def solve(self, family: Family, shape: Parameter | None) -> Solution:
         source = self.training.source
-        criterion = MarginalCriterion(self.batches, self.crossing, family, self.plain, checked_tally(source, family), shape)
+        criterion = MarginalCriterion(
+            self.batches, self.crossing, family, self.plain, checked_tally(source, family), shape
+        )
         by_quadrature = criterion.layout.scalar and not source.lazy and self.nodes != 1
         if by_quadrature:
             criterion.use_nodes(self.nodes or WHOLE_VECTORS)
@@ -141,9 +135,17 @@ class _Model(NamedTuple):
         return at_end if at_end.optimum.found.value > optimum.found.value - _SAME_HEIGHT else found
 
 
-def solve(training: Training, family: Family, options: Options, how: Integration) -> Solution:
-    """Maximise the likelihood of a model with random effects."""
+def solve(training: Training, family: Family, options: Options, how: Integration, profiled: bool = True) -> Solution:
+    """Maximise the likelihood of a model with random effects.
+
+    A linear model has its coefficients and dispersion `profiled` out, or else is treated as any other.
+    """
     source = training.source
+    if absorbed := [grouping.name for grouping in training.encoder.groupings if not grouping.random]:
+        raise ValueError(
+            f"A model cannot have both random and absorbed effects. Write (1 | {absorbed[0]}) to make that one random "
+            "too, or make it an ordinary term, with C()."
+        )
     layout = lay_out(source, training.encoder.groupings)
     _check_model(training, family, layout, how)
     crossing = Crossing(layout) if layout.meetings else None
@@ -154,16 +156,18 @@ def solve(training: Training, family: Family, options: Options, how: Integration
             "variances from. Use fewer coefficients or more rows."
         )
     batches = Batches(source, layout, plain.basis, training.threads, options.report)
-    if is_linear(family):
+    if is_linear(family) and profiled:
         criterion = LinearCriterion(batches, crossing, family, plain, how.reml is None or bool(how.reml))
         return Solution(criterion, maximise(criterion, options), family)
-    model = _Model(training, batches, crossing, plain, options, how.nodes)
+    model = _Model(training, batches, crossing, plain, options, 1 if is_linear(family) else how.nodes)
     if isinstance(family, ShapedFamily) and family.n_estimated:
         return model.solve_with_shape(family)
     return model.solve(family, None)
 
 
-def _by_grouping(layout: Layout, widths: list[int], values: list[np.ndarray], square: bool = False) -> tuple[np.ndarray, ...]:
+def _by_grouping(
+    layout: Layout, widths: list[int], values: list[np.ndarray], square: bool = False
+) -> tuple[np.ndarray, ...]:
     """Each factor's columns, shared out to the terms that they came from."""
     parts = {}
     for factor, own in zip(layout.factors, values, strict=True):
@@ -208,12 +212,16 @@ def fit_mixed(training: Training, family: Family, options: Options, how: Integra
     position, widths = found.position[criterion.of_roots], [len(each.columns) for each in training.encoder.groupings]
     matrices = criterion.roots.exact_matrices(position)
     roots = [factor.whitening @ matrix for factor, matrix in zip(layout.factors, matrices, strict=True)]
-    effects, errors = layout.times(roots, state.modes), np.sqrt(state.scale * diagonal_of(layout, state.system.covariance(roots)))
+    effects, errors = (
+        layout.times(roots, state.modes),
+        np.sqrt(state.scale * diagonal_of(layout, state.system.covariance(roots))),
+    )
     singular = [(criterion.roots.diagonal & (position == ZERO))[own].any() for own in criterion.roots.slices]
     part = RandomPart(
         variances=_by_grouping(layout, widths, criterion.variances(found), square=True),
         errors=_by_grouping(layout, widths, [factor.part(errors).T for factor in layout.factors]),
         singular=tuple(factor.name for factor, flag in zip(layout.factors, singular, strict=True) if flag),
+        n_variances=criterion.roots.size,
         dispersion=float(state.dispersion),
         llf=float(found.value),
         n_nodes=criterion.n_nodes,
@@ -221,5 +229,7 @@ def fit_mixed(training: Training, family: Family, options: Options, how: Integra
         changes=changes,
     )
     estimate = _estimate(solution, state, layout.times(matrices, state.modes), covariance)
-    fitted = given_effects(training, _by_grouping(layout, widths, [factor.part(effects).T for factor in layout.factors]))
-    return replace(record_of(fitted, family, estimate, Method(part.label, _LACKS)), random=part)
+    fitted = given_effects(
+        training, _by_grouping(layout, widths, [factor.part(effects).T for factor in layout.factors])
+    )
+    return replace(record_of(fitted, family, estimate, part.method), random=part)

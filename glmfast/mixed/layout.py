@@ -51,7 +51,7 @@ class RandomFactor(NamedTuple):
         groups = [chunk.design.groups[term] for term in self.terms]
         if len(groups) == 1 and groups[0].values is None:
             return [None]
-        values = np.hstack([_columns(each) for each in groups])
+        values = np.hstack([columns_of(each) for each in groups])
         return [np.einsum("ij,j->i", values, column) for column in self.whitening.T]
 
 
@@ -102,12 +102,13 @@ class Layout(NamedTuple):
         return out
 
 
-def _columns(groups: Groups) -> np.ndarray:
+def columns_of(groups: Groups) -> np.ndarray:
+    """What each row's effects multiply."""
     return np.ones((len(groups.codes), 1)) if groups.values is None else groups.values
 
 
 def _triangle(term: int, chunk: Chunk) -> np.ndarray:
-    values, present = _columns(chunk.design.groups[term]), chunk.present
+    values, present = columns_of(chunk.design.groups[term]), chunk.present
     return np.linalg.qr(values if present is None else values[present], "r")
 
 

@@ -28,7 +28,9 @@ class LinearCriterion(Criterion):
 
     n_nodes, of_roots = 0, slice(None)
 
-    def __init__(self, batches: Batches, crossing: Crossing | None, family: Family, plain: Estimate, reml: bool) -> None:
+    def __init__(
+        self, batches: Batches, crossing: Crossing | None, family: Family, plain: Estimate, reml: bool
+    ) -> None:
         super().__init__(batches, crossing, family, plain)
         sums, self.reml = self.sums, reml
         self.roots = RootParameters(self.layout, LevelSums(sums.totals, sums.score / self.within**0.5, sums.gram), 1.0)
@@ -59,15 +61,22 @@ class LinearCriterion(Criterion):
             value -= np.log(factor.pivots).sum() / 2
             products = level_products(layout, loadings, np.einsum("ij,jn->in", inverse, loadings))
             moments = [own + more for own, more in zip(moments, products, strict=True)]
-        state = State(self.family, dispersion, self.plain.coef + change, modes, system, dispersion, inverse * dispersion)
+        state = State(
+            self.family, dispersion, self.plain.coef + change, modes, system, dispersion, inverse * dispersion
+        )
         inform = partial(self._information, state, roots, moments, loadings)
         return Evaluation(position, value, self.roots.gradient(roots, moments), state, inform)
+
+    def scale(self, position: np.ndarray) -> float:
+        return self(position).state.scale
 
     def _information(self, state: State, roots: Roots, moments: list[np.ndarray], loadings: np.ndarray) -> np.ndarray:
         """The average information (Gilmour, Thompson and Cullis, 1995), less what the dispersion takes up."""
         directions = self.roots.directions(roots, state.modes)[1] / state.dispersion**0.5
         average = np.einsum("in,jn->ij", directions, directions - state.system.solve(directions))
         through_coef = np.einsum("in,jn->ij", directions, loadings) / state.dispersion**0.5
-        through_scale = np.array([inner(each, state.modes) for each in directions]) / (state.dispersion * self.df) ** 0.5
+        through_scale = (
+            np.array([inner(each, state.modes) for each in directions]) / (state.dispersion * self.df) ** 0.5
+        )
         average -= through_coef @ state.covariance @ through_coef.T + np.outer(through_scale, through_scale)
         return average / 2 + self.roots.bend(roots, moments)

@@ -101,10 +101,13 @@ class MarginalCriterion(Criterion):
             family = family.at(self.shape.value(position[-1]) if self.shape else dispersion)
         return family, dispersion
 
+    def coef(self, position: np.ndarray) -> np.ndarray:
+        """The working coefficients."""
+        return self.plain.coef + position[: len(self.span)] @ self.span
+
     def _setting(self, position: np.ndarray, barrier_weight: float = _CENTRING) -> Setting:
         family, dispersion = self._scatter(position)
-        coef = self.plain.coef + position[: len(self.span)] @ self.span
-        setting = Setting(family, coef, self.roots.roots(position[self.of_roots]), dispersion)
+        setting = Setting(family, self.coef(position), self.roots.roots(position[self.of_roots]), dispersion)
         if self.quadrature is None or not family.valid.predictors.restricted:
             return setting
         return setting._replace(barrier=self.quadrature.barrier(setting, barrier_weight))
@@ -152,7 +155,9 @@ class MarginalCriterion(Criterion):
             values.append(self._integral(moved).value if moved.sound else np.nan)
             scores.append(moved.score)
         curvature = (2 * value - values[0] - values[1]) / _DIFFERENCE**2
-        return _Change((values[1] - values[0]) / (2 * _DIFFERENCE), curvature, (scores[1] - scores[0]) / (2 * _DIFFERENCE))
+        return _Change(
+            (values[1] - values[0]) / (2 * _DIFFERENCE), curvature, (scores[1] - scores[0]) / (2 * _DIFFERENCE)
+        )
 
     def _evaluation(self, position: np.ndarray, modes: Modes | None) -> Evaluation:
         if modes is None or not isfinite((integral := self._integral(modes)).value):

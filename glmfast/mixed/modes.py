@@ -59,7 +59,9 @@ class Setting(NamedTuple):
 class Modes:
     """The penalised problem at one value of the standardised effects. It is the loop's `Information` too."""
 
-    def __init__(self, problem: ModeProblem, setting: Setting, values: np.ndarray, point: Point, sums: LevelSums) -> None:
+    def __init__(
+        self, problem: ModeProblem, setting: Setting, values: np.ndarray, point: Point, sums: LevelSums
+    ) -> None:
         self.batches, self.crossing, self.setting = problem.batches, problem.crossing, setting
         self.values, self.point, self.sums = values, point, sums
         self.transposes = [matrix.T / setting.dispersion for matrix in setting.roots.matrices]
@@ -71,7 +73,9 @@ class Modes:
 
     def _system(self, ridge: np.ndarray | None) -> System:
         setting = self.setting
-        return System(self.batches.layout, self.crossing, setting.roots.matrices, self.sums.gram, 1 / setting.dispersion, ridge)
+        return System(
+            self.batches.layout, self.crossing, setting.roots.matrices, self.sums.gram, 1 / setting.dispersion, ridge
+        )
 
     @cached_property
     def system(self) -> System:
@@ -128,7 +132,7 @@ class ModeProblem(StructuredProblem):
     @property
     def traits(self) -> Traits:
         valid = self.family.valid
-        return Traits(valid.predictors, valid.finite, valid.unit, self.share, 0.0, Curvature.GENERAL, 1.0, 4)
+        return Traits(valid.predictors, valid.finite, valid.unit, valid.share, 0.0, Curvature.GENERAL, 1.0, 4)
 
     def at(self, setting: Setting, values: np.ndarray, request: Request | None = None) -> Modes:
         """Sweep at some standardised effects."""

@@ -117,7 +117,9 @@ def _edges(family: Family, slab: Slab, fixed: np.ndarray, root: float) -> tuple[
     return edges[0], edges[1]
 
 
-def _edge_scores(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule, edge: _Edge, log_sums: np.ndarray) -> np.ndarray:
+def _edge_scores(
+    family: Family, slab: Slab, fixed: np.ndarray, rule: Rule, edge: _Edge, log_sums: np.ndarray
+) -> np.ndarray:
     """A row that sets an edge moves it, and so changes the integral by the density there. Rows that tie share that.
 
     The sign is that for a lower edge.
@@ -126,7 +128,9 @@ def _edge_scores(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule, edge
     place = np.where(finite, edge.place, rule.centres)
     inside = place + _JUST_INSIDE * np.sign(rule.centres - place) * (np.abs(rule.centres - place) + np.abs(place))
     nodes, log_weights = _hermite(1)
-    there = _integrate(family, slab, fixed, rule._replace(nodes=nodes, log_weights=log_weights, centres=inside))[0][:, 0]
+    there = _integrate(family, slab, fixed, rule._replace(nodes=nodes, log_weights=log_weights, centres=inside))[0][
+        :, 0
+    ]
     density = np.where(finite & np.isfinite(there), np.exp(there - log_sums - log(2 * pi) / 2) / rule.scales, 0.0)
     setting, scores = np.flatnonzero(slab.each_row(place) == edge.own), np.zeros(len(fixed))
     levels = np.searchsorted(slab.starts, setting, "right") - 1
@@ -143,7 +147,9 @@ class Quadrature:
         chunk, factor = batches.source.sample, batches.layout.factors[0]
         codes = factor.codes(chunk)
         rows = np.arange(len(codes)) if chunk.present is None else np.flatnonzero(chunk.present)
-        rows = np.sort(codes[rows].astype(np.int64) * len(codes) + rows) % len(codes)  # far quicker than a stable argsort
+        rows = np.sort(codes[rows].astype(np.int64) * len(codes) + rows) % len(
+            codes
+        )  # far quicker than a stable argsort
         starts = np.r_[0, np.bincount(codes[rows], minlength=factor.n_levels).cumsum()]
         weights = None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
         columns = [None if each is None else each[rows] for each in (chunk.weights, weights, *factor.values(chunk))]
@@ -187,7 +193,9 @@ class Quadrature:
         task = partial(self._slab, modes, scales, rows)
         log_sums, pull, stretch, squares = np.concatenate(reduce_in_order(task, self.slabs, operator.add, threads)).T
         stretch = stretch + 1
-        if modes.setting.barrier is not None:  # these derivatives are of the integral itself, which has no nodes to move
+        if (
+            modes.setting.barrier is not None
+        ):  # these derivatives are of the integral itself, which has no nodes to move
             pull, stretch = np.zeros((2, len(scales)))
         excess = (squares - modes.values**2 + (stretch - 1) * variances).sum()
         return Integral(float((log_sums + np.log(scales)).sum()), pull, stretch, excess, rows)

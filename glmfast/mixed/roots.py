@@ -80,7 +80,9 @@ class RootParameters:
     def directions(self, roots: Roots, modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """E u and (E + E') u for each parameter, where E is L^-1 times the derivative of L."""
         moved, both = np.zeros((2, self.size, len(modes)))
-        for factor, inverse, place, own in zip(self.layout.factors, roots.inverses, self.places, self.slices, strict=True):
+        for factor, inverse, place, own in zip(
+            self.layout.factors, roots.inverses, self.places, self.slices, strict=True
+        ):
             for k, (i, j) in enumerate(zip(*place, strict=True), own.start):
                 column = inverse[:, i] * roots.slopes[k]
                 factor.part(moved)[k] = factor.part(both)[k] = column[:, None] * factor.part(modes)[j]
@@ -90,7 +92,9 @@ class RootParameters:
     def bend(self, roots: Roots, moments: Sequence[np.ndarray]) -> np.ndarray:
         """The information that comes of the covariance being a square, where it is positive. At zero it is all there is."""
         information = np.zeros((self.size, self.size))
-        for inverse, moment, (rows, columns), own in zip(roots.inverses, moments, self.places, self.slices, strict=True):
+        for inverse, moment, (rows, columns), own in zip(
+            roots.inverses, moments, self.places, self.slices, strict=True
+        ):
             falls, axes = np.linalg.eigh(-inverse.T @ moment @ inverse)
             information[own, own] = (axes[rows] * np.maximum(falls, 0)) @ axes[rows].T * (columns[:, None] == columns)
         return information * roots.slopes * roots.slopes[:, None]

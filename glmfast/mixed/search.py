@@ -70,8 +70,13 @@ class _Search:
         _, self.found, self.settled, _ = self._climb(self.found, distance)
         if not self.settled:
             return
-        position, reach = self.found.position.copy(), self.found.gradient / self.found.information.diagonal().clip(1e-300)
-        position[own][roots.diagonal & (position[own] < -2 * reach[own])] = ZERO  # Newton's step is all but the whole way
+        position, reach = (
+            self.found.position.copy(),
+            self.found.gradient / self.found.information.diagonal().clip(1e-300),
+        )
+        position[own][roots.diagonal & (position[own] < -2 * reach[own])] = (
+            ZERO  # Newton's step is all but the whole way
+        )
         mirrored = position.copy()
         mirrored[own] = roots.mirrored(position[own])
         for start in (position, mirrored)[: 1 + (mirrored != position).any()]:
@@ -90,7 +95,9 @@ class _Search:
             fine = criterion.near(coarse.position)
             change = (fine.gradient - coarse.gradient)[free]
             shift = float(np.sqrt(change @ np.linalg.solve(information, change)))
-            if shift > _SETTLED_SHIFT or abs(fine.value - coarse.value) > _SETTLED_VALUE + _SETTLED_SHARE * abs(fine.value):
+            if shift > _SETTLED_SHIFT or abs(fine.value - coarse.value) > _SETTLED_VALUE + _SETTLED_SHARE * abs(
+                fine.value
+            ):
                 self.found, climbed = fine, False
                 if shift < _UNSETTLED_SHIFT and 2 * n_nodes < MOST_NODES:
                     continue
@@ -130,9 +137,15 @@ class _Search:
     def _failure(self) -> str | None:
         if self.settled:
             far = self.found.position[self.criterion.of_roots] == self.criterion.roots.upper
-            return "the likelihood keeps rising with a variance, as the effects fit every row exactly" if far.any() else None
+            return (
+                "the likelihood keeps rising with a variance, as the effects fit every row exactly"
+                if far.any()
+                else None
+            )
         if self.n_iter >= self.options.max_iter:
-            return f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or use fewer random effects"
+            return (
+                f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or use fewer random effects"
+            )
         if self.criterion.family.valid.predictors.restricted and self.criterion.n_nodes == 1:
             return NO_MODES
         return "no step raises the likelihood, though its slope is not zero. Use fewer random effects, or another link"

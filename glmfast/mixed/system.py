@@ -66,7 +66,9 @@ class System:
         self._multipliers = crossing.elimination.eliminate(self._leading, entries.take(crossing.shared_entries), dense)
         each = [(crossing.levels, j * leading.n_levels, row, None) for j, row in enumerate(self._multipliers)]
         self._shared = kernel.Incidence(each, leading.stop)
-        self._blocks = [solver.Factorisation(dense[held].reshape(own.stop - own.start, -1), 0) for own, held in crossing.blocks]
+        self._blocks = [
+            solver.Factorisation(dense[held].reshape(own.stop - own.start, -1), 0) for own, held in crossing.blocks
+        ]
         self._pivots = np.concatenate([self._pivots, *(block.pivots for block in self._blocks)])
 
     @property
@@ -84,7 +86,9 @@ class System:
         if crossing is None:
             return out
         for given, found in zip(np.atleast_2d(np.ascontiguousarray(vectors)), np.atleast_2d(out), strict=True):
-            rest = given[leading.stop :][crossing.order] - crossing.columns.sums(self._shared.times(given[: leading.stop]))
+            rest = given[leading.stop :][crossing.order] - crossing.columns.sums(
+                self._shared.times(given[: leading.stop])
+            )
             for (own, _), block in zip(crossing.blocks, self._blocks, strict=True):
                 rest[own] = block.solve(rest[own])
             found[: leading.stop] -= self._shared.sums(crossing.columns.times(rest))
@@ -97,7 +101,10 @@ class System:
         if (crossing := self.crossing) is None:
             return self._leading.ravel()
         entries = np.empty(self.layout.n_entries)
-        leading, dense = self.layout.pairs[0].part(entries), np.concatenate([each.inverse().ravel() for each in self._blocks])
+        leading, dense = (
+            self.layout.pairs[0].part(entries),
+            np.concatenate([each.inverse().ravel() for each in self._blocks]),
+        )
         leading[:] = self._leading
         entries[crossing.shared_entries] = crossing.elimination.complete(self._multipliers, dense, leading)
         entries[crossing.other_entries] = dense[crossing.dense_entries]
