@@ -36,7 +36,9 @@ def deviance(fit: Fitted) -> float:
 def null_deviance(fit: Fitted) -> float:
     if fit.totals.null_deviance is None:
         source, given = fit.checked_rows(), fit.require_training().without_effects
-        fit.totals.null_deviance = inf if at_a_pole(fit) else null.null_deviance(given or source, fit.family)
+        fit.totals.null_deviance = (
+            inf if at_a_pole(fit) else null.null_deviance(given or source, fit.family, fit.encoder.absorbs)
+        )
     return fit.totals.null_deviance
 
 
@@ -85,7 +87,7 @@ def loglike(fit: Fitted, dispersion: float) -> float:
     return float(family.total_loglike(source, misfit, dispersion))
 
 
-def n_parameters(fit: Fitted) -> int:
+def n_parameters(fit: Fitted) -> float:
     """The parameters that AIC and BIC count."""
     fit.require(Ability.DEGREES_OF_FREEDOM, "aic or bic")
     return fit.df_model + (not fit.family.fixed_dispersion) + fit.family.n_estimated

@@ -34,8 +34,16 @@ def _dependent_terms(fit: Fitted) -> list[str]:
     return [encoder.names[0], *terms] if encoder.intercept and 0 in dependent else terms
 
 
+def _only_smooths_overlap(fit: Fitted) -> bool:
+    """As s(x) and s(x, by=g) do, in their straight lines. Their sum is the same whichever has those."""
+    within = {0} if fit.encoder.intercept else set()
+    within.update(*(term.columns.tolist() for term in fit.encoder.smooths))
+    return bool(fit.encoder.smooths) and within >= {*np.flatnonzero(fit.dropped).tolist(), *fit.estimate.dependent}
+
+
 def _aliased(fit: Fitted, advice: Advice) -> str:
-    text = f"Dropped as linear combinations of earlier columns, with NaN for a coefficient: {listing(fit.aliased)}."
+    others = "the absorbed effects and earlier columns" if fit.encoder.absorbs else "earlier columns"
+    text = f"Dropped as linear combinations of {others}, with NaN for a coefficient: {listing(fit.aliased)}."
     if terms := _dependent_terms(fit):
         text += (
             f" They depend on {listing(terms, 50)}, whose coefficients take up the dropped effects, and would change "
@@ -69,7 +77,7 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
     found: list[tuple[type[Warning], str]] = []
     if estimate.failure:
         found.append((ConvergenceWarning, f"The fit did not converge: {advice.failure or estimate.failure}."))
-    if not fit.complete:
+    if not fit.complete and not _only_smooths_overlap(fit):
         found.append((AliasedWarning, _aliased(fit, advice)))
     if separation := estimate.separation:
         names = np.compress(separation.unbounded, fit.names)
@@ -81,11 +89,18 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
             f"{remedy}."
         )
         found.append((SeparationWarning, text))
+    if estimate.absorption and estimate.absorption.n_separated:
+        text = (
+            f"{estimate.absorption.n_separated:,.13g} separated rows were dropped: the absorbed effects, alone or "
+            "with the regressors, fit them exactly in the limit, so they say nothing of the coefficients."
+        )
+        found.append((SeparationWarning, text))
     if edge := estimate.edge:
+        remedy = "" if estimate.absorption else f"{advice.profile}, or "
         text = (
             f"The maximum is on the edge of the valid range ({family.predictor_domain.describe('eta')}), in "
             f"row{'s' * (edge.n_rows > 1)} {listing(edge.first, total=edge.n_rows)}. Every fitted mean is valid, but "
-            f"Wald tests do not hold there, so standard errors are NaN. Use {advice.profile}, or a link "
+            f"Wald tests do not hold there, so standard errors are NaN. Use {remedy}a link "
             "with no edge."
         )
         found.append((BoundaryWarning, text))

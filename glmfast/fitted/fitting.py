@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast.data.arguments import Arguments
 from glmfast.data.inputs import as_numbers
+from glmfast.data.source import Source
 from glmfast.data.tally import NonFiniteDesign
 from glmfast.data.training import Training
 from glmfast.engine.estimate import Estimate
@@ -52,15 +53,22 @@ def _checked_options(training: Training, arguments: Arguments) -> Options:
 
 
 @contextmanager
-def fitting(training: Training, family: Family, arguments: Arguments, grouped: bool = False) -> Iterator[Options]:
+def fitting(
+    training: Training, family: Family, arguments: Arguments, grouped: bool = False, smooth: bool = False
+) -> Iterator[Options]:
     """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value.
 
-    Only a `grouped` way of fitting takes absorbed or random effects.
+    Only a `grouped` way of fitting takes absorbed or random effects, and only a `smooth` one takes smooths.
     """
     source, encoder, progress = training.source, training.encoder, arguments.progress
     options, bar = _checked_options(training, arguments), None
     if source.sample.exposure is not None:
         check_exposure_link(family)
+    if encoder.smooths and not smooth:
+        raise ValueError(
+            f"A smooth, such as {encoder.smooths[0].name}, cannot be fitted this way. Use glmfast.glm with no penalty "
+            "or bounds, or a spline of fixed size, such as cr(x, df=5, constraints='center')."
+        )
     if encoder.groupings and not grouped:
         raise ValueError(
             f"Absorbed and random effects, such as those of {encoder.groupings[0].name}, cannot be fitted this way. "
@@ -85,13 +93,17 @@ def fitting(training: Training, family: Family, arguments: Arguments, grouped: b
             bar.close()
 
 
+def weightings_of(source: Source) -> tuple[Weighting, ...]:
+    """The kinds of weights that some rows have."""
+    sample = source.sample
+    weightings: tuple[Weighting, ...] = () if sample.freq_weights is None else ("freq_weights",)
+    return weightings if sample.weights is None else ("trials" if sample.origin.counted else "weights", *weightings)
+
+
 def record_of(training: Training, family: Family, estimate: Estimate, method: Method) -> Fitted:
     """The record of an estimate, with what must be noted while the rows are at hand."""
-    source, sample = training.source, training.source.sample
-    weightings: tuple[Weighting, ...] = () if sample.freq_weights is None else ("freq_weights",)
-    fractional = False
-    if sample.weights is not None:
-        weightings = ("trials" if sample.origin.counted else "weights", *weightings)
+    source, weightings, fractional = training.source, weightings_of(training.source), False
+    if source.sample.weights is not None:
         tested = isinstance(family, Binomial) and family.fixed_dispersion and Ability.WALD not in method.lacks
         fractional = tested and has_fractional_weights(source)
     if family.observed_information:

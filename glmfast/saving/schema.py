@@ -192,6 +192,23 @@ class SavedSeparation(TypedDict):
     probe: Vector
 
 
+class SavedSmoothing(TypedDict):
+    ridge: Vector
+    edf: Vector
+    ranks: Vector
+    metrics: tuple[Matrix, ...]
+    dispersion: float
+
+
+class SavedAbsorption(TypedDict):
+    n_singletons: float
+    n_separated: float
+    weight_per_level: float
+    projections: tuple[Matrix, ...]
+    variances: Vector | None
+    corrected: bool
+
+
 class SavedData(TypedDict):
     response: str
     nobs: float
@@ -219,6 +236,8 @@ class SavedFit(TypedDict):
     basis: SavedBasis
     coef: Vector
     df_effects: int
+    absorption: SavedAbsorption | None
+    smoothing: SavedSmoothing | None
     n_equations: int
     pinned: tuple[int, ...]
     covariance: SavedCovariance
