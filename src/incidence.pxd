@@ -14,7 +14,9 @@ cdef struct Entries:
     Py_ssize_t count
 
 
-cdef inline void gather(Entries entries, Py_ssize_t start, Py_ssize_t n, const double* vector, double* out) noexcept nogil:
+cdef inline void gather(
+    Entries entries, Py_ssize_t start, Py_ssize_t n, const double* vector, double* out
+) noexcept nogil:
     """Add to `out` the product of n rows with a vector."""
     cdef Py_ssize_t k, i
     cdef Entry entry
@@ -24,7 +26,9 @@ cdef inline void gather(Entries entries, Py_ssize_t start, Py_ssize_t n, const d
             out[i] += times_entry(&entry, start + i, vector[entry.codes[start + i] + entry.offset])
 
 
-cdef inline void scatter(Entries entries, Py_ssize_t start, Py_ssize_t n, const double* values, double* out) noexcept nogil:
+cdef inline void scatter(
+    Entries entries, Py_ssize_t start, Py_ssize_t n, const double* values, double* out
+) noexcept nogil:
     """Add to `out` the product of the transpose of n rows with their values."""
     cdef Py_ssize_t k, i
     cdef Entry entry

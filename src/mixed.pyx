@@ -11,11 +11,10 @@ from families cimport Terms, detail_needed, terms_of
 from incidence cimport Entries, Entry, gather, scatter
 from links cimport Mean, mean_of
 from observations cimport (
-    Model, Observations, RowValues, Running, check_domain, finish_running, measure_movement, parse_model,
-    parse_observations, read_observations, start_running, start_totals, weigh_terms,
+    Model, Observations, RowValues, Running, add_given_terms, check_domain, finish_running, measure_movement,
+    parse_model, parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
 from quadrature cimport Moments, Rule, SortedRows, integrate_level
-from ragged cimport load_part
 from simd cimport LANES, Vec, load, select, store
 from sums cimport Request
 from third cimport observed_slope
@@ -82,13 +81,15 @@ cdef class Incidence:
 
 
 cdef inline void add_derivatives(
-    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, Running* running, double* slopes
+    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, double* totals, double* slopes
 ) noexcept nogil:
     """As observations.add_row_terms, with the slope of each row's observed information."""
     cdef Mean means[8]
     cdef Terms terms
     cdef Vec y, prior, weights, slope
+    cdef Running running
     cdef Py_ssize_t first = 0, k, at, count
+    start_running(&running)
     while first < padded:
         count = min((padded - first) // LANES, 8)
         for k in range(count):
@@ -97,25 +98,11 @@ cdef inline void add_derivatives(
             at = first + k * LANES
             y, prior, weights = load(rows.y + at), load(rows.prior + at), load(rows.weights + at)
             terms_of(model.family, y, prior, &means[k], &terms)
-            weigh_terms(model, &terms, want, rows, at, running)
+            weigh_terms(model, &terms, want, rows, at, &running)
             slope = observed_slope(model.link, model.family, y, prior, load(rows.eta + at), &means[k])
             store(slopes + at, select(weights > 0.0, weights * slope, Vec(0.0)))
         first += 8 * LANES
-
-
-cdef inline void add_given_terms(
-    const Model* model, const double* given, Py_ssize_t stride, Py_ssize_t n, RowValues* rows, Want want, Running* running
-) noexcept nogil:
-    """For terms worked out in Python: five rows, in the order of families.Terms."""
-    cdef Terms terms
-    cdef Py_ssize_t at = 0
-    while at < n:
-        terms.deviance, terms.pearson = load_part(given + at, n - at), load_part(given + stride + at, n - at)
-        terms.score = load_part(given + 2 * stride + at, n - at)
-        terms.expected = load_part(given + 3 * stride + at, n - at)
-        terms.observed = load_part(given + 4 * stride + at, n - at)
-        weigh_terms(model, &terms, want, rows, at, running)
-        at += LANES
+    finish_running(&running, totals)
 
 
 def sweep(
@@ -130,7 +117,8 @@ def sweep(
     cdef Model model = parse_model(kernel_model)
     cdef Observations observations = parse_observations(chunk, n_rows)
     cdef Request request = Request(doubles(given.coef, design.n_columns), <Want><int>given.want,
-                                   doubles(given.move, design.n_columns), given.scale_share, given.scale_floor, 0, False)
+                                   doubles(given.move, design.n_columns), given.scale_share, given.scale_floor,
+                                   0, False)
     if request.coef == NULL or chunk.response is None or pairs.n_rows != n_rows:
         raise ValueError("A sweep needs effects, and a response and pairs for each row.")
     cdef const double* base = doubles(fixed, n_rows)
@@ -141,11 +129,9 @@ def sweep(
     cdef double* out[3]
     cdef double spare[BLOCK]
     cdef RowValues rows
-    cdef Running running
     out[:] = [data(totals), data(score), data(gram)]
     with nogil:
         start_totals(out[0])
-        start_running(&running)
         while start < n_rows:
             n = min(<Py_ssize_t>BLOCK, n_rows - start)
             padded = round_up(n, LANES)
@@ -155,9 +141,9 @@ def sweep(
             if not check_domain(&model, &rows, padded, out[0]):
                 break
             if written:
-                add_given_terms(&model, written + start, n_rows, n, &rows, request.want, &running)
+                add_given_terms(&model, &rows, written + start, n_rows, n, request.want, out[0])
             else:
-                add_derivatives(&model, &rows, padded, request.want, &running, spare)
+                add_derivatives(&model, &rows, padded, request.want, out[0], spare)
                 memcpy(kept + 2 * n_rows + start, spare, n * sizeof(double))
             memcpy(kept + start, rows.score, n * sizeof(double))
             memcpy(kept + n_rows + start, rows.working, n * sizeof(double))
@@ -168,7 +154,6 @@ def sweep(
                 gather(design.entries, start, n, request.move, spare)
                 measure_movement(&model, &rows, spare, &request, padded, out[0])
             start += BLOCK
-        finish_running(&running, out[0])
     return totals, score[0], gram[0]
 
 
@@ -246,7 +231,8 @@ def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None)
         doubles(<cnp.ndarray?>slab.y, n_rows), doubles(slab.prior, n_rows), doubles(slab.weights, n_rows),
         doubles(slab.z, n_rows), doubles(fixed, n_rows), doubles(terms, 2 * n_rows * n_nodes), n_rows)
     cdef Rule rule = Rule(n_nodes, doubles(given.nodes, n_rules * n_nodes),
-                          doubles(<cnp.ndarray?>given.log_weights, n_rules * n_nodes), 0, 0, given.root, given.precision)
+                          doubles(<cnp.ndarray?>given.log_weights, n_rules * n_nodes), 0, 0, given.root,
+                          given.precision)
     cdef const double* centres = doubles(<cnp.ndarray?>given.centres, n_levels)
     cdef const double* scales = doubles(<cnp.ndarray?>given.scales, n_levels)
     for level in range(n_levels):

@@ -33,7 +33,9 @@ cdef struct Moments:  # f is the log of the integrand, and the means are over th
     double square  # of u^2
 
 
-cdef inline void terms_at(const Model* model, const SortedRows* rows, Py_ssize_t i, Vec effect, Terms* out) noexcept nogil:
+cdef inline void terms_at(
+    const Model* model, const SortedRows* rows, Py_ssize_t i, Vec effect, Terms* out
+) noexcept nogil:
     """A row has no likelihood at a node that makes it invalid."""
     cdef Mean mean
     cdef Vec eta = fma(effect, Vec(rows.z[i] if rows.z else 1.0), Vec(rows.fixed[i]))
@@ -69,9 +71,11 @@ cdef inline Moments integrate_level(
             weight = rows.weights[i] if rows.weights else 1.0
             score = select(terms.deviance < INFINITY, terms.score * weight, zero)
             store(scores + (i - first) * n_nodes + at, score)
-            deviance, total = fma(terms.deviance, Vec(weight), deviance), total + (score * rows.z[i] if rows.z else score)
+            deviance = fma(terms.deviance, Vec(weight), deviance)
+            total = total + (score * rows.z[i] if rows.z else score)
         possible = deviance < INFINITY  # which NaN, from an overflow, is not
-        height = select(possible, load(rule.log_weights + at) - (deviance * rule.precision + u * u) * 0.5, Vec(-INFINITY))
+        height = load(rule.log_weights + at) - (deviance * rule.precision + u * u) * 0.5
+        height = select(possible, height, Vec(-INFINITY))
         store(heights + at, height)
         store(slopes + at, select(possible, total * (rule.root * rule.precision) - u, zero))
         highest = greater(highest, height)

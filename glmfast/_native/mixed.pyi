@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ class Incidence:
     n_rows: int
     n_columns: int
     def __init__(
-        self, entries: list[tuple[np.ndarray, int, np.ndarray | None, np.ndarray | None]], n_columns: int
+        self, entries: Sequence[tuple[np.ndarray, int, np.ndarray | None, np.ndarray | None]], n_columns: int
     ) -> None: ...
     def times(self, vector: np.ndarray) -> np.ndarray: ...
     def sums(self, values: np.ndarray) -> np.ndarray: ...

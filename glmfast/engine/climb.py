@@ -66,7 +66,7 @@ class Limits(NamedTuple):
     longest: np.ndarray | float = 2.0
 
 
-def _positive(information: np.ndarray) -> np.ndarray:
+def positive(information: np.ndarray) -> np.ndarray:
     """The matrix with each eigenvalue replaced by its size, so that a Newton step leads away from a saddle."""
     scale = np.sqrt(np.abs(information.diagonal()))
     scale[scale == 0] = 1.0
@@ -142,6 +142,7 @@ def climb(
     limits: Limits,
     tol: np.ndarray | float,
     least_gain: float = 0.0,
+    most_rounds: int = _MOST_ROUNDS,
 ) -> Summit[Found]:
     """The peak that is uphill of `start`, within the limits.
 
@@ -151,11 +152,11 @@ def climb(
     position = np.clip(start, limits.lower, limits.upper)
     here, information = criterion(position), np.eye(len(position))
     secants: list[tuple[np.ndarray, np.ndarray]] = []
-    for n_rounds in range(_MOST_ROUNDS):
+    for n_rounds in range(most_rounds + 1):
         if here.value == -inf or not np.isfinite(here.gradient).all():
             break
         if here.information is not None:
-            information = _positive(here.information)
+            information = positive(here.information)
             if n_rounds < _TRUSTED_ROUNDS:
                 secants = [each for each in secants if (np.abs(each[0]) < _SHORT).all()]
         for secant in secants[-1 if here.information is None else -len(position) :]:
@@ -164,6 +165,8 @@ def climb(
         gain = here.gradient @ step
         if (np.abs(step) < tol).all() or gain <= least_gain:
             return Summit(position, here, True, n_rounds)
+        if n_rounds == most_rounds:
+            break
         higher = _line_search(criterion, position, here, _shortened(step, here.gradient, limits.longest), limits, tol)
         if higher is None:  # which is as it should be if the rise that was hoped for is lost in rounding
             lost = isnan(here.value) or gain < 1e3 * _ROUNDING * (1 + abs(here.value))

@@ -11,9 +11,10 @@ from glmfast.fitted.abilities import Ability, Method
 _LACKS = {
     Ability.BOOTSTRAP: "Its rows are not independent. Use conf_int(), or refit to the responses that simulate() draws.",
     Ability.INDEPENDENT_ROWS: (
-        "That needs independent rows, and those of a level share its random effects. Use residuals(), or fit without "
-        "the effects and use robust(cluster=...)."
+        "Its own errors allow for the rows of a level sharing their effects. For a sandwich, fit without the random "
+        "effects and use robust(cluster=...)."
     ),
+    Ability.LEVERAGE: "A row moves its level's effects and their variance too. Use residuals() of another kind.",
 }
 
 

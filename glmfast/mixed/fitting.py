@@ -15,7 +15,7 @@ from glmfast.effects.record import given_effects
 from glmfast.engine.conclusion import with_sums
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
-from glmfast.engine.outer import first_fit
+from glmfast.engine.outer import declaration
 from glmfast.engine.records import DEFAULT_MAX_ITER
 from glmfast.engine.shape import estimate_with_family
 from glmfast.engine.sums import Sums
@@ -121,7 +121,7 @@ class _Model(NamedTuple):
 
     def solve_with_shape(self, family: ShapedFamily) -> Solution:
         """The likelihood may rise all the way to an end of the shape's range, where it is too flat to climb."""
-        shape = family.declare(first_fit(checked_tally(self.training.source, family), self.plain))
+        shape = declaration(family, checked_tally(self.training.source, family), self.plain)
         if isinstance(shape, Estimated):
             return self.solve(family, None)
         found = self.solve(family.at(family.parameter if isfinite(family.parameter) else shape.scan[-2]), shape)
@@ -179,12 +179,13 @@ def _by_grouping(
 
 
 def _covariance(solution: Solution) -> tuple[np.ndarray, np.ndarray | None]:
-    """That of the coefficients; and for a linear model, how it changes with one standard error of each thing estimated."""
+    """That of the coefficients, and for a linear model the `changes` of a `Reference`."""
     criterion, optimum, _ = solution
     if isinstance(criterion, MarginalCriterion):
         n_coef = len(criterion.units)
         return optimum.covariance[:n_coef, :n_coef] * criterion.units * criterion.units[:, None], None
-    assert isinstance(criterion, LinearCriterion) and (covariance := optimum.found.state.covariance) is not None
+    covariance = optimum.found.state.covariance
+    assert isinstance(criterion, LinearCriterion) and covariance is not None
     axes = np.linalg.inv(np.linalg.cholesky(optimum.information[np.ix_(optimum.free, optimum.free)]))
     changes = np.einsum("ij,jab->iab", axes, optimum.changes.reshape(len(axes), *covariance.shape))
     return covariance, np.concatenate([changes, [covariance * sqrt(2 / criterion.df)]])

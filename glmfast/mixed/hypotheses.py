@@ -5,7 +5,7 @@ Restricted likelihoods of different fixed parts are of different data, so such f
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import nan
 from typing import Any, NamedTuple
 
@@ -114,7 +114,7 @@ def lr_test(fit: Fitted, other: Fitted, test: str | None) -> HypothesisTest:
     result = refer(larger, statistic, df, "chi2")
     if statistic < _NO_GAIN or not any(len(columns) == 1 for _, columns in many - few):
         return result._replace(pvalue=1.0) if statistic < _NO_GAIN else result
-    # A variance of zero is on the boundary. This mixture is exact for one new effect, and errs on the safe side for more.
+    # A variance of zero is on the boundary. This mixture is right for one new effect, and conservative for more.
     return result._replace(pvalue=(result.pvalue + (float(chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2)
 
 
@@ -130,7 +130,7 @@ def _without(fit: Fitted, dropped: Collection[int], label: str) -> _Reduced:
     return _Reduced(-2 * llf(reduced) if reduced.converged else nan, reduced.df_model)
 
 
-def _table(lines: dict[str, tuple[float, ...]], columns: list[str]) -> Any:
+def _table(lines: Mapping[str, tuple[float, ...]], columns: list[str]) -> Any:
     return pd.DataFrame(list(lines.values()), pd.Index(list(lines), name="term"), columns)
 
 

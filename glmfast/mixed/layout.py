@@ -29,7 +29,7 @@ class RandomFactor(NamedTuple):
     n_levels: int
     whitening: np.ndarray  # the working columns are the user's times this, and the user's effects this times ours
     free: np.ndarray  # a mask of the entries of the covariance's Cholesky factor that are estimated
-    first: int  # type: ignore[assignment]  # its place in a vector of effects
+    first: int  # its place in a vector of effects
 
     @property
     def width(self) -> int:
@@ -109,11 +109,11 @@ def columns_of(groups: Groups) -> np.ndarray:
 
 def _triangle(term: int, chunk: Chunk) -> np.ndarray:
     values, present = columns_of(chunk.design.groups[term]), chunk.present
-    return np.linalg.qr(values if present is None else values[present], "r")
+    return np.asarray(np.linalg.qr(values if present is None else values[present], "r"))
 
 
 def _joined_triangles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(np.vstack([first, second]), "r")
+    return np.asarray(np.linalg.qr(np.vstack([first, second]), "r"))
 
 
 def _whitening(source: Source, term: int, grouping: Grouping) -> np.ndarray:
@@ -130,8 +130,8 @@ def _whitening(source: Source, term: int, grouping: Grouping) -> np.ndarray:
         triangle = np.diag(lengths)
     if (dependent := np.abs(triangle.diagonal()) <= _LEAST_RESIDUAL * lengths).any():
         raise ValueError(
-            f"The random effects of {grouping.name} cannot be told apart: {grouping.columns[dependent.argmax()]} is zero, "
-            "or a combination of the columns before it. Leave it out of that term."
+            f"The random effects of {grouping.name} cannot be told apart: {grouping.columns[dependent.argmax()]} is "
+            "zero, or a combination of the columns before it. Leave it out of that term."
         )
     return np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])
 

@@ -64,7 +64,8 @@ class MarginalCriterion(Criterion):
     ) -> None:  # fmt: skip
         """A `shape` is estimated, starting from the family's own."""
         super().__init__(batches, crossing, family, plain)
-        self.problem, self.shape, self.anchor = ModeProblem(batches, crossing, family, tally), shape, None
+        self.problem, self.shape = ModeProblem(batches, crossing, family, tally), shape
+        self.anchor: _Anchor | None = None
         self.roots = RootParameters(self.layout, self.sums, self.within)
         self.quadrature: Quadrature | None = None
         self._saturated: dict[tuple[float, float], float] = {}

@@ -33,7 +33,7 @@ class Barrier(NamedTuple):
     weight: float
 
     def terms(self, modes: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Its part of the objective, score and information. Each edge takes log(1 + 1 / gap) from the log-likelihood."""
+        """Its part of the objective, score and information. Each edge costs the likelihood log(1 + 1 / gap)."""
         gaps = np.array([modes - self.lower, self.upper - modes])
         with np.errstate(divide="ignore", invalid="ignore"):
             near, far = 1 / gaps, 1 / (1 + gaps)

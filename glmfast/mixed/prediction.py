@@ -87,8 +87,8 @@ def predictor_for(model: Predictor, effects: str) -> Predictor:
         return fit if effects == "known" else without_levels(fit)
     if fit.family.valid.predictors.restricted:
         raise ValueError(
-            f"Under the {fit.family.link.name} link some normal effects give no valid mean, so there is no average over "
-            "them. Use effects='none' for a typical level, or a link with no edge."
+            f"Under the {fit.family.link.name} link some normal effects give no valid mean, so there is no average "
+            "over them. Use effects='none' for a typical level, or a link with no edge."
         )
     return _Averaged(fit.family, without_levels(fit).encoder, fit.params, random_part(fit, "average").variances)
 

@@ -6,7 +6,7 @@ profile, whatever the target. So the same climb serves for any smooth function o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import inf, nan, sqrt
 from typing import Any, NamedTuple
@@ -151,10 +151,11 @@ def variance_intervals(fit: Fitted, alpha: float) -> Any:
     return pd.DataFrame(list(lines.values()), index, ["estimate", "lower", "upper"])
 
 
-def profile_limits(fit: Fitted, critical: float, columns: Sequence[int]) -> np.ndarray:
+def profile_limits(fit: Fitted, critical: float, columns: list[int]) -> np.ndarray:
     """The limits of these coefficients, under maximum likelihood. The others', and any not estimable, are NaN."""
     solution, limits = _solved_again(fit, "profile intervals", False), np.full((len(fit.names), 2), nan)
-    assert isinstance(criterion := solution.criterion, MarginalCriterion)
+    criterion = solution.criterion
+    assert isinstance(criterion, MarginalCriterion)
     lost = fit.dropped if fit.estimate.separation is None else fit.dropped | fit.estimate.separation.unbounded
 
     def coefficient(column: int, position: np.ndarray) -> float:

@@ -90,7 +90,7 @@ class RootParameters:
         return moved, both
 
     def bend(self, roots: Roots, moments: Sequence[np.ndarray]) -> np.ndarray:
-        """The information that comes of the covariance being a square, where it is positive. At zero it is all there is."""
+        """The information that comes of the covariance being a square, where positive. At zero there is no other."""
         information = np.zeros((self.size, self.size))
         for inverse, moment, (rows, columns), own in zip(
             roots.inverses, moments, self.places, self.slices, strict=True

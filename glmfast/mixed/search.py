@@ -19,7 +19,7 @@ _LEAST_STEP = 1e-10  # in parameters of order one
 _NEAR_ENOUGH, _DIFFERENCE = 3e-5, 1e-5
 _DIFFERENCE_RANGE = 1e-7, 1e-3  # in the parameters themselves
 _LEAST_FAMILY_DIFFERENCE = 1e-4  # their derivatives have fewer digits
-# Twice the nodes may change the log-likelihood by this and its rounding, and the estimates by this many standard errors.
+# Twice the nodes may change the likelihood by this plus this share, and the estimates by so many standard errors.
 _SETTLED_VALUE, _SETTLED_SHARE, _SETTLED_SHIFT = 1e-4, 1e-8, 2e-4
 _UNSETTLED_SHIFT = 0.02  # at the most nodes, a greater one makes the fit a failure
 

@@ -12,7 +12,7 @@ class RandomEffects(FitMethods):
 
     @property
     def variances(self) -> dict[str, Any]:
-        """The covariance matrix of each factor's random effects, as a DataFrame in the units of the linear predictor."""
+        """Each factor's covariance matrix of random effects, as a DataFrame in the units of the linear predictor."""
         from glmfast.mixed.results import variances
 
         return variances(self.record)
