@@ -1,8 +1,8 @@
 """Absorbed effects: a million rows, three regressors, and two or three large factors.
 
 Times run from a pandas table to the standard errors, and peers must reach our coefficients to within a tenth of a
-standard error. pyfixest and fixest run once, with all cores, and are left out of the row that takes them minutes. fixest
-is timed inside R, without reading the table. Memory is the rise in the process's peak resident size during the fit.
+standard error. pyfixest and fixest run once, with all cores, and sit out the rows with few movers, to save time.
+fixest is timed inside R, without reading the table. Memory is the rise in the process's peak resident size during the fit.
 """
 
 import shutil
@@ -68,7 +68,9 @@ def in_r(formula: str, table: pd.DataFrame, binary: bool) -> tuple[float, np.nda
     with tempfile.TemporaryDirectory() as folder:
         table.to_numpy(float).T.tofile(path := Path(folder, "table"))
         family = "binomial" if binary else "poisson"
-        code = FIXEST.format(names=" ".join(table), path=path.as_posix(), size=table.size, formula=formula, family=family)
+        code = FIXEST.format(
+            names=" ".join(table), path=path.as_posix(), size=table.size, formula=formula, family=family
+        )
         seconds, *coef = map(float, subprocess.check_output(["Rscript", "-e", code], text=True).split())
     return seconds, np.array(coef)
 

@@ -236,6 +236,7 @@ cdef inline int invert(const Cholesky* factor, double* work, double* out) except
                     a, b = original(factor, i), original(factor, j)
                     out[a * p + b] = out[b * p + a] = products[(i - top) * TILE_COLUMNS + j - left]
             left += TILE_COLUMNS
+        check_interrupt(p)
         top += TILE_ROWS
     for i in range(factor.run):
         out[original(factor, i) * (p + 1)] += factor.reciprocals[i] * factor.reciprocals[i]

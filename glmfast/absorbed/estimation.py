@@ -15,7 +15,7 @@ from glmfast.absorbed.separation import separated_rows
 from glmfast.base.errors import DomainError
 from glmfast.data.chunk import Chunk
 from glmfast.data.tally import Tally, tally
-from glmfast.effects.columns import orthogonalise
+from glmfast.effects.columns import centre, orthogonalise
 from glmfast.effects.information import Elimination
 from glmfast.effects.panel import Linear, Panel
 from glmfast.effects.problem import Additions, EffectsProblem
@@ -46,6 +46,13 @@ class _Separated(Exception):
         self.chosen = chosen
 
 
+class LevelRidge(NamedTuple):
+    """The diagonal of a ridge, which leaves nothing but the intercept free."""
+
+    columns: np.ndarray
+    levels: np.ndarray  # of a lone factor, by their codes
+
+
 class Solution(NamedTuple):
     """A fit with free effects. The estimate is of the dense columns alone."""
 
@@ -58,6 +65,7 @@ class Solution(NamedTuple):
     projections: np.ndarray  # of the estimate's working columns on the effects, under the final weights
     level_weights: np.ndarray  # the sum of those weights in each level
     edge_width: float  # within which rows are on the edge of the valid range; 0 if none is
+    n_searches: int = 0  # that found separated rows
 
 
 def _predictor(linear: Linear, chunk: Chunk) -> np.ndarray:
@@ -67,15 +75,22 @@ def _predictor(linear: Linear, chunk: Chunk) -> np.ndarray:
 class _Fitter:
     """Fits of one set of rows, each starting where the last ended."""
 
-    def __init__(self, rows: Pruned, totals: Tally, options: Options) -> None:
+    def __init__(self, rows: Pruned, totals: Tally, options: Options, ridge: LevelRidge | None) -> None:
         self.rows, self.tally, self.options, self.panel = rows, totals, options, rows.panel()
-        orthogonalise(self.panel, rows.source)
+        self.additions = Additions()
+        if ridge is None:
+            orthogonalise(self.panel, rows.source)
+        else:
+            if rows.source.sample.design.intercept:
+                centre(self.panel, rows.source)
+            transform = self.panel.transform
+            self.additions = Additions(transform.T * ridge.columns @ transform, ridge.levels[self.panel.levels[0]])
         self.coef: np.ndarray | None = None
         self.elimination: Elimination | None = None
         self.edge_width = 0.0
 
     def _problem(self, family: Family, barrier: float = 0.0) -> EffectsProblem:
-        additions = Additions(barrier=barrier)
+        additions = self.additions._replace(barrier=barrier)
         return EffectsProblem(self.rows.source, self.panel, family, self.tally, self.options.report, additions)
 
     def _run(self, problem: EffectsProblem, starts: list[np.ndarray], goal: Goal) -> Outcome:
@@ -169,10 +184,10 @@ class _Fitter:
         matrix, projections, weights = np.full((p, p), np.nan), panel.projections, np.full(panel.n_effects, np.nan)
         if elimination := self.elimination:
             projected = elimination.project_columns(_COVARIANCE_TOL)
-            projections, weights = projections + projected.effects, elimination.information.weights
+            projections, weights = projections + projected.effects, elimination.information.weights + elimination.added
             if (factor := solver.Factorisation(projected.information)).kept.all():
                 matrix = factor.inverse()
-            if not (elimination.accurate and factor.kept.all()):
+            if elimination.information.preconditioner.fell_short or not factor.kept.all():
                 found = found._replace(failure=found.failure or _UNSOLVED)
         found = found._replace(covariance=Covariance(found.basis, matrix))
         return Solution(self.rows, self.tally, panel, family, found, self.linear, projections, weights, self.edge_width)
@@ -184,15 +199,18 @@ def _is_on_edge(outcome: Outcome) -> bool:
     return bool(nearest < _ON_EDGE * problem.room)
 
 
-def solve(rows: Pruned, family: Family, options: Options, singletons: bool = True) -> Solution | Pruned:
+def solve(
+    rows: Pruned, family: Family, options: Options, singletons: bool = True, ridge: LevelRidge | None = None
+) -> Solution | Pruned:
     """The fit to the rows that stay once the separated ones and any `singletons` are gone; or those, if none stays."""
     totals, valid = checked_tally(rows.source, family), family.valid
     family = family.vetted(rows.source).as_given()
-    separable = totals.y_min <= valid.y_lower or totals.y_max >= valid.y_upper
-    given = rows.source
+    separable = ridge is None and (totals.y_min <= valid.y_lower or totals.y_max >= valid.y_upper)
+    given, n_searches = rows.source, 0
     while not (rows := prune(rows, valid if separable else None, singletons)).empty:
         try:
-            return _Fitter(rows, totals if rows.source is given else tally(rows.source), options).solve(family)
+            kept = totals if rows.source is given else tally(rows.source)
+            return _Fitter(rows, kept, options, ridge).solve(family)._replace(n_searches=n_searches)
         except _Separated as found:
-            rows = rows.without_separated(found.chosen)
+            rows, n_searches = rows.without_separated(found.chosen), n_searches + 1
     return rows

@@ -60,17 +60,22 @@ def _held_rows(tests: Sequence[Selector], direction: Linear, chunk: Chunk) -> Ch
     return Chunk(chunk.design, direction.of(chunk), freq_weights=held.astype(float), origin=chunk.origin)
 
 
+def least_squares(rows: Pruned) -> Linear:
+    """The fit of the response, to within rounding. Aliased columns and levels with no rows get zero."""
+    panel = rows.panel()
+    elimination = Elimination(orthogonalise(panel, rows.source))
+    coef = np.zeros(panel.n_columns + panel.n_effects)
+    for _ in range(2):  # the second makes up for the rounding of the first
+        coef += elimination.solve(panel.sweep(Gaussian(), Request(coef, Want.SCORE_ONLY))[0].score, lambda _: _EXACT)
+    return panel.to_user(coef, missing=0.0)
+
+
 def _corrected(rows: Pruned, tests: Sequence[Selector], direction: Linear) -> Linear:
     """A direction near this one that moves only rows which pass all the tests."""
     held = prune(rows.changed(partial(_held_rows, tests, direction)), None, singletons=False)
     if held.empty:
         return direction
-    panel = held.panel()
-    elimination = Elimination(orthogonalise(panel, held.source))
-    coef = np.zeros(panel.n_columns + panel.n_effects)
-    for _ in range(2):  # the second makes up for the rounding of the first
-        coef += elimination.solve(panel.sweep(Gaussian(), Request(coef, Want.SCORE_ONLY))[0].score, lambda _: _EXACT)
-    params, effects = panel.to_user(coef, missing=0.0)
+    params, effects = least_squares(held)
     return Linear(direction.params - params, [a - b for a, b in zip(direction.effects, effects, strict=True)])
 
 

@@ -23,35 +23,36 @@ _VANISHING = 1e-8  # of a column's squared length, in one round; what is left ma
 _MOST_ROUNDS = 16
 
 
-def prior_information(panel: Panel) -> Information:
+def _prior_information(panel: Panel, source: Source) -> Information:
     """Under the prior weights."""
-    information = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))[1]
-    assert information is not None
+    sums, information = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))
+    if information is None or not (sums.valid and np.isfinite(information.gram).all()):
+        check_design(source)
+        raise ValueError("A column of X is so large that its square is out of range. Rescale it.")
     return information
 
 
-def _keep(panel: Panel, matrix: np.ndarray, kept: np.ndarray) -> Information:
-    panel.combine(matrix[:, kept], np.flatnonzero(kept))
-    return prior_information(panel)
+def centre(panel: Panel, source: Source) -> None:
+    """Take their means from the columns after the first, which is an intercept. `source` holds the panel's rows."""
+    sums, matrix = _prior_information(panel, source).gram[0], np.eye(panel.n_columns)
+    matrix[0, 1:] = -sums[1:] / sums[0]
+    panel.combine(matrix, np.arange(panel.n_columns))
 
 
 def orthogonalise(panel: Panel, source: Source) -> Information:
     """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows."""
-    check = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))
-    information = check[1]
-    if information is None or not (check[0].valid and np.isfinite(information.gram).all()):
-        check_design(source)
-        raise ValueError("A column of X is so large that its square is out of range. Rescale it.")
+    information = _prior_information(panel, source)
     lengths, tolerance = np.sqrt(information.gram.diagonal()), _LOOSE
     for _ in range(_MOST_ROUNDS if panel.n_columns else 0):
         before = information.gram.diagonal()
         panel.subtract(Elimination(information).project_columns(tolerance).effects)
-        information, tolerance = prior_information(panel), _TIGHT
+        information, tolerance = _prior_information(panel, source), _TIGHT
         left, matrix = information.gram.diagonal(), np.eye(panel.n_columns)
         kept = np.sqrt(left) > np.maximum(ALIASED * lengths[panel.kept], ROUNDING * lengths @ np.abs(panel.transform))
         doubtful = (left < _VANISHING * before)[kept].any()
         if not kept.all():
-            information = _keep(panel, matrix, kept)
+            panel.combine(matrix[:, kept], np.flatnonzero(kept))
+            information = _prior_information(panel, source)
         if doubtful:
             continue
         factor, matrix = solver.Factorisation(information.gram, EASY_RATIO), np.eye(panel.n_columns)
@@ -59,5 +60,6 @@ def orthogonalise(panel: Panel, source: Source) -> Information:
             break
         for column in np.flatnonzero(~factor.kept).tolist():
             matrix[:, column] = factor.residual(column)
-        information = _keep(panel, matrix, np.ones(panel.n_columns, bool))
+        panel.combine(matrix, np.arange(panel.n_columns))
+        information = _prior_information(panel, source)
     return information

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 Operator = Callable[[np.ndarray], np.ndarray]  # acts on each row of a matrix
+_FEW_STEPS = 100  # whose eigenvalues are not worth importing SciPy for
 
 
 class Progress(NamedTuple):
@@ -29,9 +30,13 @@ def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _least_eigenvalue(lengths: np.ndarray, ratios: np.ndarray) -> float:
     """Of the Lanczos matrix that the steps imply. It closes in on the preconditioned matrix's from above."""
-    diagonal = 1 / lengths
+    diagonal, beside = 1 / lengths, np.sqrt(ratios[:-1]) / lengths[:-1]
     diagonal[1:] += ratios[:-1] / lengths[:-1]
-    return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(np.sqrt(ratios[:-1]) / lengths[:-1], -1))[0])
+    if len(diagonal) <= _FEW_STEPS:
+        return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1))[0])
+    from scipy.linalg import eigvalsh_tridiagonal
+
+    return float(eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0))[0])
 
 
 def conjugate_gradients(

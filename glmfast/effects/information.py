@@ -19,7 +19,7 @@ from glmfast.effects.parts import Summed, Weighted
 from glmfast.effects.preconditioning import Preconditioner, Reduced
 
 _PATIENCE = 30  # steps, after which a stronger preconditioner is worth its cost
-_LONGEST_RUN, _MOST_RUNS = 400, 10
+_ESCALATION = (1, 300), (300, 5000)  # the effort to put into each, and the steps to take with it
 _NULL_WEIGHT = (
     1e-13  # of each diagonal entry; it keeps rounding from driving effects far along a direction of no change
 )
@@ -48,8 +48,7 @@ class Elimination:
 
     def __init__(self, information: Information, added: np.ndarray | float = 0.0) -> None:
         self.information, self.rows = information, information.rows
-        self.n_columns, self.accurate = len(information.gram), True
-        self.n_lead = self.rows.n_lead
+        self.n_columns, self.n_lead = len(information.gram), self.rows.n_lead
         self.added = np.broadcast_to(added, information.weights.shape)
         lead = information.weights[: self.n_lead] + self.added[: self.n_lead]
         # A level whose weights have all underflowed stays where it is.
@@ -68,7 +67,9 @@ class Elimination:
         if not isinstance(self.rows, Weighted) or not self.rows.parts.sizes:
             return None
         weights = self.information.weights[self.n_lead :]
-        return Reduced(self.rows.merged(), self.reciprocals, weights, self.added[self.n_lead :] + _NULL_WEIGHT * np.abs(weights))
+        return Reduced(
+            self.rows.merged(), self.reciprocals, weights, self.added[self.n_lead :] + _NULL_WEIGHT * np.abs(weights)
+        )
 
     def _iterate(
         self,
@@ -81,12 +82,11 @@ class Elimination:
         """`extend` turns a preconditioner for the rest into one for the whole system."""
         preconditioner, found = self.information.preconditioner, Progress.from_zero(targets)
         found = conjugate_gradients(multiply, extend(preconditioner.usual(reduced)), found, allowed, _PATIENCE)
-        if not found.done:
-            stronger = extend(preconditioner.stronger(reduced))
-            for _ in range(_MOST_RUNS):
-                if (found := conjugate_gradients(multiply, stronger, found, allowed, _LONGEST_RUN)).done:
-                    break
-        self.accurate &= found.done
+        for effort, most_steps in _ESCALATION:
+            if not found.done:
+                stronger = extend(preconditioner.stronger(reduced, effort))
+                found = conjugate_gradients(multiply, stronger, found, allowed, most_steps)
+        preconditioner.fell_short |= not found.done
         return found
 
     def solve(self, score: np.ndarray, tolerance: Callable[[float], float]) -> np.ndarray:

@@ -17,7 +17,8 @@ from glmfast.effects.gradients import Operator
 from glmfast.effects.parts import Weighted
 
 _MOST_PARTNERS = 32  # a lead level that links more levels makes them well connected, and would fill the matrix
-_MOST_WORK, _MOST_FILL = 3e8, 1e7  # multiplications and entries, as the envelope bounds them for a factorisation
+_CONTRACTIONS = 5  # between one graph and the next, which then has about a quarter of its levels
+_MOST_WORK, _MOST_FILL = 3e8, 1e8  # multiplications and entries, as the envelope bounds them for a factorisation
 
 
 def _laplacian(cells: sparse.csr_array, reciprocals: np.ndarray) -> sparse.csr_array:
@@ -29,29 +30,36 @@ def _laplacian(cells: sparse.csr_array, reciprocals: np.ndarray) -> sparse.csr_a
     return (sparse.diags_array(np.maximum(diagonal, links.diagonal())) - links).tocsr()
 
 
-def _is_narrow(matrix: sparse.csr_array) -> bool:
+def _is_narrow(matrix: sparse.csr_array, effort: float) -> bool:
     order = csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
     places = order.argsort()
     widths = places - np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1]).astype(float)
-    return bool(widths.sum() <= _MOST_FILL and (widths**2).sum() <= _MOST_WORK)
+    return bool(widths.sum() <= _MOST_FILL and (widths**2).sum() <= _MOST_WORK * effort)
 
 
-def _inverse(matrix: sparse.csr_array) -> Operator:
-    if _is_narrow(matrix):
+def _contraction(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Levels x merged levels. A random half join their strongest neighbour if it is in the other, so none is long."""
+    size = matrix.shape[0]
+    levels, joining = np.arange(size), np.random.default_rng(size).random(size) < 0.5
+    strongest = matrix.indices[np.lexsort((matrix.data, levels.repeat(np.diff(matrix.indptr))))[matrix.indptr[:-1]]]
+    merged = np.unique(np.where(joining & ~joining[strongest], strongest, levels), return_inverse=True)[1]
+    return sparse.csr_array((np.ones(size), merged, np.arange(size + 1)))
+
+
+def _inverse(matrix: sparse.csr_array, effort: float) -> Operator:
+    if _is_narrow(matrix, effort):
         factor = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         return lambda residuals: factor.solve(residuals.T).T
-    size, diagonal = matrix.shape[0], matrix.diagonal()
-    owners = np.arange(size).repeat(np.diff(matrix.indptr))
-    strongest = matrix.indices[np.lexsort((matrix.data, owners))[matrix.indptr[:-1]]]  # links are negative
-    pairs = sparse.csr_array((np.ones(size), strongest, np.arange(size + 1)), matrix.shape)
-    n_merged, merged = csgraph.connected_components(pairs, directed=False)
-    spread = sparse.csr_array((np.ones(size), merged, np.arange(size + 1)), (size, n_merged))
-    coarse = _inverse((spread.T @ matrix @ spread).tocsr())
-    return lambda residuals: residuals / diagonal + coarse((spread.T @ residuals.T).T)[:, merged]
+    diagonal, spread = matrix.diagonal(), sparse.eye_array(matrix.shape[0], format="csr")
+    for _ in range(_CONTRACTIONS):
+        step = _contraction(matrix)  # links are negative, so the strongest is the least
+        matrix, spread = (step.T @ matrix @ step).tocsr(), spread @ step
+    coarse = _inverse(matrix, effort)
+    return lambda residuals: residuals / diagonal + (spread @ coarse((spread.T @ residuals.T).T).T).T
 
 
-def sparse_inverse(rows: Weighted, reciprocals: np.ndarray, added: np.ndarray) -> Operator:
-    """Roughly the inverse of each factor's own block, with something positive `added` to its diagonal."""
+def sparse_inverse(rows: Weighted, reciprocals: np.ndarray, added: np.ndarray, effort: float) -> Operator:
+    """Roughly the inverse of each factor's own block, with `added` on its diagonal. More `effort` makes it nearer."""
     parts, blocks = rows.parts, []
     added = np.where(added > np.finfo(float).tiny, added, 1)
     for column, (first, stop) in enumerate(pairwise(np.cumsum([0, *parts.sizes]))):
@@ -59,5 +67,5 @@ def sparse_inverse(rows: Weighted, reciprocals: np.ndarray, added: np.ndarray) -
         cells = sparse.csr_array(entries, (len(reciprocals), stop - first))
         cells.sum_duplicates()
         matrix = _laplacian(cells, reciprocals) + sparse.diags_array(added[first:stop])
-        blocks.append((slice(first, stop), _inverse(matrix.tocsr())))
+        blocks.append((slice(first, stop), _inverse(matrix.tocsr(), effort)))
     return lambda residuals: np.hstack([inverse(residuals[:, own]) for own, inverse in blocks])

@@ -29,7 +29,7 @@ class Reduced:
     def matrix(self) -> np.ndarray:
         return self.product(np.eye(len(self.weights)))
 
-    def is_small(self, budget: float = _CHEAP_MATRIX) -> bool:
+    def is_small(self, budget: float) -> bool:
         """Whether `matrix` is worth its cost."""
         return len(self.weights) <= MOST_DENSE_LEVELS and len(self.weights) * len(self.rows.weights) <= budget
 
@@ -45,6 +45,7 @@ class Preconditioner:
     def __init__(self) -> None:
         self.shares: np.ndarray | None = None  # of each level's weight that is left on the diagonal
         self.inverse: Operator | None = None
+        self.fell_short = False  # whether even the strongest has ever left a system unsolved
 
     def usual(self, reduced: Reduced) -> Operator:
         """The exact inverse if it is all but free, else any that earlier weights needed, else the diagonal's."""
@@ -60,13 +61,13 @@ class Preconditioner:
         reciprocals = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > np.finfo(float).tiny)
         return lambda residuals: residuals * reciprocals
 
-    def stronger(self, reduced: Reduced) -> Operator:
-        """One for weakly connected factors, under these very weights."""
-        if reduced.is_small():
+    def stronger(self, reduced: Reduced, effort: float) -> Operator:
+        """One for weakly connected factors, under these very weights, at `effort` times the usual cost."""
+        if reduced.is_small(effort * _CHEAP_MATRIX):
             self.inverse = _dense_inverse(reduced)
         else:
             from glmfast.effects.laplacian import sparse_inverse
 
             diagonal = reduced.added + SHIFT * np.abs(reduced.weights)
-            self.inverse = sparse_inverse(reduced.rows, reduced.reciprocals, diagonal)
+            self.inverse = sparse_inverse(reduced.rows, reduced.reciprocals, diagonal, effort)
         return self.inverse

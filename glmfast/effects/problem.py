@@ -98,6 +98,10 @@ class EffectsProblem(StructuredProblem):
         return not self.source.lazy and self.source.n_rows * (self.panel.n_columns + 10) < 1e5
 
     @property
+    def separable(self) -> bool:
+        return self.additions.level_ridge is None and super().separable
+
+    @property
     def curvature(self) -> Curvature:
         return Curvature.GENERAL if self.additions.barrier else self.family.curvature
 
