@@ -15,6 +15,7 @@ from glmfast.engine.estimate import Estimate
 from glmfast.engine.rank import ALIASED
 
 _LEAST_COLUMNS = 1500  # X'WX of fewer takes no more than 100 MB
+_VERY_WIDE, _MOST_KEPT = 8000, 500  # past both, the fit takes minutes and is of no use
 _PANEL = 128  # columns that are projected together
 _INVOLVED = 1e-8  # of the largest part of a dependency
 
@@ -45,6 +46,11 @@ class Picked:
                     left -= axes[: len(kept)] @ left @ axes[: len(kept)]
                     axes[len(kept)] = left / np.linalg.norm(left)
                     kept.append(first + k)
+            if len(kept) > _MOST_KEPT and len(self.lengths) >= _VERY_WIDE:
+                raise ValueError(
+                    f"The model has {len(self.lengths):,} columns and only {n_rows:,} rows, so most coefficients have "
+                    "no estimate, and the others all but reproduce the rows. Use fewer columns, or a lasso."
+                )
         self.columns = np.array(kept, np.int32)
 
     def noted_on(self, estimate: Estimate) -> Estimate:
