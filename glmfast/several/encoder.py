@@ -146,7 +146,6 @@ class StackedEncoder(Encoder):
 
     @property
     def constants(self) -> np.ndarray:
-        """A mask of the intercepts and thresholds."""
         mask = np.zeros(len(self._names), bool)
         for part in self.parts:
             mask[part.columns][: part.n_columns if part.role is Role.THRESHOLDS else part.intercept] = part.first >= 0
@@ -155,10 +154,6 @@ class StackedEncoder(Encoder):
     @property
     def first_encoder(self) -> Encoder:
         return self.inner
-
-    @property
-    def n_constants(self) -> int:
-        return int(self.constants.sum())
 
     @property
     def terms(self) -> Mapping[str, tuple[int, ...]]:

@@ -88,8 +88,8 @@ class SeveralFitted(Fitted):
         if Limit.SEPARATION in self.limits.values():
             text = (
                 "The data are separated: the likelihood keeps rising as some rows go to a limit, so there is no finite "
-                f"estimate for {self._unbounded(Limit.SEPARATION)}. {_FAR} Merge or drop those columns, or pass "
-                "penalty=glmfast.ElasticNet(alpha, 0) for finite estimates."
+                f"estimate for {self._unbounded(Limit.SEPARATION)}. {_FAR} Merge or drop those columns, or for "
+                "finite estimates add a ridge penalty: glmfast.ElasticNet(alpha, 0), or an estimator's alpha."
             )
             found.append((SeparationWarning, text))
         if isinstance(self.family, Hurdle) and self.dropped[self.encoder.parts[0].columns].any():
