@@ -11,7 +11,7 @@ from libc.math cimport NAN
 from libc.string cimport memset
 
 from simd cimport LANES, Vec, fma, load, store
-from splines cimport MOST_MARGINS, Runs, Spline, find_spans, multiply_runs, place_runs, predict_runs, start_runs
+from splines cimport MOST_MARGINS, Runs, Spline, dot_runs, find_spans, multiply_runs, place_runs, start_runs
 from vectors cimport round_up
 
 cdef enum:
@@ -342,7 +342,7 @@ cdef inline void fill_entries(Block* block) noexcept nogil:
 
 cdef inline void read_spline(const Block* block, const Spline* spline, const SplineInputs* inputs) noexcept nogil:
     cdef double x[BLOCK]
-    cdef Py_ssize_t spans[BLOCK]
+    cdef double spans[BLOCK]
     cdef unsigned codes[BLOCK]
     cdef Py_ssize_t axis, start = block.start, n = block.n
     for axis in range(spline.n_margins - 1, -1, -1):
@@ -399,8 +399,8 @@ cdef inline void predict_block(const Block* block, const double* coef, Py_ssize_
             for e in range(block.row_ends[r], block.row_ends[r + 1]):
                 total += coef[block.entries[e].slot] * block.entries[e].value
             out[r] = total
-    if block.n_splines:
-        predict_runs(block.runs, coef, block.n, out)
+    for r in range(block.n if block.n_splines else 0):
+        out[r] += dot_runs(block.runs, r, coef)
     add_dense_product(block, coef, n_dense, out)
 
 

@@ -7,7 +7,25 @@
 from libc.math cimport NAN, fabs
 from libc.string cimport memset
 
-from vectors cimport add_multiple
+from ragged cimport load_part
+from simd cimport LANES, Vec, select, store
+from vectors cimport add_multiple, round_up
+
+cdef extern from "xsimd/xsimd.hpp" namespace "xsimd" nogil:
+    # A vector that holds a run, or half of one where there are none so wide.
+    cdef cppclass Part "xsimd::make_sized_batch_t<double, (xsimd::batch<double>::size < 4 ? 2 : 4)>":
+        Part()
+        Part(double)
+        Part operator+(Part)
+        Part operator*(Part)
+        void store_unaligned(double*)
+        @staticmethod
+        Part load_unaligned(const double*)
+
+    enum:
+        PART "(xsimd::batch<double>::size < 4 ? 2 : 4)"
+
+    double part_sum "xsimd::reduce_add"(Part)
 
 cdef enum:
     RUN = 4
@@ -34,62 +52,64 @@ cdef struct Runs:  # of the loaded rows, row by row
     double* values
 
 
-cdef inline void find_spans(const Margin* margin, const double* x, Py_ssize_t n, Py_ssize_t* spans) noexcept nogil:
+cdef inline Part part_of(const double* run, Py_ssize_t k) noexcept nogil:
+    return Part.load_unaligned(run + k * PART)
+
+
+cdef inline void find_spans(const Margin* margin, const double* x, Py_ssize_t n, double* spans) noexcept nogil:
     """Count the knots at or below each x. Whole vectors do that sooner than a search would."""
     cdef Py_ssize_t r, k
-    cdef double knot
-    memset(spans, 0, n * sizeof(Py_ssize_t))
-    for k in range(margin.n_knots):
-        knot = margin.knots[k]
-        for r in range(n):
-            spans[r] += x[r] >= knot
+    cdef Vec values, count
+    for r in range(round_up(n, LANES) // LANES):
+        values, count = load_part(x + r * LANES, n - r * LANES), Vec(0.0)
+        for k in range(margin.n_knots):
+            count = select(values >= margin.knots[k], count + 1.0, count)
+        store(spans + r * LANES, count)
 
 
 cdef inline int evaluate(const Margin* margin, double x, Py_ssize_t span, double* out) noexcept nogil:
     """The four B-splines that are not zero at x. Returns the number of the first."""
     cdef Py_ssize_t k, knot = max(span - 1, 0)
     cdef const double* powers = margin.polynomials + span * RUN * RUN
-    cdef double t = (x - margin.knots[knot]) * margin.scales[span]
-    cdef double values[RUN]
-    for k in range(RUN):
-        values[k] = ((powers[3 * RUN + k] * t + powers[2 * RUN + k]) * t + powers[RUN + k]) * t + powers[k]
-    for k in range(RUN):
-        out[k] = values[k]
+    cdef Part values, t = Part((x - margin.knots[knot]) * margin.scales[span])
+    for k in range(RUN // PART):
+        values = (part_of(powers + 3 * RUN, k) * t + part_of(powers + 2 * RUN, k)) * t + part_of(powers + RUN, k)
+        (values * t + part_of(powers, k)).store_unaligned(out + k * PART)
     return min(knot, margin.n_knots - 2)
 
 
 cdef inline void start_runs(
-    const Spline* spline, const double* x, const Py_ssize_t* spans, Py_ssize_t n, Runs runs
+    const Spline* spline, const double* x, const double* spans, Py_ssize_t n, Runs runs
 ) noexcept nogil:
     """One run for each row, from the last margin, whose B-splines vary fastest."""
     cdef Margin margin = spline.margins[spline.n_margins - 1]
     cdef Py_ssize_t r, at = spline.first_run, first = spline.first
     for r in range(n):
-        runs.slots[at] = first + evaluate(&margin, x[r], spans[r], runs.values + at * RUN)
+        runs.slots[at] = first + evaluate(&margin, x[r], <Py_ssize_t>spans[r], runs.values + at * RUN)
         at += runs.count
 
 
 cdef inline void multiply_runs(
-    const Spline* spline, Py_ssize_t axis, const double* x, const Py_ssize_t* spans, Py_ssize_t n, Runs runs
+    const Spline* spline, Py_ssize_t axis, const double* x, const double* spans, Py_ssize_t n, Runs runs
 ) noexcept nogil:
     """Make four runs of each that the later margins gave, one for each B-spline of this margin."""
     cdef Margin margin = spline.margins[axis]
     cdef Py_ssize_t r, q, j, k, at, slot, count = 1, stride = 1
     cdef double factors[RUN]
-    cdef double run[RUN]
+    cdef Part run
     for j in range(axis + 1, spline.n_margins):
         count, stride = count * (RUN if j > axis + 1 else 1), stride * (spline.margins[j].n_knots + 2)
     for r in range(n):
-        slot = evaluate(&margin, x[r], spans[r], factors) * stride
+        slot = evaluate(&margin, x[r], <Py_ssize_t>spans[r], factors) * stride
         for q in range(count):
             at = r * runs.count + spline.first_run + q
             runs.slots[at] += slot
-            for k in range(RUN):
-                run[k] = runs.values[at * RUN + k]
             for j in range(RUN):
                 runs.slots[at + j * count] = runs.slots[at] + j * stride
-                for k in range(RUN):
-                    runs.values[(at + j * count) * RUN + k] = factors[j] * run[k]
+            for k in range(RUN // PART):
+                run = part_of(runs.values + at * RUN, k)
+                for j in range(RUN):
+                    (run * Part(factors[j])).store_unaligned(runs.values + (at + j * count) * RUN + k * PART)
 
 
 cdef inline void place_runs(
@@ -112,28 +132,19 @@ cdef inline void place_runs(
 
 
 cdef inline void add_run(double* out, double factor, const double* run) noexcept nogil:
-    cdef double sums[RUN]  # reading all before writing any lets the compiler use one vector
     cdef Py_ssize_t k
-    for k in range(RUN):
-        sums[k] = out[k] + factor * run[k]
-    for k in range(RUN):
-        out[k] = sums[k]
+    for k in range(RUN // PART):
+        (part_of(out, k) + Part(factor) * part_of(run, k)).store_unaligned(out + k * PART)
 
 
-cdef inline void add_products(double* sums, const double* first, const double* second) noexcept nogil:
-    cdef Py_ssize_t k
-    for k in range(RUN):
-        sums[k] += first[k] * second[k]
-
-
-cdef inline void predict_runs(Runs runs, const double* coef, Py_ssize_t n, double* out) noexcept nogil:
-    cdef double sums[RUN]
-    cdef Py_ssize_t r, at
-    for r in range(n):
-        sums[0] = sums[1] = sums[2] = sums[3] = 0
-        for at in range(r * runs.count, (r + 1) * runs.count):
-            add_products(sums, coef + runs.slots[at], runs.values + at * RUN)
-        out[r] += (sums[0] + sums[2]) + (sums[1] + sums[3])
+cdef inline double dot_runs(Runs runs, Py_ssize_t r, const double* by_slot) noexcept nogil:
+    """The product of row r's runs with a vector."""
+    cdef Part sums = Part(0.0)
+    cdef Py_ssize_t at, k
+    for at in range(r * runs.count, (r + 1) * runs.count):
+        for k in range(RUN // PART):
+            sums = sums + part_of(by_slot + runs.slots[at], k) * part_of(runs.values + at * RUN, k)
+    return part_sum(sums)
 
 
 cdef inline void add_row_runs(Runs runs, Py_ssize_t r, double factor, double* out) noexcept nogil:
@@ -143,52 +154,59 @@ cdef inline void add_row_runs(Runs runs, Py_ssize_t r, double factor, double* ou
         add_run(out + runs.slots[at], factor, runs.values + at * RUN)
 
 
+cdef inline void add_outer_product(double* corner, Py_ssize_t size, const Part* rows, const double* run) noexcept nogil:
+    cdef Py_ssize_t j, k
+    cdef Part values
+    for k in range(RUN // PART):
+        values = part_of(run, k)
+        for j in range(RUN):
+            (part_of(corner + j * size, k) + rows[j] * values).store_unaligned(corner + j * size + k * PART)
+
+
 cdef inline void add_run_pairs(Runs runs, Py_ssize_t r, double weight, Py_ssize_t size, double* gram) noexcept nogil:
     """The products of a row's runs. That of a run with itself lands on both sides of the diagonal, so it is halved."""
     cdef const int* slots = runs.slots + r * runs.count
     cdef const double* values = runs.values + r * runs.count * RUN
-    cdef double weighted[RUN]
-    cdef double other[RUN]
-    cdef double* corner
-    cdef Py_ssize_t q, earlier, k
+    cdef Part weighted[RUN]
+    cdef double* rows
+    cdef Py_ssize_t q, earlier, j
     for q in range(runs.count):
-        corner = gram + slots[q] * size
-        for k in range(RUN):
-            other[k] = values[q * RUN + k]
-            weighted[k] = weight * other[k]
-        for k in range(RUN):
-            add_run(corner + k * size + slots[q], 0.5 * weighted[k], other)
+        rows = gram + slots[q] * size
+        for j in range(RUN):
+            weighted[j] = Part(weight) * Part(values[q * RUN + j])
         for earlier in range(q):
-            for k in range(RUN):
-                other[k] = values[earlier * RUN + k]
-            for k in range(RUN):
-                add_run(corner + k * size + slots[earlier], weighted[k], other)
+            add_outer_product(rows + slots[earlier], size, weighted, values + earlier * RUN)
+        for j in range(RUN):
+            weighted[j] = weighted[j] * Part(0.5)
+        add_outer_product(rows + slots[q], size, weighted, values + q * RUN)
 
 
-cdef inline double dot_runs(Runs runs, Py_ssize_t r, const double* by_slot) noexcept nogil:
-    cdef double total = 0
-    predict_runs(Runs(runs.count, runs.slots + r * runs.count, runs.values + r * runs.count * RUN), by_slot, 1, &total)
-    return total
+cdef inline Part square_products(
+    const double* corner, Py_ssize_t size, const double* left, const double* right
+) noexcept nogil:
+    """Its lanes add up to left' M right, for the square of a matrix M that starts at `corner`."""
+    cdef Part column, sums = Part(0.0)
+    cdef Py_ssize_t k
+    for k in range(RUN // PART):
+        column = ((part_of(corner, k) * Part(left[0]) + part_of(corner + size, k) * Part(left[1]))
+                  + (part_of(corner + 2 * size, k) * Part(left[2]) + part_of(corner + 3 * size, k) * Part(left[3])))
+        sums = column * part_of(right, k) if k == 0 else sums + column * part_of(right, k)
+    return sums
 
 
 cdef inline double run_form(Runs runs, Py_ssize_t r, Py_ssize_t size, const double* matrix) noexcept nogil:
     """The quadratic form of a row's runs in a symmetric matrix."""
     cdef const int* slots = runs.slots + r * runs.count
     cdef const double* values = runs.values + r * runs.count * RUN
-    cdef double sums[RUN]
-    cdef double part[RUN]
-    cdef const double* row
-    cdef Py_ssize_t q, earlier, k
-    sums[0] = sums[1] = sums[2] = sums[3] = 0
+    cdef Part own = Part(0.0), shared = Part(0.0)
+    cdef const double* rows
+    cdef Py_ssize_t q, earlier
     for q in range(runs.count):
-        for earlier in range(q + 1):
-            row = matrix + slots[q] * size + slots[earlier]
-            for k in range(RUN):
-                part[k] = (row[k] * values[q * RUN] + row[size + k] * values[q * RUN + 1]
-                           + row[2 * size + k] * values[q * RUN + 2] + row[3 * size + k] * values[q * RUN + 3])
-                part[k] *= 1.0 if earlier == q else 2.0
-            add_products(sums, part, values + earlier * RUN)
-    return (sums[0] + sums[2]) + (sums[1] + sums[3])
+        rows = matrix + slots[q] * size
+        own = own + square_products(rows + slots[q], size, values + q * RUN, values + q * RUN)
+        for earlier in range(q):
+            shared = shared + square_products(rows + slots[earlier], size, values + q * RUN, values + earlier * RUN)
+    return part_sum(own + shared + shared)
 
 
 cdef inline const int* row_slots(const Spline* spline, Runs runs, Py_ssize_t r) noexcept nogil:

@@ -127,7 +127,7 @@ def _searched(search: Search, family: Family) -> tuple[Family, Summit[Point], st
     problem = search.problem
     if not (isinstance(family, ShapedFamily) and family.free):
         return family, search.summit(search.approach()), None
-    ridge = Ridge(np.diag(search.penalties.weighted(search.penalties.start).sum(axis=0)))
+    ridge = Ridge(np.diag(search.first_ridge))
     options = search.options._replace(ridge=ridge, columns=problem.basis.columns)
     first, found = outer.estimate_jointly(problem.source, family, options)
     declared = outer.declaration(family, problem.tally, found)
@@ -158,8 +158,9 @@ def estimate_smooths(
     family, summit, failure = _searched(search, family)
     point, ridge = summit.found, search.penalties.weighted(summit.position).sum(axis=0)
     found = point.estimate
-    if constraints or not (family.observed_information or problem.curvature != Curvature.GENERAL):
-        final = Want.OBSERVED if family.observed_information else Want.EXPECTED
+    # On the edge the expected information is infinite, and would count every coefficient in full.
+    final = Want.OBSERVED if family.observed_information or found.edge else Want.EXPECTED
+    if constraints or (final == Want.EXPECTED and problem.curvature == Curvature.GENERAL):
         found = search.fit(problem.with_family(family), ridge, final, constraints)
     if not (summit.settled or found.edge or (point.value > -np.inf and np.abs(point.gradient).max() < _FLAT)):
         failure = failure or _UNSETTLED

@@ -32,7 +32,7 @@ from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal
 
 _POSITION_TOL = 1e-7
 _LEAST_GAIN = 1e-6  # a step of a thousandth of a standard error
-_ROUGH_GAIN = 1e-3
+_ROWS_PER_COLUMN = 30  # with about so many, REML leaves a typical curve half its degrees of freedom
 _SHAPE_DIFFERENCE = 2e-3  # in the position of a shape parameter
 _LONGEST_SHAPE_STEP = 1.0
 
@@ -91,6 +91,9 @@ class Search:
         self.shape: Parameter | None = None  # if set, it has the last position
         self.guess: np.ndarray | None = None  # user coefficients to start the next fit from
         self.n_iter = 0
+        # The more rows there are, the less REML will take from each term.
+        looseness = min(1.0, _ROWS_PER_COLUMN * problem.n_coef / problem.tally.n_present)
+        self.first_ridge = penalties.weighted(penalties.start).sum(axis=0) * looseness
         self._pearson_dispersion: float | None = None
 
     def problem_at(self, position: np.ndarray) -> Problem:
@@ -112,10 +115,9 @@ class Search:
         return found
 
     def first_fit(self) -> Estimate:
-        """The fit at the penalties' start."""
+        """The fit under `first_ridge`."""
         if self._first is None or self._first[0] is not self.problem:
-            ridge = self.penalties.weighted(self.penalties.start).sum(axis=0)
-            self._first = self.problem, self.fit(self.problem, ridge, Want.OBSERVED)
+            self._first = self.problem, self.fit(self.problem, self.first_ridge, Want.OBSERVED)
         return self._first[1]
 
     def is_separated(self) -> bool:
@@ -189,7 +191,7 @@ class Search:
     def approach(self) -> np.ndarray:
         """The best position on the quadratic model of the deviance at the first fit."""
         problem, position, found = self.problem, self.penalties.start, self.first_fit()
-        ridge = self.penalties.weighted(position).sum(axis=0)
+        ridge = self.first_ridge
         if found.failure or found.edge or not np.isfinite(found.covariance.matrix).all():
             return position
         model = _Quadratic(found, ridge)
@@ -205,7 +207,7 @@ class Search:
             at = height(parts, position, mode, own)
             return at._replace(value=-inf) if np.isnan(at.value) else at
 
-        gain = _LEAST_GAIN / 10 if problem.curvature == Curvature.CONSTANT else _ROUGH_GAIN
+        gain = _LEAST_GAIN / 10
         position = climb(criterion, position, self.penalties.limits, _POSITION_TOL, gain).position
         mode = model.mode(self.penalties.weighted(position).sum(axis=0))[0]
         if not np.isnan(mode.log_determinant):
