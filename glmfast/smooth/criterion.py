@@ -74,27 +74,36 @@ def normal_likelihood(deviance: float, df: float) -> Likelihood:
     return Likelihood(-df / 2 * log(deviance), deviance / df, df / (2 * deviance**2))
 
 
-def restricted_likelihood(source: Source, family: Family, deviance: float, nobs: float, n_free: int) -> Likelihood:
-    """For a family's own likelihood, or with none, the extended quasi-likelihood.
-
-    The best dispersion is the plain maximum likelihood one for a deviance that is `n_free` dispersions greater.
-    """
-    if family.fixed_dispersion:
-        return Likelihood(-deviance / 2, 1.0)
-    normal = normal_likelihood(deviance, max(nobs - n_free, 1))
-    if family.no_likelihood:
-        return normal
-    dispersion = normal.dispersion
-    if family.dispersion_in_deviance:
-        return Likelihood(-deviance / (2 * family.parameter), family.parameter)
+def _restricted_dispersion(source: Source, family: Family, deviance: float, nobs: float, n_free: int) -> float:
+    """It is the plain maximum likelihood one, for a deviance that is `n_free` dispersions greater."""
+    dispersion = deviance / max(nobs - n_free, 1)
     for _ in range(_MOST_DISPERSION_ROUNDS):
         padded = deviance + n_free * dispersion
         effective_rows = padded / family.best_dispersion(source, padded, nobs)
         last, dispersion = dispersion, deviance / max(effective_rows - n_free, 1)
         if abs(dispersion - last) * n_free < _DISPERSION_TOL * deviance:
             break
+    return dispersion
+
+
+def restricted_likelihood(
+    source: Source, family: Family, deviance: float, nobs: float, n_free: int, whole: bool
+) -> Likelihood:
+    """For a family's own likelihood, or with none, the extended quasi-likelihood.
+
+    Unless it must be `whole`, it may leave out terms that only the family's shape changes.
+    """
+    if family.fixed_dispersion or family.dispersion_in_deviance:
+        dispersion, curvature = 1.0 if family.fixed_dispersion else family.parameter, 0.0
+        if not whole:
+            return Likelihood(-deviance / (2 * dispersion), dispersion)
+    elif family.no_likelihood:
+        return normal_likelihood(deviance, max(nobs - n_free, 1))
+    else:
+        dispersion = _restricted_dispersion(source, family, deviance, nobs, n_free)
+        curvature = 1 / (2 * dispersion * deviance)
     value = family.max_loglike(source, deviance + n_free * dispersion, nobs) + n_free / 2 * log(dispersion)
-    return Likelihood(value, dispersion, 1 / (2 * dispersion * deviance))
+    return Likelihood(value, dispersion, curvature)
 
 
 class Mode(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import nan
 
 import numpy as np
 
@@ -17,26 +16,31 @@ from glmfast.data.source import Source
 from glmfast.data.splines import SmoothTerm
 from glmfast.data.tally import check_design, tally
 from glmfast.data.training import Training
-from glmfast.engine import driver, outer, rank
+from glmfast.engine import driver, rank
 from glmfast.engine.climb import Summit
 from glmfast.engine.conclusion import with_sums
 from glmfast.engine.estimate import Estimate, Smoothing
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem, centred_basis, checked_problem
-from glmfast.engine.records import Constraints, Ridge
+from glmfast.engine.records import Constraints
 from glmfast.engine.starts.valid import valid_start
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
-from glmfast.families.parameters import Estimated
 from glmfast.fitted.fitting import record_of
 from glmfast.fitted.prediction import inestimable
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.smooths import SMOOTHED
 from glmfast.smooth.criterion import Penalties
 from glmfast.smooth.search import Point, Search
+from glmfast.smooth.shape import search_with_shape
 
 _FLAT = 1e-2  # a gradient of the criterion that is under this everywhere marks its peak, if rounding hides the rest
 _HELD = 1e-6  # standard errors: a shape constraint with less slack than this holds the fit
+_PERFECT = 0.1  # a deviance under this, in rows of typical weight, leaves no row in any doubt
+_SEPARATED_BY_CURVES = (
+    "its smooths separate the data, so the likelihood keeps rising as their penalties vanish. Look for a covariate "
+    "that decides the response outright"
+)
 _UNSETTLED = "the search for the smoothness of its terms did not settle. Try a smaller k, or fewer smooths"
 
 
@@ -67,7 +71,7 @@ def _prepared(problem: Problem, terms: Sequence[SmoothTerm]) -> tuple[Problem, n
     return problem, information, found
 
 
-def _shape_constraints(terms: Sequence[SmoothTerm], basis: Basis) -> Constraints | None:
+def shape_constraints(terms: Sequence[SmoothTerm], basis: Basis) -> Constraints | None:
     blocks = []
     for term in terms:
         if term.rising is not None:
@@ -108,67 +112,64 @@ def _smoothing(
     return Smoothing(ridge, edf, ranks, metrics, dispersion)
 
 
-def _reported_shape(search: Search, summit: Summit[Point]) -> tuple[Summit[Point], Estimated, str | None]:
-    """The estimate of the shape. One that is barely determined may belong at the end of its range."""
-    shape, point = search.shape, summit.found
-    assert shape is not None and isinstance(point.family, ShapedFamily)
-    information = nan if point.information is None else float(point.information[-1, -1])
-    if not information > 1:
-        position = np.append(summit.position[:-1], shape.position(shape.upper.value))
-        if (at_end := search.exact(position)).value >= point.value - _FLAT**2:
-            summit = summit._replace(position=position, found=at_end)
-    drift = point.shape_move if point.family.dispersion_in_deviance else None
-    peak = outer.Peak(float(summit.position[-1]), outer.Slope(0.0, information, drift), True, None)
-    return summit, *outer.reported(shape, peak, point.family.parameter_name)
+def concluded(
+    search: Search,
+    summit: Summit[Point],
+    found: Estimate,
+    terms: Sequence[SmoothTerm],
+    information: np.ndarray,
+    constraints: Constraints | None,
+) -> Estimate:
+    """The last fit, with what the search adds to it."""
+    point, problem, failure = summit.found, search.problem, found.failure
+    if problem.separable and found.figures.deviance < _PERFECT * problem.tally.weight / problem.tally.nobs:
+        failure = failure or _SEPARATED_BY_CURVES
+    if not (summit.settled or found.edge or (point.value > -np.inf and np.abs(point.gradient).max() < _FLAT)):
+        failure = failure or _UNSETTLED
+    ridge = search.penalties.weighted(summit.position).sum(axis=0)
+    return found._replace(
+        figures=found.figures._replace(n_iter=search.n_iter),
+        failure=failure,
+        smoothing=_smoothing(terms, found, ridge, information, point.dispersion, constraints),
+    )
 
 
-def _searched(search: Search, family: Family) -> tuple[Family, Summit[Point], str | None]:
-    """The family with any open shape estimated, the peak of the criterion, and why it is none if it is not."""
-    problem = search.problem
-    if not (isinstance(family, ShapedFamily) and family.free):
-        return family, search.summit(search.approach()), None
-    ridge = Ridge(np.diag(search.first_ridge))
-    options = search.options._replace(ridge=ridge, columns=problem.basis.columns)
-    first, found = outer.estimate_jointly(problem.source, family, options)
-    declared = outer.declaration(family, problem.tally, found)
-    if isinstance(declared, Estimated):
-        search.problem = problem.with_family(family.at(declared.value))
-        return family.with_estimate(declared), search.summit(search.approach()), None
-    # A start at the end of the range would be on a plateau, which shows no way back.
-    value = first.parameter if first.parameter < np.inf else declared.scan[-2]
-    search.problem = problem.with_family(family.at(value))
-    position, search.shape = search.approach(), declared
-    summit = search.summit(np.append(position, declared.position(value)))
-    summit, estimated, failure = _reported_shape(search, summit)
-    return family.with_estimate(estimated), summit, failure
-
-
-def estimate_smooths(
-    problem: Problem, family: Family, terms: Sequence[SmoothTerm], options: Options, kind: type[Search] = Search
+def best_fit(
+    search: Search,
+    family: Family,
+    terms: Sequence[SmoothTerm],
+    information: np.ndarray,
+    constraints: Constraints | None,
+    refitting: bool = False,
 ) -> tuple[Family, Estimate]:
     """The family with every parameter known, and the estimate at the best penalties.
 
-    The penalties are chosen with no regard to any term's shape, to which the last fit is then held.
+    The penalties are chosen with no regard to the `constraints`, to which the last fit is then held. With `refitting`,
+    that estimate is sure to be the search's latest.
     """
-    problem, information, aliasing = _prepared(problem, terms)
-    constraints = _shape_constraints(terms, problem.basis)
-    search = kind(problem, Penalties.of(terms, information.diagonal()), options)
-    if search.is_separated():
-        return _in_the_limit(search, family, terms, aliasing)
-    family, summit, failure = _searched(search, family)
-    point, ridge = summit.found, search.penalties.weighted(summit.position).sum(axis=0)
-    found = point.estimate
+    if isinstance(family, ShapedFamily) and family.free:
+        family, summit, failure = search_with_shape(search, family)
+    else:
+        summit, failure = search.summit(search.approach()), None
+    found, ridge = summit.found.estimate, search.penalties.weighted(summit.position).sum(axis=0)
     # On the edge the expected information is infinite, and would count every coefficient in full.
     final = Want.OBSERVED if family.observed_information or found.edge else Want.EXPECTED
-    if constraints or (final == Want.EXPECTED and problem.curvature == Curvature.GENERAL):
-        found = search.fit(problem.with_family(family), ridge, final, constraints)
-    if not (summit.settled or found.edge or (point.value > -np.inf and np.abs(point.gradient).max() < _FLAT)):
-        failure = failure or _UNSETTLED
-    found = found._replace(
-        figures=found.figures._replace(n_iter=search.n_iter),
-        failure=found.failure or failure,
-        smoothing=_smoothing(terms, found, ridge, information, point.dispersion, constraints),
-    )
+    if refitting or constraints or (final == Want.EXPECTED and family.curvature == Curvature.GENERAL):
+        found = search.fit(search.problem.with_family(family), ridge, final, constraints)
+    found = found._replace(failure=found.failure or failure)
+    return family, concluded(search, summit, found, terms, information, constraints)
+
+
+def _estimate(
+    problem: Problem, family: Family, terms: Sequence[SmoothTerm], options: Options
+) -> tuple[Family, Estimate]:
+    problem, information, aliasing = _prepared(problem, terms)
+    constraints = shape_constraints(terms, problem.basis)
+    search = Search(problem, Penalties.of(terms, information.diagonal()), options)
+    if search.is_separated():
+        family, found = _in_the_limit(search, family, terms)
+    else:
+        family, found = best_fit(search, family, terms, information, constraints)
     return family, found if aliasing is None else aliasing.noted_on(found)
 
 
@@ -176,9 +177,7 @@ def _without_separated(probe: np.ndarray, chunk: Chunk) -> Chunk:
     return chunk.without(inestimable(probe, chunk))
 
 
-def _in_the_limit(
-    search: Search, family: Family, terms: Sequence[SmoothTerm], aliasing: rank.Rank | None
-) -> tuple[Family, Estimate]:
+def _in_the_limit(search: Search, family: Family, terms: Sequence[SmoothTerm]) -> tuple[Family, Estimate]:
     """Where unpenalised columns separate some rows: the other rows' own fit, carried as far as a plain fit goes."""
     problem, options = search.problem, search.options._replace(start=None)
     free = free_columns(terms, problem.basis)
@@ -194,7 +193,7 @@ def _in_the_limit(
         )
     source: Source = problem.source.changed(partial(_without_separated, separation.probe))
     rest = Problem(source, problem.family, centred_basis(source, problem.basis.columns), tally(source), problem.report)
-    family, finite = estimate_smooths(rest, family, terms, options)
+    family, finite = _estimate(rest, family, terms, options)
     dependencies = rank.find_rank(_on_columns(rest, free))
     far = plain.params - dependencies.basis.to_user(dependencies.carry(plain.params))
     basis = Basis(len(free), problem.basis.columns)
@@ -213,13 +212,17 @@ def _in_the_limit(
         separation=separation,
         smoothing=finite.smoothing._replace(edf=edf),
     )
-    return family, whole if aliasing is None else aliasing.noted_on(whole)
+    return family, whole
+
+
+def at_first_guess(family: Family) -> Family:
+    """The family with any open shape at a value from which to start."""
+    return family.at(family.first_guess) if isinstance(family, ShapedFamily) and family.free else family
 
 
 def fit_smooths(training: Training, family: Family, options: Options) -> Fitted:
     """A fit whose encoder has smooths. It gives no warnings."""
     family = family.vetted(training.source).as_given()
-    first = family.at(family.first_guess) if isinstance(family, ShapedFamily) and family.free else family
-    problem = checked_problem(training.source, first, options)
-    family, estimate = estimate_smooths(problem, family, training.encoder.smooths, options)
+    problem = checked_problem(training.source, at_first_guess(family), options)
+    family, estimate = _estimate(problem, family, training.encoder.smooths, options)
     return record_of(training, family, estimate, SMOOTHED)

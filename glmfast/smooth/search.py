@@ -7,7 +7,7 @@ from there on the exact criterion, which refits the coefficients at each point.
 from __future__ import annotations
 
 from functools import cache, partial
-from math import inf, log
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from glmfast._native import rows, solver
 from glmfast._native.enums import Curvature, Want
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
-from glmfast.engine import driver
+from glmfast.engine import driver, outer, tasks
 from glmfast.engine.climb import Height, Limits, Summit, climb
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
@@ -33,7 +33,7 @@ from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal
 _POSITION_TOL = 1e-7
 _LEAST_GAIN = 1e-6  # a step of a thousandth of a standard error
 _ROWS_PER_COLUMN = 30  # with about so many, REML leaves a typical curve half its degrees of freedom
-_SHAPE_DIFFERENCE = 2e-3  # in the position of a shape parameter
+_SHAPE_DIFFERENCE = 1e-2  # in its position: long enough to stand clear of the tolerance of each fit
 _LONGEST_SHAPE_STEP = 1.0
 
 
@@ -42,15 +42,19 @@ class Point(NamedTuple):
 
     value: float
     gradient: np.ndarray
-    information: np.ndarray | None
-    family: Family
+    information: np.ndarray
     estimate: Estimate  # its covariance is from the observed information
     dispersion: float = 1.0
     shape_move: np.ndarray | None = None  # d params / d position of the shape
 
 
-def _determinant_slope(family: Family, covariance: Covariance, coef: np.ndarray, chunk: Chunk) -> np.ndarray:
-    """The gradient of log|H + S| in the working coefficients: each row's variance times the slope of its weight."""
+def determinant_slope(
+    family: Family, covariance: Covariance, coef: np.ndarray, chunk: Chunk, more: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """The gradient of log|H + S| in the working coefficients: each row's variance times the slope of its weight.
+
+    Any `more` variance comes from coefficients that have no columns.
+    """
     basis, matrix = covariance
     kernel, present = rows.Rows(chunk.design, basis, chunk), chunk.present
     used = slice(None) if present is None else present
@@ -58,7 +62,8 @@ def _determinant_slope(family: Family, covariance: Covariance, coef: np.ndarray,
     if len(eta):
         weights = None if chunk.weights is None else chunk.weights[used]
         slopes[used] = observed_slope(family, chunk.y[used], weights, eta) * chunk.total_weights[used]
-    return kernel.accumulate(slopes * kernel.quadratic(matrix))[0]
+        slopes[used] *= (kernel.quadratic(matrix) + more)[used]
+    return kernel.accumulate(slopes)[0]
 
 
 def _working(found: Estimate) -> np.ndarray:
@@ -67,7 +72,7 @@ def _working(found: Estimate) -> np.ndarray:
     return found.coef if basis is found.basis else basis.from_user(found.params)
 
 
-def _log_determinant(factor: solver.Factorisation) -> float:
+def log_determinant_of(factor: solver.Factorisation) -> float:
     """NaN unless the matrix is positive definite."""
     return float(np.log(factor.pivots).sum()) if factor.kept.all() else np.nan
 
@@ -80,7 +85,10 @@ def as_penalty(ridge: np.ndarray, basis: Basis, constraints: Constraints | None 
 
 
 class Search:
-    """The criterion of a problem whose unpenalised columns are independent."""
+    """The criterion of a problem whose unpenalised columns are independent.
+
+    Another kind of problem overrides `fit`, and whichever of the methods that read a fit do not suit it.
+    """
 
     def __init__(self, problem: Problem, penalties: Penalties, options: Options) -> None:
         self.problem, self.penalties, self.options = problem, penalties, options
@@ -124,69 +132,61 @@ class Search:
         """Whether the unpenalised columns separate some rows, which leaves the criterion with no value."""
         return bool(self.first_fit().failure) and self.problem.separable and self._runs_off()
 
-    def mode(self, problem: Problem, found: Estimate) -> Mode:
-        """What the criterion needs of a fit. A problem with rows of another kind overrides this."""
+    def predictor(self, found: Estimate) -> outer.Predictor:
+        """Each row's eta in the latest fit."""
+        return partial(tasks.predictor, found.basis, found.coef)
+
+    def bare_mode(self, found: Estimate) -> Mode:
+        """What the criterion's value needs of the latest fit."""
         basis, covariance = found.covariance
-        slope = None
-        if problem.curvature != Curvature.CONSTANT:
-            slope = problem.source.reduce(
-                partial(_determinant_slope, problem.family, found.covariance, _working(found))
-            )
-            slope = basis.from_user(np.eye(basis.n_columns)) @ slope
-        log_determinant = -_log_determinant(solver.Factorisation(covariance))
-        return Mode(found.params, basis.covariance_to_user(covariance), log_determinant, slope)
+        log_determinant = -log_determinant_of(solver.Factorisation(covariance))
+        return Mode(found.params, basis.covariance_to_user(covariance), log_determinant)
+
+    def mode(self, problem: Problem, found: Estimate) -> Mode:
+        """What its gradient needs too."""
+        mode, basis = self.bare_mode(found), found.covariance.basis
+        if problem.curvature == Curvature.CONSTANT:
+            return mode
+        slope = problem.source.reduce(partial(determinant_slope, problem.family, found.covariance, _working(found)))
+        return mode._replace(determinant_slope=basis.from_user(np.eye(basis.n_columns)) @ slope)
 
     def likelihood(self, problem: Problem, found: Estimate, deviance: float) -> Likelihood:
+        """The part of the criterion that rests on a fit's penalised deviance."""
         family, nobs = problem.family, problem.tally.nobs
         if family.poles and not family.fixed_dispersion:  # the deviance has no natural zero, and so gives no scale
             known = self._pearson_dispersion = self._pearson_dispersion or found.figures.pearson / nobs
             return Likelihood(-deviance / (2 * known), known)
-        return restricted_likelihood(problem.source, family, _above_rounding(deviance, found), nobs, self.n_free)
+        deviance = _above_rounding(deviance, found)
+        return restricted_likelihood(problem.source, family, deviance, nobs, self.n_free, whole=self.shape is not None)
 
-    def exact(self, position: np.ndarray) -> Point:
-        """The criterion, from a fit at this position."""
+    def _point(self, position: np.ndarray, bare: bool = False) -> Point:
+        """The criterion with its derivatives in the penalties alone, which are rough if it is `bare`."""
         problem, parts = self.problem_at(position), self.penalties.weighted(position)
         ridge = parts.sum(axis=0)
         found = self.fit(problem, ridge, Want.OBSERVED)
-        if found.failure or np.isnan((mode := self.mode(problem, found)).log_determinant):
-            return Point(-inf, np.zeros(len(position)), None, problem.family, found)
-        deviance = found.figures.deviance + ridge @ np.square(mode.params)
-        likelihood = self.likelihood(problem, found, deviance)
-        point = Point(*height(parts, position[: len(parts)], mode, likelihood), problem.family, found)
-        point = point._replace(dispersion=likelihood.dispersion)
-        return point if self.shape is None else self._with_shape(point, position, mode, deviance, likelihood)
+        mode = None if found.failure else self.bare_mode(found) if bare else self.mode(problem, found)
+        if mode is None or np.isnan(mode.log_determinant):
+            return Point(-inf, np.zeros(len(position)), np.eye(len(position)), found)
+        likelihood = self.likelihood(problem, found, found.figures.deviance + ridge @ np.square(mode.params))
+        value, gradient, information = height(parts, position[: len(parts)], mode, likelihood)
+        assert information is not None
+        return Point(value, gradient, information, found, likelihood.dispersion)
 
-    def _with_shape(
-        self, point: Point, position: np.ndarray, mode: Mode, deviance: float, likelihood: Likelihood
-    ) -> Point:
-        """Add the shape's derivatives. Those at fixed coefficients are central differences, of a sweep on each side."""
-        found, step = point.estimate, np.append(np.zeros(len(position) - 1), _SHAPE_DIFFERENCE)
-        basis, covariance = found.covariance
-        problems = [self.problem_at(position + side * step).with_basis(basis) for side in (-1, 0, 1)]
-        below, above = (problem.sums(_working(found), Want.OBSERVED) for problem in problems[::2])
-        changes = below.deviance - found.figures.deviance, 0.0, above.deviance - found.figures.deviance
-        values = [
-            self._whole_likelihood(problem, deviance + change, likelihood.dispersion)
-            for problem, change in zip(problems, changes, strict=True)
-        ]
-        pull = (above.score - below.score) / (2 * _SHAPE_DIFFERENCE)
-        move = basis.to_user(covariance @ pull)
-        gradient = values[2] - values[0] - np.vdot(covariance, above.information - below.information) / 2
-        gradient /= 2 * _SHAPE_DIFFERENCE
-        if mode.determinant_slope is not None:
-            gradient -= move @ mode.determinant_slope / 2
-        information = np.pad(point.information, (0, 1))  # type: ignore[arg-type]
-        information[-1, -1] = (2 * values[1] - values[0] - values[2]) / _SHAPE_DIFFERENCE**2
-        information[-1, -1] -= pull @ covariance @ pull / likelihood.dispersion
-        value, gradients = point.value - likelihood.value + values[1], np.append(point.gradient, gradient)
-        return point._replace(value=value, gradient=gradients, information=information, shape_move=move)
-
-    def _whole_likelihood(self, problem: Problem, deviance: float, dispersion: float) -> float:
-        """With the terms that only a shape changes. It is stationary in `dispersion`, so a near one will do."""
-        family = problem.family
-        dispersion = family.parameter if family.dispersion_in_deviance else dispersion
-        loglike = family.max_loglike(problem.source, deviance + self.n_free * dispersion, problem.tally.nobs)
-        return loglike + self.n_free / 2 * log(dispersion)
+    def exact(self, position: np.ndarray) -> Point:
+        """The criterion, from a fit at this position. A shape's derivatives are differences, of a fit on each side."""
+        point = self._point(position)
+        if self.shape is None or point.value == -inf:
+            return point
+        step = np.append(np.zeros(len(position) - 1), _SHAPE_DIFFERENCE)
+        below, above = (self._point(position + side * step, bare=True) for side in (-1, 1))
+        if -inf in (below.value, above.value):
+            return min(below, above, key=lambda each: each.value)
+        span, information = 2 * _SHAPE_DIFFERENCE, np.pad(point.information, (0, 1))
+        information[-1, :-1] = information[:-1, -1] = (below.gradient - above.gradient) / span
+        information[-1, -1] = (2 * point.value - below.value - above.value) / _SHAPE_DIFFERENCE**2
+        gradient = np.append(point.gradient, (above.value - below.value) / span)
+        move = (above.estimate.params - below.estimate.params) / span
+        return point._replace(gradient=gradient, information=information, shape_move=move)
 
     def approach(self) -> np.ndarray:
         """The best position on the quadratic model of the deviance at the first fit."""
@@ -207,8 +207,7 @@ class Search:
             at = height(parts, position, mode, own)
             return at._replace(value=-inf) if np.isnan(at.value) else at
 
-        gain = _LEAST_GAIN / 10
-        position = climb(criterion, position, self.penalties.limits, _POSITION_TOL, gain).position
+        position = climb(criterion, position, self.penalties.limits, _POSITION_TOL, _LEAST_GAIN / 10).position
         mode = model.mode(self.penalties.weighted(position).sum(axis=0))[0]
         if not np.isnan(mode.log_determinant):
             self.guess = model.centred.to_user(mode.params[model.kept])
@@ -247,4 +246,4 @@ class _Quadratic:
         covariance = np.zeros((len(ridge), len(ridge)))
         covariance[kept[:, None], kept] = factor.inverse()
         params = covariance[:, kept] @ self.pull
-        return Mode(params, covariance, _log_determinant(factor)), float(extra * self.params @ params)
+        return Mode(params, covariance, log_determinant_of(factor)), float(extra * self.params @ params)
