@@ -19,6 +19,7 @@ cdef extern from "xsimd/xsimd.hpp" namespace "xsimd" nogil:
         Part operator+(Part)
         Part operator*(Part)
         void store_unaligned(double*)
+
         @staticmethod
         Part load_unaligned(const double*)
 
