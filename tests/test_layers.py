@@ -27,7 +27,7 @@ LAYERS = [
         "saving",
         "bayes",
     ),
-    *("api", "sklearn", "__init__"),
+    *("mixed", "api", "sklearn", "__init__"),
 ]
 # These read data, and know nothing of models.
 READERS = {"formula": {"_native", "base", "data"}}

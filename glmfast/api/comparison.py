@@ -42,4 +42,9 @@ def compare(*fits: Fit, names: Sequence[str] | None = None) -> Any:
             )
     from glmfast.inference.comparison import comparison_table
 
-    return comparison_table([fit.record for fit in fits], names)
+    records = [fit.record for fit in fits]
+    if any(record.random for record in records):
+        from glmfast.mixed.hypotheses import comparable
+
+        records = comparable(records)
+    return comparison_table(records, names)

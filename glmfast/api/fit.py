@@ -15,6 +15,7 @@ from glmfast.api.methods.diagnostics import Diagnostics
 from glmfast.api.methods.effects import Effects
 from glmfast.api.methods.hypotheses import Hypotheses
 from glmfast.api.methods.plots import Plots
+from glmfast.api.methods.random import RandomEffects
 from glmfast.api.spellings import ATTRIBUTES
 from glmfast.fitted import figures, wald
 from glmfast.fitted.abilities import Ability
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from glmfast.fitted.summary import Summary
 
 
-class Fit(Effects, Hypotheses, Diagnostics, Plots):
+class Fit(Effects, Hypotheses, Diagnostics, Plots, RandomEffects):
     """A fitted generalized linear model, from `glmfast.fit` or `glmfast.glm`.
 
     It is immutable. It refers to the training data and keeps no copy, so what it works out from them later raises an

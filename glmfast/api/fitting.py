@@ -154,6 +154,8 @@ def glm(
     penalty: ElasticNet | Firth | None = None,
     bounds: Any = None,
     context: Mapping[str, Any] | None = None,
+    nodes: int | None = None,
+    reml: bool | None = None,
 ) -> Fit:
     """Fit a generalized linear model to a table.
 
@@ -178,6 +180,11 @@ def glm(
         As for `fit`.
     context : dict, optional
         The functions and constants that the formula names. The default is the caller's variables.
+    nodes : int, optional
+        For random effects, as in ``"y ~ x + (1 | g)"``: the nodes of adaptive quadrature, or 1 for Laplace's method. By
+        default a single effect gets as many as the answer needs, and several get Laplace's. See docs/mixed.md.
+    reml : bool, optional
+        Whether a linear model with random effects maximises the restricted likelihood, as it does by default.
 
     Returns
     -------
@@ -202,6 +209,8 @@ def glm(
         max_iter,
         start,
         context=context,
+        nodes=nodes,
+        reml=reml,
         all_levels=keeps_all_levels(penalty),
     )
     family, arguments = with_parts(family_of(family), arguments, zero=zero, dispersion=dispersion)
@@ -232,6 +241,14 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
+    random = any(grouping.random for grouping in training.encoder.groupings) and not training.encoder.smooths
+    if random and penalty is None and bounds is None and not as_family(family).several:
+        from glmfast.mixed.fitting import Integration, fit_mixed
+
+        with fitting(training, as_family(family), arguments, grouped=True) as options:
+            return fit_mixed(training, family, options, Integration(arguments.nodes, arguments.reml))
+    if arguments.nodes is not None or arguments.reml is not None:
+        raise ValueError("nodes and reml are for random effects, as in y ~ x + (1 | g), with no smooth or penalty.")
     if as_family(family).several:
         from glmfast.several.fitting import fit_several
 

@@ -96,8 +96,10 @@ class Model(Facade[Predictor]):
             Needed if the model was fitted with one, unless `new` is a table that has its column.
         **options
             For a model of a table, ``unseen="base"`` treats a level that the fit never saw as the base level, or under
-            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning. With several linear
-            predictors, ``part=`` is "mean", "zero", "dispersion" or a category; see docs/several.md.
+            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning. A known level has its
+            random effect, and a new one has none. ``effects="none"`` gives every row none, and ``effects="average"``
+            the mean over their distribution. With several linear predictors, ``part=`` is "mean", "zero", "dispersion"
+            or a category; see docs/several.md.
 
         Returns
         -------
@@ -109,22 +111,27 @@ class Model(Facade[Predictor]):
         DomainError
             If a row has no valid mean.
         """
+        record = self.record
+        if "effects" in options:
+            from glmfast.mixed.prediction import predictor_for
+
+            record = predictor_for(record, options.pop("effects"))
         if scale == "terms":
             from glmfast.fitted.columns import term_parts
 
             check_request("link", invalid)
-            self.record.require_one_predictor("scale='terms'")
-            return term_parts(self.record, self.record.encode(new, offset, exposure, options))
+            record.require_one_predictor("scale='terms'")
+            return term_parts(record, record.encode(new, offset, exposure, options))
         check_request(scale, invalid)
         if not is_lazy(new):
-            return self.record.predict(new, scale, invalid, offset, exposure, **options)
-        return self._predict_lazily(new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
+            return record.predict(new, scale, invalid, offset, exposure, **options)
+        return self._predict_lazily(record, new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
 
     @for_one_predictor
-    def _predict_lazily(self, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+    def _predict_lazily(self, record: Predictor, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
         from glmfast.streams.api import predict
 
-        return predict(self.record, new, offset, exposure, options)
+        return predict(record, new, offset, exposure, options)
 
     @for_one_predictor
     def design_matrix(self, new: Any, **options: Any) -> Any:

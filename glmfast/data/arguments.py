@@ -29,6 +29,8 @@ class Arguments(NamedTuple):
     parts: Mapping[str, Any] = {}  # those of zero= and dispersion= that were given
     categories: bool = False  # whether a response of labels may have any number of them
     ordered: bool = False  # whether thresholds between those take the place of the intercept
+    nodes: int | None = None  # this and the next are for random effects
+    reml: bool | None = None
 
     @property
     def per_row(self) -> dict[str, Any]:

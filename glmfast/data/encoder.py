@@ -22,6 +22,7 @@ class Encoded(NamedTuple):
     present: np.ndarray | None = None  # over the input rows: those in `design`, when some had missing values
     index: Any = None  # the pandas index of the input rows, if they had one
     labels: RowLabels = NO_LABELS  # to check the order of further per-row arguments
+    effect_variance: np.ndarray | None = None  # what random effects add to the variance of each row's eta
 
 
 class Encoder(ABC):

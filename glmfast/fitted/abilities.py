@@ -19,6 +19,7 @@ class Ability(IntEnum):
     BOOTSTRAP = auto()
     LEVERAGE = auto()  # the model's own variance of each row's linear predictor
     BANDS = auto()  # the same under the covariance that tests use
+    INDEPENDENT_ROWS = auto()  # given the coefficients, as a sandwich needs
 
 
 # These rest on differences from the least deviance, so the fit must have reached it.

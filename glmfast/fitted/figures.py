@@ -41,7 +41,7 @@ def null_deviance(fit: Fitted) -> float:
 
 def distribution_dispersion(fit: Fitted) -> float:
     family, totals = fit.family, fit.totals
-    if family.fixed_dispersion or family.no_likelihood or not fit.has(Ability.DISPERSION):
+    if family.fixed_dispersion or family.no_likelihood or fit.random or not fit.has(Ability.DISPERSION):
         return fit.dispersion
     if totals.distribution_dispersion is None and fit.training is not None:
         source = fit.checked_rows()
@@ -68,6 +68,8 @@ def _require_likelihood(fit: Fitted) -> None:
 
 def llf(fit: Fitted) -> float:
     _require_likelihood(fit)
+    if fit.random:
+        return fit.random.llf
     if fit.totals.llf is None:
         exact = abs(deviance(fit)) <= fit.estimate.figures.noise  # all that is left is rounding
         fit.totals.llf = fit.family.max_loglike(fit.checked_rows(), 0.0 if exact else deviance(fit), fit.nobs)
@@ -77,6 +79,8 @@ def llf(fit: Fitted) -> float:
 def loglike(fit: Fitted, dispersion: float) -> float:
     """The log-likelihood at the fitted means and this dispersion."""
     _require_likelihood(fit)
+    if fit.random:
+        raise ValueError("A fit with random effects has its likelihood only at its own dispersion. Use llf.")
     dispersion = checked_dispersion(fit, dispersion)
     source, family, estimate, misfit = fit.checked_rows(), fit.family, fit.estimate, deviance(fit)
     if isinstance(family, ShapedFamily) and family.dispersion_in_deviance:
@@ -87,7 +91,8 @@ def loglike(fit: Fitted, dispersion: float) -> float:
 def n_parameters(fit: Fitted) -> float:
     """The parameters that AIC and BIC count."""
     fit.require(Ability.DEGREES_OF_FREEDOM, "aic or bic")
-    return fit.df_model + (not fit.family.fixed_dispersion) + fit.family.n_estimated
+    n_variances = fit.random.n_variances if fit.random else 0
+    return fit.df_model + n_variances + (not fit.family.fixed_dispersion) + fit.family.n_estimated
 
 
 def aic(fit: Fitted) -> float:

@@ -81,7 +81,11 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
         found.append((AliasedWarning, _aliased(fit, advice)))
     if (separation := estimate.separation) and not family.several:
         names = np.compress(separation.unbounded, fit.names)
-        remedy = f", or pass {advice.against_separation} for finite estimates" if family.allows_firth else ""
+        remedy = (
+            f", or pass {advice.against_separation} for finite estimates"
+            if family.allows_firth and not fit.random
+            else ""
+        )
         text = (
             f"The data are separated: the deviance keeps falling as {separation.n_rows:,} of the rows are fitted ever "
             f"more exactly, so there is no finite estimate for {listing(names)}. Their values are a point far along "
@@ -102,6 +106,13 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
             f"row{'s' * (edge.n_rows > 1)} {listing(edge.first, total=edge.n_rows)}. Every fitted mean is valid, but "
             f"Wald tests do not hold there, so standard errors are NaN. Use {remedy}a link "
             "with no edge."
+        )
+        found.append((BoundaryWarning, text))
+    if fit.random and fit.random.singular:
+        text = (
+            f"The random effects of {listing(fit.random.singular)} are on the boundary: the likelihood is highest at a "
+            "variance of zero, or a correlation of 1 or -1. That is the estimate, and a model with fewer effects "
+            "fits as well. See variance_intervals() for how large they could be."
         )
         found.append((BoundaryWarning, text))
     if advice.about_tests and fit.data.fractional_trials and not fit.sandwich:

@@ -24,6 +24,7 @@ from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.fingerprint import Fingerprints, checksum
 from glmfast.fitted.labels import by_row
 from glmfast.fitted.prediction import Predictor
+from glmfast.fitted.random import RandomPart
 
 RowTask = Callable[[Chunk], tuple[np.ndarray, float]]  # gives figures of a chunk's rows, and its deviance
 Weighting = Literal["weights", "trials", "freq_weights"]  # trials come from a response of two columns
@@ -79,6 +80,7 @@ class Fitted(Predictor):
     checksum: float = 0.0  # of the training rows' weights and exposures
     sandwich: Sandwich | None = None
     totals: Totals = field(default_factory=Totals)  # a cache, shared with the records that are made from this one
+    random: RandomPart | None = None
 
     # What became of the fit
 
@@ -157,6 +159,8 @@ class Fitted(Predictor):
     def dispersion(self) -> float:
         if self.family.fixed_dispersion:
             return 1.0
+        if self.random:
+            return self.random.dispersion
         return self.pearson_chi2 / df_resid if (df_resid := self.df_resid) > 0 else nan
 
     @property

@@ -124,6 +124,19 @@ class _Clusters:
         return len(contrasts) * (len(contrasts) + 1) / variance
 
 
+def _satterthwaite(covariance: np.ndarray, changes: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """The degrees of freedom of the chi-squared that is as uncertain as each contrast's estimated variance."""
+    variances, moves = ((contrasts @ each * contrasts).sum(axis=-1) for each in (covariance, changes))
+    return np.divide(2 * variances**2, (moves**2).sum(axis=0), out=np.full(len(contrasts), inf), where=variances != 0)
+
+
+def _fai_cornelius(covariance: np.ndarray, changes: np.ndarray, contrasts: np.ndarray) -> float:
+    """The denominator of the F whose mean is that of the squared t's of independent contrasts (1996)."""
+    axes = np.linalg.eigh(contrasts @ covariance @ contrasts.T)[1]
+    each = _satterthwaite(covariance, changes, axes.T @ contrasts)
+    return float(each.min() if each.min() <= 2 else 2 + 1 / np.mean(1 / (each - 2)))
+
+
 class Reference(NamedTuple):
     """The degrees of freedom of a covariance. Contrasts are rows of multipliers of its working coefficients."""
 
@@ -133,14 +146,19 @@ class Reference(NamedTuple):
     # is its part of that identity, so their squared lengths are its leverages.
     roots: tuple[np.ndarray, ...] = ()
     unseen: np.ndarray | None = None  # without CR2: c' unseen c is positive if the clusters cannot show c's variance
+    # For a linear mixed model: the covariance, and how it changes with one standard error of each of the independent
+    # combinations of the estimated variances.
+    changes: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def varies(self) -> bool:
         """Whether the degrees of freedom depend on the contrast."""
-        return bool(self.roots) or self.unseen is not None
+        return bool(self.roots) or self.unseen is not None or self.changes is not None
 
     def each(self, contrasts: np.ndarray) -> np.ndarray:
         """For each contrast alone; NaN where the clusters cannot show its variance."""
+        if self.changes is not None:
+            return _satterthwaite(*self.changes, contrasts)
         df = np.full(len(contrasts), self.df)
         if self.unseen is not None:
             df[(contrasts @ self.unseen * contrasts).sum(axis=1) > 0] = nan
@@ -154,6 +172,8 @@ class Reference(NamedTuple):
 
     def joint(self, contrasts: np.ndarray) -> float:
         """For independent contrasts together; NaN where the clusters cannot show the variance of some combination."""
+        if self.changes is not None:
+            return _fai_cornelius(*self.changes, contrasts)
         if self.unseen is not None:
             axes = np.linalg.qr(contrasts.T)[0]
             if np.linalg.eigvalsh(axes.T @ self.unseen @ axes)[-1] > 0:

@@ -87,6 +87,8 @@ def heading_of(fit: Fitted) -> list[Line]:
     if sandwich and sandwich.n_clusters:
         df = "Satterthwaite's" if sandwich.roots else f"{reference_of(fit).df:,.0f}"
         lines.append(("Tests", f"t on {df} degrees of freedom"))
+    if fit.random and uses_t(fit):
+        lines.append(("Tests", "t on Satterthwaite's degrees of freedom"))
     return lines
 
 
@@ -103,10 +105,10 @@ def _parameters(fit: Fitted) -> list[Line]:
         return lines
     if family.fixed_dispersion:
         lines.append(("Dispersion", "1 (fixed)"))
-        if _can_be_overdispersed(fit) and fit.df_resid > 0 and fit.has(Ability.DEGREES_OF_FREEDOM):
+        if _can_be_overdispersed(fit) and fit.df_resid > 0 and not fit.random and fit.has(Ability.DEGREES_OF_FREEDOM):
             lines.append(("Pearson/df", f"{fit.pearson_chi2 / fit.df_resid:.4g}"))
     elif fit.df_resid > 0:
-        lines.append(("Dispersion", f"{fit.dispersion:.4g} (Pearson)"))
+        lines.append(("Dispersion", f"{fit.dispersion:.4g} ({'estimated' if fit.random else 'Pearson'})"))
     if isinstance(family, ShapedFamily) and (estimated := family.estimated):
         error = f", standard error {estimated.se:.3g}" if isfinite(estimated.se) else ""
         label = "ML dispersion" if family.dispersion_in_deviance else family.parameter_name.capitalize()
@@ -134,7 +136,7 @@ def _deviances(fit: Fitted) -> list[Line]:
 def figures_of(fit: Fitted) -> list[Line]:
     family, figures = fit.family, fit.estimate.figures
     variances = [(f"Variance of {term.name}", f"{variance:.4g}") for term, variance in random_variances(fit)]
-    lines = variances + _parameters(fit) + _deviances(fit)
+    lines = variances + _parameters(fit) + ([] if fit.random else _deviances(fit))
     if not family.no_likelihood and fit.has(Ability.DEGREES_OF_FREEDOM):
         lines += [
             ("Log-likelihood", figure_text(llf(fit))),
@@ -167,7 +169,7 @@ def columns_of(fit: Fitted) -> dict[str, Column]:
     p_values = two_sided(ratios, df)
     columns["Std. Error"] = Column(_aligned(errors, 4), errors)
     columns[f"{statistic} value"] = Column(list(map(_statistic, ratios)), ratios)
-    if fit.sandwich and fit.sandwich.roots:
+    if (fit.sandwich and fit.sandwich.roots) or (fit.random and uses_t(fit)):
         df = np.where(np.isnan(errors), np.nan, df)
         columns["df"] = Column(list(map(_statistic, df)), df)
     columns[f"Pr(>|{statistic}|)"] = Column(list(map(_p_value, p_values)), p_values)
@@ -210,12 +212,43 @@ def _short_panels(fit: Fitted) -> list[str]:
     return [note] * (absorption.weight_per_level < _LONG_PANEL)
 
 
+def _variance_table(fit: Fitted) -> list[list[str]]:
+    """The variances of any random effects, each with its correlations with the earlier effects of its term."""
+    if fit.random is None:
+        return []
+    labels, variances, correlations = [], [], []
+    for grouping, matrix in zip(fit.encoder.groupings, fit.random.variances, strict=True):
+        deviations = np.sqrt(matrix.diagonal())
+        for k, column in enumerate(grouping.columns):
+            labels.append([grouping.name, f"{len(grouping.levels):,}", column] if k == 0 else ["", "", column])
+            variances.append(matrix[k, k])
+            earlier = wald_ratios(matrix[k], deviations[k] * deviations)[: k if grouping.correlated else 0]
+            correlations.append(" ".join(f"{value:5.2f}" for value in earlier))
+    if not fit.random.n_nodes:
+        labels, variances, correlations = (
+            [*labels, ["Residual", "", ""]],
+            [*variances, fit.dispersion],
+            [*correlations, ""],
+        )
+    columns = {"Variance": _aligned(np.array(variances), 4), "Std. Dev.": _aligned(np.sqrt(variances), 4)}
+    columns |= {"Corr.": correlations} if any(correlations) else {}
+    body = [[*label, *cells] for label, *cells in zip(labels, *columns.values(), strict=True)]
+    return [["Random", "Levels", "Effect", *columns], *body]
+
+
+def _text_lines(table: list[list[str]], sides: Sequence[str]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in table]
+
+
 def summarise(fit: Fitted) -> Summary:
     """As `Fit.summary`."""
     notes = [text for _, text in findings(fit)] + _short_panels(fit) + notes_on_k(fit)
     if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
         notes.append(reason)
-    return Summary(heading_of(fit), *with_smooths(fit, columns_of(fit)), figures_of(fit), notes)
+    return Summary(
+        heading_of(fit), *with_smooths(fit, columns_of(fit)), figures_of(fit), notes, {}, _variance_table(fit)
+    )
 
 
 class Summary:
@@ -229,7 +262,9 @@ class Summary:
         figures: list[Line],
         notes: Sequence[str],
         sections: Mapping[int, str] = {},  # a title to go above the coefficient at each of these places
+        variances: list[list[str]] | None = None,
     ) -> None:
+        self._variances = variances or []
         self._sections = sections
         self._heading, self._names, self._figures, self._notes = heading, names, figures, notes
         self._cells = {title: column.cells for title, column in columns.items()}
@@ -244,16 +279,16 @@ class Summary:
     def __str__(self) -> str:
         width = max(len(label) for label, _ in self._heading + self._figures) + 2
         table = self._table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        sides = ["<" if not title else ">" for title in table[0]]
-        body = ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in table]
+        body = _text_lines(table, ["<" if not title else ">" for title in table[0]])
         if any(self._cells.get("", ())):
             body += ["---", _LEGEND]
         heading, figures = (
             [f"{label + ':':<{width}}{text}" for label, text in part] for part in (self._heading, self._figures)
         )
         notes = [[textwrap.fill(f"Note: {note}", 100)] for note in self._notes]
-        return "\n\n".join("\n".join(part) for part in (heading, body, figures, *notes))
+        return "\n\n".join(
+            "\n".join(part) for part in (heading, _text_lines(self._variances, "<><>><"), body, figures, *notes) if part
+        )
 
     __repr__ = __str__
 
@@ -276,7 +311,10 @@ class Summary:
         if any(self._cells.get("", ())):
             legend = f'<small style="white-space:pre">{_LEGEND}</small>'
             coefficients += f'<tfoot><tr><td colspan="{len(titles)}">{legend}</td></tr></tfoot>'
-        tables = heading, coefficients, figures
+        variances = "".join(
+            row(line, ["left"] + ["right"] * 5, "td" if k else "th") for k, line in enumerate(self._variances)
+        )
+        tables = filter(None, (heading, variances, coefficients, figures))
         notes = "".join(f"<p><strong>Note:</strong> {html.escape(note)}</p>" for note in self._notes)
         # These classes stop notebooks from reading a dollar sign in a name as mathematics.
         content = "".join(f'<table style="margin-bottom:0.8em">{table}</table>' for table in tables)

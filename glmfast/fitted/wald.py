@@ -45,6 +45,8 @@ def n_clusters(fit: Fitted) -> tuple[int, ...]:
 
 def uses_t(fit: Fitted) -> bool:
     """Whether tests are t and F by default, and not z and chi-squared."""
+    if fit.random:
+        return fit.random.changes is not None
     return not fit.family.fixed_dispersion or bool(n_clusters(fit))
 
 
@@ -54,6 +56,8 @@ def reference_of(fit: Fitted, method: str | None = None) -> Reference:
         choose("method", method, ("z", "t"))
     if method == "z" or (method is None and not uses_t(fit)):
         return Reference(inf)
+    if fit.random and fit.random.changes is not None:
+        return Reference(inf, changes=(covariance_of(fit).matrix, fit.random.changes))
     if not (sandwich := fit.sandwich) or not sandwich.n_clusters:
         return Reference(float(fit.df_resid))
     # Under CR2, a second way with too many clusters for it has more degrees of freedom anyway.

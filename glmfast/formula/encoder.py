@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -228,6 +229,16 @@ class FormulaEncoder(Encoder):
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
         return Encoded(design, add_effects(offset, self.groupings, design.groups))
 
+    def without_levels(self) -> FormulaEncoder:
+        """The same encoder, to which every level of a grouping is new. It reads no column for their sake."""
+        other, parsed = copy.copy(self), self.recipe.parsed
+        needed = self.recipe.variables_of((*parsed.atoms, *parsed.offsets))
+        other.variables = {name: variable for name, variable in self.variables.items() if name in needed}
+        other.groupings = tuple(
+            each._replace(levels=each.levels[:0], effects=np.zeros((0, len(each.columns)))) for each in self.groupings
+        )
+        return other
+
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""
         if self.unreplayable:
@@ -282,8 +293,11 @@ class FormulaEncoder(Encoder):
     def _groups(self, interpreter: Interpreter, inputs: Sequence[Input], unseen: Unseen) -> Iterator[Groups]:
         n_rows = interpreter.rows.n_rows
         for group, grouping, slopes in zip(self.recipe.parsed.groups, self.groupings, self._slopes, strict=True):
-            found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
-            codes, values = codes_among(grouping.levels, found, group.name, interpreter.rows, unseen), None
+            codes, values = np.full(n_rows, -1, np.int32), None
+            if len(grouping.levels):
+                found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
+                allowed = "base" if grouping.random and unseen == "raise" else unseen  # a new level is no mistake
+                codes = codes_among(grouping.levels, found, group.name, interpreter.rows, allowed)
             if group.terms:
                 design = _design(slopes, group.intercept, inputs, n_rows)
                 values = kernels.Rows(design, plain_basis(design.n_columns)).predict(np.eye(design.n_columns)).T.copy()

@@ -137,6 +137,8 @@ def _band_and_width(
     def variance(chunk: Chunk) -> np.ndarray:
         if fit.estimate.absorption:
             return fit.dispersion * lone_factor_variance(fit.estimate, chunk)
+        if encoded.effect_variance is not None:
+            return np.maximum(predictor_variance(covariance, chunk) + encoded.effect_variance[chunk.positions], 0)
         return predictor_variance(covariance, chunk)
 
     task = _MeanBand(

@@ -37,9 +37,10 @@ def _largest_miss(basis: Basis, values: np.ndarray, coef: np.ndarray, chunk: Chu
     return float(miss.max(initial=0, where=chunk.total_weights > 0))
 
 
-def _lies_inside(smaller: Fitted, larger: Fitted) -> bool:
+def lies_inside(smaller: Fitted, larger: Fitted) -> bool:
     """Whether the larger model can give a predictor that the smaller gives at arbitrary coefficients."""
-    inner, outer = smaller.checked_rows(), larger.checked_rows()
+    inner, outer = (each.require_training().without_effects if each.random else None for each in (smaller, larger))
+    inner, outer = inner or smaller.checked_rows(), outer or larger.checked_rows()
     if inner.lazy or outer.lazy or inner.n_rows != outer.n_rows or smaller.family.several:
         return set(smaller.names) <= set(larger.names)  # they have no one predictor to line up by rows
     basis = smaller.estimate.basis
@@ -54,17 +55,23 @@ def _lies_inside(smaller: Fitted, larger: Fitted) -> bool:
     return outer.reduce(partial(_largest_miss, basis, eta, np.linalg.solve(gram, moments)), max) <= 1e-6 * size
 
 
-def lr_test(fit: Fitted, other: Fitted, test: str | None) -> HypothesisTest:
-    for each in (fit, other):
-        each.require(Ability.LIKELIHOOD_RATIO, "likelihood-ratio test")
-    smaller, larger = sorted((fit, other), key=lambda each: each.df_model)
+def check_same_family(smaller: Fitted, larger: Fitted) -> bool:
+    """Raise unless the fits share a family and a link, and say whether each estimated its own shape."""
     first, second = smaller.family, larger.family
     reshaped = bool(first.estimated and second.estimated) and (type(first), first.link) == (type(second), second.link)
     if first != second and not reshaped:
         raise ValueError(f"Nested fits share a family and a link, but these are {first} and {second}. Use compare().")
+    return reshaped
+
+
+def lr_test(fit: Fitted, other: Fitted, test: str | None) -> HypothesisTest:
+    for each in (fit, other):
+        each.require(Ability.LIKELIHOOD_RATIO, "likelihood-ratio test")
+    smaller, larger = sorted((fit, other), key=lambda each: each.df_model)
+    reshaped = check_same_family(smaller, larger)
     check_same_rows(smaller, larger)
     df = larger.df_model - smaller.df_model
-    if not df or not _lies_inside(smaller, larger):
+    if not df or not lies_inside(smaller, larger):
         raise ValueError(
             "Neither fit is a special case of the other with fewer coefficients, so the likelihood ratio has no known "
             "distribution. Use compare() for their AIC."

@@ -115,6 +115,7 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     if kind is not None:
         choose("kind", kind, ("HC0", "HC1", "HC2", "HC3", "CR2"))
     fit.require(Ability.WALD, "robust errors")
+    fit.require(Ability.INDEPENDENT_ROWS, "robust errors")
     if fit.family.several and (kind := kind or "HC0") not in ("HC0", "HC1"):
         raise ValueError(f"{kind} rests on leverage, which is for one linear predictor. Use 'HC0' or 'HC1'.")
     if fit.df_resid <= 0:

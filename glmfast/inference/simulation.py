@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -17,6 +18,8 @@ from glmfast.families.base import Family
 from glmfast.fitted.figures import checked_dispersion, of_each_row
 from glmfast.fitted.labels import by_row
 from glmfast.fitted.record import Fitted
+
+NewMeans = Callable[[Fitted, np.random.Generator], np.ndarray]
 
 _BLOCK = 65_536  # draws from one generator; changing it changes seeded results
 
@@ -62,8 +65,10 @@ def check_count(n: int | None) -> None:
         raise ValueError(f"n must be a whole number of at least 1, or None for a single vector; not {n!r}.")
 
 
-def simulate(fit: Fitted, n: int | None, seed: Seed, dispersion: float | None) -> Any:
-    """As `Fit.simulate`."""
+def simulate(
+    fit: Fitted, n: int | None, seed: Seed, dispersion: float | None, new_means: NewMeans | None = None
+) -> Any:
+    """As `Fit.simulate`. Any `new_means` draws the means of each set."""
     family = fit.family
     if reason := family.no_distribution:
         raise ValueError(f"A {family.name} fit cannot be simulated. {reason}")
@@ -82,7 +87,11 @@ def simulate(fit: Fitted, n: int | None, seed: Seed, dispersion: float | None) -
         fitted, weights = require("dask", "dask").compute(fitted, weights)
     mu, index = np.asarray(fitted), getattr(fitted, "index", None)
     dispersions = np.broadcast_to(dispersion / np.asarray(weights), len(mu))
-    draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
+    if new_means is None:
+        draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
+    else:
+        rng = np.random.default_rng(entropy_of(seed))
+        draws = np.vstack([_draw_blocks(fit, new_means(fit, rng), dispersions, 1, rng) for _ in range(n or 1)])
     if n is None:
         return by_row(fit.encoder, draws[0], index)
     return require("pandas", "formula").DataFrame(draws.T, index) if fit.encoder.labelled else draws.T

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import nan
 from typing import Any
 
@@ -19,7 +19,9 @@ from glmfast.inference.comparison import check_same_rows
 from glmfast.inference.deviance import robust_test
 from glmfast.inference.likelihood_ratio import lr_test
 from glmfast.inference.robust import robust
-from glmfast.inference.wald import chosen_test, refer
+from glmfast.inference.wald import HypothesisTest, chosen_test, refer
+
+LikelihoodRatio = Callable[[Fitted, Fitted, str | None], HypothesisTest]
 
 
 def update(fit: Fitted, change: str) -> Fitted:
@@ -48,7 +50,13 @@ def update(fit: Fitted, change: str) -> Fitted:
     return robust(refit, *fit.sandwich.asked) if fit.sandwich else refit
 
 
-def add1(fit: Fitted, terms: str | Sequence[str], test: str | None) -> Any:
+def add1(
+    fit: Fitted,
+    terms: str | Sequence[str],
+    test: str | None,
+    lr_test: LikelihoodRatio = lr_test,
+    deviance: Callable[[Fitted], float] = deviance,
+) -> Any:
     """As `Fit.add1`."""
     fit.require(Ability.REFITS, "analysis of deviance")
     test = chosen_test(fit, "chi2" if test is None and fit.family.n_estimated and not fit.sandwich else test)

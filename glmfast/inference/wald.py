@@ -83,7 +83,7 @@ def chosen_test(fit: Fitted, test: str | None) -> str:
 def refer(fit: Fitted, chi2: float, df: float, test: str, df_covariance: float | None = None) -> HypothesisTest:
     """Find the p-value of a statistic that is already divided by the dispersion.
 
-    `df_covariance` is that of a clustered covariance, where it depends on the constraints.
+    `df_covariance` is that of a clustered or a mixed model's covariance, where it depends on the constraints.
     """
     from scipy.special import chdtrc, fdtrc
 
@@ -95,6 +95,8 @@ def refer(fit: Fitted, chi2: float, df: float, test: str, df_covariance: float |
         wishart = min(n_clusters(fit)) - 1.0 if df_covariance is None else df_covariance
         df_resid = wishart - (df - 1)
         ratio *= df_resid / wishart if df_resid > 0 else nan
+    elif df_covariance is not None:
+        df_resid = df_covariance
     return HypothesisTest(ratio, df, df_resid, float(fdtrc(df, df_resid, ratio)))
 
 
@@ -216,7 +218,7 @@ def wald_statistic(fit: Fitted, matrix: np.ndarray, values: np.ndarray | float =
 def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | float = 0.0) -> HypothesisTest:
     """The Wald test of independent constraints, with NaN where the covariance cannot support one."""
     chi2 = wald_statistic(fit, matrix, values)
-    if np.isnan(chi2) or not n_clusters(fit):
+    if np.isnan(chi2) or not (n_clusters(fit) or reference_of(fit).varies):
         return refer(fit, chi2, len(matrix), test)
     df_covariance = reference_of(fit).joint(as_contrasts(covariance_of(fit), matrix))
     return refer(fit, nan if np.isnan(df_covariance) else chi2, len(matrix), test, df_covariance)

@@ -14,9 +14,10 @@ from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.figures import fill_totals
 from glmfast.fitted.fingerprint import Fingerprints
 from glmfast.fitted.prediction import Predictor
+from glmfast.fitted.random import RandomPart
 from glmfast.fitted.record import Description, Fitted, Totals
 from glmfast.fitted.smooths import SMOOTHED
-from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit, SavedSmoothing
+from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit, SavedRandom, SavedSmoothing
 from glmfast.saving.validation import expect
 
 
@@ -34,6 +35,7 @@ def describe_fit(fit: Fitted) -> SavedFit:
         "pinned": estimate.pinned,
         "covariance": {"basis": _describe_basis(estimate.covariance.basis), "matrix": estimate.covariance.matrix},
         "robust": None,
+        "random": cast("SavedRandom", fit.random._asdict()) if fit.random else None,
         "data": {
             "response": data.response,
             "nobs": estimate.nobs,
@@ -118,6 +120,8 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     method = Method(label) if reason is None else Method.without_inference(label, reason)
     method = SMOOTHED if estimate.smoothing else method
     method = method._replace(observed_information=saved["observed_information"])
+    random = RandomPart(**saved["random"]) if saved["random"] else None
+    method = random.method if random else method
     description = Description(data["response"], data["n_dropped"], data["weightings"], data["fractional_trials"])
     sandwich = None
     if robust:
@@ -132,7 +136,15 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
         fingerprints=None if responses is None or weights is None else Fingerprints(responses, weights),
     )
     return Fitted(
-        model.family, model.encoder, model.params, estimate, method, description, sandwich=sandwich, totals=totals
+        model.family,
+        model.encoder,
+        model.params,
+        estimate,
+        method,
+        description,
+        sandwich=sandwich,
+        totals=totals,
+        random=random,
     )
 
 

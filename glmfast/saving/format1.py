@@ -48,6 +48,7 @@ def _fit(old: dict[str, Any]) -> dict[str, Any]:
         "smoothing": None,
         "n_equations": 0,
         "pinned": (),
+        "random": None,
         "covariance": _covariance(estimate["covariance"]),
         "robust": None if old["robust"] is None else _covariance(old["robust"]) | unclustered,
         "data": {

@@ -240,6 +240,18 @@ class SavedFigures(TypedDict):
     n_iter: int
 
 
+class SavedRandom(TypedDict):
+    variances: tuple[Matrix, ...]
+    errors: tuple[Matrix, ...]
+    singular: Names
+    n_variances: int
+    dispersion: float
+    llf: float
+    n_nodes: int
+    reml: bool
+    changes: Matrices | None
+
+
 class SavedFit(TypedDict):
     basis: SavedBasis
     coef: Vector
@@ -250,6 +262,7 @@ class SavedFit(TypedDict):
     pinned: tuple[int, ...]
     covariance: SavedCovariance
     robust: SavedRobust | None
+    random: SavedRandom | None
     data: SavedData
     figures: SavedFigures
     method: str | None

@@ -66,6 +66,12 @@ def check_document(document: Document) -> None:
     expect(document["several"] is None or document["fit"], "several")
     if document["fit"] is not None:
         _check_fit(document["fit"], n_columns, [len(each["effects"]) for each in document["groupings"]])
+        if random := document["fit"]["random"]:
+            shapes, changes = [each["effects"].shape for each in document["groupings"]], random["changes"]
+            expect(shapes and [each.shape for each in random["errors"]] == shapes, "fit.random.errors")
+            expect([each.shape for each in random["variances"]] == [(k, k) for _, k in shapes], "fit.random.variances")
+            square = document["fit"]["covariance"]["matrix"].shape
+            expect(changes is None or changes.shape[1:] == square, "fit.random.changes")
 
 
 def _check_table(design: TableDesign) -> None:

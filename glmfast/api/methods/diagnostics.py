@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import FitMethods
@@ -54,7 +54,14 @@ class Diagnostics(FitMethods):
         return influence(self.record, "cooks_distance")
 
     @for_one_predictor
-    def simulate(self, n: int | None = None, *, seed: Seed = None, dispersion: float | None = None) -> Any:
+    def simulate(
+        self,
+        n: int | None = None,
+        *,
+        seed: Seed = None,
+        dispersion: float | None = None,
+        effects: Literal["new", "known"] | None = None,
+    ) -> Any:
         """Draw new responses for the training rows, at the fitted means.
 
         Parameters
@@ -64,6 +71,8 @@ class Diagnostics(FitMethods):
         seed : int or numpy.random.Generator, optional
         dispersion : float, optional
             The default is `distribution_dispersion`, or the one that a log-normal or inverse gamma fit estimated.
+        effects : {"new", "known"}, optional
+            For random effects: by default each set has new ones, and with "known" all have the fitted ones.
 
         Returns
         -------
@@ -72,7 +81,11 @@ class Diagnostics(FitMethods):
         """
         from glmfast.inference.simulation import simulate
 
-        return simulate(self.record, n, seed, dispersion)
+        if effects is None and not self.record.random:
+            return simulate(self.record, n, seed, dispersion)
+        from glmfast.mixed.prediction import means_for
+
+        return simulate(self.record, n, seed, dispersion, means_for(self.record, effects))
 
     def bootstrap(
         self, n: int = 1000, *, seed: Seed = 0, threads: int | None = None, progress: bool | None = None

@@ -149,4 +149,9 @@ class Effects(Intervals):
         from glmfast.inference.relativities import check_link, relativities
 
         check_link(self.record)
-        return relativities(self.record, np.asarray(self.conf_int(alpha, method)), alpha, method, at or {})
+        table = relativities(self.record, np.asarray(self.conf_int(alpha, method)), alpha, method, at or {})
+        if not self.record.random:
+            return table
+        from glmfast.mixed.results import with_levels
+
+        return with_levels(self.record, table, alpha)

@@ -81,6 +81,10 @@ class Hypotheses(FitMethods):
 
         if not isinstance(other, FitMethods):
             raise TypeError(f"other must be a fit, not {type(other).__name__}.")
+        if self.record.random or other.record.random:
+            from glmfast.mixed import hypotheses
+
+            return hypotheses.lr_test(self.record, other.record, test)
         return lr_test(self.record, other.record, test)
 
     def anova(self, *, test: Test = None) -> Any:
@@ -94,6 +98,10 @@ class Hypotheses(FitMethods):
         """
         from glmfast.inference.deviance import anova
 
+        if self.record.random:
+            from glmfast.mixed import hypotheses
+
+            return hypotheses.anova(self.record, test)
         return anova(self.record, test)
 
     def drop1(self, *, test: Test = None) -> Any:
@@ -107,6 +115,10 @@ class Hypotheses(FitMethods):
         """
         from glmfast.inference.deviance import drop1
 
+        if self.record.random:
+            from glmfast.mixed import hypotheses
+
+            return hypotheses.drop1(self.record, test)
         return drop1(self.record, test)
 
     def add1(self, terms: str | Sequence[str], *, test: Test = None) -> Any:
@@ -127,6 +139,10 @@ class Hypotheses(FitMethods):
         require("formulaic", "formula")
         from glmfast.inference.updating import add1
 
+        if self.record.random:
+            from glmfast.mixed import hypotheses
+
+            return hypotheses.add1(self.record, terms, test)
         return add1(self.record, terms, test)
 
     def update(self, change: str) -> Self:

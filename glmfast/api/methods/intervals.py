@@ -44,7 +44,10 @@ class Intervals(FitMethods):
             choose("method", method, ("z", "t", "profile"))
         columns = self._positions(names)
         if method == "profile":
-            from glmfast.inference.profile import profile_limits
+            if self.record.random:
+                from glmfast.mixed.profile import profile_limits
+            else:
+                from glmfast.inference.profile import profile_limits
 
             limits = profile_limits(self.record, critical_value(alpha, inf), columns)
         else:
@@ -104,7 +107,12 @@ class Intervals(FitMethods):
         from glmfast.inference.bands import check_band_request, labelled_band, mean_band, observation_band
 
         check_band_request(self.family, kind, invalid, weights=weights, dispersion=dispersion)
-        encoded = self.record.encode(new, offset, exposure, options)
+        if self.record.random:
+            from glmfast.mixed.prediction import encode_for_intervals
+
+            encoded = encode_for_intervals(self.record, new, offset, exposure, options)
+        else:
+            encoded = self.record.encode(new, offset, exposure, options)
         given = self.record, encoded, alpha, method, invalid
         band = mean_band(*given) if kind == "mean" else observation_band(*given, weights, dispersion)
         return labelled_band(self.record.encoder, encoded, band)
