@@ -23,10 +23,11 @@ LAYERS = [
         "inference",
         "plots",
         "many",
+        "several",
         "saving",
         "bayes",
     ),
-    *("api", "sklearn", "__init__"),
+    *("mixed", "api", "sklearn", "__init__"),
 ]
 # These read data, and know nothing of models.
 READERS = {"formula": {"_native", "base", "data"}}

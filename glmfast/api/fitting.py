@@ -19,6 +19,7 @@ from glmfast.fitted.findings import findings
 from glmfast.fitted.fitting import fitting, maximum_likelihood, too_few_rows
 from glmfast.fitted.record import Fitted
 from glmfast.penalties.kinds import ElasticNet, Firth
+from glmfast.several.families import with_parts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -36,6 +37,8 @@ def fit(
     freq_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
+    zero: Any = None,
+    dispersion: Any = None,
     start: ArrayLike | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -68,6 +71,9 @@ def fit(
         Added to the linear predictor.
     exposure : array_like, optional
         Its logarithm is added to the linear predictor.
+    zero, dispersion : array_like or sparse matrix, optional
+        The covariates of the logit of a zero, for `ZeroInflated` and `Hurdle`, and of the log of the dispersion. Each
+        gets an intercept, and `predict` takes the matrix of new rows under the same name. See docs/several.md.
     start : array_like, optional
         Starting coefficients, the intercept first. By default valid ones are found.
     tol : float, optional
@@ -120,7 +126,12 @@ def fit(
         absorb=absorb,
         all_levels=keeps_all_levels(penalty),
     )
-    return _fit_and_warn(family_of(family), arguments, penalty, bounds, prepare_arrays(X, y, arguments))
+    family, arguments = with_parts(family_of(family), arguments, zero=zero, dispersion=dispersion)
+    if not family.several:
+        return _fit_and_warn(family, arguments, penalty, bounds, prepare_arrays(X, y, arguments))
+    from glmfast.several.arrays import prepare_several
+
+    return _fit_and_warn(family, arguments, penalty, bounds, prepare_several(X, y, arguments, prepare_arrays))
 
 
 @with_our_spellings
@@ -133,6 +144,8 @@ def glm(
     freq_weights: ArrayLike | str | None = None,
     offset: ArrayLike | str | None = None,
     exposure: ArrayLike | str | None = None,
+    zero: str | None = None,
+    dispersion: str | None = None,
     start: Any = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -141,6 +154,8 @@ def glm(
     penalty: ElasticNet | Firth | None = None,
     bounds: Any = None,
     context: Mapping[str, Any] | None = None,
+    nodes: int | None = None,
+    reml: bool | None = None,
 ) -> Fit:
     """Fit a generalized linear model to a table.
 
@@ -158,10 +173,18 @@ def glm(
     weights, freq_weights, offset, exposure : str or array_like, optional
         A column's name, or a value for each row of `data`; see `fit`. `predict` reads a named offset or exposure
         from the new table.
+    zero, dispersion : str, optional
+        Formulas such as ``"~ z"``, for the logit of a zero under `ZeroInflated` and `Hurdle`, and for the log of the
+        dispersion. See docs/several.md.
     start, tol, max_iter, threads, progress, penalty, bounds
         As for `fit`.
     context : dict, optional
         The functions and constants that the formula names. The default is the caller's variables.
+    nodes : int, optional
+        For random effects, as in ``"y ~ x + (1 | g)"``: the nodes of adaptive quadrature, or 1 for Laplace's method. By
+        default a single effect gets as many as the answer needs, and several get Laplace's. See docs/mixed.md.
+    reml : bool, optional
+        Whether a linear model with random effects maximises the restricted likelihood, as it does by default.
 
     Returns
     -------
@@ -186,9 +209,12 @@ def glm(
         max_iter,
         start,
         context=context,
+        nodes=nodes,
+        reml=reml,
         all_levels=keeps_all_levels(penalty),
     )
-    return Fit(_fit_formula(data, family_of(family), penalty, bounds, formula, arguments))
+    family, arguments = with_parts(family_of(family), arguments, zero=zero, dispersion=dispersion)
+    return Fit(_fit_formula(data, family, penalty, bounds, formula, arguments))
 
 
 def _fit_formula(
@@ -215,6 +241,18 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
+    random = any(grouping.random for grouping in training.encoder.groupings) and not training.encoder.smooths
+    if random and penalty is None and bounds is None and not as_family(family).several:
+        from glmfast.mixed.fitting import Integration, fit_mixed
+
+        with fitting(training, as_family(family), arguments, grouped=True) as options:
+            return fit_mixed(training, family, options, Integration(arguments.nodes, arguments.reml))
+    if arguments.nodes is not None or arguments.reml is not None:
+        raise ValueError("nodes and reml are for random effects, as in y ~ x + (1 | g), with no smooth or penalty.")
+    if as_family(family).several:
+        from glmfast.several.fitting import fit_several
+
+        return fit_several(training, family, arguments, penalty, bounds)
     if training.encoder.smooths and penalty is None and bounds is None:
         from glmfast.smooth.fitting import fit_smooths
 

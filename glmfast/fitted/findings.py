@@ -79,9 +79,13 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
         found.append((ConvergenceWarning, f"The fit did not converge: {advice.failure or estimate.failure}."))
     if not fit.complete and not _only_smooths_overlap(fit):
         found.append((AliasedWarning, _aliased(fit, advice)))
-    if separation := estimate.separation:
+    if (separation := estimate.separation) and not family.several:
         names = np.compress(separation.unbounded, fit.names)
-        remedy = f", or pass {advice.against_separation} for finite estimates" if family.allows_firth else ""
+        remedy = (
+            f", or pass {advice.against_separation} for finite estimates"
+            if family.allows_firth and not fit.random
+            else ""
+        )
         text = (
             f"The data are separated: the deviance keeps falling as {separation.n_rows:,} of the rows are fitted ever "
             f"more exactly, so there is no finite estimate for {listing(names)}. Their values are a point far along "
@@ -104,8 +108,15 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
             "with no edge."
         )
         found.append((BoundaryWarning, text))
+    if fit.random and fit.random.singular:
+        text = (
+            f"The random effects of {listing(fit.random.singular)} are on the boundary: the likelihood is highest at a "
+            "variance of zero, or a correlation of 1 or -1. That is the estimate, and a model with fewer effects "
+            "fits as well. See variance_intervals() for how large they could be."
+        )
+        found.append((BoundaryWarning, text))
     if advice.about_tests and fit.data.fractional_trials and not fit.sandwich:
         found.append((UserWarning, _FRACTIONAL_TRIALS))
     if advice.about_tests and (lost := lost_errors(fit)):
         found.append((UserWarning, lost))
-    return found + family.findings
+    return found + family.findings + fit.notes

@@ -10,18 +10,21 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from glmfast._native import rows
 from glmfast._native.enums import RowFigure
-from glmfast.data.chunk import Chunk
+from glmfast.data.chunk import Chunk, weighted
 from glmfast.data.source import Source
 from glmfast.data.training import Training
-from glmfast.engine import tasks
+from glmfast.engine import driver, null, tasks
 from glmfast.engine.estimate import Estimate
+from glmfast.engine.options import Options
 from glmfast.families.base import Terms
 from glmfast.fitted.abilities import FROM_DEVIANCES, Ability, Method
 from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.fingerprint import Fingerprints, checksum
 from glmfast.fitted.labels import by_row
 from glmfast.fitted.prediction import Predictor
+from glmfast.fitted.random import RandomPart
 
 RowTask = Callable[[Chunk], tuple[np.ndarray, float]]  # gives figures of a chunk's rows, and its deviance
 Weighting = Literal["weights", "trials", "freq_weights"]  # trials come from a response of two columns
@@ -77,6 +80,7 @@ class Fitted(Predictor):
     checksum: float = 0.0  # of the training rows' weights and exposures
     sandwich: Sandwich | None = None
     totals: Totals = field(default_factory=Totals)  # a cache, shared with the records that are made from this one
+    random: RandomPart | None = None
 
     # What became of the fit
 
@@ -155,7 +159,14 @@ class Fitted(Predictor):
     def dispersion(self) -> float:
         if self.family.fixed_dispersion:
             return 1.0
+        if self.random:
+            return self.random.dispersion
         return self.pearson_chi2 / df_resid if (df_resid := self.df_resid) > 0 else nan
+
+    @property
+    def notes(self) -> list[tuple[type[Warning], str]]:
+        """What is amiss that only its own kind of fit can tell, each with its class of warning."""
+        return []
 
     # What it can give
 
@@ -221,6 +232,28 @@ class Fitted(Predictor):
         """The linear predictor of some training rows, their terms per unit of weight, and their deviance."""
         values, deviance = self.row_figures(RowFigure.ETA, RowFigure.N_ROW_FIGURES, chunk)
         return values[0], Terms(*values[1:]), deviance
+
+    def row_scores(self, chunk: Chunk) -> tuple[np.ndarray, float]:
+        """Each row's score in eta, along the last axis and with its weights, and the rows' deviance."""
+        _, terms, deviance = self.row_terms(chunk)
+        return weighted(weighted(terms.score, chunk.weights), chunk.freq_weights), deviance
+
+    def score_sums(self, chunk: Chunk, scores: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
+        """From `row_scores`, the score in the covariance's coefficients of each group of rows."""
+        return rows.Rows(chunk.design, self.estimate.covariance.basis).group_sums(scores, codes, n_groups)
+
+    def score_scatter(self, chunk: Chunk, scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """The sum of the outer products of the rows' scores in those coefficients, each times its factor."""
+        return rows.Rows(chunk.design, self.estimate.covariance.basis).accumulate(None, factors * scores**2)[1]
+
+    def refit(self, source: Source, columns: np.ndarray) -> Estimate:
+        """The estimate with only some of the columns."""
+        start = None if self.separated else self.params
+        return driver.estimate(source, self.family, Options(columns=columns, start=start, warm=True))
+
+    def null_deviance_of(self, source: Source) -> float:
+        """The deviance with no covariates."""
+        return null.null_deviance(source, self.family, self.encoder.absorbs)
 
     def without_rows(self) -> Self:
         sandwich = self.sandwich and self.sandwich._replace(codes=(), asked=())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isfinite, isnan
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ def data_lines(family: Family, fit: Fitted) -> list[Line]:
     return [*lines, ("Rows", f"{fit.nobs:,.13g}{dropped}")]
 
 
-def _heading(fit: Fitted) -> list[Line]:
+def heading_of(fit: Fitted) -> list[Line]:
     lines, sandwich = data_lines(fit.family, fit) + _per_row_inputs(fit), fit.sandwich
     if absorption := fit.estimate.absorption:
         sizes = (f"{each.name} ({each.n_fitted:,} levels)" for each in fit.encoder.groupings)
@@ -87,6 +87,8 @@ def _heading(fit: Fitted) -> list[Line]:
     if sandwich and sandwich.n_clusters:
         df = "Satterthwaite's" if sandwich.roots else f"{reference_of(fit).df:,.0f}"
         lines.append(("Tests", f"t on {df} degrees of freedom"))
+    if fit.random and uses_t(fit):
+        lines.append(("Tests", "t on Satterthwaite's degrees of freedom"))
     return lines
 
 
@@ -98,13 +100,15 @@ def _can_be_overdispersed(fit: Fitted) -> bool:
 
 
 def _parameters(fit: Fitted) -> list[Line]:
-    family, lines = fit.family, []
+    family, lines = fit.family, list[Line]()
+    if family.several:  # its parameters are among the coefficients
+        return lines
     if family.fixed_dispersion:
         lines.append(("Dispersion", "1 (fixed)"))
-        if _can_be_overdispersed(fit) and fit.df_resid > 0 and fit.has(Ability.DEGREES_OF_FREEDOM):
+        if _can_be_overdispersed(fit) and fit.df_resid > 0 and not fit.random and fit.has(Ability.DEGREES_OF_FREEDOM):
             lines.append(("Pearson/df", f"{fit.pearson_chi2 / fit.df_resid:.4g}"))
     elif fit.df_resid > 0:
-        lines.append(("Dispersion", f"{fit.dispersion:.4g} (Pearson)"))
+        lines.append(("Dispersion", f"{fit.dispersion:.4g} ({'estimated' if fit.random else 'Pearson'})"))
     if isinstance(family, ShapedFamily) and (estimated := family.estimated):
         error = f", standard error {estimated.se:.3g}" if isfinite(estimated.se) else ""
         label = "ML dispersion" if family.dispersion_in_deviance else family.parameter_name.capitalize()
@@ -125,16 +129,14 @@ def _deviances(fit: Fitted) -> list[Line]:
         return [("Residual deviance", described(deviance(fit), fit.df_resid) + f", as some responses are {ends}")]
     lines = [("Residual deviance", described(deviance(fit), fit.df_resid))]
     if isfinite(null_deviance(fit)):
-        lines.insert(
-            0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.intercept - fit.encoder.absorbs))
-        )
+        lines.insert(0, ("Null deviance", described(null_deviance(fit), fit.nobs - fit.encoder.n_constants)))
     return lines
 
 
-def _figures(fit: Fitted) -> list[Line]:
+def figures_of(fit: Fitted) -> list[Line]:
     family, figures = fit.family, fit.estimate.figures
     variances = [(f"Variance of {term.name}", f"{variance:.4g}") for term, variance in random_variances(fit)]
-    lines = variances + _parameters(fit) + _deviances(fit)
+    lines = variances + _parameters(fit) + ([] if fit.random else _deviances(fit))
     if not family.no_likelihood and fit.has(Ability.DEGREES_OF_FREEDOM):
         lines += [
             ("Log-likelihood", figure_text(llf(fit))),
@@ -142,7 +144,7 @@ def _figures(fit: Fitted) -> list[Line]:
             ("BIC", figure_text(bic(fit))),
         ]
     domain = family.predictor_domain
-    if domain.restricted:
+    if domain.restricted and not family.several:
         gap = min(figures.eta_min - domain.lower, domain.upper - figures.eta_max)
         place = "on the edge" if fit.on_boundary else f"{gap:.4g} from the edge"
         span = f"{figures.eta_min:.4g} to {figures.eta_max:.4g}"
@@ -158,7 +160,7 @@ class Column(NamedTuple):
     values: np.ndarray | None = None  # at full precision; None for a column that is only shown
 
 
-def _columns(fit: Fitted) -> dict[str, Column]:
+def columns_of(fit: Fitted) -> dict[str, Column]:
     columns = {"Estimate": Column(_aligned(fit.reported, 4), fit.reported)}
     if not fit.has(Ability.DEGREES_OF_FREEDOM):
         return columns
@@ -167,7 +169,7 @@ def _columns(fit: Fitted) -> dict[str, Column]:
     p_values = two_sided(ratios, df)
     columns["Std. Error"] = Column(_aligned(errors, 4), errors)
     columns[f"{statistic} value"] = Column(list(map(_statistic, ratios)), ratios)
-    if fit.sandwich and fit.sandwich.roots:
+    if (fit.sandwich and fit.sandwich.roots) or (fit.random and uses_t(fit)):
         df = np.where(np.isnan(errors), np.nan, df)
         columns["df"] = Column(list(map(_statistic, df)), df)
     columns[f"Pr(>|{statistic}|)"] = Column(list(map(_p_value, p_values)), p_values)
@@ -210,12 +212,43 @@ def _short_panels(fit: Fitted) -> list[str]:
     return [note] * (absorption.weight_per_level < _LONG_PANEL)
 
 
+def _variance_table(fit: Fitted) -> list[list[str]]:
+    """The variances of any random effects, each with its correlations with the earlier effects of its term."""
+    if fit.random is None:
+        return []
+    labels, variances, correlations = [], [], []
+    for grouping, matrix in zip(fit.encoder.groupings, fit.random.variances, strict=True):
+        deviations = np.sqrt(matrix.diagonal())
+        for k, column in enumerate(grouping.columns):
+            labels.append([grouping.name, f"{len(grouping.levels):,}", column] if k == 0 else ["", "", column])
+            variances.append(matrix[k, k])
+            earlier = wald_ratios(matrix[k], deviations[k] * deviations)[: k if grouping.correlated else 0]
+            correlations.append(" ".join(f"{value:5.2f}" for value in earlier))
+    if not fit.random.n_nodes:
+        labels, variances, correlations = (
+            [*labels, ["Residual", "", ""]],
+            [*variances, fit.dispersion],
+            [*correlations, ""],
+        )
+    columns = {"Variance": _aligned(np.array(variances), 4), "Std. Dev.": _aligned(np.sqrt(variances), 4)}
+    columns |= {"Corr.": correlations} if any(correlations) else {}
+    body = [[*label, *cells] for label, *cells in zip(labels, *columns.values(), strict=True)]
+    return [["Random", "Levels", "Effect", *columns], *body]
+
+
+def _text_lines(table: list[list[str]], sides: Sequence[str]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in table]
+
+
 def summarise(fit: Fitted) -> Summary:
     """As `Fit.summary`."""
     notes = [text for _, text in findings(fit)] + _short_panels(fit) + notes_on_k(fit)
     if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
         notes.append(reason)
-    return Summary(_heading(fit), *with_smooths(fit, _columns(fit)), _figures(fit), notes)
+    return Summary(
+        heading_of(fit), *with_smooths(fit, columns_of(fit)), figures_of(fit), notes, {}, _variance_table(fit)
+    )
 
 
 class Summary:
@@ -228,27 +261,34 @@ class Summary:
         columns: dict[str, Column],
         figures: list[Line],
         notes: Sequence[str],
+        sections: Mapping[int, str] = {},  # a title to go above the coefficient at each of these places
+        variances: list[list[str]] | None = None,
     ) -> None:
+        self._variances = variances or []
+        self._sections = sections
         self._heading, self._names, self._figures, self._notes = heading, names, figures, notes
         self._cells = {title: column.cells for title, column in columns.items()}
         self._values = {title: column.values for title, column in columns.items() if column.values is not None}
 
     def _table(self) -> list[list[str]]:
-        return [["", *self._cells], *map(list, zip(self._names, *self._cells.values(), strict=True))]
+        body = list(map(list, zip(self._names, *self._cells.values(), strict=True)))
+        for place in sorted(self._sections, reverse=True):
+            body.insert(place, [self._sections[place], *[""] * len(self._cells)])
+        return [["", *self._cells], *body]
 
     def __str__(self) -> str:
         width = max(len(label) for label, _ in self._heading + self._figures) + 2
         table = self._table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        sides = ["<" if not title else ">" for title in table[0]]
-        body = ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in table]
+        body = _text_lines(table, ["<" if not title else ">" for title in table[0]])
         if any(self._cells.get("", ())):
             body += ["---", _LEGEND]
         heading, figures = (
             [f"{label + ':':<{width}}{text}" for label, text in part] for part in (self._heading, self._figures)
         )
         notes = [[textwrap.fill(f"Note: {note}", 100)] for note in self._notes]
-        return "\n\n".join("\n".join(part) for part in (heading, body, figures, *notes))
+        return "\n\n".join(
+            "\n".join(part) for part in (heading, _text_lines(self._variances, "<><>><"), body, figures, *notes) if part
+        )
 
     __repr__ = __str__
 
@@ -271,7 +311,10 @@ class Summary:
         if any(self._cells.get("", ())):
             legend = f'<small style="white-space:pre">{_LEGEND}</small>'
             coefficients += f'<tfoot><tr><td colspan="{len(titles)}">{legend}</td></tr></tfoot>'
-        tables = heading, coefficients, figures
+        variances = "".join(
+            row(line, ["left"] + ["right"] * 5, "td" if k else "th") for k, line in enumerate(self._variances)
+        )
+        tables = filter(None, (heading, variances, coefficients, figures))
         notes = "".join(f"<p><strong>Note:</strong> {html.escape(note)}</p>" for note in self._notes)
         # These classes stop notebooks from reading a dollar sign in a name as mathematics.
         content = "".join(f'<table style="margin-bottom:0.8em">{table}</table>' for table in tables)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -25,7 +27,7 @@ from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.groups import codes_among, given_factors
 from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
-from glmfast.formula.parsing import Atom
+from glmfast.formula.parsing import Atom, Parsed
 from glmfast.formula.recipe import Recipe, argument, as_numbers
 from glmfast.formula.replay import counts_in_units
 from glmfast.formula.scope import is_smooth
@@ -36,6 +38,7 @@ from glmfast.formula.survey import (
     Variable,
     coding_of,
     describe_variables,
+    is_response_ordered,
     response_levels,
     warn_of_single_levels,
 )
@@ -50,12 +53,13 @@ class FormulaEncoder(Encoder):
     variables : dict of str to Variable
         The columns that prediction reads, those of offset() terms included.
     outcomes : tuple or None
-        The failure and the success, if the response is a factor or a boolean.
+        The failure and the success, or else every category, if the response is a factor or a boolean.
     unreplayable : tuple of str
         The atoms whose value in one row depends on the other rows, so that new rows cannot be encoded.
     """
 
     labelled = True
+    part_encoders: dict[str, FormulaEncoder]
 
     def __init__(
         self,
@@ -82,6 +86,10 @@ class FormulaEncoder(Encoder):
             Grouping(group.name, levels, slopes.names, group.random, group.correlated)
             for group, levels, slopes in zip(parsed.groups, group_levels, self._slopes, strict=True)
         )
+        self.part_encoders = {}
+        for part in parsed.parts:
+            own = replace(recipe, formula=part.formula, parsed=Parsed(parsed.atoms, part.terms, (), part.intercept))
+            self.part_encoders[part.name] = FormulaEncoder(own, codings, variables, labels=labels)
 
     def _smooth_terms(self, smooth: Mapping[int, str]) -> tuple[SmoothTerm, ...]:
         """The curves and surfaces of the smooth atoms, which come by position with their names."""
@@ -125,7 +133,7 @@ class FormulaEncoder(Encoder):
         codings = [coding_of(atom, recipe, survey) for atom in recipe.parsed.atoms]
         warn_of_single_levels(recipe, codings)
         variables = describe_variables(recipe, survey, codings)
-        return cls(
+        encoder = cls(
             recipe.trimmed(recipe.atoms if needed is None else needed),
             codings,
             variables,
@@ -134,6 +142,8 @@ class FormulaEncoder(Encoder):
             labels,
             survey.group_levels,
         )
+        encoder.ordered = recipe.categories and is_response_ordered(recipe, survey)
+        return encoder
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -173,7 +183,7 @@ class FormulaEncoder(Encoder):
     def response(self) -> str:
         """The response as the summary shows it."""
         text = " + ".join([atom.text for atom in self.recipe.response])
-        if self.outcomes is None:
+        if self.outcomes is None or self.recipe.categories:
             return text
         return f"{text} == {self.outcomes[1]!r}"
 
@@ -208,7 +218,8 @@ class FormulaEncoder(Encoder):
         """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
         self.require_replayable("applied to new rows")
         if not rows.n_rows:
-            return Encoded(Design((), 0, len(self.names), self.intercept))
+            parts = tuple(Design((), 0, len(each.names), each.intercept) for each in self.part_encoders.values())
+            return Encoded(Design((), 0, len(self.names), self.intercept, parts=parts))
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
         design = self.design(interpreter, {}, unseen)
         offset, exposure = self.recipe.offset(interpreter, {}), argument(rows, "exposure")
@@ -217,6 +228,16 @@ class FormulaEncoder(Encoder):
         exempt = np.ones(rows.n_rows, bool) if lenient else None if exposure is None else exposure == 0
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
         return Encoded(design, add_effects(offset, self.groupings, design.groups))
+
+    def without_levels(self) -> FormulaEncoder:
+        """The same encoder, to which every level of a grouping is new. It reads no column for their sake."""
+        other, parsed = copy.copy(self), self.recipe.parsed
+        needed = self.recipe.variables_of((*parsed.atoms, *parsed.offsets))
+        other.variables = {name: variable for name, variable in self.variables.items() if name in needed}
+        other.groupings = tuple(
+            each._replace(levels=each.levels[:0], effects=np.zeros((0, len(each.columns)))) for each in self.groupings
+        )
+        return other
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""
@@ -262,13 +283,21 @@ class FormulaEncoder(Encoder):
                 blank = np.isin(column.values, strangers) if strangers and shrunk else None
                 inputs.append(Matched(column.values, lookup, len(coding.levels), column.missing, blank))
         design = _design(self._layout, self.intercept, inputs, interpreter.rows.n_rows)
+        if self.part_encoders:
+            parts = (
+                _design(each._layout, each.intercept, inputs, design.n_rows) for each in self.part_encoders.values()
+            )
+            design = design._replace(parts=tuple(parts))
         return design._replace(groups=tuple(self._groups(interpreter, inputs, unseen))) if self.groupings else design
 
     def _groups(self, interpreter: Interpreter, inputs: Sequence[Input], unseen: Unseen) -> Iterator[Groups]:
         n_rows = interpreter.rows.n_rows
         for group, grouping, slopes in zip(self.recipe.parsed.groups, self.groupings, self._slopes, strict=True):
-            found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
-            codes, values = codes_among(grouping.levels, found, group.name, interpreter.rows, unseen), None
+            codes, values = np.full(n_rows, -1, np.int32), None
+            if len(grouping.levels):
+                found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
+                allowed = "base" if grouping.random and unseen == "raise" else unseen  # a new level is no mistake
+                codes = codes_among(grouping.levels, found, group.name, interpreter.rows, allowed)
             if group.terms:
                 design = _design(slopes, group.intercept, inputs, n_rows)
                 values = kernels.Rows(design, plain_basis(design.n_columns)).predict(np.eye(design.n_columns)).T.copy()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import FitMethods
 from glmfast.base.seeds import Seed
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 class Diagnostics(FitMethods):
     """The methods of `Fit` that examine or resample its rows."""
 
+    @for_one_predictor
     def residuals(self, kind: str = "deviance", *, seed: Seed = 0, dispersion: float | None = None) -> Any:
         """A residual for each training row. With frequency weights, it is that of one copy of the row.
 
@@ -37,19 +39,29 @@ class Diagnostics(FitMethods):
 
         return residuals(self.record, kind, seed, dispersion)
 
+    @for_one_predictor
     def leverage(self) -> Any:
         """The diagonal of the hat matrix, under the working weights. It sums to the number of coefficients."""
         from glmfast.inference.residuals import influence
 
         return influence(self.record, "leverage")
 
+    @for_one_predictor
     def cooks_distance(self) -> Any:
         """Each row's influence: ``pearson**2 * h / (dispersion * p * (1 - h)**2)``, with leverage h; NaN at h = 1."""
         from glmfast.inference.residuals import influence
 
         return influence(self.record, "cooks_distance")
 
-    def simulate(self, n: int | None = None, *, seed: Seed = None, dispersion: float | None = None) -> Any:
+    @for_one_predictor
+    def simulate(
+        self,
+        n: int | None = None,
+        *,
+        seed: Seed = None,
+        dispersion: float | None = None,
+        effects: Literal["new", "known"] | None = None,
+    ) -> Any:
         """Draw new responses for the training rows, at the fitted means.
 
         Parameters
@@ -59,6 +71,8 @@ class Diagnostics(FitMethods):
         seed : int or numpy.random.Generator, optional
         dispersion : float, optional
             The default is `distribution_dispersion`, or the one that a log-normal or inverse gamma fit estimated.
+        effects : {"new", "known"}, optional
+            For random effects: by default each set has new ones, and with "known" all have the fitted ones.
 
         Returns
         -------
@@ -67,7 +81,11 @@ class Diagnostics(FitMethods):
         """
         from glmfast.inference.simulation import simulate
 
-        return simulate(self.record, n, seed, dispersion)
+        if effects is None and not self.record.random:
+            return simulate(self.record, n, seed, dispersion)
+        from glmfast.mixed.prediction import means_for
+
+        return simulate(self.record, n, seed, dispersion, means_for(self.record, effects))
 
     def bootstrap(
         self, n: int = 1000, *, seed: Seed = 0, threads: int | None = None, progress: bool | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING, Any, Literal
 
+from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import FitMethods, Method, Wald
 from glmfast.base.errors import choose, listing
 from glmfast.fitted import wald
@@ -43,7 +44,10 @@ class Intervals(FitMethods):
             choose("method", method, ("z", "t", "profile"))
         columns = self._positions(names)
         if method == "profile":
-            from glmfast.inference.profile import profile_limits
+            if self.record.random:
+                from glmfast.mixed.profile import profile_limits
+            else:
+                from glmfast.inference.profile import profile_limits
 
             limits = profile_limits(self.record, critical_value(alpha, inf), columns)
         else:
@@ -60,6 +64,7 @@ class Intervals(FitMethods):
         except KeyError as error:
             raise ValueError(f"The model has no coefficient {error}; it has {listing(places)}.") from None
 
+    @for_one_predictor
     def predict_interval(
         self,
         new: Any,
@@ -102,7 +107,12 @@ class Intervals(FitMethods):
         from glmfast.inference.bands import check_band_request, labelled_band, mean_band, observation_band
 
         check_band_request(self.family, kind, invalid, weights=weights, dispersion=dispersion)
-        encoded = self.record.encode(new, offset, exposure, options)
+        if self.record.random:
+            from glmfast.mixed.prediction import encode_for_intervals
+
+            encoded = encode_for_intervals(self.record, new, offset, exposure, options)
+        else:
+            encoded = self.record.encode(new, offset, exposure, options)
         given = self.record, encoded, alpha, method, invalid
         band = mean_band(*given) if kind == "mean" else observation_band(*given, weights, dispersion)
         return labelled_band(self.record.encoder, encoded, band)
