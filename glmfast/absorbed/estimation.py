@@ -64,18 +64,20 @@ def _predictor(linear: Linear, chunk: Chunk) -> np.ndarray:
     return linear.of(chunk) if chunk.offset is None else linear.of(chunk) + chunk.offset
 
 
-class _Fitter:
+class Fitter:
     """Fits of one set of rows, each starting where the last ended."""
 
     def __init__(self, rows: Pruned, totals: Tally, options: Options) -> None:
         self.rows, self.tally, self.options, self.panel = rows, totals, options, rows.panel()
-        orthogonalise(self.panel, rows.source)
+        orthogonalise(self.panel, rows.source, options.ridge is not None and options.ridge.matrix.diagonal() > 0)
         self.coef: np.ndarray | None = None
         self.elimination: Elimination | None = None
         self.edge_width = 0.0
+        self.ridge: np.ndarray | None = None  # the diagonal of one on the user's coefficients
 
     def _problem(self, family: Family, barrier: float = 0.0) -> EffectsProblem:
-        additions = Additions(barrier=barrier)
+        transform = self.panel.transform
+        additions = Additions(None if self.ridge is None else transform.T * self.ridge @ transform, barrier=barrier)
         return EffectsProblem(self.rows.source, self.panel, family, self.tally, self.options.report, additions)
 
     def _run(self, problem: EffectsProblem, starts: list[np.ndarray], goal: Goal) -> Outcome:
@@ -86,6 +88,8 @@ class _Fitter:
             raise self._no_start(problem.family)
         while problem.separable and outcome.status != Status.CONVERGED:
             step, stuck = self.panel.to_user(problem.loop.move, missing=0.0), outcome.status != Status.SLOW
+            if self.ridge is not None:  # a penalised coefficient cannot run off
+                step.params[self.ridge > 0] = 0
             if chosen := separated_rows(self.rows, problem.family.valid, step, last_chance=stuck):
                 problem.close()
                 raise _Separated(chosen)
@@ -141,6 +145,9 @@ class _Fitter:
             self.elimination = problem.elimination
         problem.close()
         self.coef = found.coef
+        if self.ridge is not None:  # which the problem counts in its deviance
+            deviance = found.figures.deviance - self.ridge @ np.square(self.linear.params)
+            found = found._replace(figures=found.figures._replace(deviance=deviance))
         return found._replace(coef=found.coef[: self.panel.n_columns].copy())
 
     @property
@@ -148,11 +155,15 @@ class _Fitter:
         assert self.coef is not None
         return self.panel.to_user(self.coef)
 
-    def _with_shape(self, family: ShapedFamily) -> tuple[Family, Estimate]:
-        def predictor(_: Estimate) -> Callable[[Chunk], np.ndarray]:
-            return partial(_predictor, self.linear)
+    @property
+    def predictor(self) -> Callable[[Chunk], np.ndarray]:
+        """Each row's eta in the latest fit."""
+        return partial(_predictor, self.linear)
 
-        refit = Refit(lambda _, at_value, options: self.fit(at_value, options.tol, Want.SCORE_ONLY), predictor)
+    def _with_shape(self, family: ShapedFamily) -> tuple[Family, Estimate]:
+        refit = Refit(
+            lambda _, at_value, options: self.fit(at_value, options.tol, Want.SCORE_ONLY), lambda _: self.predictor
+        )
         return estimate_jointly(self.rows.source, family, self.options, refit)
 
     def solve(self, family: Family) -> Solution:
@@ -165,6 +176,10 @@ class _Fitter:
         if earlier:
             figures = found.figures._replace(n_iter=earlier.figures.n_iter + found.figures.n_iter)
             found = found._replace(figures=figures, failure=earlier.failure or found.failure)
+        return self.solution(family, found)
+
+    def solution(self, family: Family, found: Estimate) -> Solution:
+        """The latest fit, with its covariance."""
         panel, p = self.panel, self.panel.n_columns
         matrix, projections, weights = np.full((p, p), np.nan), panel.projections, np.full(panel.n_effects, np.nan)
         if elimination := self.elimination:
@@ -178,13 +193,18 @@ class _Fitter:
         return Solution(self.rows, self.tally, panel, family, found, self.linear, projections, weights, self.edge_width)
 
 
+Finish = Callable[[Fitter, Family], Solution]
+
+
 def _is_on_edge(outcome: Outcome) -> bool:
     problem, figures = outcome.problem, outcome.figures
     nearest = problem.family.valid.distance(np.array([figures.eta_min, figures.eta_max])).min()
     return bool(nearest < _ON_EDGE * problem.room)
 
 
-def solve(rows: Pruned, family: Family, options: Options, singletons: bool = True) -> Solution | Pruned:
+def solve(
+    rows: Pruned, family: Family, options: Options, singletons: bool = True, finish: Finish = Fitter.solve
+) -> Solution | Pruned:
     """The fit to the rows that stay once the separated ones and any `singletons` are gone; or those, if none stays."""
     totals, valid = checked_tally(rows.source, family), family.valid
     family = family.vetted(rows.source).as_given()
@@ -192,7 +212,7 @@ def solve(rows: Pruned, family: Family, options: Options, singletons: bool = Tru
     given = rows.source
     while not (rows := prune(rows, valid if separable else None, singletons)).empty:
         try:
-            return _Fitter(rows, totals if rows.source is given else tally(rows.source), options).solve(family)
+            return finish(Fitter(rows, totals if rows.source is given else tally(rows.source), options), family)
         except _Separated as found:
             rows = rows.without_separated(found.chosen)
     return rows

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmfast.absorbed.estimation import Solution, solve
+from glmfast.absorbed.estimation import Finish, Fitter, Solution, solve
 from glmfast.absorbed.freedom import rank_of_effects
 from glmfast.absorbed.pruning import Pruned
 from glmfast.data.chunk import Chunk
@@ -26,6 +26,7 @@ _NO_REFITS = (
     "A refit would have to find the absorbed effects again. Use wald_test(), robust() or compare(), or write the "
     "factors as ordinary terms, with C()."
 )
+_METHOD = Method(lacks=dict.fromkeys(_REFITTING, _NO_REFITS))
 
 
 def _no_rows(rows: Pruned) -> ValueError:
@@ -55,25 +56,32 @@ def with_fitted_effects(training: Training, effects: list[np.ndarray]) -> Traini
     return training._replace(source=changed_whole(training.source, _blank_dropped))
 
 
-def _estimate(found: Solution) -> Estimate:
-    rows, panel, estimate = found.rows, found.panel, found.estimate
+def absorption_of(found: Solution) -> Absorption:
+    """What a fit keeps of the factors."""
+    rows, panel = found.rows, found.panel
     lone = len(panel.levels) == 1
-    absorption = Absorption(
+    return Absorption(
         rows.n_singletons,
         rows.n_separated,
         found.tally.weight / panel.n_lead,
         tuple(panel.by_factor(found.projections, missing=0.0)),
         1 / panel.by_factor(found.level_weights)[0] if lone else None,
     )
+
+
+def _estimate(found: Solution) -> Estimate:
+    estimate = found.estimate
     # Later passes add up the user's columns and the effects, which may cancel where the working ones did not.
     sizes = np.abs(estimate.coef) @ np.abs(found.projections).max(axis=1)
     cancellation = sizes / max(-estimate.figures.eta_min, estimate.figures.eta_max, np.finfo(float).tiny)
     figures = estimate.figures._replace(noise=estimate.figures.noise * max(1.0, float(cancellation)))
-    return estimate._replace(figures=figures, df_effects=rank_of_effects(panel), absorption=absorption)
+    return estimate._replace(figures=figures, df_effects=rank_of_effects(found.panel), absorption=absorption_of(found))
 
 
-def fit_absorbed(training: Training, family: Family, options: Options) -> Fitted:
-    """A fit by maximum likelihood. It gives no warnings."""
+def fit_absorbed(
+    training: Training, family: Family, options: Options, finish: Finish = Fitter.solve, method: Method = _METHOD
+) -> Fitted:
+    """A fit by maximum likelihood, or by another `method` that `finish` carries out. It gives no warnings."""
     names = [grouping.name for grouping in training.encoder.groupings]
     if random := [grouping.name for grouping in training.encoder.groupings if grouping.random]:
         raise ValueError(
@@ -86,7 +94,7 @@ def fit_absorbed(training: Training, family: Family, options: Options) -> Fitted
             "of passes over them. Keep the largest after the '|' and write the others as terms, with C(), "
             "or read the columns into memory."
         )
-    found = solve(Pruned(training.source, training.threads), family, options)
+    found = solve(Pruned(training.source, training.threads), family, options, finish=finish)
     if isinstance(found, Pruned):
         raise _no_rows(found)
     rows, family, effects, width = found.rows, found.family, _normalised(found.linear.effects), found.edge_width
@@ -97,6 +105,6 @@ def fit_absorbed(training: Training, family: Family, options: Options) -> Fitted
         estimate = estimate._replace(
             edge=rows_on_edge(fitted.source, estimate.basis, family.valid, estimate.coef, width)
         )
-    record = record_of(fitted, family, estimate, Method(lacks=dict.fromkeys(_REFITTING, _NO_REFITS)))
+    record = record_of(fitted, family, estimate, method)
     # Dropped rows have a frequency of zero, which is not one that the caller gave.
     return replace(record, data=record.data._replace(weightings=weightings_of(training.source)))

@@ -256,7 +256,11 @@ def fit_training(
     if training.encoder.smooths and penalty is None and bounds is None:
         from glmfast.smooth.fitting import fit_smooths
 
-        with fitting(training, as_family(family), arguments, smooth=True) as options:
+        with fitting(training, as_family(family), arguments, grouped=True, smooth=True) as options:
+            if training.encoder.absorbs:
+                from glmfast.smooth.absorbed import fit_beside_absorbed
+
+                return fit_beside_absorbed(training, family, options)
             return fit_smooths(training, family, options)
     if training.encoder.absorbs and penalty is None and bounds is None:
         from glmfast.absorbed.fitting import fit_absorbed

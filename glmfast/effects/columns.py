@@ -30,28 +30,37 @@ def prior_information(panel: Panel) -> Information:
     return information
 
 
-def _keep(panel: Panel, matrix: np.ndarray, kept: np.ndarray) -> Information:
+def _with_ridge(panel: Panel, ridge: np.ndarray) -> Information:
+    information = prior_information(panel)
+    return information._replace(gram=information.gram + panel.transform.T * ridge @ panel.transform)
+
+
+def _keep(panel: Panel, matrix: np.ndarray, kept: np.ndarray, ridge: np.ndarray) -> Information:
     panel.combine(matrix[:, kept], np.flatnonzero(kept))
-    return prior_information(panel)
+    return _with_ridge(panel, ridge)
 
 
-def orthogonalise(panel: Panel, source: Source) -> Information:
-    """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows."""
+def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = False) -> Information:
+    """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows.
+
+    Columns in the mask `penalised` are determined whatever the rows say, so they count with a ridge and are all kept.
+    """
     check = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))
     information = check[1]
     if information is None or not (check[0].valid and np.isfinite(information.gram).all()):
         check_design(source)
         raise ValueError("A column of X is so large that its square is out of range. Rescale it.")
     lengths, tolerance = np.sqrt(information.gram.diagonal()), _LOOSE
+    ridge = penalised * np.where(lengths > 0, lengths**2, 1.0)
     for _ in range(_MOST_ROUNDS if panel.n_columns else 0):
         before = information.gram.diagonal()
         panel.subtract(Elimination(information).project_columns(tolerance).effects)
-        information, tolerance = prior_information(panel), _TIGHT
+        information, tolerance = _with_ridge(panel, ridge), _TIGHT
         left, matrix = information.gram.diagonal(), np.eye(panel.n_columns)
         kept = np.sqrt(left) > np.maximum(ALIASED * lengths[panel.kept], ROUNDING * lengths @ np.abs(panel.transform))
         doubtful = (left < _VANISHING * before)[kept].any()
         if not kept.all():
-            information = _keep(panel, matrix, kept)
+            information = _keep(panel, matrix, kept, ridge)
         if doubtful:
             continue
         factor, matrix = solver.Factorisation(information.gram, EASY_RATIO), np.eye(panel.n_columns)
@@ -59,5 +68,5 @@ def orthogonalise(panel: Panel, source: Source) -> Information:
             break
         for column in np.flatnonzero(~factor.kept).tolist():
             matrix[:, column] = factor.residual(column)
-        information = _keep(panel, matrix, np.ones(panel.n_columns, bool))
+        information = _keep(panel, matrix, np.ones(panel.n_columns, bool), ridge)
     return information

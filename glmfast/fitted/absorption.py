@@ -21,7 +21,7 @@ from glmfast.fitted.fingerprint import checksum
 from glmfast.fitted.record import Fitted
 
 
-def _partialled(estimate: Estimate, chunk: Chunk) -> Chunk:
+def partialled_rows(estimate: Estimate, chunk: Chunk) -> Chunk:
     """The rows with the working columns less their projections, and an offset that keeps eta as it was."""
     assert estimate.absorption is not None
     design, coef = chunk.design, estimate.coef
@@ -40,7 +40,10 @@ def partialled(fit: Fitted) -> Fitted:
     estimate, training = fit.estimate, fit.require_training()
     if estimate.absorption is None:
         return fit
-    source, basis = changed_whole(fit.checked_rows(), partial(_partialled, estimate)), plain_basis(len(estimate.coef))
+    source, basis = (
+        changed_whole(fit.checked_rows(), partial(partialled_rows, estimate)),
+        plain_basis(len(estimate.coef)),
+    )
     estimate = estimate._replace(
         basis=basis,
         covariance=estimate.covariance._replace(basis=basis),
@@ -55,4 +58,4 @@ def lone_factor_variance(estimate: Estimate, chunk: Chunk) -> np.ndarray:
     assert absorption is not None and absorption.variances is not None
     covariance = Covariance(plain_basis(len(estimate.coef)), estimate.covariance.matrix)
     own = np.append(absorption.variances, np.nan).take(chunk.design.groups[0].codes)  # an unseen level has none
-    return own + predictor_variance(covariance, _partialled(estimate, chunk))
+    return own + predictor_variance(covariance, partialled_rows(estimate, chunk))

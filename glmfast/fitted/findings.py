@@ -36,9 +36,11 @@ def _dependent_terms(fit: Fitted) -> list[str]:
 
 def _only_smooths_overlap(fit: Fitted) -> bool:
     """As s(x) and s(x, by=g) do, in their straight lines. Their sum is the same whichever has those."""
+    if not (fit.encoder.smooths and fit.estimate.dependent):
+        return False
     within = {0} if fit.encoder.intercept else set()
     within.update(*(term.columns.tolist() for term in fit.encoder.smooths))
-    return bool(fit.encoder.smooths) and within >= {*np.flatnonzero(fit.dropped).tolist(), *fit.estimate.dependent}
+    return within >= {*np.flatnonzero(fit.dropped).tolist(), *fit.estimate.dependent}
 
 
 def _aliased(fit: Fitted, advice: Advice) -> str:

@@ -58,8 +58,6 @@ def _independent_scatter(fit: Fitted, kind: str) -> np.ndarray:
 
 def _sandwich(fit: Fitted, scatter: np.ndarray) -> Covariance:
     basis, bread = fit.estimate.covariance
-    if smoothing := fit.estimate.smoothing:  # the variance of the penalty's pull, with which bands allow for its bias
-        scatter = scatter + fit.dispersion * basis.matrix().T * smoothing.ridge @ basis.matrix()
     matrix = bread @ scatter @ bread
     return Covariance(basis, (matrix + matrix.T) / 2)
 
@@ -110,6 +108,15 @@ def _with_absorbed(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     return replace(fit, sandwich=sandwich._replace(covariance=sandwich.covariance._replace(basis=fit.estimate.basis)))
 
 
+def _with_smoothing_bias(fit: Fitted) -> Fitted:
+    """A sandwich has only the scatter of a penalised estimate. The model's own covariance allows for its bias too."""
+    if fit.estimate.smoothing is None or fit.sandwich is None:
+        return fit
+    basis, matrix = fit.sandwich.covariance
+    pull = basis.to_user(fit.estimate.covariance.matrix) * np.sqrt(fit.dispersion * fit.estimate.smoothing.ridge)
+    return replace(fit, sandwich=fit.sandwich._replace(covariance=Covariance(basis, matrix + pull @ pull.T)))
+
+
 def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     """As `Fit.robust`."""
     if kind is not None:
@@ -124,6 +131,7 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
         result = _with_absorbed(fit, kind, cluster)
     else:
         result = _by_rows(fit, kind or "HC3") if cluster is None else _by_clusters(fit, kind, cluster)
+    result = _with_smoothing_bias(result)
     if text := lost_errors(result):
         warn(text)
     assert result.sandwich is not None

@@ -16,6 +16,7 @@ from glmfast.data.inputs import as_numbers
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
+from glmfast.formula.scope import is_smooth
 from glmfast.formula.tables import TableRows
 
 _MOST_VALUES = 16  # on a curve, by default
@@ -47,14 +48,15 @@ def round_values(low: float, high: float) -> np.ndarray:
     return values
 
 
-def _curved_atoms(encoder: FormulaEncoder) -> dict[str, str]:
-    """The label of each atom that makes several columns of one number, with that number's name."""
+def _curved_atoms(encoder: FormulaEncoder) -> dict[str, tuple[str, ...]]:
+    """The label of each smooth, and of each atom that makes several columns of one number, with the numbers' names."""
     curved = {}
     for label, atom, coding in zip(encoder.labels, encoder.recipe.parsed.atoms, encoder.codings, strict=True):
         names = encoder.recipe.inputs[atom.text]
         several = coding.levels is None and len(coding.full.suffixes) > 1 and atom.text not in encoder.unreplayable
-        if several and len(names) == 1 and encoder.variables[names[0]].kind == "number":
-            curved[label] = names[0]
+        numeric = all(encoder.variables[name].kind == "number" for name in names)
+        if several and numeric and (len(names) == 1 or is_smooth(atom, encoder.recipe.scope)):
+            curved[label] = names
     return curved
 
 
@@ -69,11 +71,13 @@ def _shown_values(encoder: FormulaEncoder, name: str, given: Any) -> np.ndarray:
     return np.unique(values if values.ndim else np.append(usual, values))
 
 
-def _curve(encoder: FormulaEncoder, term: str, curved: Mapping[str, str], shown: Mapping[str, np.ndarray]) -> Curve:
+def _curve(
+    encoder: FormulaEncoder, term: str, curved: Mapping[str, tuple[str, ...]], shown: Mapping[str, np.ndarray]
+) -> Curve:
     """At each combination of the shown values and of the term's levels. Any other number in the term is 1."""
     own, codings = encoder.term_atoms[term], dict(zip(encoder.labels, encoder.codings, strict=True))
     factors = {label: coding.levels for label, coding in codings.items() if label in own and coding.levels}
-    numbers = {name: shown[name].tolist() for label, name in curved.items() if label in own}
+    numbers = {name: shown[name].tolist() for label, names in curved.items() if label in own for name in names}
     axes = [*numbers.values(), *(range(len(levels)) for levels in factors.values())]
     points = np.array([point[::-1] for point in product(*axes[::-1])])
     n_points, codes = len(points), dict(zip(factors, points.T[len(numbers) :].astype(np.int32), strict=True))
@@ -89,8 +93,8 @@ def _curve(encoder: FormulaEncoder, term: str, curved: Mapping[str, str], shown:
     design = encoder.design(Interpreter(TableRows(columns, n_points), encoder.recipe.scope), settings)
     dense = rows.Rows(design, plain_basis(design.n_columns)).take(np.arange(n_points, dtype=np.int64))
     multipliers = np.where(np.isin(np.arange(design.n_columns), encoder.terms[term]), dense, 0.0)
-    if len(own) == 1:
-        return Curve(numbers[curved[term]], multipliers, curved[term])
+    if len(own) == len(numbers) == 1:
+        return Curve(numbers[curved[term][0]], multipliers, curved[term][0])
     texts = [[f"{name} = {value:.15g}" for value in column.values] for name, column in columns.items()]
     texts += [[f"{label} = {levels[code]}" for code in codes[label]] for label, levels in factors.items()]
     return Curve([", ".join(parts) for parts in zip(*texts, strict=True)], multipliers, None)
@@ -99,10 +103,11 @@ def _curve(encoder: FormulaEncoder, term: str, curved: Mapping[str, str], shown:
 def curves(encoder: FormulaEncoder, at: Mapping[str, Any]) -> dict[str, Curve]:
     """Of each term that has a spline or a polynomial. `at` is as for `Fit.relativities`."""
     curved = _curved_atoms(encoder)
-    if unknown := [name for name in at if name not in curved.values()]:
-        known = listing(dict.fromkeys(curved.values())) or "none"
+    variables = {name: None for names in curved.values() for name in names}
+    if unknown := [name for name in at if name not in variables]:
+        known = listing(variables) or "none"
         raise ValueError(f"at names {unknown[0]!r}, which is in no spline or polynomial. The model has {known} in one.")
-    shown = {name: _shown_values(encoder, name, at.get(name)) for name in curved.values()}
+    shown = {name: _shown_values(encoder, name, at.get(name)) for name in variables}
     widths = {
         label: len(coding.full.suffixes)
         for label, coding in zip(encoder.labels, encoder.codings, strict=True)

@@ -25,6 +25,7 @@ from glmfast.plots.marks import (
     legend,
     new_axes,
 )
+from glmfast.plots.surface import draw_surface, is_surface, plotted_variables
 
 Bands = dict[tuple[int, int], np.ndarray]  # by fit and group: the mean, its limits, and eta
 Others = list[tuple[Fitted, str | None]]  # more fits to draw, each with any label that the user gave it
@@ -183,6 +184,7 @@ def _at_unit_exposure(fit: Fitted, varying: list[str], data: Data) -> tuple[Data
 def effect_plot(
     fit: Fitted, name: str, by: str | None, at: Mapping[str, Any], span: Any, others: Others, alpha: float, ax: Any
 ) -> Any:
+    name, by = plotted_variables(fit, name, by)
     fits, varying = _named_fits(fit, others), [name] if by is None else [name, by]
     check_variables(fit, varying)
     check_variables(max((each for _, each in fits), key=lambda each: len(set(at) & set(levels_of(each)))), list(at))
@@ -194,6 +196,11 @@ def effect_plot(
     if (levels := levels_of(fit)[name]) and span is not None:
         raise ValueError(f"{name} is a factor, so it has no span.")
     data, offset, response = _at_unit_exposure(fit, varying, training_data(fit, varying))
+    if is_surface(fit, name, by) and not others:
+        held = dict(at) | typical_values(fit, {*varying, *at})
+        ends = None if span is None else tuple(_grid(data.values[name], span)[[0, -1]])
+        ax = draw_surface(fit, data.values, ends, held, offset, response, ax)
+        return _titled(ax, fit, name, str(by), held, offset)
     x, groups, held = data.values[name], _groups(fit, by, data), dict(at)
     grid = np.arange(len(levels)) if levels else _grid(x, span)
     bands = {}
@@ -212,7 +219,11 @@ def effect_plot(
         shaded = _draw_curves(ax, x, data, groups, grid, bands)
     titles = [title for title, _ in fits]
     legend(ax, _legend_entries(by, groups, titles, bool(levels), len(x), shaded), framealpha=0.8)
-    label(ax, name, response)
+    return _titled(ax, fit, name, response, held, offset)
+
+
+def _titled(ax: Any, fit: Fitted, across: str, up: str, held: Mapping[str, Any], offset: float | None) -> Any:
+    label(ax, across, up)
     hidden = () if offset is None else offset_variables(fit.encoder)
     if shown := [f"{key} = {_text(value)}" for key, value in held.items() if key not in hidden]:
         ax.set_title(textwrap.fill(f"At {listing(shown, 6)}", 80), fontsize="small", parse_math=False)

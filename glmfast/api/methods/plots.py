@@ -52,9 +52,10 @@ class Plots(FitMethods):
         Parameters
         ----------
         name : str
-            The variable along the axis.
+            The variable along the axis, or a smooth such as ``"s(age)"``. One of two variables is drawn as a map.
         by : str, optional
             A curve for each level of this variable; for a number with many values, for each of its quartiles.
+            A variable that is in one `te` with `name` gives the map.
         at : dict, optional
             Values for the other variables. The default is the median, or the commonest level.
         span : (float, float), optional
