@@ -247,6 +247,7 @@ class Hurdle(Compound):
     """
 
     takes = (*COUNTED, *POSITIVE)
+    aliasing_note = " Past a hurdle only the positive responses count, so a level with none of them is dropped too."
     refusal = "Hurdle takes Poisson, NegativeBinomial, Gamma, InverseGaussian, LogNormal or Beta, not {}."
 
     def __init__(self, family: Family) -> None:

@@ -89,7 +89,7 @@ def limit_of(outcome: Outcome) -> Estimate | None:
     """The same for a run of the loop that has stopped short. Bounds and a lasso leave a score, and so have none."""
     problem, penalty = outcome.problem, outcome.penalty
     assert isinstance(problem, SeveralProblem)
-    if outcome.status == Status.SLOW or penalty.lasso is not None:
+    if outcome.status in (Status.SLOW, Status.CONVERGED) or penalty.lasso is not None:
         return None
     return at_the_limit(problem, outcome.coef, outcome.figures, penalty.ridge and penalty.ridge.matrix)
 

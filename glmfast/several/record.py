@@ -92,11 +92,6 @@ class SeveralFitted(Fitted):
                 "finite estimates add a ridge penalty: glmfast.ElasticNet(alpha, 0), or an estimator's alpha."
             )
             found.append((SeparationWarning, text))
-        if isinstance(self.family, Hurdle) and self.dropped[self.encoder.parts[0].columns].any():
-            text = (
-                "Past a hurdle only the positive responses count, so a level whose responses are all zero is dropped."
-            )
-            found.append((AliasedWarning, text))
         return found
 
     # New rows

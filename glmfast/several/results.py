@@ -127,7 +127,7 @@ def summary(fit: SeveralFitted) -> Summary:
 
 
 @_answers
-def _predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+def _predict_lazily(fit: SeveralFitted, _: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
     from glmfast.several.lazy import predict_lazily
 
     return predict_lazily(fit, new, offset, exposure, options)
@@ -142,10 +142,12 @@ def residuals(fit: SeveralFitted, kind: str, *, seed: Seed, dispersion: float | 
 
 
 @_answers
-def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float | None) -> Any:
+def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float | None, effects: str | None) -> Any:
     from glmfast.several import diagnostics
 
     _refuse_dispersion(dispersion)
+    if effects is not None:
+        raise ValueError("effects is for random effects, and this fit has none. Leave it out.")
     return diagnostics.simulate(fit, n, seed)
 
 

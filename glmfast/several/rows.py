@@ -133,12 +133,13 @@ class Evaluated:
     def probability(self, code: int) -> Response:
         """Of one category. Its slope is itself times the score that the row would have in that category."""
         loglike, *scores = self.terms(self._unweighted(np.full(self.n_rows, code, np.uint8)))
-        value = np.where(np.isnan(self.eta).any(axis=0), np.nan, np.exp(loglike))
+        value = np.where(np.isnan(self.eta).any(axis=0), np.nan, np.exp(np.nan_to_num(loglike, nan=-np.inf)))
+        slopes = value * np.where(value > 0, scores, 0.0)  # where it has underflowed, the score may have overflowed
         if isinstance(self.family, Multinomial):
-            return Response(value, {place: value * score for place, score in enumerate(scores)})
+            return Response(value, dict(enumerate(slopes)))
         by_threshold = np.zeros((self.likelihood.n_categories + 1, self.n_rows))
-        by_threshold[code : code + 2] = value * scores[1], value * scores[2]
-        return Response(value, {0: value * scores[0], 1: by_threshold[1:-1]})
+        by_threshold[code : code + 2] = slopes[1:]
+        return Response(value, {0: slopes[0], 1: by_threshold[1:-1]})
 
     def response(self, code: int | None) -> Response:
         """The probability of a category, or with None the mean."""

@@ -178,11 +178,11 @@ class Search:
         share = Penalty(ridge, None if penalty.lasso is None else penalty.lasso / every)
         candidates, at_no_inflation = starts.mixture_starts(few, self.zero_share)
         found = self._scout(candidates, few, share)
-        if at_no_inflation - min(each.figures.deviance for each in found) < _CLEAR_INFLATION:
+        if at_no_inflation < min(each.figures.deviance for each in found) + _CLEAR_INFLATION:
             found += self._scout(starts.steep_starts(few, candidates[-1]), few, share)
-        found.sort(key=lambda each: each.figures.objective)
+        found = sorted((each for each in found if each.figures.objective < inf), key=lambda each: each.figures.objective)
         heights = np.array([each.figures.objective for each in found])
-        distinct = (np.diff(heights, prepend=-inf) > _SAME_PEAK) & (heights <= heights[0] + _CONTENDER)
+        distinct = (np.diff(heights, prepend=-inf) > _SAME_PEAK) & (heights <= heights.min(initial=inf) + _CONTENDER)
         return [each.coef for each, wanted in zip(found, distinct, strict=True) if wanted] or [problem.usual_start]
 
     def estimate(

@@ -103,7 +103,7 @@ MODELS = {
     "ordinal cloglog": ("grade", gf.Ordinal("cloglog"), {}),
     "beta": ("share", gf.Beta(), {"dispersion": "~ z"}),
     "gaussian": ("amount", gf.Gaussian(), {"dispersion": "~ z"}),
-    "gamma": ("amount", gf.Gamma(), {"dispersion": "~ z"}),
+    "gamma": ("amount", gf.Gamma("log"), {"dispersion": "~ z"}),
     "negative binomial": ("count", gf.NegativeBinomial(), {"dispersion": "~ z"}),
     "inflated poisson": ("count", gf.ZeroInflated(gf.Poisson()), {"zero": "~ z"}),
     "inflated negative binomial": ("count", gf.ZeroInflated(gf.NegativeBinomial()), {"zero": "~ z"}),

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 
 import glmfast as gf
 from glmfast.sklearn import GLMClassifier
-from tests.several.reference import MODELS, fitted, jacobian, row_loglikes, search, table
+from tests.several.reference import MODELS, NUMPY, fitted, jacobian, loglike, predictor, row_loglikes, search, table
 
 DATA = table()
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -116,6 +116,17 @@ def test_the_simplest_cases_are_the_fits_of_one_predictor():
     for family, response in (gf.Gamma("log"), "amount"), (gf.NegativeBinomial(), "count"), (gf.LogNormal(), "amount"):
         plain, joint = (gf.glm(f"{response} ~ x", DATA, family, weights="w", dispersion=part) for part in (None, "~1"))
         assert_allclose([*joint.params[:2], joint.llf, joint.aic], [*plain.params, plain.llf, plain.aic], rtol=1e-6)
+
+
+def test_a_link_with_an_edge_keeps_every_mean_valid():
+    fit, family = gf.glm("amount ~ x", DATA, gf.Gamma(), dispersion="~ z"), gf.Gamma()
+
+    def total(at):
+        eta, dispersion = predictor(at, DATA, ""), predictor(at, DATA, "dispersion~")
+        return loglike(NUMPY, family, DATA.amount.to_numpy(), eta, None, dispersion).sum()
+
+    assert fit.linear_predictor.min() > 0
+    assert search(total, fit.names, [[1, 0, 0, 0]])[0] == pytest.approx(fit.llf, abs=1e-5)
 
 
 def test_an_offset_moves_the_first_predictor_alone():

@@ -33,8 +33,8 @@ def test_predictions_and_their_errors(name):
     assert_allclose(np.c_[fit.predict(new)], wanted, rtol=1e-10)
     assert_allclose(np.c_[fit.fittedvalues][:5], wanted, rtol=1e-10)
     assert ((np.c_[band.lower] < wanted) & (wanted < np.c_[band.upper])).all()
-    scales = {"gaussian": np.asarray, "gamma": np.reciprocal}
-    scale = scales.get(name, special.logit if wanted.shape[1] > 1 or "beta" in name else np.log)
+    bounded = wanted.shape[1] > 1 or "beta" in name
+    scale = np.asarray if name == "gaussian" else special.logit if bounded else np.log
     assert_allclose(np.c_[band.eta_se], delta_errors(fit, lambda at: scale(responses(name, at, new))), rtol=1e-6)
     assert np.isnan(np.c_[fit.predict(new.assign(x=[np.nan, 1, 1, 1, 1]))]).any(axis=1).tolist() == [1, 0, 0, 0, 0]
     assert len(fit.predict(new[:0])) == 0
@@ -174,5 +174,6 @@ def test_every_public_name_of_a_fit_answers_or_says_why_not(name, tmp_path):
                 needed = inspect.signature(member).parameters.values()
                 member(*(given[each.name] for each in needed if each.default is each.empty and each.kind < 2))
         except ValueError as error:
-            assert any(words in str(error) for words in ("linear predictor", "from row to row", "special case")), public
+            reasons = "linear predictor", "from row to row", "special case", "absorbed effects"
+            assert any(reason in str(error) for reason in reasons), public
     plt.close("all")
