@@ -1,0 +1,154 @@
+"""The terms, effects by level and offsets of a model, and from those its mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sqlglot import exp
+
+from glmfast.base.errors import choose
+from glmfast.data.groups import Grouping
+from glmfast.data.spelling import tidy
+from glmfast.export.atoms import bands_of
+from glmfast.export.sql import nodes
+from glmfast.export.sql.curves import Writer, curve_writer, product
+from glmfast.export.sql.expressions import Translator
+from glmfast.export.sql.links import mean_of
+from glmfast.export.sql.nodes import Operand, Sql
+from glmfast.fitted.prediction import Predictor, check_exposure_link
+from glmfast.formula.coding import Coding
+from glmfast.formula.encoder import FormulaEncoder
+from glmfast.formula.layout import Block, Layout
+from glmfast.formula.levels import match_labels
+from glmfast.formula.parsing import Atom, GroupTerm
+
+Rest = Callable[[np.ndarray], Operand]
+_STANDARD = "postgres"  # for the constructs used here, sqlglot's PostgreSQL is standard SQL
+
+
+def _times(x: Sql, coef: np.ndarray, rest: Rest) -> Sql:
+    return nodes.multiply(rest(coef[0]), x)
+
+
+class _Terms:
+    """Writes the linear predictor of a model of a table."""
+
+    def __init__(self, encoder: FormulaEncoder, unseen_as_base: bool) -> None:
+        encoder.require_replayable("written in SQL")
+        self.encoder, self.recipe, self.unseen_as_base = encoder, encoder.recipe, unseen_as_base
+        self.translators = {atom.text: Translator(encoder, atom) for atom in self.recipe.parsed.predictors}
+        self.writers = list(map(self._writer, self.recipe.parsed.atoms, encoder.codings))
+
+    def _matching(self, atom: Atom, levels: Sequence[Any]) -> tuple[Sql | None, list[Sql]]:
+        """A key with the label of each level, or else no key and the condition for each level."""
+        translator, tree = self.translators[atom.text], atom.tree
+        if bands := bands_of(self.recipe, atom):
+            x, places = translator.number(tree.args[0]), match_labels(levels, [band.label for band in bands])
+            return None, [nodes.within(x, *bands[place][1:]) for place in places]
+        if all(isinstance(level, bool) for level in levels):
+            return None, [
+                translator.condition(tree) if level else nodes.negation(translator.condition(tree)) for level in levels
+            ]
+        if any(isinstance(level, str) for level in levels):
+            return translator.text(tree, all(tidy(level) == level for level in levels)), [
+                nodes.literal(str(level)) for level in levels
+            ]
+        key = nodes.column(tree.path) if tree.path in translator.variables else translator.number(tree)
+        return key, [nodes.literal(level) if isinstance(level, int) else nodes.number(level) for level in levels]
+
+    def _by_level(self, atom: Atom, coding: Coding, coef: np.ndarray, rest: Rest) -> Sql:
+        assert coding.levels is not None
+        (key, tests), default = self._matching(atom, coding.levels), None
+        if self.unseen_as_base and key is not None:
+            default = 0.0 if self.recipe.all_levels else rest(coef[coding.base])
+        return nodes.case(zip(tests, map(rest, coef), strict=True), default, key)
+
+    def _writer(self, atom: Atom, coding: Coding) -> Writer:
+        if coding.levels is not None:
+            return partial(self._by_level, atom, coding)
+        translator = self.translators[atom.text]
+        return curve_writer(translator) or partial(_times, translator.number(atom.tree))
+
+    def _block(self, block: Block, params: np.ndarray) -> Operand:
+        codings = self.encoder.codings
+        coef = np.where(block.columns < 0, 0.0, params[block.columns])
+        if block.table is not None:
+            coef = coef @ block.table.T
+        shape = [len(codings[atom].levels or ()) for atom in block.factors]
+        shape += [len(codings[atom].full.suffixes) - first for atom, first in block.numbers]
+        omitted = [(0, 0)] * len(block.factors) + [(first, 0) for _, first in block.numbers]
+        writers = [self.writers[atom] for atom in (*block.factors, *(atom for atom, _ in block.numbers))]
+        return product(writers, float, np.pad(coef.reshape(shape[::-1]).T, omitted))
+
+    def _sum(self, layout: Layout, intercept: bool, params: np.ndarray) -> list[Sql]:
+        return (
+            [nodes.number(params[0])] * intercept + [self._block(block, params) for block in layout.blocks]
+            if len(params)
+            else []
+        )
+
+    def _effects(self, group: GroupTerm, grouping: Grouping, layout: Layout) -> Sql:
+        assert grouping.effects is not None
+        values = [nodes.joined(exp.Add, self._sum(layout, group.intercept, own)) for own in grouping.effects]
+        matchings = [
+            self._matching(atom, grouping.levels.get_level_values(k).tolist()) for k, atom in enumerate(group.factors)
+        ]
+        key, tests = matchings[0]
+        if len(matchings) > 1:
+            each = (
+                [test if key is None else nodes.binary(exp.EQ, key, test) for test in own] for key, own in matchings
+            )
+            key, tests = None, [nodes.joined(exp.And, parts) for parts in zip(*each, strict=True)]
+        return nodes.case(zip(tests, values, strict=True), 0.0 if self.unseen_as_base else None, key)
+
+    def parts(self, params: np.ndarray) -> Iterator[Sql]:
+        """All that adds up to eta, but for the offset and exposure arguments."""
+        encoder, parsed = self.encoder, self.recipe.parsed
+        layout, *slopes = encoder.layouts
+        yield from self._sum(layout, encoder.intercept, params)
+        written = {atom for each in encoder.layouts for block in each.blocks for atom in block.factors}
+        for atom, coding in enumerate(encoder.codings):
+            if coding.levels and atom not in written:  # it has one level and no column, but others are still unseen
+                yield self.writers[atom](np.zeros(len(coding.levels)), float)
+        yield from map(self._effects, parsed.groups, encoder.groupings, slopes)
+        yield from (nodes.number(self.translators[atom.text].number(atom.tree)) for atom in parsed.offsets)
+
+    def guarded(self, mean: Sql) -> Sql:
+        """The mean, or NULL if a variable is, where the parts would not see to that themselves."""
+        doubtful = [each for each in self.translators.values() if each.hides_nulls or self.unseen_as_base]
+        known = {name: nodes.is_known(nodes.column(name)) for each in doubtful for name in each.variables}
+        return nodes.case([(nodes.joined(exp.And, list(known.values())), mean)]) if known else mean
+
+
+def _per_row(model: Predictor, key: str, given: Any) -> Sql | None:
+    """The offset or the exposure."""
+    source = model.encoder.arguments.get(key) if given is None else given
+    if source is None and key in model.encoder.arguments:
+        raise ValueError(f"The model was fitted with an {key} that came as values. Name its column, as {key}='name'.")
+    if not (source is None or isinstance(source, str | Real)):
+        raise TypeError(f"{key} must be the name of a column or a number, not {type(source).__name__}.")
+    return nodes.as_float(nodes.column(source)) if isinstance(source, str) else nodes.number(source)
+
+
+def to_sql(model: Predictor, dialect: str | None, offset: Any, exposure: Any, unseen: str) -> str:
+    """As `Model.to_sql`."""
+    choose("unseen", unseen, ("null", "base"))
+    if exposure is not None:
+        check_exposure_link(model.family)
+    encoder, params = model.encoder, model.params
+    terms = _Terms(encoder, unseen == "base") if isinstance(encoder, FormulaEncoder) else None
+    if terms:
+        parts = list(terms.parts(params))
+    else:
+        parts = [nodes.number(params[0])] * encoder.intercept
+        parts += [nodes.multiply(params[j], nodes.as_float(nodes.column(name))) for name, (j,) in encoder.terms.items()]
+    if (added := _per_row(model, "offset", offset)) is not None:
+        parts.append(added)
+    mean = mean_of(model.family, nodes.joined(exp.Add, parts), _per_row(model, "exposure", exposure))
+    whole = terms.guarded(mean) if terms else mean
+    whole = exp.Paren(this=whole) if isinstance(whole, exp.Binary) else whole
+    return whole.sql(_STANDARD if dialect is None else dialect)
