@@ -3,7 +3,7 @@
 from glmfast import links
 from glmfast._version import __version__
 from glmfast.api.bayes import bayes_fit, bayes_glm
-from glmfast.api.comparison import compare
+from glmfast.api.comparison import compare, publish
 from glmfast.api.fit import Fit
 from glmfast.api.fitting import fit, glm
 from glmfast.api.loading import load
@@ -57,6 +57,7 @@ __all__ = [
     "glm",
     "links",
     "load",
+    "publish",
 ]
 __all__ += _families
 

@@ -13,21 +13,8 @@ PACKAGE = Path(__file__).parents[1] / "glmfast"
 # Lowest first. Each is a folder or a module of the package, and imports only from those before it.
 LAYERS = [
     *("_version", "_native", "base", "data", "links", "families", "engine", "fitted"),
-    *(
-        "formula",
-        "streams",
-        "effects",
-        "absorbed",
-        "penalties",
-        "smooth",
-        "inference",
-        "plots",
-        "many",
-        "several",
-        "saving",
-        "bayes",
-    ),
-    *("mixed", "api", "sklearn", "__init__"),
+    *("formula", "streams", "effects", "absorbed", "penalties", "smooth", "inference", "validation", "export"),
+    *("plots", "many", "several", "saving", "bayes", "mixed", "api", "sklearn", "__init__"),
 ]
 # These read data, and know nothing of models.
 READERS = {"formula": {"_native", "base", "data"}}

@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast._native.enums import RowFigure
 from glmfast.api.facade import Shown, for_one_predictor
+from glmfast.api.methods.deployment import Deployment
 from glmfast.api.methods.diagnostics import Diagnostics
 from glmfast.api.methods.effects import Effects
 from glmfast.api.methods.hypotheses import Hypotheses
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from glmfast.fitted.summary import Summary
 
 
-class Fit(Effects, Hypotheses, Diagnostics, Plots, RandomEffects):
+class Fit(Effects, Hypotheses, Diagnostics, Deployment, Plots, RandomEffects):
     """A fitted generalized linear model, from `glmfast.fit` or `glmfast.glm`.
 
     It is immutable. It refers to the training data and keeps no copy, so what it works out from them later raises an

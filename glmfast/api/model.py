@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from glmfast.api.facade import Facade, Shown, for_one_predictor
+from glmfast.base.errors import require
 from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.inputs import as_numbers
@@ -212,6 +213,33 @@ class Model(Facade[Predictor]):
         from glmfast.inference.ranges import valid_interval
 
         return valid_interval(self.record, name, at or {}, offset, exposure)
+
+    @for_one_predictor
+    def to_sql(
+        self,
+        dialect: str | None = None,
+        *,
+        offset: str | float | None = None,
+        exposure: str | float | None = None,
+        unseen: Literal["null", "base"] = "null",
+    ) -> str:
+        """One SQL expression for the mean, over columns that are named as the model's variables are.
+
+        It is NULL where `predict` gives NaN or refuses the row: a missing value, an unseen level, an invalid mean.
+
+        Parameters
+        ----------
+        dialect : str, optional
+            Any that sqlglot writes, such as "sqlite", "duckdb" or "bigquery". The default is standard SQL.
+        offset, exposure : str or float, optional
+            The name of a column, or a number. The default is the column that the fit read.
+        unseen : {"null", "base"}
+            "base" treats an unseen level as `predict` does with ``unseen="base"``.
+        """
+        require("sqlglot", "sql")
+        from glmfast.export.sql.model import to_sql
+
+        return to_sql(self.record, dialect, offset, exposure, unseen)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with none of its training rows; `glmfast.load` reads it back."""

@@ -184,7 +184,9 @@ class Family(Distribution):
         """Each row's part of the fit, as `row_terms` gives it, but by name."""
         return Terms._make(self.row_terms(y, weights, eta))
 
-    def deviance(self, y: ArrayLike, mu: ArrayLike, weights: ArrayLike | None = None) -> float:
+    def deviance(
+        self, y: ArrayLike, mu: ArrayLike, weights: ArrayLike | None = None, *, freq_weights: ArrayLike | None = None
+    ) -> float:
         """The weighted sum of the rows' deviances at these means. Rows of weight zero are left out.
 
         A mean on the edge of its range, such as the zero of a row with no exposure, adds nothing if the response
@@ -198,13 +200,14 @@ class Family(Distribution):
         """
         if self.free:
             raise ValueError(f"The deviance depends on {self.free}. Give it a value, or use the family of a fit.")
-        y, mu, weights = present_rows(self, y, mu, weights)
+        y, mu, weights, counts = present_rows(self, y, mu, weights, freq_weights)
         inside = self.mean_domain.contains(mu)
         if (y != mu)[~inside].any() or self.infinite_deviance(y).any():
             return inf
         if not inside.all():
-            y, mu, weights = y[inside], mu[inside], weights[inside]
-        return float(np.einsum("i,i", weights, self.terms(y, weights, np.asarray(self.link(mu), float)).deviance))
+            y, mu, weights, counts = y[inside], mu[inside], weights[inside], counts[inside]
+        terms = self.terms(y, weights, np.asarray(self.link(mu), float))
+        return float(np.einsum("i,i,i", weights, counts, terms.deviance))
 
     def infinite_deviance(self, y: np.ndarray) -> np.ndarray:
         """Which of these responses have an infinite deviance at every mean."""

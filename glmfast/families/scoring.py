@@ -12,20 +12,22 @@ from glmfast.data.inputs import as_numbers, per_row
 from glmfast.families.definition import Definition
 
 
-def present_rows(family: Definition, y: Any, mu: Any, weights: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The three as arrays over the rows of positive weight, once each is known to be in its range."""
-    check_order({"y": y, "mu": mu, "weights": weights})
+def present_rows(family: Definition, y: Any, mu: Any, weights: Any, freq_weights: Any) -> list[np.ndarray]:
+    """The four as arrays over the rows of positive weight, once each is known to be in its range."""
+    given = {"y": y, "mu": mu, "weights": weights, "freq_weights": freq_weights}
+    check_order(given)
     n_rows = as_numbers(y, "y").size
-    given = {"y": y, "mu": mu, "weights": 1.0 if weights is None else weights}
+    given |= {key: 1.0 for key in ("weights", "freq_weights") if given[key] is None}
     arrays: dict[str, Any] = {name: per_row(values, n_rows, name) for name, values in given.items()}
-    y, mu, weights = arrays.values()
-    (lower, upper), present = family.mean_domain, weights != 0
+    y, mu, weights, counts = arrays.values()
+    (lower, upper), present = family.mean_domain, (weights != 0) & (counts != 0)
     for name, valid, wanted in (
         ("weights", (weights >= 0) & (weights < np.inf), "finite weights >= 0"),
+        ("freq_weights", (counts >= 0) & (counts < np.inf), "finite freq_weights >= 0"),
         ("y", family.support.contains(y) & np.isfinite(y), family.support.wording),
         ("mu", (lower <= mu) & (mu <= upper), family.mean_domain.describe("mu")),
     ):
         if (bad := present & ~valid).any():
             row = int(bad.argmax())
             raise DomainError(f"The {family.name} family needs {wanted}, but {name}[{row}] = {arrays[name][row]:g}.")
-    return (y, mu, weights) if present.all() else (y[present], mu[present], weights[present])
+    return list(arrays.values()) if present.all() else [values[present] for values in arrays.values()]

@@ -24,7 +24,7 @@ from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
-from glmfast.formula.groups import codes_among, given_factors
+from glmfast.formula.groups import Coded, codes_among, given_factors
 from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom, Parsed
@@ -158,6 +158,11 @@ class FormulaEncoder(Encoder):
         return self.recipe.arguments
 
     @property
+    def layouts(self) -> tuple[Layout, ...]:
+        """That of the design, and then that of each grouping's effects."""
+        return self._layout, *self._slopes
+
+    @property
     def term_atoms(self) -> dict[str, frozenset[str]]:
         """The atoms that each term multiplies."""
         products = [[self.labels[atom] for atom in term] for term in self.recipe.parsed.terms]
@@ -238,6 +243,14 @@ class FormulaEncoder(Encoder):
             each._replace(levels=each.levels[:0], effects=np.zeros((0, len(each.columns)))) for each in self.groupings
         )
         return other
+
+    def design_of(self, rows: TableRows) -> Design:
+        """The design alone of complete rows, which need no exposure, and no known level of a grouping factor."""
+        self.require_replayable("applied to new rows")
+        interpreter = Interpreter(self._conformed(rows), self.recipe.scope)
+        for grouping in self.groupings:
+            interpreter.groups[grouping.name] = Coded(np.zeros(rows.n_rows, np.int32), grouping.levels)
+        return self.design(interpreter, {})
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""

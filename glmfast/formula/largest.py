@@ -50,4 +50,4 @@ def with_largest(options: FactorOptions, levels: Sequence[Label], sizes: Counter
         return options
     places = np.array(match_labels(list(sizes), levels))
     totals = np.bincount(places[places >= 0], np.array(list(sizes.values()))[places >= 0], len(levels))
-    return options._replace(base=levels[totals.argmax()])
+    return options._replace(base=levels[int(totals.argmax())])

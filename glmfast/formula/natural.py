@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from functools import lru_cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from glmfast.data.design import MAX_COLUMNS
-from glmfast.formula.quantiles import Learning, Values, learn_state, quantiles, span
-
-if TYPE_CHECKING:
-    from scipy.interpolate import BSpline
+from glmfast.data.splines import b_splines
+from glmfast.formula.quantiles import Learning, Values, quantiles, span
 
 _INWARDS = 1 / 8  # of the way to the next knot: how far a quantile that falls on a boundary is moved, as in R
 
@@ -58,30 +56,10 @@ def learn_natural(
 
 
 @lru_cache(maxsize=64)
-def _columns(low: float, high: float, inner: tuple[float, ...], intercept: bool) -> BSpline:
-    """The combinations of cubic B-splines that have no curvature at the boundary knots."""
-    from scipy.interpolate import BSpline
-
-    knots = np.r_[[low] * 4, inner, [high] * 4]
-    chosen = np.eye(len(inner) + 4)[:, 1 - intercept :]
-    curvatures = BSpline(knots, chosen, 3)([low, high], nu=2) + 0.0  # the sign of a zero would turn the reflections
-    return BSpline(knots, chosen @ np.linalg.qr(curvatures.T, mode="complete").Q[:, 2:], 3)
-
-
-def ns(
-    x: np.ndarray,
-    df: int | None = None,
-    knots: Any = None,
-    intercept: bool = False,
-    boundary_knots: Any = None,
-    *,
-    _state: dict[str, Any],
-) -> dict[int, np.ndarray]:
-    """The columns, numbered from 1. Past the boundary knots they are straight lines."""
-    if not _state:
-        _state.update(learn_state(learn_natural(df, knots, intercept, boundary_knots), x, None))
-    low, high = _state["lower_bound"], _state["upper_bound"]
-    spline, nearest = _columns(low, high, tuple(_state["knots"]), bool(intercept)), np.clip(x, low, high)
-    values, outside = spline(nearest), np.flatnonzero(nearest != x)
-    values[outside] += spline(nearest[outside], nu=1) * (x - nearest)[outside, None]
-    return dict(enumerate(values.T, 1))
+def natural_table(knots: tuple[float, ...], intercept: bool) -> np.ndarray:
+    """The combinations of cubic B-splines that have no curvature at the first and the last of these knots."""
+    basis = b_splines(knots)
+    chosen = np.eye(basis.size)[:, 1 - intercept :]
+    curvatures = basis.curve(chosen)[[0, -1], 2]
+    curvatures[1, :-3] = 0  # as it is but for rounding, whose sign would turn the reflections
+    return chosen @ np.linalg.qr(curvatures.T, mode="complete").Q[:, 2:]

@@ -13,6 +13,7 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.design import Design, Splines, cut
 from glmfast.data.splines import BSplines, b_splines, cardinal
 from glmfast.formula.columns import span_of
+from glmfast.formula.natural import natural_table
 
 _SUMMED_AT_ONCE = 1 << 16  # rows
 
@@ -115,5 +116,12 @@ def _cubic(x: np.ndarray, state: Mapping[str, Any], settings: Mapping[str, Any])
     return Spline((x,), (basis,), table, numbered(1, table.shape[1]), False, (cyclic,), within[1])
 
 
+def natural(x: np.ndarray, state: Mapping[str, Any], settings: Mapping[str, Any]) -> Spline:
+    """R's ns, which goes on in straight lines past its boundary knots."""
+    knots = state["lower_bound"], *state["knots"], state["upper_bound"]
+    table = natural_table(knots, bool(settings.get("intercept")))
+    return Spline((x,), (b_splines(knots, linear=True),), table, numbered(1, table.shape[1]))
+
+
 # Each takes the values, the state and the other arguments by name. None leaves the columns, or an error, to formulaic.
-IN_PLACE = {"bs": _bs, "cr": _cubic, "cs": _cubic, "cc": _cubic}
+IN_PLACE = {"bs": _bs, "ns": natural, "cr": _cubic, "cs": _cubic, "cc": _cubic}

@@ -13,7 +13,8 @@ from formulaic.transforms import TRANSFORMS
 
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.formula.bands import cut
-from glmfast.formula.natural import ns
+from glmfast.formula.natural import learn_natural
+from glmfast.formula.splines import natural
 
 
 def _log(x: Any, base: float | None = None) -> Any:
@@ -58,6 +59,11 @@ def _bs(x: np.ndarray, df: int | None = None, knots: Any = None, *more: Any, **o
     return TRANSFORMS["bs"](x, df, None if knots is None else np.sort(knots, axis=None).tolist(), *more, **options)
 
 
+def _ns(x: np.ndarray, *args: Any, _state: dict[str, Any], **options: Any) -> dict[int, np.ndarray]:
+    """The columns written out, for a spline inside another call."""
+    return dict(enumerate(natural(np.ascontiguousarray(x), _state, settings_of("ns", args, options)).values.T, 1))
+
+
 def _cr(x: np.ndarray, df: int | None = None, *more: Any, **options: Any) -> Any:
     if df is not None and df < 3 and not more and options.get("constraints") is None:
         raise ValueError("df must be at least 3, or 2 with constraints='center'. Two columns would be a straight line")
@@ -85,7 +91,7 @@ _POINTWISE: dict[str, Any] = {
 STATEFUL: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in ("center", "scale", "standardize")},
     "cut": cut,
-    "ns": ns,
+    "ns": _ns,
     "poly": _poly,
     "bs": _bs,
     "cr": _cr,
@@ -130,6 +136,7 @@ FOR_R_NAMES = {
 
 
 _SPLINE_SETTINGS = {name: tuple(signature(TRANSFORMS[name]).parameters)[1:] for name in ("bs", "cr", "cs", "cc")}
+_SPLINE_SETTINGS["ns"] = tuple(signature(learn_natural).parameters)
 
 
 def settings_of(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def add1(
     """As `Fit.add1`."""
     fit.require(Ability.REFITS, "analysis of deviance")
     test = chosen_test(fit, "chi2" if test is None and fit.family.n_estimated and not fit.sandwich else test)
-    candidates = [part for text in (terms if isinstance(terms, list | tuple) else [terms]) for part in summands(text)]
+    candidates = [part for text in ([terms] if isinstance(terms, str) else terms) for part in summands(text)]
     if any(sign == "-" for sign, _ in candidates):
         raise ValueError("add1 tests terms to add. For those to remove, use drop1().")
     lines = {}

@@ -21,8 +21,11 @@ from glmfast.plots.marks import (
     bins_of,
     choose_scale,
     cloud,
+    exposure_bars,
+    exposure_histogram,
     label,
     legend,
+    level_ticks,
     new_axes,
 )
 from glmfast.plots.surface import draw_surface, is_surface, plotted_variables
@@ -30,6 +33,8 @@ from glmfast.plots.surface import draw_surface, is_surface, plotted_variables
 Bands = dict[tuple[int, int], np.ndarray]  # by fit and group: the mean, its limits, and eta
 Others = list[tuple[Fitted, str | None]]  # more fits to draw, each with any label that the user gave it
 _MOST_CURVES = 20
+_MOST_SCATTER = 30  # a response of more than this many typical means would flatten the curve
+_ADJUSTED, _UNADJUSTED = "observed means, adjusted", "observed means, unadjusted"
 _STYLES = ("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")
 
 
@@ -85,43 +90,75 @@ def _grid(x: np.ndarray, span: Any) -> np.ndarray:
     return np.unique(np.r_[np.linspace(low, high, 300), np.geomspace(low, high, 300) if low > 0 else []])
 
 
-def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> None:
-    """A point and an interval at each level, side by side. Many rows are shown by their means."""
+def _shows_rows(data: Data, bands: Bands) -> bool:
+    """Whether single rows belong on the plot. Most policies have no claim, and a few have a rate of thousands."""
+    means = np.concatenate([band[0][np.isfinite(band[0])] for band in bands.values()])
+    if len(data.y) < LEAST_BINNED or not len(means):
+        return True
+    if len(data.y) > MOST_DOTS and (data.y == 0).mean() > 0.5:
+        return False
+    return not (data.y.min() == 0 and data.y.max() > _MOST_SCATTER * np.median(means))
+
+
+def _level_means(x: np.ndarray, data: Data, groups: Groups, bands: Bands) -> tuple[list[np.ndarray], str]:
+    """The observed mean at each level in each group, and what the legend calls them.
+
+    A fit all but matches the total of each level, so adjusted means would only repeat it, unless `by` divides the
+    levels in a way that the model does not.
+    """
+    raw, moved, drawn = [], [], [bands[0, g][0] for g in range(len(groups.values))]
+    for g, own in enumerate(drawn):
+        rows = groups.of_row == g
+        observed, fitted = bin_means(x[rows], data.weights[rows], data.y[rows], data.mu[rows], n_bins=len(own))
+        raw.append(observed)
+        moved.append(adjusted(data.family, observed, fitted, own))
+    repeats = len(drawn) == 1 or not (np.abs(np.subtract(moved, drawn)) > 1e-4 * np.abs(drawn)).any()
+    return (raw, _UNADJUSTED) if repeats else (moved, _ADJUSTED)
+
+
+def _draw_levels(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> str | None:
+    """A point and an interval at each level, side by side. Returns the name of any marks for observed means."""
     n_groups, n_fits = len(groups.values), len(bands) // len(groups.values)
-    room = min(0.7 / n_groups, 0.3)
+    room, shows_rows = min(0.7 / n_groups, 0.3), len(x) <= MOST_DOTS and _shows_rows(data, bands)
+    observed, marks = _level_means(x, data, groups, bands) if len(x) >= LEAST_BINNED else ([], None)
     for g, colour in enumerate(groups.colours):
         rows, shift = np.flatnonzero(groups.of_row == g), room * (g - (n_groups - 1) / 2)
-        if len(x) <= MOST_DOTS:
+        if shows_rows:
             jitter = room * np.random.default_rng(g).uniform(-0.4, -0.1, len(rows))
             cloud(ax, x[rows] + shift + jitter, data.y[rows], colour)
-        if len(x) >= LEAST_BINNED and len(rows):
-            observed, fitted = bin_means(x[rows], data.weights[rows], data.y[rows], data.mu[rows])
-            observed = adjusted(data.family, observed, fitted, bands[0, g][0][: len(fitted)])
-            ax.plot(grid[: len(fitted)] + shift, observed, "x", color=colour)
+        if marks:
+            ax.plot(grid + shift, observed[g], "x", color=colour)
         for k in range(n_fits):
             across, (mean, lower, upper, _) = grid + shift + 0.4 * room * (k + 1) / n_fits, bands[k, g]
             ax.plot(across, mean, _STYLES[k][1], ms=6, color=colour, mec="black", mew=0.8)
             ax.vlines(across, lower, np.where(np.isinf(upper), np.nanmax([ax.get_ylim()[1], *mean]), upper), colour)
+    if not shows_rows:
+        exposure_bars(ax, grid, np.bincount(x, data.weights, len(grid)), 0.8)
+    return marks
 
 
 def _draw_curves(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.ndarray, bands: Bands) -> bool:
     """Returns whether any part is shaded for having no valid mean."""
     means = np.concatenate([band[0][np.isfinite(band[0])] for band in bands.values()])
-    choose_scale(ax.set_yscale, data.y, means if len(means) else data.y)
-    choose_scale(ax.set_xscale, grid, x)
-    if len(x) > MOST_DOTS:
+    if shows_rows := _shows_rows(data, bands):
+        choose_scale(ax.yaxis, data.y, means if len(means) else data.y)
+    choose_scale(ax.xaxis, grid, x)
+    if shows_rows and len(x) > MOST_DOTS:
         cloud(ax, x, data.y, "0.65")
+    shown = [data.y] if shows_rows else [band[0][(x.min() <= grid) & (grid <= x.max())] for band in bands.values()]
     for g, colour in enumerate(groups.colours):
         rows = np.flatnonzero(groups.of_row == g)
-        if len(x) <= MOST_DOTS:
+        if shows_rows and len(x) <= MOST_DOTS:
             cloud(ax, x[rows], data.y[rows], colour)
         if len(x) >= LEAST_BINNED and len(rows):
             centres, observed, fitted = bin_means(
                 bins_of(x[rows]), data.weights[rows], x[rows], data.y[rows], data.mu[rows]
             )
-            drawn = np.interp(centres, grid, bands[0, g][0], np.nan, np.nan)
-            ax.plot(centres, adjusted(data.family, observed, fitted, drawn), "x", ms=5, color=colour, zorder=3)
-    _set_height(ax, data.y, x, grid, list(bands.values()))
+            marks = adjusted(data.family, observed, fitted, np.interp(centres, grid, bands[0, g][0], np.nan, np.nan))
+            ax.plot(centres, marks, "x", ms=5, color=colour, zorder=3)
+            shown += [] if shows_rows else [marks]
+    heights = np.concatenate(shown)
+    _set_height(ax, heights[np.isfinite(heights)], x, grid, list(bands.values()))
     ax.set_xlim(grid[0], grid[-1])
     shaded, opacity = False, max(0.25 / len(bands), 0.05)  # the shades of several curves add up
     for (k, g), (mean, lower, upper, eta) in bands.items():
@@ -131,6 +168,8 @@ def _draw_curves(ax: Any, x: np.ndarray, data: Data, groups: Groups, grid: np.nd
         if (invalid := np.isnan(mean) & np.isfinite(eta)).any():
             ax.fill_between(grid, 0, 1, invalid, transform=ax.get_xaxis_transform(), color=GUIDE, alpha=opacity, lw=0)
             shaded = True
+    if not shows_rows:
+        exposure_histogram(ax, x, data.weights)
     return shaded
 
 
@@ -147,7 +186,7 @@ def _set_height(ax: Any, y: np.ndarray, x: np.ndarray, grid: np.ndarray, bands: 
 
 
 def _legend_entries(
-    by: str | None, groups: Groups, titles: list[str], is_factor: bool, n_rows: int, shaded: bool
+    by: str | None, groups: Groups, titles: list[str], is_factor: bool, marks: str | None, shaded: bool
 ) -> list[tuple[Any, str]]:
     line, patch = require("matplotlib.lines", "plot").Line2D, require("matplotlib.patches", "plot").Patch
     entries = []
@@ -158,8 +197,8 @@ def _legend_entries(
         for title, (dashes, marker) in zip(titles, _STYLES, strict=False):
             style = {"ls": "", "marker": marker} if is_factor else {"ls": dashes}
             entries.append((line([], [], color=GUIDE, **style), title))
-    if n_rows >= LEAST_BINNED:
-        entries.append((line([], [], color=GUIDE, ls="", marker="x"), "observed means, adjusted"))
+    if marks:
+        entries.append((line([], [], color=GUIDE, ls="", marker="x"), marks))
     if shaded:
         which = " for some curve" if len(titles) * len(groups.values) > 1 else ""
         entries.append((patch(color=GUIDE, alpha=0.3, lw=0), f"no valid mean{which}"))
@@ -211,14 +250,14 @@ def effect_plot(
             along = np.array(levels, object) if levels else grid
             bands[k, g] = curve(each, {**held, by or name: value, name: along}, offset, alpha)
     ax = new_axes(ax)
-    shaded = False
+    shaded, marks = False, _ADJUSTED if len(x) >= LEAST_BINNED else None
     if levels:
-        _draw_levels(ax, x, data, groups, grid, bands)
-        ax.set_xticks(grid, list(map(str, levels)), parse_math=False, rotation=60 if len(levels) > 8 else 0)
+        marks = _draw_levels(ax, x, data, groups, grid, bands)
+        level_ticks(ax, levels)
     else:
         shaded = _draw_curves(ax, x, data, groups, grid, bands)
     titles = [title for title, _ in fits]
-    legend(ax, _legend_entries(by, groups, titles, bool(levels), len(x), shaded), framealpha=0.8)
+    legend(ax, _legend_entries(by, groups, titles, bool(levels), marks, shaded), framealpha=0.8)
     return _titled(ax, fit, name, response, held, offset)
 
 

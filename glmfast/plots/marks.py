@@ -11,6 +11,8 @@ from glmfast.base.errors import require
 MOST_DOTS, LEAST_BINNED = 3000, 100  # rows
 INK, ACCENT, GUIDE = "#34618e", "#d1492e", "0.4"
 _CELLS = 90
+_MOST_TICKS, _MOST_LETTERS = 40, 45  # along an axis; the second, if they are to lie flat
+_BARS, _BAR_SHARE = 40, 0.2  # how many at most, and their share of the height of the axes
 
 
 def new_axes(ax: Any) -> Any:
@@ -36,6 +38,40 @@ def legend(ax: Any, entries: list[tuple[Any, str]], **options: Any) -> None:
             text.set_parse_math(False)
 
 
+def level_ticks(ax: Any, levels: Any) -> None:
+    """Name the levels at 0, 1, 2 and so on: turned if they are long, and only some of them if they are many."""
+    step = -(-len(levels) // _MOST_TICKS)
+    names = [f"{level:g}" if isinstance(level, float) else str(level) for level in levels[::step]]
+    turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > _MOST_LETTERS else {}
+    ax.set_xticks(np.arange(0, len(levels), step), names, parse_math=False, **turned)
+
+
+def exposure_bars(ax: Any, centres: np.ndarray, exposure: np.ndarray, widths: Any) -> None:
+    """Bars along the foot of the axes, in room that is made for them, with their own scale on the right."""
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(np.array(ax.get_ylim()))
+    ticks = [tick for tick in ax.get_yticks() if ax.get_ylim()[0] <= tick <= ax.get_ylim()[1]]
+    if ax.get_yscale() == "linear":
+        ax.set_yticks(ticks)
+    ax.set_ylim(scale.inverted().transform(np.array([high - (high - low) / (1 - _BAR_SHARE), high])))
+    bars = ax.inset_axes([0, 0, 1, _BAR_SHARE], sharex=ax, zorder=0)
+    bars.bar(centres, exposure, widths, color=GUIDE, alpha=0.3, lw=0)
+    bars.tick_params(which="both", bottom=False, labelbottom=False, labelsize="small", colors=GUIDE)
+    bars.yaxis.set(ticks_position="right", label_position="right")
+    bars.locator_params("y", nbins=2)
+    bars.set_ylabel("exposure", color=GUIDE, fontsize="small")
+    bars.set_frame_on(False)
+
+
+def exposure_histogram(ax: Any, x: np.ndarray, exposure: np.ndarray) -> None:
+    """`exposure_bars` of one width on the axis as it is drawn, which for whole numbers is a whole number."""
+    scale = ax.xaxis.get_transform()
+    edges = scale.inverted().transform(np.linspace(*scale.transform(np.array(ax.get_xlim())), _BARS + 1))
+    if ax.get_xscale() == "linear" and not (spread_sample(x) % 1).any():
+        edges = np.arange(np.floor(edges[0]) - 0.5, edges[-1] + 1, np.ceil(edges[1] - edges[0]))
+    exposure_bars(ax, (edges[1:] + edges[:-1]) / 2, np.histogram(x, edges, weights=exposure)[0], 0.9 * np.diff(edges))
+
+
 def finite_rows(weights: Any, **named: Any) -> list[np.ndarray]:
     """The arrays and then their weights, over the rows of positive weight in which all are finite."""
     arrays = {name: np.asarray(values, float) for name, values in named.items()}
@@ -53,16 +89,28 @@ def spread_sample(values: np.ndarray, size: int = 20_000) -> np.ndarray:
     return values if len(values) <= size else values[np.random.default_rng(0).integers(len(values), size=size)]
 
 
-def choose_scale(set_scale: Any, values: np.ndarray, typical: np.ndarray) -> None:
+def log_scale(axis: Any, linear_below: float | None, decades: float) -> None:
+    """Make an axis logarithmic, with few enough labels over that many decades that they cannot overlap."""
+    ticker, set_scale = require("matplotlib.ticker", "plot"), getattr(axis.axes, f"set_{axis.axis_name}scale")
+    if linear_below is None:
+        set_scale("log")
+        steps = (1.0,) if decades > 2.5 else (1.0, 2.0, 5.0)
+        axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=7) if decades > 0.7 else ticker.MaxNLocator(4))
+    else:
+        set_scale("symlog", linthresh=linear_below, linscale=0.5 + decades / 8)
+        axis.get_major_locator().set_params(numticks=7)
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def choose_scale(axis: Any, values: np.ndarray, typical: np.ndarray) -> None:
     """Logarithmic where a long tail would squash the `typical` values, and linear near zero if there are zeros."""
     if not len(values) or (least := values.min()) < 0:
         return
     low, middle = np.quantile(spread_sample(typical), [0.05, 0.5])
     if 0 < 20 * middle < values.max():
-        if least > 0:
-            set_scale("log")
-        else:
-            set_scale("symlog", linthresh=10.0 ** np.floor(np.log10(max(low, 1e-3 * middle))), linscale=0.5)
+        linear_below = 10.0 ** np.floor(np.log10(max(low, 1e-3 * middle)))
+        log_scale(axis, None if least > 0 else linear_below, np.log10(values.max() / (least or linear_below)))
 
 
 def _cells(axis: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,10 +147,10 @@ def bins_of(x: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.unique(edges), x)
 
 
-def bin_means(bins: np.ndarray, weights: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+def bin_means(bins: np.ndarray, weights: np.ndarray, *arrays: np.ndarray, n_bins: int = 0) -> list[np.ndarray]:
     """The weighted mean of each array in each bin, or NaN for an empty one."""
-    totals = np.bincount(bins, weights)
-    return [np.bincount(bins, weights * array) / np.where(totals > 0, totals, np.nan) for array in arrays]
+    totals = np.bincount(bins, weights, n_bins)
+    return [np.bincount(bins, weights * array, n_bins) / np.where(totals > 0, totals, np.nan) for array in arrays]
 
 
 def draw_means(ax: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:

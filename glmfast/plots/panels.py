@@ -10,16 +10,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from glmfast.plots.marks import ACCENT, GUIDE, MOST_DOTS, choose_scale, cloud, draw_means, finite_rows, label, new_axes
+from glmfast.plots.marks import (
+    ACCENT,
+    GUIDE,
+    MOST_DOTS,
+    choose_scale,
+    cloud,
+    draw_means,
+    finite_rows,
+    label,
+    log_scale,
+    new_axes,
+)
 
 
 def observed_expected(observed: ArrayLike, expected: ArrayLike, *, weights: Any = None, ax: Any = None) -> Any:
     """Responses against their means, with the identity line and the responses' weighted means in bins."""
     y, mu, weights = finite_rows(weights, observed=observed, expected=expected)
     ax = new_axes(ax)
-    choose_scale(ax.set_yscale, y, mu)
+    choose_scale(ax.yaxis, y, mu)
     if ax.get_yscale() != "linear" and mu.min() > 0:
-        ax.set_xscale("log")
+        log_scale(ax.xaxis, None, np.log10(mu.max() / mu.min()))
     cloud(ax, mu, y)
     if len(mu):
         line = (np.geomspace if mu.min() > 0 else np.linspace)(mu.min(), mu.max(), 200)  # it bends if the scales differ
@@ -35,7 +46,7 @@ def residuals_expected(
     """Residuals against the means, with their own weighted means in bins. `name` labels their axis."""
     residual, mu, weights = finite_rows(weights, residuals=residuals, expected=expected)
     ax = new_axes(ax)
-    choose_scale(ax.set_xscale, mu, mu)
+    choose_scale(ax.xaxis, mu, mu)
     cloud(ax, mu, residual)
     ax.axhline(0, color=GUIDE, lw=1)
     draw_means(ax, mu, residual, weights)
@@ -72,7 +83,7 @@ def leverage(leverages: ArrayLike, residuals: ArrayLike, n_coef: float, *, names
         None, leverages=leverages, residuals=residuals, rows=np.arange(np.size(leverages))
     )
     ax = new_axes(ax)
-    choose_scale(ax.set_xscale, h, h)
+    choose_scale(ax.xaxis, h, h)
     cloud(ax, h, residual)
     ax.axhline(0, color=GUIDE, lw=1)
     label(ax, "Leverage", "Standardised Pearson residual", "Residuals against leverage")

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from glmfast.streams.reader import RowReader
 
 
-def _open(data: Any, threads: int | None) -> LazyTable:
+def open_table(data: Any, threads: int | None) -> LazyTable:
+    """A user's lazy table or Dask array, behind the one interface."""
     library = type(data).__module__.partition(".")[0]
     check_threads(threads)
     if library == "polars":
@@ -72,7 +73,7 @@ def fit_table(
     if _is_dask_array(data):
         raise TypeError("A formula needs named columns. Pass a Dask array to glmfast.fit, or make it a DataFrame.")
     threads, progress = arguments.threads, arguments.progress
-    table = _open(data, threads)
+    table = open_table(data, threads)
     empty = Table(table.empty)
     table, plain = _attach_arguments(table, arguments.per_row)
 
@@ -109,14 +110,9 @@ def prepare_matrix(X: Any, y: Any, arguments: Arguments) -> Training:
 
 def _predict_part(model: Predictor, arguments: dict[str, Any], beside: list[str], part: Part) -> np.ndarray:
     frame = part.frame
-    try:
+    with part.located():
         new = frame["X"] if isinstance(frame, dict) else frame
         return np.asarray(model.predict(new, **arguments, **{key: frame[Beside(key).column] for key in beside}))
-    except ValueError as error:
-        if not part.label:
-            raise
-        counted = f", counting rows from its row {part.skipped}" if part.skipped else ""
-        raise type(error)(f"In {part.label}{counted}: {error}") from None
 
 
 def predict(model: Predictor, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
@@ -124,7 +120,7 @@ def predict(model: Predictor, new: Any, offset: Any, exposure: Any, options: dic
     bare = model.without_rows()
     given = {"offset": offset, "exposure": exposure}
     check_order(given)
-    table = _open(new, None)
+    table = open_table(new, None)
     empty, (table, plain) = table.empty, _attach_arguments(table, given)
     beside = [key for key in given if key not in plain]
     _predict_part(bare, plain | options | dict.fromkeys(beside, 1.0), [], Part(empty))  # refuse now, not when computed

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -53,6 +53,17 @@ class Part(NamedTuple):
     frame: Any
     label: str = ""  # their file or partition
     skipped: int = 0  # the rows before them there
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Add the part's place to an error about its rows."""
+        try:
+            yield
+        except ValueError as error:
+            if not self.label:
+                raise
+            counted = f", counting rows from its row {self.skipped}" if self.skipped else ""
+            raise type(error)(f"In {self.label}{counted}: {error}") from None
 
 
 class Preview(NamedTuple):

@@ -91,7 +91,7 @@ def test_curves_are_predictions_and_the_shade_ends_where_they_begin():
     ]
 
 
-def test_a_factor_is_drawn_per_unit_of_exposure_with_its_observed_means_adjusted():
+def test_a_factor_is_drawn_per_unit_of_exposure_beside_its_own_observed_rates():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"area": rng.choice(list("abc"), 600), "years": rng.uniform(0.1, 1, 600)})
     table["x"] = rng.normal(size=600) + (table["area"] == "b")
@@ -99,9 +99,23 @@ def test_a_factor_is_drawn_per_unit_of_exposure_with_its_observed_means_adjusted
     fit = gf.glm("y ~ area + x", table, gf.Poisson(), exposure="years")
     ax = fit.plot_effect("area", at={"x": 0.5})
     want = fit.predict({"area": list("abc"), "x": 0.5, "years": 1})
-    for line in ax.lines:  # a Poisson fit matches each level's total, so its observed means land on the fit
-        assert_allclose(line.get_ydata(), want)
+    totals = table.groupby("area").sum()
+    assert_allclose([line.get_ydata() for line in ax.lines], [totals["y"] / totals["years"], want])
     assert (ax.get_title(), ax.get_ylabel(), len(ax.lines)) == ("At x = 0.5", "y per unit of exposure", 2)
+
+
+def test_rare_claims_leave_the_axis_to_the_curve_and_no_tick_labels_overlap():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"density": rng.lognormal(5, 2, 20_000), "years": rng.uniform(0.003, 1, 20_000)})
+    table["y"] = rng.poisson(0.05 * table["years"] ** 0.3 * table["density"] ** 0.1)
+    fit = gf.glm("y ~ log(density)", table, gf.Poisson(), exposure="years")
+    ax = fit.plot_effect("density")
+    assert ax.get_yscale() == "linear" and np.ptp(ax.lines[-1].get_ydata()) > 0.3 * np.ptp(ax.get_ylim())
+    assert_allclose(sum(bar.get_height() for bar in ax.child_axes[0].patches), table["years"].sum())
+    for each in (ax, *fit.plot().axes):
+        each.figure.canvas.draw()
+        boxes = [text.get_window_extent() for text in each.get_xticklabels(which="both") if text.get_text()]
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
 def test_names_are_drawn_as_text():
