@@ -8,7 +8,7 @@ from elementary cimport exp, expm1, log, times
 from families cimport detail_needed
 from links cimport BOTH_TAILS, LOG_MEAN, Mean, Tail, logit_mean, mean_of, pick_tail
 from observations cimport Model, RowValues
-from simd cimport LANES, Mask, Vec, greater, load, select, store
+from simd cimport LANES, Mask, Vec, greater, lesser, load, select, store
 
 cdef struct Likelihood:  # several.families.KernelLikelihood
     Structure structure
@@ -134,6 +134,13 @@ cdef inline void mix_zeros(Structure structure, Mask is_zero, Vec eta, Vec logli
     out.kept = select(is_zero, out.kept, Vec(1.0))
 
 
+cdef inline Vec precision_at(const Likelihood* likelihood, Vec log_dispersion) noexcept nogil:
+    """Rows can run off to either limit of theta, and have reached it to the last bit long before it overflows."""
+    if is_counted(likelihood):
+        log_dispersion = lesser(greater(log_dispersion, Vec(-300.0)), Vec(600.0))
+    return exp(-log_dispersion)
+
+
 cdef inline void density_rows(
     const Likelihood* likelihood, const RowValues* rows, Py_ssize_t at, Derivatives* out
 ) noexcept nogil:
@@ -142,7 +149,7 @@ cdef inline void density_rows(
     cdef Py_ssize_t last = likelihood.n_predictors - 1
     cdef bint dispersed = last > mixed
     cdef Vec y = load(rows.y + at), weights = load(rows.weights + at), prior = load(rows.prior + at)
-    cdef Vec precision = exp(-get(out.eta, last, at)) if dispersed else Vec(likelihood.precision)
+    cdef Vec precision = precision_at(likelihood, get(out.eta, last, at)) if dispersed else Vec(likelihood.precision)
     cdef Mask is_zero = y == 0.0
     cdef Mean mean
     cdef Density own, of_zero

@@ -144,6 +144,9 @@ cdef class _Pass:
             predict_block(&each.sweep.layout.block, each.coef, each.sweep.layout.block.n_dense, rows.eta)
             for r in range(n if a == 0 and self.observations.offset else 0):
                 rows.eta[r] += self.observations.offset[start + r]
+            for r in range(n if a == 0 and self.likelihood.structure == HURDLE else 0):
+                if rows.y[r] == 0:  # its mean plays no part, and so need not be valid
+                    rows.eta[r] = each.model.eta_inside
             if not check_domain(&each.model, rows, round_up(n, LANES), totals):
                 return False
             memcpy(self.values.eta + a * BLOCK, rows.eta, sizeof(rows.eta))

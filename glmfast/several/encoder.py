@@ -126,10 +126,6 @@ class StackedEncoder(Encoder):
                 random = term.random and term.random._replace(factor=prefix + term.random.factor)
                 yield term._replace(name=prefix + term.name, columns=part.first + term.columns, random=random)
 
-    def with_base(self, family: SeveralFamily) -> StackedEncoder:
-        """The same model as maximum likelihood needs it, with no coefficients for the first category."""
-        return StackedEncoder(self.inner, family)
-
     def encoder_of(self, part: Part) -> Encoder | None:
         """That of a part's own columns; None for thresholds and for a constant."""
         if part.role in (Role.MEAN, Role.CATEGORY):

@@ -52,6 +52,10 @@ class SeveralFamily(Family):
         """Every way of fitting one predictor asks for this first."""
         raise ValueError(f"{self.label} has several linear predictors, so only glmfast.glm and glmfast.fit can fit it.")
 
+    def deviance(self, y: ArrayLike, mu: ArrayLike, weights: ArrayLike | None = None, **_: Any) -> float:
+        """Refused, since the means do not decide it."""
+        raise ValueError(f"The deviance of {self.label} needs all its linear predictors. Use fit.validate(rows).")
+
     def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
         return -deviance / 2
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from glmfast._native import LEVEL
-from glmfast._native.enums import FamilyKind, Structure
+from glmfast._native.enums import FamilyKind, Structure, Want
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
-from glmfast.data.design import Design, Indicators
+from glmfast.data.design import Contrasts, Design, Indicators
 from glmfast.engine.sums import Request, Sums
 from glmfast.families import LogNormal, NegativeBinomial
 from glmfast.families.base import KernelModel
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 else:
     compiled = import_module(f"glmfast._native.several_{LEVEL}")
 
+_MOST_DENSE = 24  # columns, up to which small factors are made dense
 _STRUCTURES = {
     Multinomial: Structure.MULTINOMIAL,
     Ordinal: Structure.ORDINAL,
@@ -85,6 +86,20 @@ def _threshold_designs(chunk: Chunk, count: int) -> list[Design]:
     return [Design((side,), chunk.design.n_rows, count, False) for side in sides]
 
 
+def _with_small_factors_dense(design: Design) -> Design:
+    """Beside numbers, a few indicators are multiplied on whole vectors sooner than their codes are added one by one.
+
+    They are read once, and then serve every pair of predictors.
+    """
+    width, pieces = sum(len(piece.columns) for piece in design.pieces if piece.dense), []
+    for piece in design.pieces:
+        used = piece.columns >= 0
+        if isinstance(piece, Indicators) and 0 < (count := int(used.sum())) <= min(2 * width, _MOST_DENSE - width):
+            piece, width = Contrasts(piece.columns[used], piece.codes, np.eye(len(used))[:, used].copy(), piece.values), width + count
+        pieces.append(piece)
+    return design._replace(pieces=tuple(pieces))
+
+
 class Stack(NamedTuple):
     """The parts of a model, each in its own basis. Their working coefficients follow one another."""
 
@@ -113,6 +128,8 @@ class Stack(NamedTuple):
 
     def sums(self, request: Request, chunk: Chunk) -> Sums:
         """One sweep of a chunk. Its deviance is minus twice the log-likelihood."""
+        if request.want != Want.SCORE_ONLY:
+            chunk = chunk._replace(design=_with_small_factors_dense(chunk.design))
         return Sums(compiled.sums(self.likelihood, self.predictors(chunk), chunk, request), len(request.coef))
 
     def joined(self) -> Basis:

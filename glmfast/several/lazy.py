@@ -38,7 +38,5 @@ def predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, opt
     columns = [predict(model, new, offset, exposure, options | {"part": level}) for level in levels]
     if not hasattr(columns[0], "to_frame"):
         return np.stack(columns, axis=1)
-    table = columns[0].to_frame(levels[0])
-    for level, column in zip(levels[1:], columns[1:], strict=True):
-        table[level] = column
-    return table
+    table = columns[0].to_frame("0").assign(**{str(code): column for code, column in enumerate(columns) if code})
+    return table.rename(columns={str(code): level for code, level in enumerate(levels)})

@@ -13,6 +13,7 @@ from glmfast._native.enums import Curvature, Total, Want
 from glmfast.base.interval import REAL
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
+from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
 from glmfast.data.tally import Tally
 from glmfast.engine.problem import Problem
@@ -29,7 +30,7 @@ _UNBOUNDED = Gaussian(link="log")
 # The loop takes its rounding from the size of the objective, but minus twice a log density can be anything, zero
 # included. So each row adds this, which no density in units short of 1e20 can cancel.
 _PADDING = 100.0
-_INFORMATION_COST = 2.0  # about that of a sweep with the information over one without
+_ROW_COST = 12.0  # nanoseconds for a row's likelihood
 _LEAST_CURVATURE = 1e-8  # of a matrix with a unit diagonal, once its negative eigenvalues have been turned
 
 
@@ -37,7 +38,7 @@ def _curving_down(information: np.ndarray) -> np.ndarray:
     """With each eigenvalue made positive, so that a step leads away from a saddle (Dauphin and others, 2014)."""
     sizes = np.sqrt(np.abs(information.diagonal()))
     scale = np.outer(sizes := np.where(sizes > 0, sizes, 1.0), sizes)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         if not np.isfinite(scaled := information / scale).all():
             return information
     values, vectors = np.linalg.eigh(scaled)
@@ -126,7 +127,10 @@ class SeveralProblem(Problem):
 
     @property
     def traits(self) -> Traits:
-        cost = 1.0 if self.cheap or self.source.lazy else _INFORMATION_COST
+        count, each = self.stack.likelihood.n_predictors, sweep_cost(self.source.sample.design)
+        pairs = count * (count + 1) / 2 if isinstance(self.model, Multinomial) else count
+        cost = 1 + pairs * (each.information - each.score) / (each.score + _ROW_COST)
+        cost = 1.0 if self.cheap or self.source.lazy else cost
         return Traits(REAL, REAL, 1.0, self.stack.likelihood.model.valid.share, 0.0, self.curvature, cost, 1)
 
     def kernel(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.base.errors import AliasedWarning, BoundaryWarning, SeparationWarning, listing
+from glmfast.base.errors import BoundaryWarning, SeparationWarning, listing
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.engine.estimate import Estimate
@@ -19,7 +19,7 @@ from glmfast.fitted.abilities import Ability
 from glmfast.fitted.prediction import Invalid, Scale, for_each_row
 from glmfast.fitted.record import Fitted
 from glmfast.several.encoder import Role, StackedEncoder
-from glmfast.several.families import Categorical, Hurdle, Level, SeveralFamily, density_of
+from glmfast.several.families import Categorical, Level, SeveralFamily, density_of
 from glmfast.several.kernel import Stack
 from glmfast.several.limits import Limit
 from glmfast.several.prediction import Target, labelled, predictions, target_of
@@ -49,6 +49,8 @@ class SeveralFitted(Fitted):
         """From the record that every fit has."""
         given = {each.name: getattr(fit, each.name) for each in fields(fit)}
         given["method"] = fit.method._replace(lacks={**_LACKS, **fit.method.lacks}, observed_information=True)
+        if fit.training is not None:
+            fit.totals.llf = -fit.least_deviance / 2
         return cls(**given, limits=limits, stack=stack)
 
     @property
@@ -152,11 +154,16 @@ class SeveralFitted(Fitted):
     def null_deviance_of(self, source: Source) -> float:
         if not all(part.intercept or part.role is Role.THRESHOLDS for part in self.encoder.parts):
             return nan
-        encoder = self.encoder.with_base(self.family)
-        options = Options(columns=np.flatnonzero(encoder.constants))
-        try:
-            search = Search(counted_rows(source, self.family), self.family, encoder.parts, options)
-            found = search.without_padding(search.estimate())
-        except ValueError:  # no constants give every row a valid mean
-            return nan
-        return nan if found.failure else found.figures.deviance
+        return constant_deviance(source, self.family, StackedEncoder(self.encoder.inner, self.family))
+
+
+def constant_deviance(source: Source, family: SeveralFamily, encoder: StackedEncoder) -> float:
+    """That of the intercepts and thresholds alone, or NaN if they have no fit."""
+    try:
+        search = Search(
+            counted_rows(source, family), family, encoder.parts, Options(columns=np.flatnonzero(encoder.constants))
+        )
+        found = search.without_padding(search.estimate())
+    except ValueError:  # as when no constants give every row a valid mean
+        return nan
+    return nan if found.failure else found.figures.deviance

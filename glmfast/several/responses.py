@@ -54,7 +54,8 @@ def labels_to_codes(y: Any) -> tuple[Any, tuple[Level, ...] | None, bool]:
     return coded, tuple(map(tidy, labels)), declared or not any(isinstance(label, str) for label in labels)
 
 
-def _weights_by_value(chunk: Chunk) -> Counter[float]:
+def weights_by_value(chunk: Chunk) -> Counter[float]:
+    """The total weight of each value of the response."""
     assert chunk.response is not None
     y, weights = chunk.response, None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
     if (present := chunk.present) is not None:
@@ -76,21 +77,22 @@ def _recoded(values: np.ndarray, codes: np.ndarray, chunk: Chunk) -> Chunk:
     return chunk._replace(response=codes.take(np.searchsorted(values, chunk.y), mode="clip"))
 
 
-def _as_level(value: float) -> Level:
+def as_level(value: float) -> Level:
+    """A number as the label of a category."""
     return int(value) if value == int(value) else value
 
 
 def categorised(source: Source, family: Categorical, labels: Sequence[Level] | None) -> tuple[Responses, Categorical]:
     """The rows with coded responses, and the family with its levels. `labels` names the values of y, if any do."""
     totals = checked_tally(source, family)
-    weights = source.responses().reduce(_weights_by_value)
+    weights = source.responses().reduce(weights_by_value)
     if len(weights) > MOST_CATEGORIES:
         raise ValueError(
             f"y has more than {MOST_CATEGORIES} values, which is the most that {family.name} takes. Merge them into "
             "classes, or use a family for numbers."
         )
     values = sorted(weights)
-    seen = [_as_level(value) if labels is None else labels[int(value)] for value in values]
+    seen = [as_level(value) if labels is None else labels[int(value)] for value in values]
     wanted = family.levels or labels or seen
     if strangers := [level for level in seen if level not in wanted]:
         raise DomainError(f"y has the value {strangers[0]!r}, which is not among the levels {listing(wanted)}.")
@@ -121,12 +123,12 @@ def _merge(first: _Census, second: _Census) -> _Census:
     return first[0] + second[0], merge_faults(first[1], second[1])
 
 
-def checked_amounts(source: Source, family: SeveralFamily) -> Responses:
-    """For a response of numbers."""
+def checked_amounts(source: Source, family: SeveralFamily, to_fit: bool = True) -> Responses:
+    """For a response of numbers. Rows that are only to be judged may all be zero."""
     totals = checked_tally(source, family.family if isinstance(family, Dispersed) else family)
     if not isinstance(family, Compound):
         return Responses(source, totals, np.array([0.0, totals.weight]))
-    if totals.y_max == 0 == totals.y_min:
+    if to_fit and totals.y_max == 0 == totals.y_min:
         raise DomainError(f"Every response is zero, so {family.label} has nothing to fit its other parts to.")
     if isinstance(family, Dispersed) and not isinstance(family.family, COUNTED):
         return Responses(source, totals, np.array([0.0, totals.weight]))
@@ -144,5 +146,5 @@ def counted_rows(source: Source, family: SeveralFamily) -> Responses:
     """For the rows of a fit, whose categories are coded already."""
     if not isinstance(family, Categorical):
         return checked_amounts(source, family)
-    weights = source.reduce(_weights_by_value)
+    weights = source.reduce(weights_by_value)
     return Responses(source, checked_tally(source, family), np.array([weights[code] for code in sorted(weights)]))

@@ -127,7 +127,9 @@ def summary(fit: SeveralFitted) -> Summary:
 
 
 @_answers
-def _predict_lazily(fit: SeveralFitted, _: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+def _predict_lazily(
+    fit: SeveralFitted, _: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]
+) -> Any:
     from glmfast.several.lazy import predict_lazily
 
     return predict_lazily(fit, new, offset, exposure, options)

@@ -153,7 +153,7 @@ class Search:
             start = within_bounds(problem, start, penalty.constraints)
         tries = [Start(start)] if near else thinning.starts(problem, start, penalty)
         testing = self.rank is None and penalty.ridge is None and penalty.lasso is None
-        return problem.solve(tries, goal, penalty, check_rank=testing)
+        return problem.solve(tries, driver.patient(goal, problem), penalty, check_rank=testing)
 
     def _settle(self, outcome: Outcome, goal: Goal) -> Estimate:
         problem, ridge = self.problem, outcome.penalty.ridge
@@ -180,7 +180,9 @@ class Search:
         found = self._scout(candidates, few, share)
         if at_no_inflation < min(each.figures.deviance for each in found) + _CLEAR_INFLATION:
             found += self._scout(starts.steep_starts(few, candidates[-1]), few, share)
-        found = sorted((each for each in found if each.figures.objective < inf), key=lambda each: each.figures.objective)
+        found = sorted(
+            (each for each in found if each.figures.objective < inf), key=lambda each: each.figures.objective
+        )
         heights = np.array([each.figures.objective for each in found])
         distinct = (np.diff(heights, prepend=-inf) > _SAME_PEAK) & (heights <= heights.min(initial=inf) + _CONTENDER)
         return [each.coef for each, wanted in zip(found, distinct, strict=True) if wanted] or [problem.usual_start]

@@ -141,7 +141,9 @@ def row_loglikes(name, params, data, weights=1.0):
         codes = np.unique(data[response], return_inverse=True)[1]
         return weights * np.log(probabilities(family, params, data)[np.arange(len(data)), codes])
     eta, zero, dispersion = (predictor(params, data, prefix) for prefix in ("", "zero~", "dispersion~"))
-    return loglike(NUMPY, family, data[response].to_numpy(), eta, zero, 0 if dispersion is None else dispersion, weights)
+    return loglike(
+        NUMPY, family, data[response].to_numpy(), eta, zero, 0 if dispersion is None else dispersion, weights
+    )
 
 
 def responses(name, params, data):

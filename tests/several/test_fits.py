@@ -81,6 +81,7 @@ def test_rows_that_are_read_in_parts_give_the_same_fit(name, kind, tmp_path):
     assert_allclose(np.asarray(fit.predict(lazy)), wanted.predict(DATA), rtol=1e-6)
     assert_allclose(np.asarray(fit.fittedvalues), wanted.fittedvalues, rtol=1e-6)
     assert_allclose(fit.robust(cluster="id").bse, wanted.robust(cluster="id").bse, rtol=1e-6)
+    assert_allclose(fit.validate(lazy).deviance_explained, wanted.validate(DATA).deviance_explained, rtol=1e-6)
     assert_allclose(fit.margins("x").se, wanted.margins("x").se, rtol=1e-5)
 
 
@@ -127,6 +128,14 @@ def test_a_link_with_an_edge_keeps_every_mean_valid():
 
     assert fit.linear_predictor.min() > 0
     assert search(total, fit.names, [[1, 0, 0, 0]])[0] == pytest.approx(fit.llf, abs=1e-5)
+
+
+def test_a_hurdle_is_a_fit_of_the_zeros_beside_a_fit_of_the_rest():
+    data = DATA.assign(x=DATA.x.mask((DATA.cost == 0) & (DATA.index < 20), 50))  # where there is no valid mean
+    fit, zeros = gf.glm("cost ~ x", data, gf.Hurdle(gf.Gamma()), zero="~ z"), gf.glm("I(cost == 0) ~ z", data, "binomial")
+    rest = gf.glm("cost ~ x", data[data.cost > 0], gf.Gamma())
+    assert_allclose([*fit.params[:4], fit.llf], [*rest.params, *zeros.params, rest.llf + zeros.llf], rtol=1e-7)
+    assert fit.fittedvalues.isna().equals(data.x == 50)
 
 
 def test_an_offset_moves_the_first_predictor_alone():

@@ -42,7 +42,11 @@ def test_predictions_and_their_errors(name):
 
 def test_each_part_can_be_predicted():
     fit = FITS["inflated negative binomial"]
-    for part, prefix, inverse in ("mean", "", np.exp), ("zero", "zero~", special.expit), ("dispersion", "dispersion~", np.exp):
+    for part, prefix, inverse in (
+        ("mean", "", np.exp),
+        ("zero", "zero~", special.expit),
+        ("dispersion", "dispersion~", np.exp),
+    ):
         eta = predictor(fit.params.to_dict(), DATA, prefix)
         assert_allclose(fit.predict(DATA, part=part, scale="link"), eta)
         assert_allclose(fit.predict_interval(DATA, part=part).mean, inverse(eta))
@@ -125,6 +129,26 @@ def test_draws_follow_the_model_and_their_quantile_residuals_are_normal(name):
 
 
 @every_model
+def test_held_out_rows_are_judged_by_their_likelihood(name):
+    fit, test = FITS[name], table(9)
+    found, at = fit.validate(test.assign(x=test.x.mask(test.index == 3)), weights="w"), fit.params.to_dict()
+    test = test.drop(3)
+    assert found.deviance == pytest.approx(-2 * row_loglikes(name, at, test, test.w.to_numpy()).sum())
+    assert found.by("g").expected.sum() == pytest.approx(test.w @ responses(name, at, test)[:, -1])
+    if MODELS[name][0] in ("mode", "grade", "count"):
+        assert found.null_deviance == pytest.approx(fitted(name, test, weights="w").null_deviance)
+    else:
+        assert np.isnan(found.deviance_explained)
+
+
+def test_a_category_of_held_out_arrays_is_totalled():
+    X, y = DATA[["x"]].to_numpy(), DATA["mode"].to_numpy()
+    fit = gf.fit(X, y, gf.Multinomial())
+    assert fit.validate(X, y).deviance == pytest.approx(fit.deviance)
+    assert fit.validate(X[y != "bus"], y[y != "bus"], part="car").actual == (y == "car").sum()
+
+
+@every_model
 def test_a_fit_is_saved_and_pickled_whole(name, tmp_path):
     fit = FITS[name].robust()
     fit.save(tmp_path / "fit.json")
@@ -174,6 +198,6 @@ def test_every_public_name_of_a_fit_answers_or_says_why_not(name, tmp_path):
                 needed = inspect.signature(member).parameters.values()
                 member(*(given[each.name] for each in needed if each.default is each.empty and each.kind < 2))
         except ValueError as error:
-            reasons = "linear predictor", "from row to row", "special case", "absorbed effects"
+            reasons = "linear predictor", "from row to row", "special case", "absorbed effects", "random effects"
             assert any(reason in str(error) for reason in reasons), public
     plt.close("all")

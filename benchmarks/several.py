@@ -1,0 +1,117 @@
+"""Models with several linear predictors, from the table to the standard errors.
+
+Each has six correlated numbers and a factor of six uneven levels. The Python peers are handed their dense design
+matrices, and scikit-learn gives no standard errors. R is timed inside its own process, where `Rscript` is on the path.
+"""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from statsmodels.api import MNLogit, ZeroInflatedNegativeBinomialP
+from statsmodels.othermod.betareg import BetaModel
+
+import glmfast as gf
+from benchmarks.data import covariates
+from benchmarks.harness import FASTEST, Measurement, timed, timed_peer
+
+NUMBERS = [f"x{k}" for k in range(6)]
+TERMS = " + ".join([*NUMBERS, "group"])
+CLM = """
+table <- as.data.frame(matrix(readBin("{path}", "double", {size}), ncol = 8))
+names(table) <- c(paste0("x", 0:5), "group", "y")
+table <- transform(table, group = factor(group), y = ordered(y))
+library(ordinal)
+seconds <- system.time({{fit <- suppressWarnings(clm(y ~ {terms}, data = table)); vcov(fit)}})[["elapsed"]]
+cat(seconds, format(fit$logLik, digits = 15))
+"""
+
+
+def draw(n_rows: int, seed: int) -> tuple[np.random.Generator, pd.DataFrame, np.ndarray]:
+    rng = np.random.default_rng(seed)
+    X, signal = covariates(rng, n_rows, len(NUMBERS))
+    codes = rng.choice(6, n_rows, p=[0.4, 0.25, 0.15, 0.1, 0.07, 0.03])
+    X = (X - X.mean(axis=0)) / X.std(axis=0)  # or the peers' searches stop short
+    table = pd.DataFrame(X, columns=NUMBERS).assign(group=pd.Categorical.from_codes(codes, list("abcdef")))
+    return rng, table, signal + 0.1 * codes
+
+
+def dense(table: pd.DataFrame) -> np.ndarray:
+    return np.c_[np.ones(len(table)), table[NUMBERS], pd.get_dummies(table.group, drop_first=True)].astype(float)
+
+
+def ours(table: pd.DataFrame, family: gf.Family, **parts: str) -> float:
+    fit = gf.glm(f"y ~ {TERMS}", table, family, **parts)
+    assert np.isfinite(fit.bse).all()
+    return fit.llf
+
+
+def in_statsmodels(model: partial, **options: object) -> float:
+    fit = model().fit(disp=False, **options)
+    assert np.isfinite(fit.bse).all()
+    return fit.llf
+
+
+def compared(case: str, own: tuple[float, float], peers: dict[str, tuple[float, float]]) -> Measurement:
+    for name, (_, llf) in peers.items():
+        assert -1e-4 < own[1] - llf < 0.05, f"{name} has the log-likelihood {llf}, and ours is {own[1]}"
+    return Measurement(case, own[0], {name: found[0] for name, found in peers.items()}, {FASTEST: 2})
+
+
+def multinomial() -> Measurement:
+    rng, table, signal = draw(300_000, 0)
+    utilities = np.outer(signal, [0, 1, -1, 0.5, 2]) + 0.3 * table[NUMBERS[:5]].to_numpy() + [0, -0.3, 0.4, -1, -0.8]
+    table["y"] = y = (utilities + rng.gumbel(size=utilities.shape)).argmax(axis=1)
+    X, peers = dense(table), {}
+    for solver in ("lbfgs", "newton-cholesky"):
+        seconds, fit = timed_peer(partial(LogisticRegression(C=np.inf, solver=solver, tol=1e-6).fit, X[:, 1:], y))
+        found = seconds, float(fit.predict_log_proba(X[:, 1:])[np.arange(len(y)), y].sum())
+        peers["scikit-learn"] = min(found, peers.get("scikit-learn", found))
+    peers["statsmodels"] = timed(partial(in_statsmodels, partial(MNLogit, y, X)))
+    return compared("Multinomial, 5 classes, 300,000 rows", timed(partial(ours, table, gf.Multinomial())), peers)
+
+
+def ordinal() -> Measurement:
+    rng, table, signal = draw(400_000, 1)
+    table["y"] = np.digitize(2 * signal + rng.logistic(size=len(table)), [-1.5, -0.3, 0.8, 2.5])
+    own = timed(partial(ours, table, gf.Ordinal()))
+    with tempfile.TemporaryDirectory() as folder:
+        table.assign(group=table.group.cat.codes).to_numpy(float).T.tofile(path := Path(folder, "table"))
+        code = CLM.format(path=path.as_posix(), size=table.size, terms=TERMS)
+        seconds, llf = map(float, subprocess.check_output(["Rscript", "-e", code], text=True).split())
+    return compared("Ordinal, 5 grades, 400,000 rows", own, {"R clm": (seconds, llf)})
+
+
+def inflated() -> Measurement:
+    rng, table, signal = draw(250_000, 2)
+    kept = rng.random(len(table)) > expit(0.8 * table.x0 - 0.5 * table.x1 - 1)
+    table["y"] = y = rng.poisson(rng.gamma(2, np.exp(signal + 0.7) / 2)) * kept.to_numpy()
+    X = dense(table)
+    model = partial(ZeroInflatedNegativeBinomialP, y, X, exog_infl=X[:, :3])
+    own = timed(partial(ours, table, gf.ZeroInflated(gf.NegativeBinomial()), zero="~ x0 + x1"))
+    peers = {"statsmodels": timed(partial(in_statsmodels, model, maxiter=200))}
+    return compared("Zero-inflated negative binomial, 250,000 rows", own, peers)
+
+
+def beta() -> Measurement:
+    rng, table, signal = draw(300_000, 3)
+    table["y"] = y = rng.beta(12 * expit(signal - 0.5), 12 * expit(0.5 - signal))
+    peers = {"statsmodels": timed(partial(in_statsmodels, partial(BetaModel, y, dense(table))))}
+    return compared("Beta, 300,000 rows", timed(partial(ours, table, gf.Beta())), peers)
+
+
+def run() -> Iterator[Measurement]:
+    rows = []
+    for case in (multinomial, *[ordinal] * bool(shutil.which("Rscript")), inflated, beta):
+        rows.append(case())
+        yield rows[-1]
+    seconds, ratio = geometric_mean(row.ours for row in rows), geometric_mean(row.ratios()[FASTEST] for row in rows)
+    yield Measurement("**Geometric mean**", seconds, {FASTEST: seconds * ratio}, {FASTEST: 40})
