@@ -1,0 +1,89 @@
+"""The calls after the fit, on absorbed effects, random effects and smooths."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import glmfast as gf
+from tests.after.cases import ROWS
+from tests.after.test_sql import check
+
+RNG = np.random.default_rng(0)
+TABLE = pd.concat([ROWS] * 3, ignore_index=True).assign(ward=RNG.integers(8, size=720), month=RNG.uniform(0, 12, 720))
+TABLE["site"] = TABLE.site.str[:2] + "'s"
+WARDS = RNG.normal(0, 0.5, (2, 8))[:, TABLE.ward]
+TABLE["visits"] = RNG.poisson(TABLE.years * np.exp(1 + np.sin(TABLE.age / 12) + WARDS[0] + WARDS[1] * TABLE.dose / 4))
+KINDS = {
+    "absorbed": "arm + log(age) | ward",
+    "absorbed twice": "arm + log(age) | ward + site:sex",
+    "random": "arm + log(age) + (1 | ward)",
+    "random slopes": "arm + log(age) + (1 + dose | ward) + (1 | site:sex)",
+    "smooth": "arm + s(age) + s(month, bs='cc', k=5) + s(dose, by=sex, k=4) + sex",
+    "tensor": "arm + te(age, dose, k=4)",
+    "smooth and random": "arm + s(age) + (1 | ward)",
+    "smooth and absorbed": "arm + s(age) | ward",
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def fit(request):
+    return gf.glm(f"visits ~ {KINDS[request.param]}", TABLE, gf.Poisson(), exposure="years")
+
+
+def test_the_sql_matches_predict(fit):
+    odd = TABLE[:5].assign(age=[5, 110, 50, 50, 50], month=[-7, 30, 1, 1, 1], ward=[0, 1, 99, None, 2])
+    rows = pd.concat([TABLE[:12], odd.astype({"ward": "Int64"})], ignore_index=True)
+    check(fit, rows)
+    check(fit, rows, unseen="base")
+
+
+def test_the_rating_table_multiplies_up(fit):
+    grid = {"age": [30, 60], "dose": [0.0, 2.0], "month": [1, 7]}
+    rows = TABLE[:40].assign(**{name: np.random.default_rng(len(name)).choice(grid[name], 40) for name in grid})
+    rating = fit.rating_table({name: values for name, values in grid.items() if name in fit.formula})
+    product = rating.base * rows.years
+    for table in rating.values():
+        cells = table if table.ndim == 1 else table.stack(future_stack=True)
+        product *= cells.loc[rows.set_index(cells.index.names).index].to_numpy()
+    assert_allclose(product, fit.predict(rows), rtol=1e-10)
+    assert len(rating.to_frame()) > 4 and repr(rating)
+
+
+def test_validation_and_terms_follow_predict(fit):
+    rows = TABLE[::2]
+    result, mu = fit.validate(rows), fit.predict(rows)
+    assert_allclose(result.deviance, gf.Poisson().deviance(rows.visits, mu))
+    assert_allclose(result.null_deviance, gf.glm("visits ~ 1", rows, gf.Poisson(), exposure="years").deviance)
+    assert_allclose(result.by("ward").expected, mu.groupby(rows.ward).sum())
+    assert_allclose(fit.predict(rows, scale="terms").sum(axis=1), np.log(mu), atol=1e-12)
+    assert list(fit.design_matrix(rows)) == list(fit.names)
+
+
+def test_a_rate_ratio_is_that_of_the_coefficient(fit):
+    expected = np.exp([fit.params["arm[T.b]"], *fit.conf_int().loc["arm[T.b]"]])
+    figures = ["effect", "lower", "upper"]
+    assert_allclose(fit.margins("arm", scale="ratio")[figures].iloc[0], expected)
+    assert_allclose(fit.contrast(TABLE[:2].assign(arm="b"), {"arm": "a"}, scale="ratio")[figures].iloc[1], expected)
+    assert f"{expected[0]:.3f}" in gf.publish(fit, ratios=True).df.to_string()
+
+
+def test_update_keeps_the_kind(fit):
+    expected = gf.glm(fit.formula.replace("arm", "region"), TABLE, gf.Poisson(), exposure="years")
+    assert_allclose(fit.update("- arm + region").fittedvalues, expected.fittedvalues, rtol=1e-4)
+
+
+def test_update_removes_a_smooth_a_random_effect_and_an_absorbed_one():
+    for terms, change in (("s(age, k=5)", "- s(age)"), ("(1 | ward)", "- (1|ward)"), ("1 | ward", "- ward")):
+        assert not {"age", "ward"} & set(
+            gf.glm(f"visits ~ arm + {terms}", TABLE, "poisson").update(change).record.encoder.variables
+        )
+
+
+def test_a_mean_that_rests_on_absorbed_effects_has_no_interval():
+    absorbed, dummies = (gf.glm(f"visits ~ arm {terms}", TABLE, "poisson") for terms in ("| ward", "+ C(ward)"))
+    with pytest.warns(UserWarning, match="depends on the absorbed effects"):
+        table = absorbed.means("arm")
+    assert_allclose(table["mean"], dummies.means("arm")["mean"])
+    assert table.se.isna().all()
+    assert_allclose(table.pairwise(scale="ratio"), dummies.means("arm").pairwise(scale="ratio"), rtol=1e-5)
