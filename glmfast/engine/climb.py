@@ -112,13 +112,12 @@ def _shortened(step: np.ndarray, gradient: np.ndarray, longest: np.ndarray | flo
 
 def _line_search(
     criterion: Callable[[np.ndarray], Found], position: np.ndarray, here: Found, step: np.ndarray, limits: Limits,
-    tol: np.ndarray | float,
+    tol: np.ndarray | float, noise: float,
 ) -> tuple[np.ndarray, Found] | None:  # fmt: skip
     """A higher point along the step, or None if there is none further than `tol`.
 
     Near the peak the values differ by less than their rounding, and the slopes decide.
     """
-    noise = _ROUNDING * (1 + abs(here.value))
     for _ in range(_MOST_TRIALS):
         trial = np.where(step <= limits.lower - position, limits.lower, position + step)
         trial = np.where(step >= limits.upper - position, limits.upper, trial)
@@ -143,11 +142,13 @@ def climb(
     tol: np.ndarray | float,
     least_gain: float = 0.0,
     most_rounds: int = _MOST_ROUNDS,
+    accuracy: float = _ROUNDING,
 ) -> Summit[Found]:
     """The peak that is uphill of `start`, within the limits.
 
     The climb has settled once the next step is under `tol` in every parameter, or its product with the gradient is
     under `least_gain`. For a log-likelihood, that product is the square of the step's length in standard errors.
+    `accuracy` is the share of the value to which it agrees with the gradient.
     """
     position = np.clip(start, limits.lower, limits.upper)
     here, information = criterion(position), np.eye(len(position))
@@ -167,7 +168,8 @@ def climb(
             return Summit(position, here, True, n_rounds)
         if n_rounds == most_rounds:
             break
-        higher = _line_search(criterion, position, here, _shortened(step, here.gradient, limits.longest), limits, tol)
+        step, noise = _shortened(step, here.gradient, limits.longest), accuracy * (1 + abs(here.value))
+        higher = _line_search(criterion, position, here, step, limits, tol, noise)
         if higher is None:  # which is as it should be if the rise that was hoped for is lost in rounding
             lost = isnan(here.value) or gain < 1e3 * _ROUNDING * (1 + abs(here.value))
             return Summit(position, here, lost, n_rounds)

@@ -83,6 +83,8 @@ class Criterion(ABC):
     limits: Limits
     of_roots: slice  # the parameters of the effects' covariances, among all
     n_nodes: int  # of quadrature: 1 for Laplace's method, and 0 where the integral is exact
+    roots: RootParameters
+    accuracy = 1e-12  # as `engine.climb` takes it
 
     def __init__(self, batches: Batches, crossing: Crossing | None, family: Family, plain: Estimate) -> None:
         self.batches, self.layout, self.crossing, self.family, self.plain = (
@@ -96,8 +98,6 @@ class Criterion(ABC):
         self.sums = batches.sweep(self.origin)
         self.within = 1.0 if family.fixed_dispersion else _within_levels(self.layout, self.sums, plain)
 
-    roots: RootParameters
-
     @abstractmethod
     def __call__(self, position: np.ndarray) -> Evaluation:
         """The value and its exact gradient."""
@@ -105,10 +105,6 @@ class Criterion(ABC):
     def near(self, position: np.ndarray) -> Evaluation:
         """The same, only a small difference from the last point whose information was asked for."""
         return self(position)
-
-    def scale(self, position: np.ndarray) -> float:
-        """That of the `State` at a position."""
-        return 1.0
 
     def variances(self, found: Evaluation) -> list[np.ndarray]:
         """The covariance matrix of each factor's effects."""

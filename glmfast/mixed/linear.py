@@ -67,9 +67,6 @@ class LinearCriterion(Criterion):
         inform = partial(self._information, state, roots, moments, loadings)
         return Evaluation(position, value, self.roots.gradient(roots, moments), state, inform)
 
-    def scale(self, position: np.ndarray) -> float:
-        return self(position).state.scale
-
     def _information(self, state: State, roots: Roots, moments: list[np.ndarray], loadings: np.ndarray) -> np.ndarray:
         """The average information (Gilmour, Thompson and Cullis, 1995), less what the dispersion takes up."""
         directions = self.roots.directions(roots, state.modes)[1] / state.dispersion**0.5

@@ -33,6 +33,7 @@ from glmfast.mixed.system import inner
 _DIFFERENCE = 1e-3
 _WIDEST_START = 1.5  # the standard deviation of effects that have no units
 _DISPERSION_RANGE = 30.0  # in its logarithm, either side of the start
+_TRUNCATED_ACCURACY = 1e-3  # near an edge the gradient is that of the integral itself, and the value that of the rule
 _CENTRING, _VANISHING = 1.0, 1e-8  # weights of the barrier: for the centre of the nodes, and for the modes themselves
 
 
@@ -93,6 +94,8 @@ class MarginalCriterion(Criterion):
         """Integrate with this many nodes from now on."""
         self.quadrature = self.quadrature or Quadrature(self.batches, n_nodes)
         self.quadrature.n_nodes = n_nodes
+        if self.family.valid.predictors.restricted:
+            self.accuracy = _TRUNCATED_ACCURACY
 
     def _scatter(self, position: np.ndarray) -> tuple[Family, float]:
         """The family and the dispersion."""

@@ -8,20 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import inf, nan, sqrt
+from math import exp, expm1, inf, nan, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from glmfast.base.errors import ConvergenceWarning, warn
-from glmfast.engine.climb import Height, climb
+from glmfast.engine.climb import Height, Limits, climb
 from glmfast.engine.options import Options
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import critical_value
 from glmfast.mixed.fitting import Solution, solve
 from glmfast.mixed.hypotheses import integration_of, original_training
+from glmfast.mixed.linear import LinearCriterion
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.results import random_part
 
@@ -44,41 +46,79 @@ class _Point(NamedTuple):
 
     value: float  # of the quantity
     root: float  # of twice the fall in the log-likelihood
-    position: np.ndarray
+
+
+class _Surface:
+    """A criterion in all its parameters. A linear model's gains a last one, the log of the dispersion."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.criterion, found = solution.criterion, solution.optimum.found
+        self.top, self.peak, self.limits = found.value, found.position, self.criterion.limits
+        self.information = solution.optimum.information
+        self.df = self.criterion.df if isinstance(self.criterion, LinearCriterion) else 0
+        if self.df:
+            self.peak, self.information = np.r_[self.peak, 0], block_diag(self.information, self.df / 2)
+            self.limits = Limits(np.r_[self.limits.lower, -inf], np.r_[self.limits.upper, inf])
+
+    def __call__(self, position: np.ndarray) -> Height:
+        found = self.criterion(position[: len(self.criterion.start)])
+        if found.value == -inf:
+            return Height(-inf, position)
+        if not self.df:
+            return Height(found.value, found.gradient, found.information)
+        excess, half = position[-1], self.df / 2  # over the log of the best dispersion for the other parameters
+        gradient, information = (
+            np.r_[found.gradient, half * expm1(-excess)],
+            block_diag(found.information, half * exp(-excess)),
+        )
+        return Height(found.value - half * (excess + expm1(-excess)), gradient, information)
+
+    def entry(self, k: int, i: int, j: int, position: np.ndarray) -> float:
+        """A standard deviation or a correlation of one factor."""
+        criterion, own = self.criterion, position[: len(self.criterion.start)]
+        root = criterion.layout.factors[k].whitening @ criterion.roots.roots(own[criterion.of_roots]).matrices[k]
+        lengths = np.linalg.norm(root, axis=1)
+        if i != j:
+            return float(root[i] @ root[j] / (lengths[i] * lengths[j]))
+        return float(lengths[i]) * (sqrt(criterion(own).state.scale * exp(position[-1])) if self.df else 1)
 
 
 class _Profile:
-    def __init__(self, solution: Solution, quantity: Quantity, ends: tuple[float, float]) -> None:
-        self.criterion, self.quantity, self.ends = solution.criterion, quantity, ends
-        self.peak, self.start = solution.optimum.found, solution.optimum.found.position.copy()
-        own, diagonal = self.start[self.criterion.of_roots], self.criterion.roots.diagonal
-        own[diagonal] = np.maximum(own[diagonal], _OFF_ZERO)
+    """That of one quantity, which lies between `ends`."""
+
+    def __init__(self, surface: _Surface, quantity: Quantity, ends: tuple[float, float]) -> None:
+        self.surface, self.quantity, self.ends, self.start = surface, quantity, ends, surface.peak.copy()
+        criterion = surface.criterion
+        diagonal = np.arange(len(criterion.start))[criterion.of_roots][criterion.roots.diagonal]
+        self.start[diagonal] = np.maximum(self.start[diagonal], _OFF_ZERO)
         slopes = _slopes(quantity, self.start)
-        self.error = min(sqrt(slopes @ np.linalg.solve(solution.optimum.information, slopes)), (ends[1] - ends[0]) / 4)
+        self.error = min(sqrt(slopes @ np.linalg.solve(surface.information, slopes)), (ends[1] - ends[0]) / 4)
 
-    def _point(self, target: float, start: np.ndarray, width: float) -> _Point | None:
+    def _point(self, target: float) -> _Point | None:
+        width = _STIFFNESS * self.error
+
         def penalised(position: np.ndarray) -> Height:
-            if (found := self.criterion(position)).value == -inf:
-                return Height(-inf, found.gradient)
+            if (found := self.surface(position)).information is None:
+                return found
             gap, slopes = (self.quantity(position) - target) / width, _slopes(self.quantity, position) / width
-            return Height(
-                found.value - gap**2 / 2, found.gradient - gap * slopes, found.information + np.outer(slopes, slopes)
-            )
+            information = found.information + np.outer(slopes, slopes)
+            return Height(found.value - gap**2 / 2, found.gradient - gap * slopes, information)
 
-        summit = climb(penalised, start, self.criterion.limits, 1e-9, _ACCURACY**2)
+        accuracy = self.surface.criterion.accuracy
+        summit = climb(penalised, self.start, self.surface.limits, 1e-9, _ACCURACY**2, accuracy=accuracy)
         if summit.found.value == -inf:
             return None
         value = self.quantity(summit.position)
         height = summit.found.value + ((value - target) / width) ** 2 / 2
-        return _Point(value, sqrt(2 * max(self.peak.value - height, 0)), summit.position)
+        return _Point(value, sqrt(2 * max(self.surface.top - height, 0)))
 
     def limit(self, side: int, critical: float) -> float:
         """Where the root reaches `critical`: by secants in the target, which a bracket keeps safe."""
-        end, centre = self.ends[side > 0], self.quantity(self.peak.position)
+        end, centre = self.ends[side > 0], self.quantity(self.surface.peak)
         inside, outside, last = 0.0, inf, (0.0, 0.0)  # distances of the target from the centre; and one with its root
-        distance, start, width = critical * self.error, self.start, _STIFFNESS * self.error
+        distance = critical * self.error
         for _ in range(_MOST_TARGETS):
-            point = self._point(centre + side * distance, start, width)
+            point = self._point(centre + side * distance)
             if point is None or point.root > critical + _ACCURACY:
                 outside = distance
             elif point.root > critical - _ACCURACY:
@@ -104,7 +144,7 @@ class _Profile:
 def _limits(
     solution: Solution, quantity: Quantity, ends: tuple[float, float], critical: float, name: str
 ) -> list[float]:
-    profile = _Profile(solution, quantity, ends)
+    profile = _Profile(_Surface(solution), quantity, ends)
     limits = [profile.limit(side, critical) for side in (-1, 1)]
     if np.isnan(limits).any():
         warn(f"The profile of {name} could not be followed to a limit, so that is NaN.", ConvergenceWarning)
@@ -116,16 +156,6 @@ def _solved_again(fit: Fitted, what: str, reml: bool) -> Solution:
     fit.require(Ability.PROFILE, what)
     how = integration_of(fit)._replace(reml=reml)
     return solve(original_training(fit), fit.family.reopened(), Options(), how, profiled=reml)
-
-
-def _entry(solution: Solution, k: int, i: int, j: int, position: np.ndarray) -> float:
-    """A standard deviation or a correlation of one factor."""
-    criterion = solution.criterion
-    root = criterion.layout.factors[k].whitening @ criterion.roots.roots(position[criterion.of_roots]).matrices[k]
-    lengths = np.linalg.norm(root, axis=1)
-    return float(
-        lengths[i] * sqrt(criterion.scale(position)) if i == j else root[i] @ root[j] / (lengths[i] * lengths[j])
-    )
 
 
 def variance_intervals(fit: Fitted, alpha: float) -> Any:
@@ -145,7 +175,7 @@ def variance_intervals(fit: Fitted, alpha: float) -> Any:
             ends = (0.0, inf) if i == j else (-1.0, 1.0)
             lines[factor.name, name] = [
                 estimate,
-                *_limits(solution, partial(_entry, solution, k, i, j), ends, critical, name),
+                *_limits(solution, partial(_Surface(solution).entry, k, i, j), ends, critical, name),
             ]
     index = pd.MultiIndex.from_tuples(list(lines), names=["factor", "parameter"])
     return pd.DataFrame(list(lines.values()), index, ["estimate", "lower", "upper"])

@@ -8,6 +8,7 @@ import numpy as np
 
 from glmfast.engine.climb import Summit, climb, positive
 from glmfast.engine.options import Options
+from glmfast.engine.records import DEFAULT_MAX_ITER
 from glmfast.mixed.criterion import Criterion, Evaluation
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES
@@ -22,6 +23,15 @@ _LEAST_FAMILY_DIFFERENCE = 1e-4  # their derivatives have fewer digits
 # Twice the nodes may change the likelihood by this plus this share, and the estimates by so many standard errors.
 _SETTLED_VALUE, _SETTLED_SHARE, _SETTLED_SHIFT = 1e-4, 1e-8, 2e-4
 _UNSETTLED_SHIFT = 0.02  # at the most nodes, a greater one makes the fit a failure
+
+_NO_MODES = (
+    "the likeliest effect of some level is on the edge of the valid range, where Laplace's method does not hold. Use a "
+    "link with no edge, or a single random intercept in a table in memory, with the default nodes"
+)
+_AT_A_CORNER = (
+    "the effects reach the edge of the valid range, and the likelihood peaks at a corner where two rows of a level are "
+    "equally near it. Use a link with no edge"
+)
 
 
 class Optimum(NamedTuple):
@@ -60,7 +70,8 @@ class _Search:
             return found
 
         rounds = max(self.options.max_iter - self.n_iter, 0)
-        summit = climb(criterion, start.position, self.criterion.limits, _LEAST_STEP, distance**2, rounds)
+        limits, accuracy = self.criterion.limits, self.criterion.accuracy
+        summit = climb(criterion, start.position, limits, _LEAST_STEP, distance**2, rounds, accuracy)
         self.n_iter += summit.n_rounds
         return summit
 
@@ -142,26 +153,20 @@ class _Search:
                 if far.any()
                 else None
             )
+        if self.criterion.family.valid.predictors.restricted and self.options.max_iter >= DEFAULT_MAX_ITER:
+            return _NO_MODES if self.criterion.n_nodes == 1 else _AT_A_CORNER
         if self.n_iter >= self.options.max_iter:
             return (
                 f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or use fewer random effects"
             )
-        if self.criterion.family.valid.predictors.restricted and self.criterion.n_nodes == 1:
-            return NO_MODES
         return "no step raises the likelihood, though its slope is not zero. Use fewer random effects, or another link"
-
-
-NO_MODES = (
-    "the likeliest effect of some level is on the edge of the valid range, where Laplace's method does not hold. Use a "
-    "link with no edge, or a single random intercept in a table in memory, with the default nodes"
-)
 
 
 def maximise(criterion: Criterion, options: Options, add_nodes: bool = False) -> Optimum:
     """The peak of a criterion. With `add_nodes` its quadrature is refined until the answer settles."""
     search, failure = _Search(criterion, options), None
     if not np.isfinite(search.found.gradient).all():
-        raise ValueError(f"The random effects cannot be fitted: {NO_MODES}.")
+        raise ValueError(f"The random effects cannot be fitted: {_NO_MODES}.")
     search.approach()
     if add_nodes and isinstance(criterion, MarginalCriterion) and search.add_nodes(criterion) > _UNSETTLED_SHIFT:
         failure = (

@@ -13,6 +13,10 @@ class RandomEffects(FitMethods):
     @property
     def variances(self) -> dict[str, Any]:
         """Each factor's covariance matrix of random effects, as a DataFrame in the units of the linear predictor."""
+        if not self.record.random:
+            from glmfast.fitted.smooths import random_tables
+
+            return random_tables(self.record)[0]
         from glmfast.mixed.results import variances
 
         return variances(self.record)

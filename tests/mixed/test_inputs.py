@@ -1,0 +1,142 @@
+"""The same fit from other forms of the same data, and the reason where there is no fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import glmfast as gf
+from glmfast.mixed.batches import Batch
+from tests.mixed.cases import GAUSSIAN, POISSON, one_way, table
+
+GAMMA = gf.Gamma("log")
+
+
+def figures(fit):
+    return np.r_[
+        fit.params, fit.bse, fit.llf, fit.dispersion, *(each.to_numpy().ravel() for each in fit.variances.values())
+    ]
+
+
+@pytest.mark.parametrize("family", [POISSON, GAUSSIAN], ids=repr)
+def test_the_units_and_the_centre_of_a_covariate_change_nothing(family):
+    rows = table(family, 0, 25, slope=0.4, centre=1.0)
+    fit, moved = (gf.glm("y ~ x + (x | g)", rows.assign(x=x), family) for x in (rows.x, 3e9 + 1e5 * rows.x))
+    assert_allclose(moved.fittedvalues, fit.fittedvalues, rtol=1e-6)
+    assert_allclose(
+        [moved.bse["x"] * 1e5, moved.variances["g"].x["x"] * 1e10], [fit.bse["x"], fit.variances["g"].x["x"]], rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize("spread", [30.0, 1e4])
+def test_effects_may_dwarf_the_scatter_within_levels(spread):
+    rows = one_way(spread=spread)
+    fit, levels = gf.glm("y ~ 1 + (1 | g)", rows, GAUSSIAN), rows.groupby("g").y
+    within = levels.var().mean()
+    assert_allclose(
+        [fit.dispersion, fit.variances["g"].iloc[0, 0]], [within, levels.mean().var() - within / 5], rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "terms"), [(GAMMA, "(1 | g)"), (GAMMA, "(1 | g) + (1 | h)"), (GAUSSIAN, "(1 | g)")], ids=str
+)
+def test_frequencies_repeat_rows_and_a_weight_of_zero_removes_them(family, terms):
+    rows = table(family, crossed=0.5).assign(w=lambda rows: (rows.w - 1) * (rows.g != 2))
+    weighted = gf.glm(f"y ~ x + {terms}", rows.assign(y=rows.y.where(rows.w > 0, -1)), family, freq_weights="w")
+    repeated = gf.glm(f"y ~ x + {terms}", rows.loc[rows.index.repeat(rows.w)], family)
+    assert_allclose(figures(weighted), figures(repeated), rtol=1e-4)
+
+
+@pytest.mark.parametrize("terms", ["(1 | g)", "(1 | g) + (1 | h)"])
+def test_threads_change_nothing(terms):
+    rows = table(POISSON, 0, 3000, 14, crossed=0.3)
+    assert_array_equal(*(figures(gf.glm(f"y ~ x + {terms}", rows, POISSON, threads=threads)) for threads in (1, 3)))
+
+
+@pytest.mark.parametrize(("family", "terms"), [(POISSON, "(1 | g)"), (GAUSSIAN, "(x | g)")], ids=str)
+@pytest.mark.parametrize("kind", ["parquet", "dask"])
+def test_one_factor_is_fitted_from_a_table_in_parts(kind, family, terms, tmp_path):
+    rows = table(family, 0, 25, slope=0.4).assign(g=lambda rows: "g" + rows.g.astype(str))
+    if kind == "dask":
+        lazy = pytest.importorskip("dask.dataframe").from_pandas(rows, 2)
+    else:
+        rows.to_parquet(tmp_path / "rows.parquet", row_group_size=70)
+        lazy = pytest.importorskip("pyarrow.dataset").dataset(tmp_path)
+    streamed, held = (gf.glm(f"y ~ x + {terms}", data, family, nodes=1) for data in (lazy, rows))
+    assert_allclose(figures(streamed), figures(held), rtol=1e-6)
+    pd.testing.assert_frame_equal(streamed.effects["g"], held.effects["g"], atol=1e-6, check_index_type=False)
+    with pytest.raises(ValueError, match="one factor"):
+        gf.glm("y ~ x + (1 | g) + (1 | h)", lazy, family)
+
+
+def test_aliased_and_separated_columns_are_treated_as_in_a_plain_fit():
+    rows = table(POISSON).assign(twice=lambda rows: 2 * rows.x, rare=lambda rows: (rows.y == 0) & (rows.h == 0))
+    with pytest.warns(gf.AliasedWarning), pytest.warns(gf.SeparationWarning):
+        fit = gf.glm("y ~ x + twice + rare + (1 | g)", rows, POISSON)
+    rest = gf.glm("y ~ x + (1 | g)", rows[~rows.rare], POISSON)
+    assert_allclose([fit.params[:2], fit.bse[:2]], [rest.params, rest.bse], rtol=1e-4)
+    assert fit.bse[2:].isna().all()
+
+
+def test_counts_that_are_poisson_given_the_effects_have_an_infinite_theta():
+    rows = table(POISSON, centre=2.0).assign(y=lambda rows: rows.groupby("g").y.transform("mean").round())
+    with pytest.warns(gf.BoundaryWarning, match="not overdispersed"):
+        fit = gf.glm("y ~ x + (1 | g)", rows, gf.NegativeBinomial())
+    assert fit.family.theta == np.inf
+    assert_allclose(figures(fit), figures(gf.glm("y ~ x + (1 | g)", rows, POISSON)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", [POISSON, GAUSSIAN], ids=repr)
+def test_a_model_may_have_no_coefficients(family):
+    assert gf.glm("y ~ 0 + (1 | g)", table(family), family).converged
+
+
+def test_a_fit_shows_its_progress_and_stops_when_interrupted(capsys, monkeypatch):
+    rows = table(POISSON)
+    gf.glm("y ~ x + (1 | g)", rows, POISSON, progress=True)
+    assert "pass" in capsys.readouterr().err
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    sweep = Batch.sweep
+    monkeypatch.setattr(
+        Batch, "sweep", lambda self, point, request: (interrupt if point.effects.any() else sweep)(self, point, request)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        gf.glm("y ~ x + (1 | g)", rows, POISSON)
+
+
+def test_too_few_iterations_are_reported():
+    with pytest.warns(gf.ConvergenceWarning, match="max_iter=1"):
+        assert not gf.glm("y ~ x + (1 | g)", table(POISSON), POISSON, max_iter=1).converged
+
+
+def test_too_many_crossed_levels_are_refused():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(0, 6000, (40_000, 3)), columns=["y", "g", "h"])
+    with pytest.raises(ValueError, match="the limit is 5,000"):
+        gf.glm("y ~ (1 | g) + (1 | h)", rows, POISSON)
+
+
+@pytest.mark.parametrize(
+    ("terms", "family", "options", "message"),
+    [
+        ("(1 | g)", gf.QuasiPoisson(), {}, "need a likelihood"),
+        ("(1 | g)", POISSON, {"nodes": 0}, "nodes must be"),
+        ("(1 | g)", POISSON, {"nodes": 2.5}, "nodes must be"),
+        ("(x | g)", POISSON, {"nodes": 5}, "single random effect"),
+        ("(1 | g)", POISSON, {"reml": True}, "Gaussian family"),
+        ("(1 | g)", POISSON, {"penalty": gf.Firth()}, "no penalty"),
+        ("h", POISSON, {"nodes": 1}, "for random effects"),
+        ("(1 | one)", POISSON, {}, "only one level"),
+        ("(1 | row)", GAUSSIAN, {}, "a level for each row"),
+        ("(one | g)", POISSON, {}, "cannot be told apart"),
+        ("(1 | g) + (x | g)", POISSON, {}, "more than one random effect of Intercept"),
+        ("(1 | g) | h", POISSON, {}, "absorbed"),
+    ],
+)
+def test_a_model_that_cannot_be_fitted_says_why(terms, family, options, message):
+    with pytest.raises(ValueError, match=message):
+        gf.glm(f"y ~ x + {terms}", table(POISSON).assign(one=1.0, row=range(96)), family, **options)
