@@ -126,13 +126,6 @@ class Fit(Effects, Hypotheses, Diagnostics, Deployment, Plots, RandomEffects):
         self.record.require(Ability.DEGREES_OF_FREEDOM, "edf")
         return float(self.record.df_model)
 
-    @property
-    def variances(self) -> dict[str, Any]:
-        """By factor, the covariance matrix of its random effects."""
-        from glmfast.fitted.smooths import random_tables
-
-        return random_tables(self.record)[0]
-
     def bias_corrected(self) -> Self:
         """A binomial fit with one or two absorbed factors, less the leading term of its bias in short panels.
 
