@@ -8,6 +8,7 @@ import numpy as np
 
 from glmfast.base.errors import require
 from glmfast.data.splines import SmoothTerm
+from glmfast.engine.estimate import Smoothing
 from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.covariance import full_matrix
 from glmfast.fitted.record import Fitted
@@ -28,6 +29,7 @@ SMOOTHED = Method(
     },
 )
 _NEARLY_FULL = 0.9  # of a term's columns: with more degrees of freedom than this, its knots limit it
+_FIRST_HARMONICS = 2  # of each margin: a sine and a cosine, which a cyclic penalty cannot tell apart
 _NEGLIGIBLE = 1e-12  # of the largest variance of a curve
 
 
@@ -56,6 +58,15 @@ def _chi_squared(coef: np.ndarray, covariance: np.ndarray, metric: np.ndarray, r
     return float(squares @ np.clip(rank - np.arange(len(squares)), 0, 1)), rank
 
 
+def _shrinkage(fit: Fitted, smoothing: Smoothing, term: SmoothTerm) -> np.ndarray:
+    """The part of a term's covariance that allows for the penalties' bias, and is no scatter of its estimate.
+
+    A cyclic curve has no straight line to fall back on. With this part left in, its test would seldom reject.
+    """
+    pull = full_matrix(fit.estimate.covariance)[term.columns] * np.sqrt(fit.dispersion * smoothing.ridge)
+    return pull @ pull.T
+
+
 def term_tests(fit: Fitted) -> dict[str, TermTest]:
     """For each smooth, by name. A test is NaN where Wald tests do not hold."""
     from scipy import special
@@ -70,6 +81,8 @@ def term_tests(fit: Fitted) -> dict[str, TermTest]:
     for term, rank, metric in zip(curves, smoothing.ranks, smoothing.metrics, strict=True):
         own, statistic, pvalue = covariance[np.ix_(term.columns, term.columns)], np.nan, np.nan
         if np.isfinite(own).all() and not unbounded[term.columns].any():
+            if smoothing.ridge[term.columns].all():
+                own, rank = own - _shrinkage(fit, smoothing, term), max(rank, _FIRST_HARMONICS * len(term.penalties))
             statistic, rank = _chi_squared(fit.params[term.columns], own, metric, rank)
             df = reference_of(fit).df
             statistic = statistic if df == np.inf else statistic / rank

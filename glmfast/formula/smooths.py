@@ -73,7 +73,7 @@ def _shares(margin: Margin, default: int, which: str, n_distinct: int) -> np.nda
     least = _LEAST_K[margin.cyclic]
     if n_distinct < least:
         found = "is constant" if n_distinct == 1 else f"has only {n_distinct} distinct values"
-        raise ValueError(f"{which} {found}, and a smooth needs {least}. Use it as a plain term or a factor")
+        raise ValueError(f"{which} {found}, and a smooth needs {least} values. Use it as a plain term or a factor")
     if margin.k is not None and margin.k > n_distinct:
         raise ValueError(f"{which} has {n_distinct} distinct values, too few for {margin.k} knots. Use k={n_distinct}")
     k = margin.k or min(default, n_distinct)
@@ -136,6 +136,18 @@ def learn_smooth(name: str, count: int, /, **options: Any) -> Learning[dict[str,
     centred = table - sums[:-1] / sums[-1]  # the B-splines add up to one
     centred[:, 0] = 1
     return state | {"table": centred, "penalties": np.array(np.meshgrid(*penalties, indexing="ij")).reshape(count, -1)}
+
+
+def is_sound(state: Mapping[str, Any], count: int) -> bool:
+    """Whether the parts of a saved state fit together, for a smooth of `count` variables."""
+    knots, cyclic = state["knots"], state["cyclic"]
+    if not len(knots) == len(cyclic) == count or not all(len(own) > 2 and (np.diff(own) > 0).all() for own in knots):
+        return False
+    width = prod(len(own) - wraps for own, wraps in zip(knots, cyclic, strict=True))
+    return (state["table"].shape, state["penalties"].shape) == (
+        (prod(len(own) + 2 for own in knots), width),
+        (count, width),
+    )
 
 
 def smooth_terms(names: Sequence[str], columns: np.ndarray, state: Mapping[str, Any]) -> Iterator[SmoothTerm]:

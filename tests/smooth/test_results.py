@@ -110,7 +110,7 @@ def test_robust_errors_are_near_the_models_own_where_it_is_right():
     assert_allclose(np.mean(fit.robust().predict_interval(new).eta_se / fit.predict_interval(new).eta_se), 1, atol=0.03)
 
 
-def simulated(family, null_term, n_fits, n_rows=300):
+def simulated(family, null_term, n_fits, n_rows):
     """The share of true means that the 95% bands cover, and of fits that reject a term which has no effect."""
     rng, covered, rejected = np.random.default_rng(0), [], []
     for _ in range(n_fits):
@@ -124,11 +124,11 @@ def simulated(family, null_term, n_fits, n_rows=300):
 
 
 @pytest.mark.parametrize(
-    ("family", "null_term"),
-    [(gf.Gaussian(), "s(z)"), (gf.Poisson(), "s(z, bs='cc')"), (gf.Binomial(), "te(z, v)")],
+    ("family", "null_term", "n_rows"),
+    [(gf.Gaussian(), "s(z)", 300), (gf.Poisson(), "s(z, bs='cc')", 300), (gf.Binomial(), "te(z, v)", 1000)],
     ids=str,
 )
-def test_bands_cover_and_tests_keep_their_size(family, null_term):
-    coverage, size = simulated(family, null_term, 300)
+def test_bands_cover_and_tests_keep_their_size(family, null_term, n_rows):
+    coverage, size = simulated(family, null_term, 300, n_rows)
     assert 0.935 < coverage < 0.975
     assert 0.02 < size < 0.085  # 300 fits give a standard error of 0.013
