@@ -16,7 +16,9 @@ from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.parsing import Atom, GroupTerm, OtherPart, Parsed, parse_atom, split_formula
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import Scope, foreign_parts, reached
+from glmfast.formula.smooths import is_sound
 from glmfast.formula.survey import Variable
+from glmfast.formula.transforms import SMOOTHS
 from glmfast.saving.schema import STATES, SavedAtom, SavedCoding, SavedColumns, SavedVariable, TableDesign
 from glmfast.saving.validation import check_type, expect
 from glmfast.saving.values import Refusal
@@ -138,6 +140,7 @@ def _check_states(nodes: Iterable[Any], scope: Scope) -> None:
             may_be_raw = name == "poly" and (len(node.args) > 2 or any(each.arg == "raw" for each in node.keywords))
             if not (may_be_raw and scope.states[node.key] == {}):
                 check_type(scope.states[node.key], STATES[name], place)
+            expect(name not in SMOOTHS or is_sound(scope.states[node.key], len(node.args)), place)
 
 
 def _holds_untidy_text(saved: TableDesign, nodes: Iterable[Any]) -> bool:
