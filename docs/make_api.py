@@ -6,6 +6,7 @@ from pathlib import Path
 
 import glmfast as gf
 from glmfast import sklearn
+from glmfast.api.validation import Validation
 from glmfast.api.path import Path as FitPath
 from glmfast.fitted.summary import Summary
 from glmfast.many.fits import Fits
@@ -64,7 +65,7 @@ def render() -> str:
             ),
             members(gf.Model),
             members(gf.Fit, without=gf.Model),
-            *map(members, (Summary, FitPath, Fits, gf.Posterior)),
+            *map(members, (Summary, Validation, FitPath, Fits, gf.Posterior)),
             table("Families", classes(gf.Family)),
             members(gf.Family, FAMILY_METHODS),
             table("Links, in `glmfast.links`", {name: getattr(gf.links, name) for name in gf.links.__all__}),

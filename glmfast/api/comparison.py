@@ -10,7 +10,7 @@ from glmfast.base.errors import require
 
 _FOR_RATIOS = {
     "coef_fmt": "b:.3f \n [ci95l:.3f, ci95u:.3f]",
-    "notes": "Odds ratios under the logit link and ratios of means under the log, with 95% intervals.",
+    "notes": "Odds ratios under the logit link and ratios of means under the log, with 95 per cent intervals.",
 }
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from glmfast.engine.null import null_deviance
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
-from glmfast.validation.ledger import Ledger, band_starts, gini
+from glmfast.validation.ledger import Ledger, band_starts
 from glmfast.validation.scoring import HeldOut
 from glmfast.validation.totals import Totals, by_actual_rate, by_column, check_count, table_of
 
@@ -64,15 +64,15 @@ class Validation:
     def _ranked(self) -> np.ndarray:
         return self._totals.by_rate.ordered()[1]
 
-    @property
+    @cached_property
     def gini(self) -> float:
         """Twice the area between the diagonal and the Lorenz curve. It is NaN if any response is negative."""
-        return gini(self._ranked) if self._totals.least_response >= 0 else nan
+        return self._totals.by_rate.gini() if self._totals.least_response >= 0 else nan
 
     @cached_property
     def normalised_gini(self) -> float:
         """`gini` over that of a ranking by the responses themselves. For zeros and ones, it is ``2 * AUC - 1``."""
-        best = gini(self._rows.reduce(partial(by_actual_rate, self._family), Ledger.merge).ordered()[1])
+        best = self._rows.reduce(partial(by_actual_rate, self._family), Ledger.merge).gini()
         return self.gini / best if best else nan
 
     def calibration(self, bins: int = 10) -> Any:

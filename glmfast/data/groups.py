@@ -42,16 +42,18 @@ class Grouping(NamedTuple):
         """The number of levels that have effects."""
         return 0 if self.effects is None else int(np.count_nonzero(~np.isnan(self.effects[:, 0])))
 
+    @property
+    def unseen_effect(self) -> float:
+        """That of a level that the fit never saw: the average, which for random effects is zero."""
+        return 0.0 if self.random or self.effects is None else float(np.nanmean(self.effects))
+
 
 def add_effects(
     offset: np.ndarray | None, groupings: Sequence[Grouping], groups: Sequence[Groups]
 ) -> np.ndarray | None:
-    """The offset of some rows plus their effects, for the groupings that have been fitted.
-
-    An unseen level gets the average effect, which for random effects is zero.
-    """
+    """The offset of some rows plus their effects, for the groupings that have been fitted."""
     for grouping, own in zip(groupings, groups, strict=True):
         if grouping.effects is not None:
-            part = own.predictor(grouping.effects, 0.0 if grouping.random else float(np.nanmean(grouping.effects)))
+            part = own.predictor(grouping.effects, grouping.unseen_effect)
             offset = part if offset is None else np.add(part, offset, out=part)
     return offset

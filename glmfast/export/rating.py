@@ -24,6 +24,7 @@ from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.tables import TableRows, no_such_column
 from glmfast.inference.splines import round_values
 
+_NEW_LEVEL = "(new)"  # the base of a random effect that stands beside a smooth
 _MOST_CELLS = 1_000_000  # in one table
 
 
@@ -92,8 +93,11 @@ def _axis(encoder: FormulaEncoder, name: str, given: Any) -> _Axis:
     if variable.levels:
         if given is not None:
             raise ValueError(f"grid is for numbers, and {name} is a factor, all of whose levels are shown.")
-        levels: list[Any] = list(variable.levels)
-        return _Axis(levels, column_of_codes("categories", np.arange(len(levels)), levels), levels.index(variable.base))
+        recipe = encoder.recipe
+        is_random = all(atom.is_random for atom in recipe.parsed.atoms if name in recipe.inputs[atom.text])
+        levels: list[Any] = [*variable.levels, *[_NEW_LEVEL] * is_random]
+        base = len(levels) - 1 if is_random else levels.index(variable.base)
+        return _Axis(levels, column_of_codes("categories", np.arange(len(levels)), levels), base)
     if variable.low is None or variable.high is None:
         raise ValueError(f"{name} is neither a number nor a factor of known levels. Make it one in the table.")
     if given is None:

@@ -45,12 +45,16 @@ def summands(text: str) -> list[Summand]:
     return parts
 
 
+def _is_random(text: str) -> bool:
+    return text.startswith("(") and len(list(_split(text[1:-1], "|"))) > 1
+
+
 def _joined(parts: list[Summand]) -> str:
     return " ".join(f"{sign} {text}" for sign, text in parts).removeprefix("+ ") or "1"
 
 
 def _terms(response: str, parts: list[Summand]) -> set[frozenset[str]]:
-    parsed = parse_terms(f"{response} ~ {_joined(parts)}")
+    parsed = parse_terms(f"{response} ~ {_joined([part for part in parts if not _is_random(part.text)])}")
     products = {frozenset(parsed.atoms[k].text for k in term) for term in parsed.terms}
     return products | ({frozenset()} if parsed.intercept else set())
 
@@ -58,7 +62,8 @@ def _terms(response: str, parts: list[Summand]) -> set[frozenset[str]]:
 def _written_out(recipe: Recipe) -> list[Summand]:
     """The terms one by one, since a dot would take in any column that the table has gained."""
     parsed = recipe.parsed
-    texts = [":".join(_in_code(parsed.atoms[k]) for k in term) for term in parsed.terms]
+    products = ([parsed.atoms[k] for k in term] for term in parsed.terms)
+    texts = [":".join(map(_in_code, atoms)) for atoms in products if not any(atom.is_random for atom in atoms)]
     return [Summand("+", text) for text in ["0"] * (not parsed.intercept) + texts + list(map(repr, parsed.offsets))]
 
 
@@ -73,7 +78,7 @@ def edited(recipe: Recipe, labels: tuple[str, ...], change: str) -> str:
     ordinary, *bars = (list(_split(part.text, "+-")) for part in _split(right, "|"))
     absorbed = bars[0] if bars else []
     if "." in split_formula(recipe.formula).words:
-        ordinary = _written_out(recipe) + [part for part in ordinary if part.text[0] == "(" and "|" in part.text]
+        ordinary = _written_out(recipe) + [part for part in ordinary if _is_random(part.text)]
     spelt = {label: _in_code(atom) for label, atom in zip(labels, recipe.parsed.atoms, strict=True)}
     for part in summands(change):
         if part.sign == "+":
@@ -82,7 +87,7 @@ def edited(recipe: Recipe, labels: tuple[str, ...], change: str) -> str:
         text = ":".join(spelt.get(atom.text, atom.text) for atom in _split(part.text, ":"))
         before, ordinary, absorbed = len(ordinary + absorbed), _without(ordinary, text), _without(absorbed, text)
         subtracted = [*ordinary, Summand("-", text)]
-        may_remain = "|" not in text and not text.startswith("offset(")
+        may_remain = not _is_random(text) and not text.startswith("offset(")
         if may_remain and _terms(response, [Summand("+", "1"), *subtracted]) != _terms(response, ordinary):
             ordinary = subtracted
         elif len(ordinary + absorbed) == before:

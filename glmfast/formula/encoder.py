@@ -250,7 +250,7 @@ class FormulaEncoder(Encoder):
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope)
         for grouping in self.groupings:
             interpreter.groups[grouping.name] = Coded(np.zeros(rows.n_rows, np.int32), grouping.levels)
-        return self.design(interpreter, {})
+        return self.design(interpreter, {}, "raise")
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""
@@ -289,7 +289,8 @@ class FormulaEncoder(Encoder):
                 inputs.append(_matrix(value, atom.text, len(coding.full.suffixes)))
             else:
                 column = interpreter.as_factor(value)
-                lookup, strangers = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, unseen)
+                allowed = "base" if atom.is_random and unseen == "raise" else unseen  # as for a grouping
+                lookup, strangers = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, allowed)
                 lookup[strangers] = coding.base
                 # A penalty shrinks the effect of a level with no rows to zero.
                 shrunk = self.recipe.all_levels or atom.is_random

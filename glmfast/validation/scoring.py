@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast.data.alignment import check_order
-from glmfast.data.chunk import Chunk
+from glmfast.data.chunk import Chunk, Origin
 from glmfast.data.design import Design
 from glmfast.data.inputs import make_chunk, per_row
 from glmfast.data.lazy import is_lazy
@@ -39,16 +39,15 @@ class Scored(NamedTuple):
     chunk: Chunk  # with an intercept alone, and the offset without any effects by level
     mu: np.ndarray
     kept: np.ndarray  # a mask over the batch's rows
+    threads: int | None  # the fit's limit
 
 
 Task = Callable[[Scored, Column | None], Any]  # gets a batch, and any column that was asked for over all its rows
 
 
-def _only(chunk: Chunk, rows: np.ndarray) -> Chunk:
-    if rows.all():
-        return chunk
+def _only(chunk: Chunk, rows: np.ndarray, origin: Origin) -> Chunk:
     y, weights, freq_weights, offset, exposure = (None if values is None else values[rows] for values in chunk[1:6])
-    return Chunk(Design((), int(rows.sum()), 1, True), y, weights, freq_weights, offset, exposure)
+    return Chunk(Design((), int(rows.sum()), 1, True), y, weights, freq_weights, offset, exposure, origin)
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class Scorer:
     recipe: Recipe | None  # of the response and the offsets, or None if they come as values
     arguments: dict[str, Any]  # the response "y", and the per-row arguments: a column's name, or values
     options: Mapping[str, Any]
+    threads: int | None
     complete = False
 
     @property
@@ -93,7 +93,10 @@ class Scorer:
             return None
         kept = np.ones(len(mu), bool) if complete is None else complete.copy()
         mu = mu if complete is None else mu[complete]
-        usable = ~np.isnan(mu) & ~np.isnan(chunk.y) & (chunk.total_weights != 0)
+        chunk = chunk._replace(response=chunk.y)
+        usable = ~(np.isnan(mu) | np.isnan(chunk.y))
+        if (present := chunk.present) is not None:
+            usable &= present
         if chunk.exposure is not None and (lost := (chunk.exposure == 0) & (chunk.y > 0)).any():
             raise ValueError(
                 f"Row {chunk.origin.describe([int(lost.argmax())])[0]} has a response but no exposure, so the model "
@@ -101,7 +104,8 @@ class Scorer:
             )
         if not usable.all():
             kept[kept], mu = usable, mu[usable]
-        return Scored(_only(chunk, usable), mu, kept) if len(mu) else None
+            chunk = _only(chunk, usable, chunk.origin._replace(kept=kept))
+        return Scored(chunk, mu, kept, self.threads) if len(mu) else None
 
     def chunk(self, part: Part) -> Chunk | None:
         scored = self.scored(part.frame)
@@ -146,7 +150,7 @@ class _InMemory(HeldOut):
 
     def source(self, n_rows: int) -> Source:
         assert self.scored is not None
-        return MemorySource(self.scored.chunk)
+        return MemorySource(self.scored.chunk, self.scored.threads)
 
 
 def _on_part(scorer: Scorer, task: Task, name: str | None, part: Part) -> Any:
@@ -201,11 +205,11 @@ def held_out(fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: 
             raise ValueError(f"The model was fitted with {key} that came as values. Pass {key}= for these rows, or 1.")
     arguments = {key: value for key, value in arguments.items() if value is not None}
     if y is None and isinstance(encoder, FormulaEncoder) and encoder.formula is not None:
-        table = open_table(data, None) if is_lazy(data) else None
+        table = open_table(data, fit.threads) if is_lazy(data) else None
         recipe = _response_recipe(encoder, Table(table.empty if table else data, "test"), arguments)
         if table and not all(isinstance(value, str | int | float) for value in arguments.values()):
             raise TypeError("For data that are read in parts, weights and offsets must be names of columns or numbers.")
-        scorer = Scorer(bare, recipe, arguments, options)
+        scorer = Scorer(bare, recipe, arguments, options, fit.threads)
         return _InParts(scorer, table) if table else _InMemory(scorer, data)
     if y is None or is_lazy(data):
         raise TypeError("A fit with no formula is validated on rows in memory and their responses: validate(X, y).")
@@ -213,4 +217,4 @@ def held_out(fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: 
         named = {key: name for key, name in arguments.items() if isinstance(name, str)}
         arguments |= {key: np.asarray(data[name]) for key, name in named.items()}
     check_order({"test": data, "y": y, **arguments})
-    return _InMemory(Scorer(bare, None, arguments | {"y": y}, options), data)
+    return _InMemory(Scorer(bare, None, arguments | {"y": y}, options, fit.threads), data)

@@ -11,8 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmfast.base.threads import reduce_in_order
+from glmfast.data.chunk import weighted
+from glmfast.data.memory import MemorySource
 from glmfast.data.spelling import tidy
 from glmfast.families.base import Family
+from glmfast.families.checks import checked_tally
 from glmfast.formula.bands import band_labels
 from glmfast.formula.columns import Column
 from glmfast.formula.levels import Seen
@@ -20,26 +24,33 @@ from glmfast.streams.table import either, merge_fields
 from glmfast.validation.ledger import Ledger, band_starts
 from glmfast.validation.scoring import HeldOut, Scored
 
+_SCORED_AT_ONCE = 1 << 15  # rows that stay in cache
 _MISSING = "(missing)"
 _MOST_UNBANDED, _USUAL_BANDS = 25, 10  # a number with more distinct values than the first is cut into the second
 
 
-def _row_sums(family: Family, scored: Scored) -> tuple[np.ndarray, np.ndarray | float]:
+def _row_sums(family: Family, scored: Scored) -> tuple[list[np.ndarray], np.ndarray]:
     """The weighted exposure, actual and expected of each row, and its exposure before any weight."""
-    chunk, exposure = scored.chunk, 1.0 if scored.chunk.exposure is None else scored.chunk.exposure
-    if chunk.exposure is None and chunk.offset is not None and family.link.name == "log":
-        exposure = np.exp(chunk.offset)
-    sums = np.empty((3, len(scored.mu)))
-    sums[0], sums[1], sums[2] = exposure, chunk.y, scored.mu
-    if chunk.weights is not None or chunk.freq_weights is not None:
-        sums *= chunk.total_weights
-    return sums, exposure
+    chunk, exposure = scored.chunk, scored.chunk.exposure
+    if exposure is None:
+        logs = chunk.offset if family.link.name == "log" else None
+        exposure = np.broadcast_to(1.0, len(scored.mu)) if logs is None else np.exp(logs)
+    weights = None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
+    return [weighted(each, weights) for each in (exposure, chunk.y, scored.mu)], exposure
 
 
-def _rates(values: np.ndarray, exposure: np.ndarray | float) -> np.ndarray:
+def _rates(values: np.ndarray, exposure: np.ndarray) -> np.ndarray:
     """Rounded to 40 bits, or the exposure's own rounding would rank rows that the model rates the same."""
     bits = (values / exposure).view(np.int64)
-    return ((bits + (1 << 11)) & -(1 << 12)).view(float)
+    bits += 1 << 11
+    bits &= -(1 << 12)
+    return bits.view(float)
+
+
+def _deviance(family: Family, scored: Scored, start: int) -> float:
+    chunk = scored.chunk.cut(start, start + _SCORED_AT_ONCE)
+    mu = scored.mu[start : start + _SCORED_AT_ONCE]
+    return family.deviance(chunk.y, mu, chunk.weights, freq_weights=chunk.freq_weights)
 
 
 class Totals(NamedTuple):
@@ -56,9 +67,11 @@ class Totals(NamedTuple):
     def of(cls, family: Family, scored: Scored, _: Column | None) -> Totals:
         chunk, (sums, exposure) = scored.chunk, _row_sums(family, scored)
         nobs = len(scored.mu) if chunk.freq_weights is None else chunk.freq_weights.sum()
-        deviance = family.deviance(chunk.y, scored.mu, chunk.weights, freq_weights=chunk.freq_weights)
-        by_rate = Ledger((_rates(scored.mu, exposure),), (sums,))
-        return cls(len(scored.mu), nobs, deviance, sums.sum(axis=1), chunk.y.min(), by_rate)
+        checked_tally(MemorySource(chunk, scored.threads), family)
+        starts = range(0, len(scored.mu), _SCORED_AT_ONCE)
+        deviance = reduce_in_order(partial(_deviance, family, scored), starts, operator.add, scored.threads)
+        by_rate = Ledger(([_rates(scored.mu, exposure), *sums],), scored.threads)
+        return cls(len(scored.mu), nobs, deviance, np.array(list(map(np.sum, sums))), sums[1].min(), by_rate)
 
     def merge(self, other: Totals) -> Totals:
         return Totals._make(merge_fields([*[operator.add] * 4, min, Ledger.merge], self, other))
@@ -67,7 +80,7 @@ class Totals(NamedTuple):
 def by_actual_rate(family: Family, scored: Scored, _: Column | None) -> Ledger:
     """The ledger of a model that would know each response."""
     sums, exposure = _row_sums(family, scored)
-    return Ledger((_rates(scored.chunk.y, exposure),), (sums,))
+    return Ledger(([_rates(scored.chunk.y, exposure), *sums],), scored.threads)
 
 
 class _ByColumn(NamedTuple):
@@ -79,7 +92,7 @@ class _ByColumn(NamedTuple):
     @classmethod
     def of(cls, family: Family, scored: Scored, column: Column | None) -> _ByColumn:
         assert column is not None
-        sums, missing, rows = _row_sums(family, scored)[0], np.zeros(3), scored.kept
+        sums, missing, rows = np.array(_row_sums(family, scored)[0]), np.zeros(3), scored.kept
         if column.missing is not None:
             gaps = column.missing[rows]
             sums, missing, rows = sums[:, ~gaps], sums[:, gaps].sum(axis=1), rows & ~column.missing
@@ -87,7 +100,7 @@ class _ByColumn(NamedTuple):
         if not sums.size:
             return cls(missing)
         if column.kind == "number":
-            return cls(missing, Ledger((column.values,), (sums,)))
+            return cls(missing, Ledger(([column.values, *sums],), scored.threads))
         column, labels = column.coded(), dict[Any, np.ndarray]()
         assert column.labels is not None
         totals = np.array([np.bincount(column.values, each, len(column.labels)) for each in sums])

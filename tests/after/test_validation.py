@@ -9,6 +9,7 @@ import pytest
 from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from scipy import stats
 from sklearn import metrics
 
 import glmfast as gf
@@ -102,14 +103,25 @@ def test_streams_give_the_same(kind, tmp_path):
 
 def test_a_long_stream_pools_neighbours_and_keeps_its_gini(monkeypatch):
     monkeypatch.setattr(ledger, "_MOST_KEYS", 4000)
-    rng, pooled = np.random.default_rng(0), ledger.Ledger((), ())
+    rng, pooled = np.random.default_rng(0), ledger.Ledger(())
     keys = rng.gamma(2, size=(50, 1000))
-    sums = np.stack([np.ones_like(keys), rng.poisson(keys)], axis=1)
-    for batch in zip(keys, sums, strict=True):
-        pooled = pooled.merge(ledger.Ledger(batch[:1], batch[1:]))
-    assert sum(map(len, pooled.keys)) <= 4000
-    exact = ledger.Ledger(tuple(keys), tuple(sums))
-    assert_allclose(ledger.gini(pooled.ordered()[1]), ledger.gini(exact.ordered()[1]), rtol=1e-3)
+    batches = np.stack([keys, np.ones_like(keys), rng.poisson(keys), keys], axis=1)
+    for batch in batches:
+        pooled = pooled.merge(ledger.Ledger((batch,)))
+    assert sum(len(batch[0]) for batch in pooled.batches) <= 4000
+    assert_allclose(pooled.gini(), ledger.Ledger(tuple(batches)).gini(), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "spoil", [np.abs, np.round, lambda keys: np.r_[1e12, keys[1:]]], ids=["plain", "ties", "outlier"]
+)
+def test_many_rows_are_ranked_exactly(spoil):
+    rng = np.random.default_rng(0)
+    keys = rng.normal(size=150_000)
+    events, keys = rng.random(len(keys)) < stats.norm.cdf(keys), spoil(keys)
+    found = ledger.Ledger(([keys, np.ones(len(keys)), events * 1.0, keys],))
+    assert_allclose(found.gini() / (1 - events.mean()), 2 * metrics.roc_auc_score(events, keys) - 1, atol=1e-12)
+    assert np.array_equal(found.ordered()[0], np.unique(keys))
 
 
 def test_a_fit_of_a_matrix_takes_its_responses():

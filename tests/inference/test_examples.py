@@ -37,3 +37,20 @@ def test_risk_ratios():
     naive, clustered, odds = run("risk_ratios")["ratios"].itertuples()
     assert clustered.lower < naive.lower < 0.7 < naive.upper < clustered.upper
     assert odds.relativity < clustered.relativity - 0.05
+
+
+def test_pricing():
+    found = run("pricing")
+    assert (found["candidates"]["pvalue"] > 0.01).all()
+    *sound, overpriced = found["balance"]
+    assert_allclose(sound, 1, atol=0.04)
+    assert overpriced > 1.2
+    assert found["after"].gini > found["before"].gini
+    assert_allclose(found["in_database"], found["premiums"]["frequency x severity"], rtol=1e-9)
+
+
+def test_cohort():
+    found = run("cohort")
+    crude, adjusted = found["ratios"].query("contrast == 'current / never'").itertuples()
+    assert crude.upper < adjusted.lower < found["truth"] < adjusted.upper
+    assert found["curve"].loc[36, "lower"] < 2.718**1.44 < found["curve"].loc[36, "upper"]

@@ -63,8 +63,8 @@ class _Terms:
     def _by_level(self, atom: Atom, coding: Coding, coef: np.ndarray, rest: Rest) -> Sql:
         assert coding.levels is not None
         (key, tests), default = self._matching(atom, coding.levels), None
-        if self.unseen_as_base and key is not None:
-            default = 0.0 if self.recipe.all_levels else rest(coef[coding.base])
+        if (self.unseen_as_base or atom.is_random) and key is not None:
+            default = 0.0 if self.recipe.all_levels or atom.is_random else rest(coef[coding.base])
         return nodes.case(zip(tests, map(rest, coef), strict=True), default, key)
 
     def _writer(self, atom: Atom, coding: Coding) -> Writer:
@@ -103,7 +103,8 @@ class _Terms:
                 [test if key is None else nodes.binary(exp.EQ, key, test) for test in own] for key, own in matchings
             )
             key, tests = None, [nodes.joined(exp.And, parts) for parts in zip(*each, strict=True)]
-        return nodes.case(zip(tests, values, strict=True), 0.0 if self.unseen_as_base else None, key)
+        default = grouping.unseen_effect if self.unseen_as_base or group.random else None
+        return nodes.case(zip(tests, values, strict=True), default, key)
 
     def parts(self, params: np.ndarray) -> Iterator[Sql]:
         """All that adds up to eta, but for the offset and exposure arguments."""
@@ -119,7 +120,11 @@ class _Terms:
 
     def guarded(self, mean: Sql) -> Sql:
         """The mean, or NULL if a variable is, where the parts would not see to that themselves."""
-        doubtful = [each for each in self.translators.values() if each.hides_nulls or self.unseen_as_base]
+        parsed = self.recipe.parsed
+        random = {atom for group in parsed.groups if group.random for atom in group.factors}
+        random |= {atom for atom in parsed.atoms if atom.is_random}
+        doubtful = [self.translators[atom.text] for atom in parsed.predictors if atom in random or self.unseen_as_base]
+        doubtful += [each for each in self.translators.values() if each.hides_nulls]
         known = {name: nodes.is_known(nodes.column(name)) for each in doubtful for name in each.variables}
         return nodes.case([(nodes.joined(exp.And, list(known.values())), mean)]) if known else mean
 
