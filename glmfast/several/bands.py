@@ -51,14 +51,16 @@ def _band(fit: SeveralFitted, place: int | None, critical: float, invalid: Inval
         linear, inverse = _linearised(rows, place)
         jacobian = rows.jacobian(linear)
         errors = errors_and_df(fit, as_contrasts(covariance_of(fit), jacobian))[0]
-        if (separation := fit.estimate.separation) is not None:
-            errors[_at_a_limit(fit, rows, jacobian[:, separation.unbounded].any(axis=1), place)] = np.nan
+        errors[at_a_limit(fit, rows, jacobian, place)] = np.nan
         ends = inverse(linear.value - critical * errors), inverse(linear.value + critical * errors)
     return np.array([mean, np.minimum(*ends), np.maximum(*ends), linear.value, errors])
 
 
-def _at_a_limit(fit: SeveralFitted, rows: Evaluated, involved: np.ndarray, place: int | None) -> np.ndarray:
+def at_a_limit(fit: SeveralFitted, rows: Evaluated, jacobian: np.ndarray, place: int | None) -> np.ndarray:
     """The rows whose prediction has run off with the coefficients, and so has no Wald interval."""
+    if fit.estimate.separation is None:
+        return np.zeros(rows.n_rows, bool)
+    involved = jacobian[:, fit.estimate.separation.unbounded].any(axis=1)
     if fit.levels:
         return np.asarray(involved & (rows.probabilities.min(axis=0) < _ON_THE_PATH))
     wanted = [k for k, part in enumerate(rows.parts) if fit.limits.get(part.name) is Limit.SEPARATION]

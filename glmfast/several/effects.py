@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,17 @@ from glmfast.data.design import Numeric
 from glmfast.fitted.record import Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
+from glmfast.inference.contrasts import row_quantities
 from glmfast.inference.means import Means, joined_means, standardised_means
 from glmfast.inference.scenarios import Population, Sum, population_of
 from glmfast.inference.variables import Columns, encode
-from glmfast.several.encoder import Role
+from glmfast.several.bands import at_a_limit
+from glmfast.several.prediction import Target, predictions
 from glmfast.several.record import SeveralFitted
 from glmfast.several.rows import Evaluated
+from glmfast.several.views import OneResponse
 
 _SMOOTH = 1e-3  # the change in the slopes, as a share of them, when the step is quadrupled
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class OneResponse(Fitted):
-    """A fit as the code for one predictor can average it: with one response, and the encoder of its rows."""
-
-    whole: SeveralFitted  # without its rows
-    code: int | None  # of a category; None for the mean
-
-    def row_figures(self, first: int, stop: int, chunk: Chunk) -> tuple[np.ndarray, float]:
-        return self.whole.row_figures(first, stop, chunk)
 
 
 def one_response(fit: SeveralFitted, code: int | None) -> OneResponse:
@@ -44,11 +35,7 @@ def one_response(fit: SeveralFitted, code: int | None) -> OneResponse:
             f"The fit cannot tell which columns of X are also in {next(iter(fit.encoder.matrices))}=, so it cannot "
             "change a variable in both. Fit with glmfast.glm and formulas."
         )
-    given, inner = {field.name: getattr(fit, field.name) for field in fields(Fitted)}, fit.encoder.inner
-    if separation := fit.estimate.separation:  # by the columns of the first design, which is all that is looked up
-        own = [part.own(separation.unbounded) for part in fit.encoder.parts if part.role in (Role.MEAN, Role.CATEGORY)]
-        given["estimate"] = fit.estimate._replace(separation=separation._replace(unbounded=np.any(own, axis=0)))
-    return OneResponse(**given | {"encoder": inner}, whole=fit.without_rows(), code=code)
+    return OneResponse.of(fit, code)
 
 
 class _Responses(Population):
@@ -131,6 +118,16 @@ class _Responses(Population):
 
 
 population_of.register(OneResponse, _Responses)
+
+
+@row_quantities.register
+def _(fit: OneResponse, chunk: Chunk) -> np.ndarray:
+    evaluated = fit.whole.evaluated(chunk)
+    mean, jacobian = (
+        predictions(evaluated, Target(False, fit.code), "raise"),
+        evaluated.jacobian(evaluated.response(fit.code)),
+    )
+    return np.vstack([mean, np.zeros(len(mean)), at_a_limit(fit.whole, evaluated, jacobian, fit.code), jacobian.T])
 
 
 def by_category(fit: SeveralFitted, table_of: Callable[[Fitted], pd.DataFrame]) -> Any:

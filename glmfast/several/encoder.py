@@ -161,6 +161,11 @@ class StackedEncoder(Encoder):
                 terms[prefix + term] = (*terms.get(prefix + term, ()), *(part.first + column for column in columns))
         return terms
 
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        """In every part, but for matrices, whose columns have names of their own."""
+        encoders = ((part, self.encoder_of(part)) for part in self.parts if part.name not in self.matrices)
+        return tuple(part.first + j for part, own in encoders if own for j in own.columns_reading(variable))
+
     def containing(self, term: str) -> tuple[str, ...]:
         if term in self.inner.terms:
             return self.inner.containing(term)

@@ -50,7 +50,7 @@ class SeveralFamily(Family):
 
     def vetted(self, source: Source) -> Self:
         """Every way of fitting one predictor asks for this first."""
-        raise ValueError(f"{self.label} has several linear predictors, so only glmfast.glm and glmfast.fit can fit it.")
+        raise ValueError(f"{self.label} has several linear predictors, so it takes glmfast.glm, fit or fit_path.")
 
     def deviance(self, y: ArrayLike, mu: ArrayLike, weights: ArrayLike | None = None, **_: Any) -> float:
         """Refused, since the means do not decide it."""

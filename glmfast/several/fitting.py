@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from glmfast._native.enums import Want
 from glmfast.data.arguments import Arguments
+from glmfast.data.source import Source
+from glmfast.data.tally import tally
 from glmfast.data.training import Training
 from glmfast.engine.estimate import Estimate
-from glmfast.engine.problem import Problem
-from glmfast.engine.records import Penalty, Ridge
 from glmfast.families.base import Family
 from glmfast.fitted.fitting import fitting, record_of
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.smooths import SMOOTHED
-from glmfast.penalties.columns import standard_deviations
 from glmfast.penalties.fits import bounded_fit, net_fit, with_bounds
+from glmfast.penalties.folds import Fold
 from glmfast.penalties.kinds import ElasticNet, Firth
-from glmfast.several.encoder import Role, StackedEncoder
+from glmfast.penalties.path import FittedPath, Nets, follow, for_a_path, warned
+from glmfast.several.encoder import StackedEncoder
 from glmfast.several.families import Categorical, Multinomial, Ordinal, SeveralFamily
 from glmfast.several.limits import limits_by_part
+from glmfast.several.net import SeveralNet, tested_deviances
 from glmfast.several.record import SeveralFitted
 from glmfast.several.responses import categorised, checked_amounts
 from glmfast.several.search import Responses, Search
@@ -52,33 +53,13 @@ def _checked(training: Training, family: SeveralFamily) -> tuple[Responses, Seve
     return categorised(training.source, family, encoder.outcomes)
 
 
-def _column_scales(search: Search) -> np.ndarray:
-    """The standard deviation of each coefficient's column."""
-    problem = search.problem
-    scales = np.ones(problem.basis.n_columns)
-    for part, basis in zip(problem.stack.parts, problem.stack.bases, strict=True):
-        if part.role is not Role.THRESHOLDS:
-            source = search.with_design_of(part)
-            scales[part.columns] = standard_deviations(Problem(source, problem.model, basis, problem.tally))[
-                part.first < 0 :
-            ]
-    return scales
-
-
-def net_penalty(search: Search, encoder: StackedEncoder, net: ElasticNet) -> Penalty:
-    """An elastic net on the user's coefficients, which leaves every intercept and threshold free."""
-    unit = net.strengths(encoder, _column_scales(search) if net.standardize else 1.0)
-    strength, shrunk = net.alpha * search.problem.tally.weight, ~encoder.constants
-    lasso = strength * unit.lasso * shrunk
-    ridge = strength * unit.ridge_on(np.arange(len(shrunk))) * np.outer(shrunk, shrunk)
-    if encoder.symmetric:
-        # Adding a number to a column's coefficient in every category changes no probability. Where the net leaves
-        # that open, make them sum to zero, which costs nothing.
-        count, extents = len(encoder.parts), search.problem.extents(search.problem.source)
-        free = ~(unit.penalised & shrunk).reshape(count, -1).any(axis=0)
-        sizes = search.problem.tally.weight / count**2 * free * np.maximum(extents[: len(free)], 1e-8) ** 2
-        ridge += np.kron(np.ones((count, count)), np.diag(sizes))
-    return Penalty(Ridge(ridge) if ridge.any() else None, lasso if lasso.any() else None)
+def _stacked(
+    training: Training, family: SeveralFamily, shrunk: bool
+) -> tuple[Training, StackedEncoder, Responses, SeveralFamily]:
+    """The training data with checked responses and all their coefficients named, and the family with its levels."""
+    rows, family = _checked(training, family)
+    encoder = StackedEncoder(training.encoder, family, symmetric=shrunk and isinstance(family, Multinomial))
+    return training._replace(source=rows.source, encoder=encoder), encoder, rows, family
 
 
 def _as_several(fit: Fitted, search: Search, estimate: Estimate) -> SeveralFitted:
@@ -93,9 +74,7 @@ def fit_several(
     if not isinstance(penalty, ElasticNet | None):
         raise TypeError(f"With {family.label}, penalty must be glmfast.ElasticNet(alpha, l1_ratio), not {penalty!r}.")
     net = penalty if penalty is not None and penalty.alpha > 0 else None
-    rows, family = _checked(training, family)
-    encoder = StackedEncoder(training.encoder, family, symmetric=net is not None and isinstance(family, Multinomial))
-    training = training._replace(source=rows.source, encoder=encoder)
+    training, encoder, rows, family = _stacked(training, family, net is not None)
     with fitting(training, family, arguments, smooth=penalty is None and bounds is None) as options:
         options = with_bounds(options, bounds, training)
         search = Search(rows, family, encoder.parts, options)
@@ -109,5 +88,36 @@ def fit_several(
         if net is None:
             estimate = search.without_padding(search.estimate())
             return _as_several(bounded_fit(training, family, estimate, options), search, estimate)
-        estimate = search.without_padding(search.estimate(net_penalty(search, encoder, net), Want.SCORE_ONLY))
+        estimate = SeveralNet(search, encoder, net).solve(net.alpha)
         return _as_several(net_fit(training, family, estimate, net.alpha, net.l1_ratio, options), search, estimate)
+
+
+def trace_several(
+    training: Training,
+    family: Family,
+    arguments: Arguments,
+    penalty: ElasticNet,
+    bounds: Any,
+    alphas: Any,
+    min_ratio: float | None,
+    folds: Sequence[Fold] | None,
+) -> FittedPath:
+    """As `penalties.path.trace_path`."""
+    assert isinstance(family, SeveralFamily)
+    training, encoder, rows, model = _stacked(training, family, True)
+    with fitting(training, model, for_a_path(arguments, training)) as options:
+        options = with_bounds(options, bounds, training)
+        search = Search(rows, model, encoder.parts, options)
+
+        def on(source: Source) -> SeveralNet:
+            some = rows._replace(source=source, tally=tally(source))
+            return SeveralNet(
+                search if source is rows.source else Search(some, model, encoder.parts, options), encoder, penalty
+            )
+
+        def record(estimate: Estimate, alpha: float) -> SeveralFitted:
+            return _as_several(net_fit(training, model, estimate, alpha, penalty.l1_ratio, options), search, estimate)
+
+        nets = Nets(on, record, partial(tested_deviances, rows.source, model, encoder.parts))
+        path = follow(rows.source, nets, penalty.l1_ratio, alphas, min_ratio, folds)
+    return warned(path)

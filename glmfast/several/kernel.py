@@ -95,7 +95,10 @@ def _with_small_factors_dense(design: Design) -> Design:
     for piece in design.pieces:
         used = piece.columns >= 0
         if isinstance(piece, Indicators) and 0 < (count := int(used.sum())) <= min(2 * width, _MOST_DENSE - width):
-            piece, width = Contrasts(piece.columns[used], piece.codes, np.eye(len(used))[:, used].copy(), piece.values), width + count
+            piece, width = (
+                Contrasts(piece.columns[used], piece.codes, np.eye(len(used))[:, used].copy(), piece.values),
+                width + count,
+            )
         pieces.append(piece)
     return design._replace(pieces=tuple(pieces))
 

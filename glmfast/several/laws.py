@@ -56,7 +56,7 @@ class CategoryLaw(Law):
         return self.ppf(scipy.special.ndtr(score))
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
-        return self.ppf(generator.random(self.probabilities.shape[1]))
+        return self.ppf(np.asarray(generator.random(self.probabilities.shape[1])))
 
 
 @dataclass

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from glmfast.fitted.prediction import Invalid, Predictor, Scale
 from glmfast.several.prediction import target_of
 from glmfast.several.record import SeveralFitted
+from glmfast.several.views import OneResponse
 from glmfast.streams.api import predict
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _OneValue(Predictor):
-    """A fit as a stream can read for it: with the encoder of its rows, and one value for each."""
-
-    whole: SeveralFitted
-
-    def predict(
-        self, new: Any, scale: Scale, invalid: Invalid, offset: Any = None, exposure: Any = None, **options: Any
-    ) -> Any:
-        return self.whole.predict(new, scale, invalid, offset, exposure, **options)
 
 
 def predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
@@ -32,7 +19,7 @@ def predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, opt
             f"A model with a matrix for {next(iter(fit.encoder.matrices))}= predicts rows in memory. Call compute() on "
             "the arrays, or map predict over their blocks."
         )
-    model = _OneValue(fit.family, fit.encoder.inner, fit.params, fit.without_rows())
+    model = OneResponse.of(fit)
     if not (levels := target_of(fit.family, fit.encoder, options.get("part"), options["scale"]).columns):
         return predict(model, new, offset, exposure, options)
     columns = [predict(model, new, offset, exposure, options | {"part": level}) for level in levels]

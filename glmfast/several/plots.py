@@ -122,7 +122,8 @@ def effect_plot(
         raise ValueError(f"span is for a number, and {name} is a factor.")
     grid: Any = variables[name].levels
     if name in numbers:
-        grid = np.linspace(*(span or (table[name].min(), table[name].max())), _N_POINTS)
+        low, high = span or (table[name].min(), table[name].max())
+        grid = np.linspace(low, high, _N_POINTS)
     settings: Any = [None] if by is None else variables[by].levels or np.unique(table[by])
     if by in numbers and len(settings) > _MOST_CURVES:
         settings = np.unique(table[by].quantile([0.25, 0.5, 0.75]))

@@ -52,9 +52,9 @@ def _as_part(part: Part, positive_only: bool, chunk: Chunk) -> Chunk:
     return own.without(chunk.y == 0) if positive_only else own
 
 
-def rows_of(part: Part, family: SeveralFamily, source: Source) -> Source:
-    """The rows that bear on a part, with its design alone. Past a hurdle, those are the positive ones."""
-    positive_only = isinstance(family, Hurdle) and part.role is not Role.ZERO
+def rows_of(part: Part, family: SeveralFamily, source: Source, every_row: bool = False) -> Source:
+    """The rows with a part's design alone. Past a hurdle only the positive ones, unless `every_row` is wanted."""
+    positive_only = isinstance(family, Hurdle) and part.role is not Role.ZERO and not every_row
     if part.role in (Role.MEAN, Role.CATEGORY) and not positive_only:
         return source
     return source.changed(partial(_as_part, part, positive_only))
@@ -63,7 +63,7 @@ def rows_of(part: Part, family: SeveralFamily, source: Source) -> Source:
 class SeveralProblem(Problem):
     """The working coefficients of all the parts, as one vector with a dense information."""
 
-    plain = False
+    one_predictor = False
     usual_start: np.ndarray
 
     def __init__(

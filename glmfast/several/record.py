@@ -35,6 +35,11 @@ _LACKS = {
 _FAR = "Their values are a point far along that path, and have no Wald tests; the other coefficients hold."
 
 
+def common_fields(fit: Fitted) -> dict[str, Any]:
+    """Those that every kind of record has, by name."""
+    return {each.name: getattr(fit, each.name) for each in fields(Fitted)}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SeveralFitted(Fitted):
     """Its deviance is minus twice the log-likelihood, and its covariance is from the observed information."""
@@ -47,7 +52,7 @@ class SeveralFitted(Fitted):
     @classmethod
     def of(cls, fit: Fitted, limits: Mapping[str, Limit], stack: Stack | None = None) -> SeveralFitted:
         """From the record that every fit has."""
-        given = {each.name: getattr(fit, each.name) for each in fields(fit)}
+        given = common_fields(fit)
         given["method"] = fit.method._replace(lacks={**_LACKS, **fit.method.lacks}, observed_information=True)
         if fit.training is not None:
             fit.totals.llf = -fit.least_deviance / 2

@@ -61,7 +61,7 @@ def weights_by_value(chunk: Chunk) -> Counter[float]:
     if (present := chunk.present) is not None:
         y, weights = y[present], chunk.total_weights[present]
     with np.errstate(invalid="ignore"):
-        codes = y.astype(np.uint8)
+        codes: np.ndarray = y.astype(np.uint8)
     values: Sequence[float] = range(MOST_CATEGORIES + 1)
     if not np.array_equal(codes, y):
         distinct, codes = np.unique(y, return_inverse=True)

@@ -216,3 +216,24 @@ def means(fit: SeveralFitted, name: str, *, at: Any, by: Any, alpha: float, meth
     from glmfast.several.effects import standardised
 
     return standardised(fit, name, {} if at is None else at, by, alpha, method)
+
+
+@_answers
+def contrast(
+    fit: SeveralFitted,
+    new: Any,
+    reference: Any,
+    *,
+    scale: str,
+    alpha: float,
+    method: str | None,
+    offset: Any,
+    exposure: Any,
+    **options: Any,
+) -> Any:
+    from glmfast.inference.contrasts import contrast
+    from glmfast.several.effects import by_category
+
+    return by_category(
+        fit, lambda view: contrast(view, new, reference, scale, alpha, method, offset, exposure, options)
+    )

@@ -43,6 +43,10 @@ _UNBOUNDED_DENSITY = (
     "some rows are fitted exactly while their dispersion goes to zero, so the likelihood has no maximum. Merge the "
     "levels of dispersion= that have few rows or one value of y, or drop terms from it"
 )
+_RUNNING_OFF = (
+    "the likelihood is nearly flat while some coefficients run off towards infinity, as when there are few rows for "
+    "each. Drop terms, or add a ridge penalty"
+)
 _ON_THE_EDGE = "the likelihood rises up to the edge of the link's valid range. Use a link with no edge, such as the log"
 
 
@@ -127,10 +131,6 @@ class Search:
             )
         problem.stack = stack._replace(unit=self.pilot.unit)
         problem.usual_start = starts.density_start(problem, self.pilot, self.zero_share)
-
-    def with_design_of(self, part: Part) -> Source:
-        """The rows that bear on a part, with its own design."""
-        return rows_of(part, self.family, self.rows.source)
 
     def on_columns(self, columns: np.ndarray) -> Search:
         """The search with only these of the coefficients."""
@@ -244,7 +244,11 @@ class Search:
             nearest = density.valid.distance(np.array(predictor_span(problem, first, found.params))).min()
             if nearest < 1e-6 * problem.stack.unit:
                 return found._replace(failure=_ON_THE_EDGE)
-        return found
+        return (
+            found._replace(failure=_RUNNING_OFF)
+            if found.failure and found.figures.n_iter < self.options.max_iter
+            else found
+        )
 
     def without_padding(self, found: Estimate) -> Estimate:
         """The estimate as it is reported: its deviance is minus twice the log-likelihood."""

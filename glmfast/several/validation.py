@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import partial
 from math import nan
 from typing import Any
@@ -17,33 +17,21 @@ from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
 from glmfast.fitted.record import Fitted
 from glmfast.several.encoder import StackedEncoder
-from glmfast.several.families import COUNTED, Categorical, Level, SeveralFamily, density_of
+from glmfast.several.families import COUNTED, Categorical, SeveralFamily, density_of
 from glmfast.several.prediction import target_of
 from glmfast.several.record import SeveralFitted, constant_deviance
 from glmfast.several.responses import as_level, checked_amounts, labels_to_codes, weights_by_value
+from glmfast.several.views import OneResponse
 from glmfast.validation.scoring import HeldOut, Scored, Scorer, held_out
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _OneValue(Fitted):
-    """A fit as held-out rows are read for it: with the encoder of its rows, and one prediction for each."""
-
-    whole: SeveralFitted  # without its rows
-    category: Level | None  # whose probability that is
-    labels: tuple[Level, ...] | None  # of the values of the response, as it is read
-
-    def predict(
-        self, new: Any, scale: Any, invalid: Any, offset: Any = None, exposure: Any = None, **options: Any
-    ) -> Any:
-        return self.whole.predict(new, scale, invalid, offset, exposure, part=self.category, **options)
-
-    def codes(self, y: np.ndarray) -> np.ndarray:
-        """Of the fit's categories."""
-        values, places = np.unique(y, return_inverse=True)
-        found = [as_level(value) if self.labels is None else self.labels[int(value)] for value in values.tolist()]
-        if strangers := [level for level in found if level not in self.whole.levels]:
-            raise DomainError(f"y has the value {strangers[0]!r}, but the fit knows only {listing(self.whole.levels)}.")
-        return np.array([self.whole.levels.index(level) for level in found], np.uint8)[places]
+def _codes(fit: OneResponse, y: np.ndarray) -> np.ndarray:
+    """Of the fit's categories."""
+    (values, places), levels = np.unique(y, return_inverse=True), fit.whole.levels
+    found = [as_level(value) if fit.labels is None else fit.labels[int(value)] for value in values.tolist()]
+    if strangers := [level for level in found if level not in levels]:
+        raise DomainError(f"y has the value {strangers[0]!r}, but the fit knows only {listing(levels)}.")
+    return np.array([levels.index(level) for level in found], np.uint8)[places]
 
 
 def _spread(values: np.ndarray, kept: np.ndarray, encoded: np.ndarray | None) -> np.ndarray:
@@ -55,15 +43,15 @@ def _spread(values: np.ndarray, kept: np.ndarray, encoded: np.ndarray | None) ->
 
 @dataclass(frozen=True)
 class _Scorer(Scorer):
-    fit: _OneValue
+    fit: OneResponse
 
     def scored(self, data: Any) -> Scored | None:
         if (scored := super().scored(data)) is None:
             return None
         fit, chunk = self.fit.whole, scored.chunk
         if fit.levels:
-            chunk = chunk._replace(response=(codes := self.fit.codes(chunk.y)))
-            scored = scored._replace(chunk=chunk._replace(response=codes == fit.levels.index(self.fit.category)))
+            chunk = chunk._replace(response=(codes := _codes(self.fit, chunk.y)))
+            scored = scored._replace(chunk=chunk._replace(response=codes == self.fit.code))
         else:
             checked_amounts(MemorySource(chunk, 1), fit.family, to_fit=False)
         offsets = (self.arguments.get(key) for key in ("offset", "exposure"))
@@ -92,13 +80,12 @@ def judged(
     The totals of a response of categories are those of the one named by ``part=``, by default the last.
     """
     assert isinstance(fit, SeveralFitted)
-    category, labels = options.pop("part", fit.levels[-1] if fit.levels else None), fit.encoder.inner.outcomes
+    category = options.pop("part", fit.levels[-1] if fit.levels else None)
     if not fit.levels and category is not None:
         raise ValueError("part chooses the category to total, and this response has none. Leave it out.")
-    target_of(fit.family, fit.encoder, category, "response")
+    view = OneResponse.of(fit, target_of(fit.family, fit.encoder, category, "response").place)
     if fit.levels and y is not None:
         y, labels, _ = labels_to_codes(y)
-    own = {field.name: getattr(fit, field.name) for field in fields(Fitted)} | {"encoder": fit.encoder.inner}
-    view = _OneValue(**own, whole=fit.without_rows(), category=category, labels=labels)
+        view = replace(view, labels=labels)
     name = fit.data.response + (f" == {category!r}" if fit.levels else "")
     return name, held_out(view, test, y, given, options, _Scorer), partial(_null_deviance, fit.family)

@@ -132,7 +132,10 @@ def test_a_link_with_an_edge_keeps_every_mean_valid():
 
 def test_a_hurdle_is_a_fit_of_the_zeros_beside_a_fit_of_the_rest():
     data = DATA.assign(x=DATA.x.mask((DATA.cost == 0) & (DATA.index < 20), 50))  # where there is no valid mean
-    fit, zeros = gf.glm("cost ~ x", data, gf.Hurdle(gf.Gamma()), zero="~ z"), gf.glm("I(cost == 0) ~ z", data, "binomial")
+    fit, zeros = (
+        gf.glm("cost ~ x", data, gf.Hurdle(gf.Gamma()), zero="~ z"),
+        gf.glm("I(cost == 0) ~ z", data, "binomial"),
+    )
     rest = gf.glm("cost ~ x", data[data.cost > 0], gf.Gamma())
     assert_allclose([*fit.params[:4], fit.llf], [*rest.params, *zeros.params, rest.llf + zeros.llf], rtol=1e-7)
     assert fit.fittedvalues.isna().equals(data.x == 50)
@@ -160,6 +163,19 @@ def test_an_elastic_net_treats_every_class_alike_as_scikit_learn_does(l1_ratio):
     assert_allclose(ours.intercept_, peer.intercept_, atol=1e-6)
     assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-6)
     assert_array_equal(ours.predict(X), peer.predict(X))
+
+
+@pytest.mark.parametrize("name", ["multinomial", "ordinal", "inflated poisson"])
+def test_a_path_starts_at_zero_and_is_cross_validated(name):
+    (response, family, _), labels = MODELS[name], DATA.index % 2
+    formula = f"{response} ~ x + z + w"
+    path = gf.fit_path(formula, DATA, family, alphas=6, min_ratio=0.01, cv=labels)
+    just_under = gf.glm(formula, DATA, family, penalty=gf.ElasticNet(0.99 * path.alphas[0]))
+    assert path.n_nonzero[0] == 0 < np.count_nonzero(just_under.params.filter(regex="[xzw]$"))
+    penalty = gf.ElasticNet(path.alphas[3])
+    assert_allclose(path[3].params, gf.glm(formula, DATA, family, penalty=penalty).params, atol=1e-6)
+    held_out = (gf.glm(formula, DATA[labels != k], family, penalty=penalty).validate(DATA[labels == k]) for k in (0, 1))
+    assert path.cv_deviance[3] == pytest.approx(sum(each.deviance for each in held_out) / len(DATA))
 
 
 def test_bounds_hold_a_coefficient_of_any_part():

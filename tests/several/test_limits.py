@@ -150,7 +150,7 @@ def test_a_bad_value_in_a_matrix_is_named_by_its_part():
 @pytest.mark.parametrize("family", [gf.Multinomial(), gf.Beta(), gf.Hurdle(gf.Poisson())], ids=repr)
 def test_the_other_ways_of_fitting_say_why_not(family):
     X, y = DATA[["x"]].to_numpy(), DATA.share.to_numpy() if family == gf.Beta() else DATA.grade.to_numpy()
-    for call in (gf.fit_path, gf.bayes_fit, lambda X, y, family: gf.fit_many(X, np.c_[y, y], family)):
+    for call in (gf.bayes_fit, lambda X, y, family: gf.fit_many(X, np.c_[y, y], family)):
         with pytest.raises(ValueError, match="several linear predictors"):
             call(X, y, family)
     with pytest.raises(TypeError, match="ElasticNet"):

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+from functools import partial
 
 import matplotlib.pyplot as plt
 import mpmath
@@ -93,6 +94,18 @@ def test_margins_are_those_of_the_mean_or_of_each_probability(name):
     assert ("category" in found) == (name.split()[0] in ("multinomial", "ordinal"))
 
 
+@pytest.mark.parametrize("name", ["ordinal", "hurdle negative binomial"])
+def test_contrasts_between_rows(name):
+    fit, new = FITS[name], DATA.head(3)
+
+    def differences(at):
+        return (responses(name, at, new) - responses(name, at, new.assign(x=0))).ravel()
+
+    found = fit.contrast(new, {"x": 0})
+    assert_allclose(found.effect, differences(fit.params.to_dict()))
+    assert_allclose(found.se, delta_errors(fit, differences), rtol=1e-6)
+
+
 def test_means_by_subgroup_and_margins_of_a_matrix():
     fit = FITS["multinomial"]
     means = fit.means("g", by="w")
@@ -165,7 +178,8 @@ def test_matrices_limits_and_penalties_are_saved(tmp_path):
     penalised = gf.fit(X, DATA["mode"], gf.Multinomial(), penalty=gf.ElasticNet(0.01))
     for fit, options in (separated, {"zero": Z}), (penalised, {}):
         fit.save(tmp_path / "fit.json")
-        assert str((copy := gf.load(tmp_path / "fit.json")).summary()) == str(fit.summary())
+        copy = gf.load(tmp_path / "fit.json")
+        assert str(copy.summary()) == str(fit.summary())
         assert_array_equal(copy.predict(X, **options), fit.predict(X, **options))
 
 
@@ -190,11 +204,12 @@ def test_plots_show_the_predictions(name):
 @pytest.mark.parametrize("name", ["multinomial", "ordinal", "hurdle log-normal"])
 def test_every_public_name_of_a_fit_answers_or_says_why_not(name, tmp_path):
     fit = FITS[name]
-    given = {"new": DATA, "test": DATA, "reference": DATA[:1], "name": "x", "hypothesis": "x", "other": fit}
+    given = {"new": DATA, "test": DATA, "reference": DATA[:1], "name": "x", "other": fit}
     given |= {"terms": "w", "change": "+ w", "path": tmp_path / "fit.json"}
     for public in (each for each in dir(gf.Fit) if not each.startswith("_")):
         try:
             if inspect.ismethod(member := getattr(fit, public)):
+                member = partial(member, "x") if public == "wald_test" else member
                 needed = inspect.signature(member).parameters.values()
                 member(*(given[each.name] for each in needed if each.default is each.empty and each.kind < 2))
         except ValueError as error:
