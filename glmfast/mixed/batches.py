@@ -23,6 +23,7 @@ from glmfast.mixed.kernel import kernel
 from glmfast.mixed.layout import Layout
 
 _LEAST_ROWS = 20_000  # in a batch, to be worth waking a thread
+_MOST_ROWS = 1_500_000  # which bounds a task's temporaries, and the wait for Ctrl-C
 _ROWS_PER_SUM = 2  # each batch has sums of its own for every level, which must cost less than its rows do
 
 
@@ -158,7 +159,9 @@ class Batches:
         self.source, self.layout, self.basis, self.threads, self.report = source, layout, basis, threads, report
         self.held: list[Batch] = []
         if not source.lazy:  # their number depends on the shape alone, so the threads never change a result
-            most = max(2, source.n_rows // (_ROWS_PER_SUM * (layout.n_effects + layout.n_entries)))
+            most = max(
+                2, source.n_rows // _MOST_ROWS, source.n_rows // (_ROWS_PER_SUM * (layout.n_effects + layout.n_entries))
+            )
             count = min(source.n_rows // _LEAST_ROWS, most) // 2 * 2 or 1
             size = ceil(source.n_rows / count)
             starts = range(0, source.n_rows, size)

@@ -32,6 +32,7 @@ from glmfast.mixed.system import inner
 # in a formula of its own, and the Tweedie density has too few digits for a shorter step.
 _DIFFERENCE = 1e-3
 _WIDEST_START = 1.5  # the standard deviation of effects that have no units
+_LONGEST_COEF_STEP = 10.0
 _DISPERSION_RANGE = 30.0  # in its logarithm, either side of the start
 _TRUNCATED_ACCURACY = 1e-3  # near an edge the gradient is that of the integral itself, and the value that of the rule
 _CENTRING, _VANISHING = 1.0, 1e-8  # weights of the barrier: for the centre of the nodes, and for the modes themselves
@@ -71,7 +72,7 @@ class MarginalCriterion(Criterion):
         self.quadrature: Quadrature | None = None
         self._saturated: dict[tuple[float, float], float] = {}
         # Under separation only the finite part of the model moves, and the separated rows stay far out.
-        finite, sizes = plain.covariance.basis, plain.covariance.matrix.diagonal() * plain.nobs * self.within
+        finite, sizes = plain.covariance.basis, plain.covariance.matrix.diagonal() * plain.figures.pearson
         self.units = np.sqrt(np.where(sizes > 0, sizes, 1.0))
         span = np.eye(len(sizes)) if finite is plain.basis else plain.basis.from_user(finite.matrix().T)
         self.span, self.of_roots = span * self.units[:, None], slice(len(sizes), len(sizes) + self.roots.size)
@@ -84,7 +85,7 @@ class MarginalCriterion(Criterion):
             ends = shape.position(shape.lower.value), shape.position(shape.upper.value)
             ranges.append((shape.position(family.parameter), *ends))
         self.start, lower, upper = np.array(ranges).T
-        self.limits = Limits(lower, upper)
+        self.limits = Limits(lower, upper, np.where(np.isinf(upper), _LONGEST_COEF_STEP, Limits().longest))
 
     @property
     def n_nodes(self) -> int:  # type: ignore[override]
@@ -127,8 +128,13 @@ class MarginalCriterion(Criterion):
 
     def near(self, position: np.ndarray) -> Evaluation:
         setting = self._setting(position)
-        if self.anchor is None or setting.barrier is not None:
+        if self.anchor is None:
             return self(position)
+        if self.quadrature is not None and setting.barrier is not None:
+            # The curvature is taken with the same rows at the edges. That of a corner says nothing of the errors.
+            self.quadrature.held = self.coef(self.anchor.position)
+            found, self.quadrature.held = self(position), None
+            return found
         modes = self.problem.at(setting, self.anchor.predict(position))
         return self._evaluation(position, modes) if modes.sound else self(position)
 

@@ -159,6 +159,7 @@ class ModeProblem(StructuredProblem):
         self.setting, self.latest, barrier = setting, None, setting.barrier
         inside = starts if barrier is None else map(barrier.inside, starts)
         outcome = self.run(map(Start, inside), _GOAL, NO_PENALTY)
+        del self.loop  # the two refer to each other, and would keep the rows' arrays after the fit
         if outcome.status != Status.CONVERGED:
             return None
         found, self.latest = self.latest, None

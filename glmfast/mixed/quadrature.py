@@ -20,6 +20,7 @@ from glmfast.mixed.modes import Barrier, Modes, Setting
 MOST_NODES = 256  # soon after, the outermost weights underflow
 WHOLE_VECTORS = 8  # nodes: a multiple of this fills the vectors of every instruction set
 _SLAB_ROWS = 16_384
+_TIE = 1e-3  # of the conditional standard deviation: edges this close count as one
 _JUST_INSIDE = 1e-12  # of the distance to the edge, or of its own size
 
 
@@ -117,13 +118,18 @@ def _edges(family: Family, slab: Slab, fixed: np.ndarray, root: float) -> tuple[
     return edges[0], edges[1]
 
 
-def _edge_scores(
+def _shares(slab: Slab, edge: _Edge, scales: np.ndarray) -> np.ndarray:
+    """How much of its level's edge each row sets. Rows that all but tie share it, which rounds the likelihood's corners."""
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(edge.own - slab.each_row(edge.place)) / slab.each_row(scales * _TIE)
+    nearness, levels = np.exp(-np.fmin(gaps, 700)), slab.each_row(np.arange(len(scales)))
+    return nearness / np.bincount(levels, nearness)[levels]
+
+
+def _edge_densities(
     family: Family, slab: Slab, fixed: np.ndarray, rule: Rule, edge: _Edge, log_sums: np.ndarray
 ) -> np.ndarray:
-    """A row that sets an edge moves it, and so changes the integral by the density there. Rows that tie share that.
-
-    The sign is that for a lower edge.
-    """
+    """The conditional density of each level's effect at an edge, which is how fast moving that changes the integral."""
     finite = np.isfinite(edge.place)
     place = np.where(finite, edge.place, rule.centres)
     inside = place + _JUST_INSIDE * np.sign(rule.centres - place) * (np.abs(rule.centres - place) + np.abs(place))
@@ -131,25 +137,28 @@ def _edge_scores(
     there = _integrate(family, slab, fixed, rule._replace(nodes=nodes, log_weights=log_weights, centres=inside))[0][
         :, 0
     ]
-    density = np.where(finite & np.isfinite(there), np.exp(there - log_sums - log(2 * pi) / 2) / rule.scales, 0.0)
-    setting, scores = np.flatnonzero(slab.each_row(place) == edge.own), np.zeros(len(fixed))
-    levels = np.searchsorted(slab.starts, setting, "right") - 1
-    slopes = rule.root * rule.precision * (1 if slab.z is None else slab.z[setting])
-    scores[setting] = density[levels] / (np.bincount(levels)[levels] * slopes)
-    return scores
+    return np.where(finite & np.isfinite(there), np.exp(there - log_sums - log(2 * pi) / 2) / rule.scales, 0.0)
+
+
+def _sorted_rows(codes: np.ndarray) -> np.ndarray:
+    """A stable argsort, by way of a plain sort, which is several times as quick."""
+    keys = codes * np.int64(len(codes))
+    keys += np.arange(len(codes))
+    keys.sort()
+    return np.remainder(keys, len(codes), out=keys)
 
 
 class Quadrature:
     """Adaptive Gauss-Hermite quadrature, for rows in memory with one scalar effect."""
 
+    held: np.ndarray | None = None  # coefficients that decide which rows set the edges, in place of the current ones
+
     def __init__(self, batches: Batches, n_nodes: int) -> None:
         self.batches, self.n_nodes = batches, n_nodes
         chunk, factor = batches.source.sample, batches.layout.factors[0]
         codes = factor.codes(chunk)
-        rows = np.arange(len(codes)) if chunk.present is None else np.flatnonzero(chunk.present)
-        rows = np.sort(codes[rows].astype(np.int64) * len(codes) + rows) % len(
-            codes
-        )  # far quicker than a stable argsort
+        rows = _sorted_rows(codes)
+        rows = rows if chunk.present is None else rows[chunk.present[rows]]
         starts = np.r_[0, np.bincount(codes[rows], minlength=factor.n_levels).cumsum()]
         weights = None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
         columns = [None if each is None else each[rows] for each in (chunk.weights, weights, *factor.values(chunk))]
@@ -169,7 +178,9 @@ class Quadrature:
         lower, upper = np.hstack(edges)
         return Barrier(lower, upper, weight)
 
-    def _slab(self, modes: Modes, scales: np.ndarray, rows: np.ndarray, slab: Slab) -> list[np.ndarray]:
+    def _slab(
+        self, modes: Modes, scales: np.ndarray, rows: np.ndarray, held: np.ndarray | None, slab: Slab
+    ) -> list[np.ndarray]:
         """The moments of a slab's levels. In `rows`, the fixed part of each row's eta gives way to its mean score."""
         setting, fixed, (nodes, log_weights) = modes.setting, rows.take(slab.rows), _hermite(self.n_nodes)
         centres, scales, root = modes.values[slab.levels], scales[slab.levels], setting.roots.matrices[0].item()
@@ -179,9 +190,15 @@ class Quadrature:
             log_weights = log_weights + log_mass
         rule = Rule(nodes, log_weights + nodes**2 / 2, centres, scales, root, 1 / setting.dispersion)
         moments, scores = _integrate(setting.family, slab, fixed, rule)
-        for edge, side in zip(edges, (1, -1), strict=True) if restricted else ():
-            if np.isfinite(edge.place).any():
-                scores += side * _edge_scores(setting.family, slab, fixed, rule, edge, moments[:, 0])
+        if restricted:
+            setters = edges if held is None else _edges(setting.family, slab, held.take(slab.rows), root)
+            z = np.ones(len(fixed)) if slab.z is None else np.where(slab.z == 0, inf, slab.z)
+            for edge, setter, side in zip(edges, setters, (1, -1), strict=True):
+                if np.isfinite(edge.place).any():
+                    densities = _edge_densities(setting.family, slab, fixed, rule, edge, moments[:, 0])
+                    scores += (
+                        slab.each_row(densities) * _shares(slab, setter, scales) / (z * side * root * rule.precision)
+                    )
         rows[slab.rows] = scores
         return [moments]
 
@@ -190,7 +207,7 @@ class Quadrature:
         scales = np.sqrt(variances)
         if (present := self.batches.source.sample.present) is not None:
             rows[~present] = 0
-        task = partial(self._slab, modes, scales, rows)
+        task = partial(self._slab, modes, scales, rows, None if self.held is None else self._fixed(self.held))
         log_sums, pull, stretch, squares = np.concatenate(reduce_in_order(task, self.slabs, operator.add, threads)).T
         stretch = stretch + 1
         if (

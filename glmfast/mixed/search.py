@@ -14,6 +14,7 @@ from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES
 from glmfast.mixed.roots import ZERO
 
+_MOST_STARTS = 6
 _LEAST_STEP = 1e-10  # in parameters of order one
 # The Hessian changes by about 1 / sqrt(levels) of itself in a standard error. So these, times that root, are the
 # distances from the peak at which it is taken, and over which, both in standard errors.
@@ -27,10 +28,6 @@ _UNSETTLED_SHIFT = 0.02  # at the most nodes, a greater one makes the fit a fail
 _NO_MODES = (
     "the likeliest effect of some level is on the edge of the valid range, where Laplace's method does not hold. Use a "
     "link with no edge, or a single random intercept in a table in memory, with the default nodes"
-)
-_AT_A_CORNER = (
-    "the effects reach the edge of the valid range, and the likelihood peaks at a corner where two rows of a level are "
-    "equally near it. Use a link with no edge"
 )
 
 
@@ -58,7 +55,13 @@ class _Search:
     def __init__(self, criterion: Criterion, options: Options) -> None:
         self.criterion, self.options, self.n_iter, self.settled = criterion, options, 0, False
         self.root_levels = min(factor.n_levels for factor in criterion.layout.factors) ** 0.5
-        self.found = criterion(np.clip(criterion.start, criterion.limits.lower, criterion.limits.upper))
+        start = np.clip(criterion.start, criterion.limits.lower, criterion.limits.upper)
+        for _ in range(_MOST_STARTS):  # smaller variances keep the modes further from an edge
+            self.found = criterion(start)
+            if np.isfinite(self.found.gradient).all():
+                return
+            start[criterion.of_roots] /= 2
+        raise ValueError(f"The random effects cannot be fitted: {_NO_MODES}.")
 
     def _climb(self, start: Evaluation, distance: float, information: np.ndarray | None = None) -> Summit[Evaluation]:
         """To within this many standard errors of the peak, with any `information` in place of the criterion's own."""
@@ -153,8 +156,13 @@ class _Search:
                 if far.any()
                 else None
             )
-        if self.criterion.family.valid.predictors.restricted and self.options.max_iter >= DEFAULT_MAX_ITER:
-            return _NO_MODES if self.criterion.n_nodes == 1 else _AT_A_CORNER
+        by_laplace = self.criterion.n_nodes == 1
+        if (
+            by_laplace
+            and self.criterion.family.valid.predictors.restricted
+            and self.options.max_iter >= DEFAULT_MAX_ITER
+        ):
+            return _NO_MODES
         if self.n_iter >= self.options.max_iter:
             return (
                 f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or use fewer random effects"
@@ -165,8 +173,6 @@ class _Search:
 def maximise(criterion: Criterion, options: Options, add_nodes: bool = False) -> Optimum:
     """The peak of a criterion. With `add_nodes` its quadrature is refined until the answer settles."""
     search, failure = _Search(criterion, options), None
-    if not np.isfinite(search.found.gradient).all():
-        raise ValueError(f"The random effects cannot be fitted: {_NO_MODES}.")
     search.approach()
     if add_nodes and isinstance(criterion, MarginalCriterion) and search.add_nodes(criterion) > _UNSETTLED_SHIFT:
         failure = (

@@ -69,7 +69,7 @@ def test_the_likelihood_is_the_integral(family, density):
 @pytest.mark.parametrize(
     ("family", "centre", "spread"), [(gf.Poisson("identity"), 1.0, 0.45), (gf.Binomial("log"), -0.7, 0.31)], ids=str
 )
-def test_a_mode_on_the_edge_leaves_every_mean_valid_at_the_peak_of_the_integral(family, centre, spread):
+def test_levels_at_the_edge_leave_every_mean_valid_at_the_peak_of_the_integral(family, centre, spread):
     rows, counts = table(family, 3, 10, 6, spread, centre=centre), isinstance(family, gf.Poisson)
     rows["x"] = rows.x.round() if counts else rows.x  # so that rows tie for the edge
     rows.loc[rows.g < 3, "y"] = 0.0 if counts else 1.0
@@ -80,10 +80,17 @@ def test_a_mode_on_the_edge_leaves_every_mean_valid_at_the_peak_of_the_integral(
         return by_quadrature(stats.poisson._logpmf if counts else stats.bernoulli._logpmf, family, rows, at, at[2])
 
     peak = np.r_[fit.params, fit.variances["g"].iloc[0, 0] ** 0.5]
-    assert fit.converged and np.isfinite(fit.fittedvalues).all() and np.abs(fit.linear_predictor).min() < 1e-5
+    assert fit.converged and np.isfinite(fit.fittedvalues).all()
+    assert not counts or fit.linear_predictor.min() < 1e-5
     assert_allclose(fit.llf, loglike(peak), atol=3e-4)
     assert all(loglike(peak + side * step) < loglike(peak) for step in 2e-3 * np.eye(3) for side in (-1, 1))
     assert np.isfinite(fit.simulate(3, seed=0)).all(axis=None)
+
+
+def test_large_counts_with_a_large_variance_converge():
+    rows = table(POISSON, 0, 12, 5, spread=2.5, centre=8.0)
+    fit, absorbed = (gf.glm(f"y ~ x {terms}", rows, POISSON) for terms in ("+ (1 | g)", "+ C(g)"))
+    assert_allclose(fit.params["x"], absorbed.params["x"], rtol=1e-4)
 
 
 def test_standard_errors_come_from_the_hessian_in_all_parameters():
