@@ -11,6 +11,7 @@ import pandas as pd
 
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoded
+from glmfast.data.groups import Groups
 from glmfast.fitted.columns import dense_rows
 from glmfast.fitted.prediction import checked_means, for_each_row, inestimable, linear_predictor
 from glmfast.fitted.record import Fitted
@@ -46,6 +47,14 @@ def _completed(fit: Fitted, new: Any, reference: Any) -> Any:
     return {name: new[key] for name, key in present.items() if name in known} | dict(reference)
 
 
+def _same_levels(first: Groups, second: Groups) -> bool:
+    return (
+        set(first.codes.tolist()) == set(second.codes.tolist())
+        if len(first.codes) != len(second.codes)
+        else bool((first.codes == second.codes).all())
+    )
+
+
 def contrast(
     fit: Fitted,
     new: Any,
@@ -61,9 +70,15 @@ def contrast(
     check_request(fit, scale, alpha, method)
     encoded = fit.encode(new, offset, exposure, options)
     means = _means(fit, encoded)
-    references = _means(fit, fit.encode(_completed(fit, new, reference), offset, exposure, options))
+    others = fit.encode(_completed(fit, new, reference), offset, exposure, options)
+    references = _means(fit, others)
     if len(references) not in (1, len(means)):
         raise ValueError(f"reference must have one row, or one for each of {len(means):,}; it has {len(references):,}.")
+    if fit.random and not all(map(_same_levels, encoded.design.groups, others.design.groups)):
+        raise ValueError(
+            "The rows and their reference have different levels of a random effect, whose errors this cannot allow "
+            "for. Give them the same levels, or see effects and effect_errors."
+        )
     quantities = [compared(mean, references[k % len(references)], scale) for k, mean in enumerate(means)]
     sizes, figures = figures_of(fit, quantities, "contrast", [f"row {k}" for k in range(len(means))], alpha, method)
     return pd.DataFrame(effect_columns(sizes, figures, scale), encoded.index, copy=False)

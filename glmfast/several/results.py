@@ -142,10 +142,12 @@ def residuals(fit: SeveralFitted, kind: str, *, seed: Seed, dispersion: float | 
 
 
 @_answers
-def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float | None) -> Any:
+def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float | None, effects: str | None) -> Any:
     from glmfast.several import diagnostics
 
     _refuse_dispersion(dispersion)
+    if effects is not None:
+        fit.require_one_predictor("simulate(effects=...)")
     return diagnostics.simulate(fit, n, seed)
 
 
