@@ -61,7 +61,9 @@ RESIDUALS = "response", "working", "pearson", "deviance", "standardised", "quant
 
 
 def _others_read_by(fit):
-    return {name: NEW[name][0] for name in fit.record.encoder.variables if name != "x"}
+    return {
+        name: NEW[name][0] for name in re.findall(r"\w+", fit.formula.partition("~")[2]) if name in NEW and name != "x"
+    }
 
 
 # By the method's name, with a word after it for a further call. Each takes the bound method, and a smaller fit.

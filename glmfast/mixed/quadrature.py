@@ -119,7 +119,7 @@ def _edges(family: Family, slab: Slab, fixed: np.ndarray, root: float) -> tuple[
 
 
 def _shares(slab: Slab, edge: _Edge, scales: np.ndarray) -> np.ndarray:
-    """How much of its level's edge each row sets. Rows that all but tie share it, which rounds the likelihood's corners."""
+    """How much of its level's edge each row sets. Near ties share it, which rounds the likelihood's corners."""
     with np.errstate(invalid="ignore"):
         gaps = np.abs(edge.own - slab.each_row(edge.place)) / slab.each_row(scales * _TIE)
     nearness, levels = np.exp(-np.fmin(gaps, 700)), slab.each_row(np.arange(len(scales)))
