@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from glmfast.data.chunk import Chunk
-from glmfast.data.groups import Grouping
+from glmfast.data.source import add_fields
 from glmfast.effects.record import labelled_effects
 from glmfast.fitted.random import RandomPart
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import critical_value
+from glmfast.mixed.layout import columns_of
 
 
 def random_part(fit: Fitted, what: str) -> RandomPart:
@@ -33,7 +34,7 @@ def variances(fit: Fitted) -> dict[str, pd.DataFrame]:
     return shown
 
 
-def _labelled(fit: Fitted, values: tuple[np.ndarray, ...] | list[np.ndarray]) -> dict[str, pd.DataFrame]:
+def _labelled(fit: Fitted, values: tuple[np.ndarray, ...]) -> dict[str, pd.DataFrame]:
     return labelled_effects(
         [each._replace(effects=own) for each, own in zip(fit.encoder.groupings, values, strict=True)]
     )
@@ -50,23 +51,20 @@ def effect_limits(fit: Fitted, alpha: float, what: str) -> dict[str, tuple[pd.Da
     return {name: (table, errors[name] * critical) for name, table in labelled_effects(fit.encoder.groupings).items()}
 
 
-def _exposures(fit: Fitted, term: int, grouping: Grouping) -> np.ndarray:
-    def sums(chunk: Chunk) -> np.ndarray:
-        weights = chunk.total_weights
-        if chunk.exposure is not None:
-            weights = np.where(weights > 0, chunk.exposure, 0) * (
-                1 if chunk.freq_weights is None else chunk.freq_weights
-            )
-        return np.bincount(chunk.design.groups[term].codes, weights, len(grouping.levels))
-
-    return np.repeat(fit.checked_rows().reduce(sums)[:, None], len(grouping.columns), axis=1)
+def _exposures(chunk: Chunk) -> tuple[np.ndarray, ...]:
+    """For each grouping, each level's exposure or else its weight, once for each of its effects."""
+    weights = chunk.total_weights
+    if chunk.exposure is not None:
+        weights = np.where(weights > 0, chunk.exposure, 0) * (1 if chunk.freq_weights is None else chunk.freq_weights)
+    sums = (np.bincount(own.codes, weights, own.n_levels)[:, None] for own in chunk.design.groups)
+    return tuple(total.repeat(columns_of(own).shape[1], 1) for total, own in zip(sums, chunk.design.groups, strict=True))
 
 
 def with_levels(fit: Fitted, table: pd.DataFrame, alpha: float) -> Any:
     """A table of relativities, followed by those of the random effects."""
     tables, exposures = [table], None
     if "exposure" in table:
-        exposures = _labelled(fit, [_exposures(fit, *each) for each in enumerate(fit.encoder.groupings)])
+        exposures = _labelled(fit, fit.checked_rows().reduce(_exposures, add_fields))
     for name, (effects, halves) in effect_limits(fit, alpha, "shrunken levels").items():
         for column in effects:
             effect, half = effects[column], halves[column]
