@@ -18,6 +18,8 @@ from glmfast.formula.transforms import SMOOTHS, STATEFUL, check_degree, few_dist
 State = dict[str, Any]
 Learner = Learning[State]
 
+_NO_BOUNDS = {"lower_bound": -np.inf, "upper_bound": np.inf}
+
 
 def _scale(center: Any = True, scale: Any = True, ddof: float = 1) -> Learner:
     x = yield Moments.of, Moments.merge
@@ -91,7 +93,8 @@ def _spline(name: str, /, *args: Any, **options: Any) -> Learner:
     """
     settings, state = settings_of(name, args, options), State()
     ends = yield from span()
-    inside = np.clip(ends, settings.get("lower_bound"), settings.get("upper_bound"))
+    lower, upper = (end if settings.get(key) is None else settings[key] for key, end in _NO_BOUNDS.items())
+    inside = np.clip(ends, lower, upper)
     STATEFUL[name](np.append(ends, inside), **settings, _state=state)
     knots, n_ends = state["knots"], settings.get("degree", 3) + 1 if name == "bs" else 1
     if settings.get("df") and len(knots) > 2 * n_ends:

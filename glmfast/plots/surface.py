@@ -57,7 +57,8 @@ def draw_surface(
 
     points = np.column_stack(list(rows.values())).astype(float)
     low, high = points.min(axis=0), points.max(axis=0)
-    grid = np.meshgrid(np.linspace(*span or (low[0], high[0]), _STEPS), np.linspace(low[1], high[1], _STEPS))
+    left, right = span or (low[0], high[0])
+    grid = np.meshgrid(np.linspace(left, right, _STEPS), np.linspace(low[1], high[1], _STEPS))
     cells = np.column_stack([axis.ravel() for axis in grid])
     mean = curve(fit, {**held, **dict(zip(rows, cells.T.copy(), strict=True))}, offset, 0.05)[0]
     mean[KDTree(points / (high - low)).query(cells / (high - low))[0] > _FAR] = np.nan

@@ -56,6 +56,10 @@ class Penalties(NamedTuple):
                 uppers.append(_LOOSEST * ratios.max() / ratios.min())
         return cls(np.array(diagonals), np.log1p(starts), Limits(_STIFFEST, np.log1p(uppers), _LONGEST_STEP))
 
+    def vanish(self, position: np.ndarray) -> bool:
+        """Whether some weight is as low as it may go."""
+        return bool((position[: len(self.diagonals)] >= self.limits.upper).any())
+
     def weighted(self, position: np.ndarray) -> np.ndarray:
         """Each penalty's part of the ridge."""
         return self.diagonals / np.expm1(position[: len(self.diagonals), None])
@@ -66,12 +70,12 @@ class Likelihood(NamedTuple):
 
     value: float
     dispersion: float
-    curvature: float = 0.0  # of the value in the deviance, which comes from estimating the dispersion
+    curvature: float = 0.0  # of the value in deviance / dispersion, which comes from estimating the dispersion
 
 
 def normal_likelihood(deviance: float, df: float) -> Likelihood:
     """That of a Gaussian model with `df` residual degrees of freedom, but for a constant."""
-    return Likelihood(-df / 2 * log(deviance), deviance / df, df / (2 * deviance**2))
+    return Likelihood(-df / 2 * log(deviance), deviance / df, 1 / (2 * df))
 
 
 def _restricted_dispersion(source: Source, family: Family, deviance: float, nobs: float, n_free: int) -> float:
@@ -101,7 +105,7 @@ def restricted_likelihood(
         return normal_likelihood(deviance, max(nobs - n_free, 1))
     else:
         dispersion = _restricted_dispersion(source, family, deviance, nobs, n_free)
-        curvature = 1 / (2 * dispersion * deviance)
+        curvature = dispersion / (2 * deviance)
     value = family.max_loglike(source, deviance + n_free * dispersion, nobs) + n_free / 2 * log(dispersion)
     return Likelihood(value, dispersion, curvature)
 
@@ -123,10 +127,11 @@ def height(parts: np.ndarray, position: np.ndarray, mode: Mode, likelihood: Like
     ridge, covariance = parts.sum(axis=0), mode.covariance
     ridge[ridge == 0] = 1.0
     shares, pulls = parts / ridge, parts * mode.params
-    moves, sizes = pulls @ covariance, pulls @ mode.params  # a move is minus d params / d log weight
+    # A move is minus d params / d log weight.
+    moves, sizes = pulls @ covariance, pulls @ mode.params / likelihood.dispersion
     value = likelihood.value + (np.log(ridge).sum() - mode.log_determinant) / 2
     # First in the logarithms of the weights,
-    gradient = (shares.sum(axis=1) - parts @ covariance.diagonal() - sizes / likelihood.dispersion) / 2
+    gradient = (shares.sum(axis=1) - parts @ covariance.diagonal() - sizes) / 2
     hessian = moves @ pulls.T / likelihood.dispersion + likelihood.curvature * sizes * sizes[:, None]
     hessian += (parts @ np.square(covariance) @ parts.T - shares @ shares.T) / 2
     # and then by the chain rule.

@@ -72,6 +72,7 @@ def _prepared(problem: Problem, terms: Sequence[SmoothTerm]) -> tuple[Problem, n
 
 
 def shape_constraints(terms: Sequence[SmoothTerm], basis: Basis) -> Constraints | None:
+    """What holds each monotone term to its shape, on the user's coefficients."""
     blocks = []
     for term in terms:
         if term.rising is not None:
@@ -122,7 +123,8 @@ def concluded(
 ) -> Estimate:
     """The last fit, with what the search adds to it."""
     point, problem, failure = summit.found, search.problem, found.failure
-    if problem.separable and found.figures.deviance < _PERFECT * problem.tally.weight / problem.tally.nobs:
+    perfect = found.figures.deviance < _PERFECT * problem.tally.weight / problem.tally.nobs
+    if problem.separable and perfect and search.penalties.vanish(summit.position):
         failure = failure or _SEPARATED_BY_CURVES
     if not (summit.settled or found.edge or (point.value > -np.inf and np.abs(point.gradient).max() < _FLAT)):
         failure = failure or _UNSETTLED

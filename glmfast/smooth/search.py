@@ -32,8 +32,9 @@ from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal
 
 _POSITION_TOL = 1e-7
 _LEAST_GAIN = 1e-6  # a step of a thousandth of a standard error
-_ROWS_PER_COLUMN = 30  # with about so many, REML leaves a typical curve half its degrees of freedom
+_ROWS_PER_COLUMN = 5  # past this, the first penalties weaken in proportion; it gave the fewest sweeps in trials
 _SHAPE_DIFFERENCE = 1e-2  # in its position: long enough to stand clear of the tolerance of each fit
+_LEAST_DEVIANCE = 1e-290  # over any number of rows, it is still not zero
 _LONGEST_SHAPE_STEP = 1.0
 
 
@@ -99,12 +100,13 @@ class Search:
         self.shape: Parameter | None = None  # if set, it has the last position
         self.guess: np.ndarray | None = None  # user coefficients to start the next fit from
         self.n_iter = 0
-        # The more rows there are, the less REML will take from each term.
+        # The more rows there are, the less REML will take from each term, and the first fit should be near its last.
         looseness = min(1.0, _ROWS_PER_COLUMN * problem.n_coef / problem.tally.n_present)
         self.first_ridge = penalties.weighted(penalties.start).sum(axis=0) * looseness
         self._pearson_dispersion: float | None = None
 
     def problem_at(self, position: np.ndarray) -> Problem:
+        """The problem with its family's shape at this position."""
         problem = self.problem
         if self.shape is None:
             return problem
@@ -115,7 +117,9 @@ class Search:
         """The best coefficients under a ridge, with a covariance from the `final` information."""
         options, penalty = self.options, as_penalty(ridge, problem.basis, constraints)
         goal = for_estimate(options.tol, options.max_iter, final)
-        nearby = [] if self.guess is None or constraints else [Start(problem.basis.from_user(self.guess))]
+        if constraints:  # which no earlier start need satisfy
+            options, self.guess = options._replace(start=None), None
+        nearby = [] if self.guess is None else [Start(problem.basis.from_user(self.guess))]
         outcome = driver.begin(problem, goal, penalty, options, nearby)
         found = driver.settle(outcome, goal, options, self._runs_off)
         self.n_iter += found.figures.n_iter
@@ -225,7 +229,7 @@ class Search:
 
 def _above_rounding(deviance: float, found: Estimate) -> float:
     """An exact fit has a dispersion too, so that the criterion stays finite and prefers the smoothest of them."""
-    return max(deviance, found.figures.noise, 1e-150)
+    return max(deviance, found.figures.noise, _LEAST_DEVIANCE)
 
 
 class _Quadratic:

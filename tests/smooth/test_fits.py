@@ -77,6 +77,14 @@ def test_the_units_of_a_covariate_change_nothing(change):
     assert_same_curve(fitted(f"count ~ s({change})", gf.Poisson()), fitted("count ~ s(x)", gf.Poisson()))
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_units_of_the_response_change_nothing(unit):
+    scaled, plain = (
+        fitted("normal ~ s(x) + s(z)", table=TABLE.assign(normal=TABLE["normal"] * each)) for each in (unit, 1)
+    )
+    assert_allclose(scaled.smooths, plain.smooths, rtol=1e-4)
+
+
 def test_the_thread_count_changes_no_bit():
     table = pd.concat([TABLE] * 150, ignore_index=True)
     one, two = (fitted("count ~ g + s(x) + te(z, site)", gf.Poisson(), table, threads=count) for count in (1, 2))
@@ -110,7 +118,7 @@ def test_an_unseen_level_of_a_random_effect_can_have_none():
 @pytest.mark.parametrize(("shape", "sign"), [("increasing", 1), ("decreasing", -1)])
 def test_a_curve_keeps_its_shape_and_is_the_best_that_does(shape, sign):
     table = TABLE.assign(y=sign * (TABLE["normal"] + 2 * TABLE["x"]))
-    fit, free = fitted(f"y ~ s(x, shape='{shape}')", table=table), fitted("y ~ s(x)", table=table)
+    fit, free = fitted(f"y ~ s(x, shape='{shape}')", table=table, start=np.arange(10)), fitted("y ~ s(x)", table=table)
     grid = {"x": np.linspace(-1, 2, 3001)}
     assert (sign * np.diff(fit.predict(grid))).min() > -1e-12 > (sign * np.diff(free.predict(grid))).min()
     X, ridge, rising = (
@@ -178,6 +186,10 @@ def test_a_separated_level_leaves_the_curve_of_the_other_rows():
 def test_a_curve_that_separates_the_rows_is_reported():
     with pytest.warns(gf.ConvergenceWarning, match="smooths separate"):
         fitted("I(abs(x - 0.5) < 0.2) ~ s(x)", gf.Binomial())
+
+
+def test_small_responses_with_zeros_are_not_taken_for_separated():
+    assert fitted("I(loss / 1e9) ~ s(x)", gf.Tweedie(1.4)).converged
 
 
 def test_every_mean_is_valid_on_the_edge():
