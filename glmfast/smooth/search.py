@@ -32,7 +32,8 @@ from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal
 
 _POSITION_TOL = 1e-7
 _LEAST_GAIN = 1e-6  # a step of a thousandth of a standard error
-_ROWS_PER_COLUMN = 5  # past this, the first penalties weaken in proportion; it gave the fewest sweeps in trials
+# Past so many rows to a column, the first penalties weaken with this power of the rows: it gave the fewest sweeps.
+_ROWS_PER_COLUMN, _WEAKENING = 30, 1.5
 _SHAPE_DIFFERENCE = 1e-2  # in its position: long enough to stand clear of the tolerance of each fit
 _LEAST_DEVIANCE = 1e-290  # over any number of rows, it is still not zero
 _LONGEST_SHAPE_STEP = 1.0
@@ -101,7 +102,7 @@ class Search:
         self.guess: np.ndarray | None = None  # user coefficients to start the next fit from
         self.n_iter = 0
         # The more rows there are, the less REML will take from each term, and the first fit should be near its last.
-        looseness = min(1.0, _ROWS_PER_COLUMN * problem.n_coef / problem.tally.n_present)
+        looseness = min(1.0, _ROWS_PER_COLUMN * problem.n_coef / problem.tally.n_present) ** _WEAKENING
         self.first_ridge = penalties.weighted(penalties.start).sum(axis=0) * looseness
         self._pearson_dispersion: float | None = None
 
