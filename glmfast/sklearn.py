@@ -20,10 +20,10 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_
 from glmfast.api.fit import Fit  # noqa: E402
 from glmfast.api.fitting import fit_training, keeps_all_levels  # noqa: E402
 from glmfast.api.inputs import prepare_arrays  # noqa: E402
+from glmfast.api.names import family_class  # noqa: E402
 from glmfast.data.arguments import Arguments  # noqa: E402
 from glmfast.engine.records import DEFAULT_MAX_ITER  # noqa: E402
 from glmfast.families.compiled import ShapedFamily  # noqa: E402
-from glmfast.families.names import family_class  # noqa: E402
 from glmfast.fitted.findings import Advice, findings  # noqa: E402
 from glmfast.penalties.kinds import ElasticNet, Firth  # noqa: E402
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from glmfast.api.inputs import prepare_arrays, prepare_table
+from glmfast.api.names import family_of
 from glmfast.api.posterior import Posterior
 from glmfast.data.arguments import Arguments
 from glmfast.families.base import Family
@@ -79,7 +80,7 @@ def bayes_fit(
 
     arguments = Arguments(weights, freq_weights, offset, exposure, threads, intercept=intercept, names=names)
     training = prepare_arrays(X, y, arguments)
-    return Posterior(fit_posterior(training, family, prior_mean, prior_precision, hyperprior, strategy))
+    return Posterior(fit_posterior(training, family_of(family), prior_mean, prior_precision, hyperprior, strategy))
 
 
 def bayes_glm(
@@ -124,4 +125,4 @@ def bayes_glm(
     training = prepare_table(
         formula, data, Arguments(weights, freq_weights, offset, exposure, threads, context=context)
     )
-    return Posterior(fit_posterior(training, family, prior_mean, prior_precision, hyperprior, strategy))
+    return Posterior(fit_posterior(training, family_of(family), prior_mean, prior_precision, hyperprior, strategy))

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from glmfast.api.fit import Fit
 from glmfast.api.inputs import prepare_arrays, prepare_table
+from glmfast.api.names import family_of
 from glmfast.api.spellings import with_our_spellings
 from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.lazy import is_lazy
 from glmfast.data.training import Call, Training
 from glmfast.families.base import Family, as_family
-from glmfast.families.names import family_of
 from glmfast.fitted.findings import findings
 from glmfast.fitted.fitting import fitting, maximum_likelihood, too_few_rows
 from glmfast.fitted.record import Fitted

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glmfast.api.inputs import prepare_arrays
+from glmfast.api.names import family_of
 from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.lazy import is_lazy
 from glmfast.families.base import Family
-from glmfast.families.names import family_of
 from glmfast.fitted.prediction import check_exposure_link
 
 if TYPE_CHECKING:

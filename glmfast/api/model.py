@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from glmfast.api.facade import Facade, Shown, for_one_predictor
+from glmfast.api.names import family_of
 from glmfast.base.errors import require
 from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.inputs import as_numbers
 from glmfast.data.lazy import is_lazy
 from glmfast.families.base import Family
-from glmfast.families.names import family_of
 from glmfast.fitted.labels import by_coefficient, frozen
 from glmfast.fitted.prediction import Invalid, Predictor, Scale, check_request, new_source
 
@@ -122,7 +122,7 @@ class Model(Facade[Predictor]):
 
             check_request("link", invalid)
             record.require_one_predictor("scale='terms'")
-            return term_parts(record, record.encode(new, offset, exposure, options))
+            return term_parts(record, new, offset, exposure, options)
         check_request(scale, invalid)
         if not is_lazy(new):
             return record.predict(new, scale, invalid, offset, exposure, **options)
@@ -222,6 +222,7 @@ class Model(Facade[Predictor]):
         offset: str | float | None = None,
         exposure: str | float | None = None,
         unseen: Literal["null", "base"] = "null",
+        part: Any = None,
     ) -> str:
         """One SQL expression for the mean, over columns that are named as the model's variables are.
 
@@ -235,7 +236,11 @@ class Model(Facade[Predictor]):
             The name of a column, or a number. The default is the column that the fit read.
         unseen : {"null", "base"}
             "base" treats an unseen level as `predict` does with ``unseen="base"``.
+        part : optional
+            As for `predict`, with several linear predictors. A model of categories needs one.
         """
+        if part is not None:
+            raise TypeError("part is for a model with several linear predictors. Leave it out.")
         require("sqlglot", "sql")
         from glmfast.export.sql.model import to_sql
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from glmfast.api.fit import Fit
 from glmfast.api.inputs import prepare_arrays, prepare_table
+from glmfast.api.names import family_of
 from glmfast.base.errors import require
 from glmfast.data.arguments import Arguments
 from glmfast.families.base import Family
-from glmfast.families.names import family_of
 from glmfast.penalties.kinds import ElasticNet
 
 if TYPE_CHECKING:

@@ -12,15 +12,14 @@ from glmfast.bayes.posterior import FittedPosterior
 from glmfast.bayes.priors import GammaPrior, hyperpriors, normal_priors
 from glmfast.bayes.widening import widened_precision_prior, widened_priors
 from glmfast.data.training import Training
-from glmfast.families.base import Family
-from glmfast.families.names import family_of
+from glmfast.families.base import Family, as_family
 
 
 def fit_posterior(
     training: Training, family: Family, mean: Any, precision: Any, hyperprior: Any, strategy: str
 ) -> FittedPosterior:
     """Integrate, and warn of anything amiss. The arguments are those of `bayes_fit`."""
-    family = family_of(family)
+    family = as_family(family)
     if reason := family.no_likelihood:
         raise ValueError(f"A posterior needs a likelihood, and {family.name} has none. {reason}")
     choose("strategy", strategy, STRATEGIES)

@@ -59,9 +59,10 @@ def mean_band(joint: Joint, family: Family, levels: np.ndarray, invalid: str, ch
     from scipy.special import ndtri
 
     eta, sd, skewed = _predictor(joint, family, chunk, NORMAL_FOR_MEAN)
-    known = ~np.isnan(checked_means(family, eta, chunk, invalid))
+    known, unexposed = ~np.isnan(checked_means(family, eta, chunk, invalid)), np.isneginf(eta)
     levels = levels if family.valid.increasing else 1 - levels
     mean, limits = np.full(len(eta), np.nan), np.where(known, eta + np.outer(ndtri(levels), sd), np.nan)
+    mean[known & unexposed], known = 0, known & ~unexposed
     nodes, masses = normal_rule(_NORMAL_NODES)
     for chosen in _batches(known & ~skewed, len(nodes)):
         mean[chosen] = _average(family, eta[chosen, None] + sd[chosen, None] * nodes, masses)
@@ -121,6 +122,7 @@ def observation_band(
     eta, sd, skewed = _predictor(joint, family, chunk, NORMAL_FOR_OBSERVATION)
     weights = weights[chunk.positions]
     known, limits = ~np.isnan(band[0] + weights), np.full((len(levels), len(eta)), np.nan)
+    limits[:, known & np.isneginf(eta)], known = 0, known & np.isfinite(eta)  # a row with no exposure has no events
     n_skewed = _n_predictive_points(joint, levels[0])
     groups: list[tuple[np.ndarray, int, Callable[[np.ndarray], Iterator[Nodes]]]] = [
         (

@@ -72,6 +72,11 @@ class Encoder(ABC):
         """The interactions that contain a term."""
         return ()
 
+    @property
+    def has_offset(self) -> bool:
+        """Whether the model has an offset or an exposure of its own."""
+        return "offset" in self.arguments or "exposure" in self.arguments
+
     def columns_reading(self, variable: str) -> tuple[int, ...]:
         """The columns of all the terms that read a variable."""
         return self.terms.get(variable, ())

@@ -50,9 +50,15 @@ def constant(recipe: Recipe, atom: Atom, node: Any) -> Any:
 
 
 def settings(recipe: Recipe, atom: Atom, call: Any) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments of a call after its first, by position and by name."""
-    args = [constant(recipe, atom, arg) for arg in call.args[1:]]
-    return args, {keyword.arg: constant(recipe, atom, keyword.value) for keyword in call.keywords}
+    """The arguments of a call after its first, by position and by name.
+
+    One that reads the rows, as knots at ``x.quantile([0.3, 0.7])`` do, is None: the transform's state has its value.
+    """
+
+    def value(node: Any) -> Any:
+        return constant(recipe, atom, node) if is_constant(recipe, atom, node) else None
+
+    return list(map(value, call.args[1:])), {keyword.arg: value(keyword.value) for keyword in call.keywords}
 
 
 def bands_of(recipe: Recipe, atom: Atom) -> list[Band] | None:

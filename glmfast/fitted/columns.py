@@ -43,17 +43,16 @@ def _term_parts(model: Predictor, columns: Sequence[Sequence[int]], chunk: Chunk
         row[own] = model.params[own]
     parts = [*rows.Rows(design, plain_basis(design.n_columns)).predict(coef)] if columns else []
     parts += [add_effects(None, [grouping], [own]) for grouping, own in zip(groupings, design.groups, strict=False)]
-    if chunk.offset is not None:
-        parts.append(chunk.offset - sum(parts[len(columns) :]))
-    return np.array(parts)
+    offset = np.zeros(design.n_rows) if chunk.offset is None else chunk.offset
+    return np.array([*parts, offset - sum(parts[len(columns) :])])
 
 
-def term_parts(model: Predictor, encoded: Encoded) -> Any:
+def term_parts(model: Predictor, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
     """As `Model.predict` with ``scale="terms"``."""
-    encoder = model.encoder
+    encoder, encoded = model.encoder, model.encode(new, offset, exposure, options)
     terms = ({encoder.names[0]: (0,)} if encoder.intercept else {}) | dict(encoder.terms)
     titles = [*terms, *(f"| {grouping.name}" for grouping in encoder.groupings)]
     parts = for_each_row(encoded, partial(_term_parts, model.without_rows(), list(terms.values())))
-    if len(parts) > len(titles):
+    if encoder.has_offset or offset is not None or exposure is not None:
         titles.append("offset")
-    return _labelled(encoder, encoded, parts, titles)
+    return _labelled(encoder, encoded, parts[: len(titles)], titles)

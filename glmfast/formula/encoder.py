@@ -177,6 +177,10 @@ class FormulaEncoder(Encoder):
             for term, labels in self.term_atoms.items()
         }
 
+    @property
+    def has_offset(self) -> bool:
+        return bool(self.recipe.parsed.offsets) or super().has_offset
+
     def columns_reading(self, variable: str) -> tuple[int, ...]:
         return tuple(j for term, names in self.term_variables.items() if variable in names for j in self.terms[term])
 
@@ -227,12 +231,19 @@ class FormulaEncoder(Encoder):
             return Encoded(Design((), 0, len(self.names), self.intercept, parts=parts))
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
         design = self.design(interpreter, {}, unseen)
-        offset, exposure = self.recipe.offset(interpreter, {}), argument(rows, "exposure")
+        offset, exposure = self._new_offset(interpreter), argument(rows, "exposure")
         if exposure is not None:
             exposure = np.ascontiguousarray(exposure, float)
         exempt = np.ones(rows.n_rows, bool) if lenient else None if exposure is None else exposure == 0
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
         return Encoded(design, add_effects(offset, self.groupings, design.groups))
+
+    def _new_offset(self, interpreter: Interpreter) -> np.ndarray | None:
+        """The offset of new rows. It may be minus infinity, as the logarithm of an exposure of zero is."""
+        offset = self.recipe.offset(Interpreter(interpreter.rows, self.recipe.scope, lenient=True), {})
+        if offset is not None and self.recipe.parsed.offsets and not (offset < np.inf).all():
+            self.recipe.offset(interpreter, {})  # for its error
+        return offset
 
     def without_levels(self) -> FormulaEncoder:
         """The same encoder, to which every level of a grouping is new. It reads no column for their sake."""

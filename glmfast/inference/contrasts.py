@@ -16,7 +16,16 @@ from glmfast.fitted.columns import dense_rows
 from glmfast.fitted.prediction import checked_means, for_each_row, inestimable, linear_predictor
 from glmfast.fitted.record import Fitted
 from glmfast.formula.tables import Table, no_such_column
-from glmfast.inference.delta import Quantity, absorbed_direction, check_request, compared, effect_columns, figures_of
+from glmfast.inference.delta import (
+    ALIASED,
+    Quantity,
+    absorbed_direction,
+    aliasing_probe,
+    check_request,
+    compared,
+    effect_columns,
+    figures_of,
+)
 from glmfast.inference.variables import variables_of
 
 
@@ -80,5 +89,11 @@ def contrast(
             "for. Give them the same levels, or see effects and effect_errors."
         )
     quantities = [compared(mean, references[k % len(references)], scale) for k, mean in enumerate(means)]
+    if (probe := aliasing_probe(fit)) is not None:
+        first, second = (
+            for_each_row(each._replace(offset=None), partial(linear_predictor, probe)) for each in (encoded, others)
+        )
+        for row in np.flatnonzero(np.abs(first - second) > 1):
+            quantities[row] = quantities[row]._replace(flaw=ALIASED)
     sizes, figures = figures_of(fit, quantities, "contrast", [f"row {k}" for k in range(len(means))], alpha, method)
     return pd.DataFrame(effect_columns(sizes, figures, scale), encoded.index, copy=False)

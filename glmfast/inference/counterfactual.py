@@ -140,7 +140,9 @@ def _matrix_sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]
 def _quantity(fit: Fitted, name: str, line: np.ndarray) -> Quantity:
     average, separation = line / line[Sum.WEIGHT], fit.estimate.separation
     flaw = next((text for place, text in _FLAWS.items() if line[place]), "")
-    unbounded = bool(separation and separation.unbounded[list(fit.encoder.columns_reading(name))].any())
+    lost = np.zeros(len(fit.params), bool) if separation is None else separation.unbounded
+    # A level with no events spoils its own mean, and leaves those of the variable's other levels as they are.
+    unbounded = bool(lost[list(fit.encoder.columns_reading(name))].any() and line[Sum.GRADIENT :][lost].any())
     return Quantity(average[Sum.SIZE], average[Sum.GRADIENT :], average[Sum.DRIFT], flaw, unbounded)
 
 

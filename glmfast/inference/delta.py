@@ -39,6 +39,16 @@ def absorbed_direction(fit: Fitted, design: Design) -> np.ndarray | None:
     return np.sum([2 + np.sin(own.codes + 1.0) for own in absorbed], axis=0) if absorbed else None
 
 
+def aliasing_probe(fit: Fitted) -> np.ndarray | None:
+    """Coefficients whose product with a row moves by over 1 under any change of it that the fit cannot determine.
+
+    With absorbed effects there is no test of estimability, so any move of an aliased column counts.
+    """
+    if fit.complete or fit.estimability is not None or not fit.encoder.absorbs:
+        return fit.estimability
+    return fit.dropped * (2 + np.sin(np.arange(len(fit.params)))) / _CANCELLED
+
+
 def check_request(fit: Fitted, scale: str, alpha: float, method: str | None) -> None:
     """Refuse bad arguments before any pass over the rows."""
     choose("scale", scale, ("difference", "ratio", "odds_ratio"))

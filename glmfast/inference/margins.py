@@ -43,10 +43,10 @@ class _Effect(NamedTuple):
 
 def _linear_columns(encoder: Encoder) -> dict[str, int]:
     """The variables that are one column of the design, as they stand, and enter in no other way."""
-    if not isinstance(encoder, FormulaEncoder):
-        return {name: columns[0] for name, columns in encoder.terms.items()}
     if encoder.groupings:
         return {}
+    if not isinstance(encoder, FormulaEncoder):
+        return {name: columns[0] for name, columns in encoder.terms.items()}
     offsets, atoms = offset_variables(encoder), dict(zip(encoder.labels, encoder.recipe.parsed.atoms, strict=True))
     uses = Counter(name for names in encoder.term_variables.values() for name in names)
     plain = {atoms[term].tree.path: columns[0] for term, columns in encoder.terms.items() if term in atoms}

@@ -19,7 +19,7 @@ from glmfast.fitted.prediction import linear_predictor
 from glmfast.fitted.record import Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
-from glmfast.inference.delta import absorbed_direction
+from glmfast.inference.delta import absorbed_direction, aliasing_probe
 from glmfast.inference.variables import Columns, encode, variables_of
 
 _STEP = 1e-5  # of the variable's size: about the cube root of the rounding error, the best for a central difference
@@ -69,6 +69,7 @@ class Population:
         self.weights, self.n_rows = chunk.total_weights, chunk.design.n_rows
         self.present, self.basis = self.weights > 0, plain_basis(len(fit.params))
         self.direction = absorbed_direction(fit, chunk.design)
+        self.test = aliasing_probe(fit)
 
     def _scenario(self, changes: Columns) -> _Scenario:
         encoder = self.fit.encoder
@@ -87,6 +88,11 @@ class Population:
         if self.chunk.offset is None:
             return 0.0
         return linear_predictor(self.fit.params, self.chunk) - self._scenario({}).eta(self.fit.params)
+
+    @cached_property
+    def _usual_breach(self) -> np.ndarray | float:
+        """What the rows as they are give under the test for aliased columns."""
+        return 0.0 if self.test is None or self.fit.estimability is not None else self._scenario({}).times(self.test)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return values.sum(keepdims=True) if self.groups is None else np.bincount(self.groups, values, self.n_groups)
@@ -110,8 +116,9 @@ class Population:
             lines[:, Sum.DRIFT] = self.total(slopes * self.direction)
         if not valid.all():
             lines[:, Sum.N_INVALID] = self.total(self.present & ~valid)
-        if (test := self.fit.estimability) is not None:
-            lines[:, Sum.N_UNDETERMINED] = self.total(self.present & (np.abs(scenario.times(test)) > 1))
+        if self.test is not None:
+            breach = scenario.times(self.test) - self._usual_breach
+            lines[:, Sum.N_UNDETERMINED] = self.total(self.present & (np.abs(breach) > 1))
         return lines
 
     def _valid_eta(self, scenario: _Scenario) -> tuple[np.ndarray, np.ndarray]:
@@ -194,7 +201,7 @@ class Population:
             list(self.fit.encoder.columns_reading(name)),
         )
         lines[:, Sum.GRADIENT :][:, own] += (self._gradient(above, factors) - self._gradient(below, factors))[:, own]
-        if (test := self.fit.estimability) is not None:
+        if (test := self.test) is not None:
             breach = np.abs(above.times(test) - below.times(test))
             lines[:, Sum.N_UNDETERMINED] += self.total(self.present & (breach * span > 100 * width))
         lines[:, Sum.N_ROUGH] = rough

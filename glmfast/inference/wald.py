@@ -27,6 +27,8 @@ from glmfast.fitted.wald import (
 )
 from glmfast.inference.combinations import wald_figures
 
+_MOST_SHOWN = 6  # estimates in the repr of a test; more are those of a whole term, which mean little one by one
+
 
 class HypothesisTest(NamedTuple):
     """The outcome of a test.
@@ -70,7 +72,7 @@ class WaldTest(HypothesisTest):
     def __repr__(self) -> str:
         figures = np.column_stack([self.estimate, self.se, self.lower, self.upper])
         line = "estimate = {:.5g}, se = {:.4g}, " + f"{100 * (1 - self.alpha):g}% interval " + "[{:.5g}, {:.5g}]"
-        return "\n".join([super().__repr__(), *(line.format(*row) for row in figures)])
+        return "\n".join([super().__repr__(), *(line.format(*row) for row in figures if len(figures) <= _MOST_SHOWN)])
 
 
 def chosen_test(fit: Fitted, test: str | None) -> str:

@@ -66,7 +66,8 @@ def exposure_bars(ax: Any, centres: np.ndarray, exposure: np.ndarray, widths: An
 def exposure_histogram(ax: Any, x: np.ndarray, exposure: np.ndarray) -> None:
     """`exposure_bars` of one width on the axis as it is drawn, which for whole numbers is a whole number."""
     scale = ax.xaxis.get_transform()
-    edges = scale.inverted().transform(np.linspace(*scale.transform(np.array(ax.get_xlim())), _BARS + 1))
+    low, high = scale.transform(np.array(ax.get_xlim()))
+    edges = scale.inverted().transform(np.linspace(low, high, _BARS + 1))
     if ax.get_xscale() == "linear" and not (spread_sample(x) % 1).any():
         edges = np.arange(np.floor(edges[0]) - 0.5, edges[-1] + 1, np.ceil(edges[1] - edges[0]))
     exposure_bars(ax, (edges[1:] + edges[:-1]) / 2, np.histogram(x, edges, weights=exposure)[0], 0.9 * np.diff(edges))

@@ -170,6 +170,10 @@ class StackedEncoder(Encoder):
                 terms[prefix + term] = (*terms.get(prefix + term, ()), *(part.first + column for column in columns))
         return terms
 
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        encoders = ((part, self.encoder_of(part)) for part in self.parts)
+        return tuple(part.first + j for part, own in encoders if own for j in own.columns_reading(variable))
+
     def containing(self, term: str) -> tuple[str, ...]:
         if term in self.inner.terms:
             return self.inner.containing(term)

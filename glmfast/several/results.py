@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfast.base.errors import choose
+from glmfast.base.errors import choose, require
 from glmfast.base.seeds import Seed
 from glmfast.fitted import figures
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.findings import findings
-from glmfast.fitted.prediction import Invalid
+from glmfast.fitted.prediction import Invalid, Predictor
 from glmfast.fitted.smooths import notes_on_k
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import Hurdle, density_of
@@ -214,3 +214,27 @@ def means(fit: SeveralFitted, name: str, *, at: Any, by: Any, alpha: float, meth
     from glmfast.several.effects import standardised
 
     return standardised(fit, name, {} if at is None else at, by, alpha, method)
+
+
+# Export
+
+
+@_answers
+def to_sql(fit: SeveralFitted, dialect: str | None, **options: Any) -> str:
+    require("sqlglot", "sql")
+    from glmfast.several import sql
+
+    return sql.to_sql(fit, dialect, **options)
+
+
+@_answers
+def rating_table(fit: SeveralFitted, grid: Any) -> Any:
+    """A modelled dispersion leaves the mean a product, but zeros and categories do not."""
+    from glmfast.export import rating
+    from glmfast.inference.relativities import check_link
+
+    if fit.levels or fit.encoder.part(Role.ZERO):
+        fit.require_one_predictor("rating table")
+    check_link(fit)
+    mean = Predictor(density_of(fit.family), fit.encoder.inner, fit.encoder.parts[0].own(fit.params))
+    return rating.rating_table(mean, {} if grid is None else grid)

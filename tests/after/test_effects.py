@@ -117,6 +117,13 @@ def test_a_penalised_fit_has_effects_but_no_intervals():
     assert table.se.isna().all() and table.pairwise().pvalue.isna().all()
 
 
+def test_a_separated_level_leaves_the_other_means_their_errors():
+    with pytest.warns(gf.SeparationWarning):
+        fit = gf.glm("visits ~ arm", ROWS.assign(visits=ROWS.visits * (ROWS.arm != "c")), gf.Poisson())
+    rest = gf.glm("visits ~ arm", ROWS[ROWS.arm != "c"], gf.Poisson())
+    assert_allclose(fit.means("arm").se, [*rest.means("arm").se, np.nan], rtol=1e-6)
+
+
 def test_wald_test_shows_its_estimate_and_takes_a_variable():
     test = LOGIT.wald_test("dose", alpha=0.1)
     assert_allclose([test.estimate, test.se], [LOGIT.params["dose"], LOGIT.bse["dose"]])

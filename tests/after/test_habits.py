@@ -80,6 +80,7 @@ def test_an_equation_gives_the_fit_with_the_columns_merged(tmp_path):
 def test_a_family_may_be_named():
     assert gf.glm("cost ~ age", ROWS, "Inverse.Gaussian").family == gf.InverseGaussian()
     assert gf.Model([1, 2], "poisson").family == gf.fit(ROWS.age, ROWS.visits, "poisson").family == gf.Poisson()
+    assert isinstance(gf.glm("arm ~ age", ROWS, "multinomial").family, gf.Multinomial)
     with pytest.raises(ValueError, match=r"one of .*poisson"):
         gf.glm("cost ~ age", ROWS, "poison")
 
@@ -111,6 +112,9 @@ def test_a_zero_exposure_predicts_zero():
     assert (COUNTS.predict(new) == 0).tolist() == (COUNTS.predict(new, invalid="nan") == 0).tolist() == [1, 0, 1]
     for kind in ("mean", "observation"):
         assert COUNTS.predict_interval(new, kind).to_frame().iloc[0, :3].tolist() == [0, 0, 0]
+    assert gf.glm("visits ~ offset(log(years))", ROWS, "poisson").predict(new)[0] == 0
+    posterior = gf.bayes_glm("visits ~ arm", ROWS, "poisson", exposure="years")
+    assert posterior.predict_interval(new, "observation").to_frame().iloc[0, :3].tolist() == [0, 0, 0]
     assert gf.Model([1, 2], gf.Binomial("cloglog")).predict([[1.0]], exposure=0).tolist() == [0]
     with pytest.raises(gf.DomainError, match="exposure"):
         COUNTS.predict(new, exposure=-1)

@@ -1,4 +1,4 @@
-"""The calls after the fit, on absorbed effects, random effects and smooths."""
+"""The calls after the fit, on absorbed effects, random effects, smooths and several predictors."""
 
 import numpy as np
 import pandas as pd
@@ -87,3 +87,53 @@ def test_a_mean_that_rests_on_absorbed_effects_has_no_interval():
     assert_allclose(table["mean"], dummies.means("arm")["mean"])
     assert table.se.isna().all()
     assert_allclose(table.pairwise(scale="ratio"), dummies.means("arm").pairwise(scale="ratio"), rtol=1e-5)
+
+
+def test_a_level_that_absorbed_effects_leave_undetermined_has_no_effect_to_show():
+    rows = TABLE.assign(arm=TABLE.arm.mask(TABLE.ward == 0, "d"), size=TABLE.ward**2)
+    with pytest.warns(gf.AliasedWarning):
+        fit = gf.glm("visits ~ arm + size | ward", rows, "poisson")
+    with pytest.warns(UserWarning, match="cannot tell"):
+        assert fit.margins("size", scale="ratio").effect.isna().all()
+    with pytest.warns(UserWarning, match="cannot tell"):
+        table = fit.contrast(rows[rows.ward == 1][:2].assign(arm=["b", "d"]), {"arm": "a"}, scale="ratio")
+    assert_allclose(table.effect, [np.exp(fit.params["arm[T.b]"]), np.nan])
+    assert list(fit.predict(rows, scale="terms")) == ["arm", "size", "| ward"]
+
+
+ZEROS = TABLE.assign(visits=TABLE.visits * (RNG.random(720) < 0.9 - TABLE.dose / 20) * RNG.integers(1, 4, 720))
+COUNT_FAMILIES = gf.Poisson(), gf.NegativeBinomial(), gf.NegativeBinomial(2)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "given", "parts"),
+    [
+        *(
+            ("visits", zeros(count), {"zero": "~ dose + sex", "exposure": "years"}, [None, "mean", "zero"])
+            for zeros in (gf.ZeroInflated, gf.Hurdle)
+            for count in COUNT_FAMILIES
+        ),
+        ("cost", gf.Gamma("log"), {"dispersion": "~ sex"}, [None, "dispersion"]),
+        ("I(years / 4)", gf.Beta(), {}, [None]),
+        ("arm", gf.Multinomial(), {}, ["a", "c"]),
+        ("arm", gf.Multinomial(), {"penalty": gf.ElasticNet(0.01, 0)}, ["a"]),
+        ("cut(cost, [0, 30, 60, inf])", gf.Ordinal(), {}, ["(0,30]", "(30,60]", "(60,Inf]"]),
+        ("cut(cost, [0, 30, 60, inf])", gf.Ordinal("probit"), {}, ["(30,60]"]),
+    ],
+)
+def test_the_sql_of_several_predictors_matches_predict(response, family, given, parts):
+    fit = gf.glm(f"{response} ~ region + log(age)", ZEROS, family, **given)
+    for part in parts:
+        check(fit, ZEROS[:12], part=part)
+    assert np.isnan(check(fit, ZEROS[:2].assign(region=["north", "east"]), part=parts[0])[0])
+
+
+def test_several_predictors_have_a_rating_table_only_for_a_plain_mean():
+    fit = gf.glm("cost ~ arm + age", TABLE, gf.Gamma("log"), dispersion="~ sex + age")
+    rating = fit.rating_table({"age": [30, 50]})
+    assert_allclose(
+        rating.base * rating["arm"]["b"] * rating["age"][50], fit.predict({"arm": "b", "age": 50, "sex": "m"})
+    )
+    assert fit.wald_test(variable="age") == fit.wald_test(["age", "dispersion~age"])
+    with pytest.raises(ValueError, match="no rating table"):
+        gf.glm("arm ~ age", TABLE, gf.Multinomial()).rating_table()

@@ -30,7 +30,8 @@ def _probit(eta: Sql) -> Sql:
     return nodes.case([(nodes.binary(exp.LT, eta, low), 0), (nodes.binary(exp.GT, eta, high), 1)], _exp(logs))
 
 
-def _event_probability(hazard: Sql) -> Sql:
+def event_probability(hazard: Sql) -> Sql:
+    """``1 - exp(-hazard)``."""
     series = nodes.multiply(hazard, nodes.subtract(1, nodes.divide(hazard, 2.0)))
     exact = nodes.subtract(1, _exp(nodes.negative(hazard)))
     return nodes.case([(nodes.binary(exp.LT, hazard, _SMALL_HAZARD), series)], exact)
@@ -66,7 +67,7 @@ def mean_of(family: Family, eta: Sql, exposure: Sql | None) -> Sql:
         if exposure is not None:
             rate = nodes.case([(nodes.within(exposure, 0, np.inf, has_lower=True), nodes.multiply(exposure, rate))])
         if kind == LinkKind.CLOGLOG:
-            return _event_probability(rate)
+            return event_probability(rate)
         upper = family.valid.means.upper
         return rate if upper == np.inf else nodes.case([(nodes.binary(exp.LT, rate, upper), rate)])
     if kind == LinkKind.PROBIT:

@@ -11,6 +11,7 @@ import numpy as np
 from sqlglot import exp
 
 from glmfast.base.errors import choose
+from glmfast.data.encoder import Encoder
 from glmfast.data.groups import Grouping
 from glmfast.data.spelling import tidy
 from glmfast.export.atoms import bands_of
@@ -111,22 +112,20 @@ class _Terms:
         encoder, parsed = self.encoder, self.recipe.parsed
         layout, *slopes = encoder.layouts
         yield from self._sum(layout, encoder.intercept, params)
-        written = {atom for each in encoder.layouts for block in each.blocks for atom in block.factors}
         for atom, coding in enumerate(encoder.codings):
-            if coding.levels and atom not in written:  # it has one level and no column, but others are still unseen
-                yield self.writers[atom](np.zeros(len(coding.levels)), float)
+            if coding.levels and len(coding.levels) == 1:  # it may have no column, but other levels are still unseen
+                yield self.writers[atom](np.zeros(1), float)
         yield from map(self._effects, parsed.groups, encoder.groupings, slopes)
         yield from (nodes.number(self.translators[atom.text].number(atom.tree)) for atom in parsed.offsets)
 
-    def guarded(self, mean: Sql) -> Sql:
-        """The mean, or NULL if a variable is, where the parts would not see to that themselves."""
+    def hiding_nulls(self) -> list[str]:
+        """The variables whose NULL may not reach the sum of the `parts`, once those are written."""
         parsed = self.recipe.parsed
         random = {atom for group in parsed.groups if group.random for atom in group.factors}
         random |= {atom for atom in parsed.atoms if atom.is_random}
         doubtful = [self.translators[atom.text] for atom in parsed.predictors if atom in random or self.unseen_as_base]
         doubtful += [each for each in self.translators.values() if each.hides_nulls]
-        known = {name: nodes.is_known(nodes.column(name)) for each in doubtful for name in each.variables}
-        return nodes.case([(nodes.joined(exp.And, list(known.values())), mean)]) if known else mean
+        return [name for each in doubtful for name in each.variables]
 
 
 def _per_row(model: Predictor, key: str, given: Any) -> Sql | None:
@@ -139,21 +138,40 @@ def _per_row(model: Predictor, key: str, given: Any) -> Sql | None:
     return nodes.as_float(nodes.column(source)) if isinstance(source, str) else nodes.number(source)
 
 
+class Translation:
+    """The pieces of one expression for a model: its linear predictors, its exposure, and at last its text."""
+
+    def __init__(self, model: Predictor, offset: Any, exposure: Any, unseen: str) -> None:
+        choose("unseen", unseen, ("null", "base"))
+        if exposure is not None:
+            check_exposure_link(model.family)
+        self.offset, self.exposure = _per_row(model, "offset", offset), _per_row(model, "exposure", exposure)
+        self.unseen_as_base, self.guarded = unseen == "base", dict[str, None]()
+
+    def predictor(self, encoder: Encoder, params: np.ndarray, with_offset: bool = False) -> Sql:
+        """A linear predictor, without the exposure."""
+        if isinstance(encoder, FormulaEncoder):
+            terms = _Terms(encoder, self.unseen_as_base)
+            parts = list(terms.parts(params))
+            self.guarded |= dict.fromkeys(terms.hiding_nulls())
+        elif encoder.groupings:
+            raise ValueError("Factors that came as absorb= have no named columns for SQL. Fit them with a formula.")
+        else:
+            columns = {j: nodes.as_float(nodes.column(name)) for name, (j,) in encoder.terms.items()}
+            parts = [nodes.number(params[0])] * encoder.intercept
+            parts += [nodes.multiply(params[j], column) for j, column in columns.items()]
+        return nodes.joined(exp.Add, parts + [self.offset] * (with_offset and self.offset is not None))
+
+    def text(self, value: Sql, dialect: str | None) -> str:
+        """The SQL for a value that is built from those pieces. It is NULL wherever a variable is."""
+        if known := [nodes.is_known(nodes.column(name)) for name in self.guarded]:
+            value = nodes.case([(nodes.joined(exp.And, known), value)])
+        whole = exp.Paren(this=value) if isinstance(value, exp.Binary) else value
+        return whole.sql(_STANDARD if dialect is None else dialect)
+
+
 def to_sql(model: Predictor, dialect: str | None, offset: Any, exposure: Any, unseen: str) -> str:
-    """As `Model.to_sql`."""
-    choose("unseen", unseen, ("null", "base"))
-    if exposure is not None:
-        check_exposure_link(model.family)
-    encoder, params = model.encoder, model.params
-    terms = _Terms(encoder, unseen == "base") if isinstance(encoder, FormulaEncoder) else None
-    if terms:
-        parts = list(terms.parts(params))
-    else:
-        parts = [nodes.number(params[0])] * encoder.intercept
-        parts += [nodes.multiply(params[j], nodes.as_float(nodes.column(name))) for name, (j,) in encoder.terms.items()]
-    if (added := _per_row(model, "offset", offset)) is not None:
-        parts.append(added)
-    mean = mean_of(model.family, nodes.joined(exp.Add, parts), _per_row(model, "exposure", exposure))
-    whole = terms.guarded(mean) if terms else mean
-    whole = exp.Paren(this=whole) if isinstance(whole, exp.Binary) else whole
-    return whole.sql(_STANDARD if dialect is None else dialect)
+    """As `Model.to_sql`, for a model with one linear predictor."""
+    translation = Translation(model, offset, exposure, unseen)
+    eta = translation.predictor(model.encoder, model.params, with_offset=True)
+    return translation.text(mean_of(model.family, eta, translation.exposure), dialect)
