@@ -150,7 +150,8 @@ def solve(training: Training, family: Family, options: Options, how: Integration
     _check_model(training, family, layout, how)
     crossing = Crossing(layout) if layout.meetings else None
     family, plain = estimate_with_family(source, family, options._replace(max_iter=DEFAULT_MAX_ITER))
-    if not family.fixed_dispersion and (plain.figures.deviance <= plain.figures.noise or plain.nobs <= len(plain.coef)):
+    exact = plain.figures.deviance <= plain.figures.noise or plain.nobs <= len(plain.coef)
+    if (exact and not family.fixed_dispersion) or (plain.separation and not len(plain.covariance.matrix)):
         raise ValueError(
             "The model fits every row exactly without its random effects, which leaves nothing to estimate their "
             "variances from. Use fewer coefficients or more rows."

@@ -17,7 +17,7 @@ from glmfast.mixed.system import diagonal_of
 
 # A diagonal entry here stands for zero. Its square is lost beside the rows' own scatter, yet the factor has an inverse.
 ZERO = 1e-5
-_FURTHEST = 20.0  # in t: beyond it the rows' own scatter is lost to rounding
+FURTHEST = 20.0  # in t: beyond it the rows' own scatter is lost to rounding
 _LEAST_START = 0.4  # in t: at zero the slope is nil, whatever the data
 
 
@@ -42,7 +42,7 @@ class RootParameters:
         stops = np.cumsum([len(rows) for rows, _ in self.places])
         self.slices = [slice(stop - len(rows), stop) for stop, (rows, _) in zip(stops, self.places, strict=True)]
         self.diagonal = np.concatenate([rows == columns for rows, columns in self.places])
-        self.lower, self.upper = np.where(self.diagonal, ZERO, -_FURTHEST), np.full(self.size, _FURTHEST)
+        self.lower, self.upper = np.where(self.diagonal, ZERO, -FURTHEST), np.full(self.size, FURTHEST)
         information, units, spreads = diagonal_of(layout, sums.gram), [], []
         for factor, (rows, _) in zip(layout.factors, self.places, strict=True):
             own = factor.part(information)

@@ -12,8 +12,9 @@ from glmfast.engine.records import DEFAULT_MAX_ITER
 from glmfast.mixed.criterion import Criterion, Evaluation
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES
-from glmfast.mixed.roots import ZERO
+from glmfast.mixed.roots import FURTHEST, ZERO
 
+_DWARFING = 10.0  # a parameter of `RootParameters` at which the effects are 10,000 times their errors
 _MOST_STARTS = 6
 _LEAST_STEP = 1e-10  # in parameters of order one
 # The Hessian changes by about 1 / sqrt(levels) of itself in a standard error. So these, times that root, are the
@@ -139,8 +140,9 @@ class _Search:
         for k in np.flatnonzero(free):
             moved = criterion.near(found.position + steps[k] * (np.arange(len(steps)) == k))
             information[k, free] = (found.gradient - moved.gradient)[free] / steps[k]
-            if found.state.covariance is not None:
-                changes.append((moved.state.covariance - found.state.covariance) / steps[k])
+            if (before := found.state.covariance) is not None:
+                after = moved.state.covariance if np.isfinite(moved.value) else np.nan
+                changes.append((after - before) / steps[k])
         if not np.isfinite(information).all():
             information, self.settled = found.information, False
         information = positive((information + information.T) / 2)
@@ -149,13 +151,10 @@ class _Search:
         return Optimum(self.found, information, free, np.array(changes), self.n_iter, failure or self._failure())
 
     def _failure(self) -> str | None:
+        if self.found.position[self.criterion.of_roots].max() >= (FURTHEST if self.settled else _DWARFING):
+            return "the likelihood keeps rising with a variance, as the responses hardly vary within levels"
         if self.settled:
-            far = self.found.position[self.criterion.of_roots] == self.criterion.roots.upper
-            return (
-                "the likelihood keeps rising with a variance, as the effects fit every row exactly"
-                if far.any()
-                else None
-            )
+            return None
         by_laplace = self.criterion.n_nodes == 1
         if (
             by_laplace

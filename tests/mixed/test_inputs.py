@@ -113,6 +113,14 @@ def test_too_few_iterations_are_reported():
         assert not gf.glm("y ~ x + (1 | g)", table(POISSON), POISSON, max_iter=1).converged
 
 
+def test_responses_that_leave_no_scatter_are_reported():
+    rows = table(GAUSSIAN)
+    with pytest.warns(gf.ConvergenceWarning, match="hardly vary within levels"):
+        assert not gf.glm("y ~ x + (1 | g)", rows.assign(y=rows.g * 1.0), GAUSSIAN).converged
+    with pytest.raises(ValueError, match="fits every row exactly"):
+        gf.glm("y ~ x + (1 | g)", rows.assign(y=0), POISSON)
+
+
 def test_too_many_crossed_levels_are_refused():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.integers(0, 6000, (40_000, 3)), columns=["y", "g", "h"])
