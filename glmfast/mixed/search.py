@@ -12,8 +12,10 @@ from glmfast.engine.records import DEFAULT_MAX_ITER
 from glmfast.mixed.criterion import Criterion, Evaluation
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES
-from glmfast.mixed.roots import ZERO
+from glmfast.mixed.roots import FURTHEST, ZERO
 
+_DWARFING = 10.0  # a parameter of `RootParameters` at which the effects are 10,000 times their errors
+_MOST_STARTS = 6
 _LEAST_STEP = 1e-10  # in parameters of order one
 # The Hessian changes by about 1 / sqrt(levels) of itself in a standard error. So these, times that root, are the
 # distances from the peak at which it is taken, and over which, both in standard errors.
@@ -27,10 +29,6 @@ _UNSETTLED_SHIFT = 0.02  # at the most nodes, a greater one makes the fit a fail
 _NO_MODES = (
     "the likeliest effect of some level is on the edge of the valid range, where Laplace's method does not hold. Use a "
     "link with no edge, or a single random intercept in a table in memory, with the default nodes"
-)
-_AT_A_CORNER = (
-    "the effects reach the edge of the valid range, and the likelihood peaks at a corner where two rows of a level are "
-    "equally near it. Use a link with no edge"
 )
 
 
@@ -58,7 +56,13 @@ class _Search:
     def __init__(self, criterion: Criterion, options: Options) -> None:
         self.criterion, self.options, self.n_iter, self.settled = criterion, options, 0, False
         self.root_levels = min(factor.n_levels for factor in criterion.layout.factors) ** 0.5
-        self.found = criterion(np.clip(criterion.start, criterion.limits.lower, criterion.limits.upper))
+        start = np.clip(criterion.start, criterion.limits.lower, criterion.limits.upper)
+        for _ in range(_MOST_STARTS):  # smaller variances keep the modes further from an edge
+            self.found = criterion(start)
+            if np.isfinite(self.found.gradient).all():
+                return
+            start[criterion.of_roots] /= 2
+        raise ValueError(f"The random effects cannot be fitted: {_NO_MODES}.")
 
     def _climb(self, start: Evaluation, distance: float, information: np.ndarray | None = None) -> Summit[Evaluation]:
         """To within this many standard errors of the peak, with any `information` in place of the criterion's own."""
@@ -136,8 +140,9 @@ class _Search:
         for k in np.flatnonzero(free):
             moved = criterion.near(found.position + steps[k] * (np.arange(len(steps)) == k))
             information[k, free] = (found.gradient - moved.gradient)[free] / steps[k]
-            if found.state.covariance is not None:
-                changes.append((moved.state.covariance - found.state.covariance) / steps[k])
+            if (before := found.state.covariance) is not None:
+                after = moved.state.covariance if np.isfinite(moved.value) else np.nan
+                changes.append((after - before) / steps[k])
         if not np.isfinite(information).all():
             information, self.settled = found.information, False
         information = positive((information + information.T) / 2)
@@ -146,15 +151,17 @@ class _Search:
         return Optimum(self.found, information, free, np.array(changes), self.n_iter, failure or self._failure())
 
     def _failure(self) -> str | None:
+        if self.found.position[self.criterion.of_roots].max() >= (FURTHEST if self.settled else _DWARFING):
+            return "the likelihood keeps rising with a variance, as the responses hardly vary within levels"
         if self.settled:
-            far = self.found.position[self.criterion.of_roots] == self.criterion.roots.upper
-            return (
-                "the likelihood keeps rising with a variance, as the effects fit every row exactly"
-                if far.any()
-                else None
-            )
-        if self.criterion.family.valid.predictors.restricted and self.options.max_iter >= DEFAULT_MAX_ITER:
-            return _NO_MODES if self.criterion.n_nodes == 1 else _AT_A_CORNER
+            return None
+        by_laplace = self.criterion.n_nodes == 1
+        if (
+            by_laplace
+            and self.criterion.family.valid.predictors.restricted
+            and self.options.max_iter >= DEFAULT_MAX_ITER
+        ):
+            return _NO_MODES
         if self.n_iter >= self.options.max_iter:
             return (
                 f"it used all max_iter={self.options.max_iter} iterations. Raise max_iter, or use fewer random effects"
@@ -165,8 +172,6 @@ class _Search:
 def maximise(criterion: Criterion, options: Options, add_nodes: bool = False) -> Optimum:
     """The peak of a criterion. With `add_nodes` its quadrature is refined until the answer settles."""
     search, failure = _Search(criterion, options), None
-    if not np.isfinite(search.found.gradient).all():
-        raise ValueError(f"The random effects cannot be fitted: {_NO_MODES}.")
     search.approach()
     if add_nodes and isinstance(criterion, MarginalCriterion) and search.add_nodes(criterion) > _UNSETTLED_SHIFT:
         failure = (
