@@ -42,11 +42,13 @@ class OneResponse(Fitted):
     def row_figures(self, first: int, stop: int, chunk: Chunk) -> tuple[np.ndarray, float]:
         return self.whole.row_figures(first, stop, chunk)
 
-    def is_unbounded(self, variable: str) -> bool:
+    @property
+    def runaways(self) -> np.ndarray:
         """A part that has merely vanished, as inflation can, leaves the effects of the others as they are."""
-        if (separation := self.estimate.separation) is None:
-            return False
-        unbounded = separation.unbounded.copy()
+        lost = super().runaways.copy()
         for part in self.whole.encoder.parts:
-            unbounded[part.columns] &= self.whole.limits.get(part.name) is Limit.SEPARATION
-        return bool(unbounded[list(self.whole.encoder.columns_reading(variable))].any())
+            lost[part.columns] &= self.whole.limits.get(part.name) is Limit.SEPARATION
+        return lost
+
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        return self.whole.columns_reading(variable)

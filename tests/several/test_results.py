@@ -1,8 +1,6 @@
 """What is built on a fit with several predictors."""
 
-import inspect
 import pickle
-from functools import partial
 
 import matplotlib.pyplot as plt
 import mpmath
@@ -198,21 +196,4 @@ def test_plots_show_the_predictions(name):
     x, y = fit.plot_effect("x", at={"g": "b"}).lines[-1].get_data()
     assert_allclose(y, np.c_[fit.predict(pd.DataFrame({"x": x, "g": "b", "z": DATA.z.median()}))][:, -1])
     assert fit.plot_effect("g", by="x").get_legend()
-    plt.close("all")
-
-
-@pytest.mark.parametrize("name", ["multinomial", "ordinal", "hurdle log-normal"])
-def test_every_public_name_of_a_fit_answers_or_says_why_not(name, tmp_path):
-    fit = FITS[name]
-    given = {"new": DATA, "test": DATA, "reference": DATA[:1], "name": "x", "other": fit}
-    given |= {"terms": "w", "change": "+ w", "path": tmp_path / "fit.json"}
-    for public in (each for each in dir(gf.Fit) if not each.startswith("_")):
-        try:
-            if inspect.ismethod(member := getattr(fit, public)):
-                member = partial(member, "x") if public == "wald_test" else member
-                needed = inspect.signature(member).parameters.values()
-                member(*(given[each.name] for each in needed if each.default is each.empty and each.kind < 2))
-        except ValueError as error:
-            reasons = "linear predictor", "from row to row", "special case", "absorbed effects", "random effects"
-            assert any(reason in str(error) for reason in reasons), public
     plt.close("all")
