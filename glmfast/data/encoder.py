@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast.data.alignment import NO_LABELS, RowLabels
+from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design
-from glmfast.data.groups import Grouping
+from glmfast.data.groups import Grouping, add_effects
 from glmfast.data.splines import SmoothTerm
 
 
@@ -76,6 +77,13 @@ class Encoder(ABC):
     def has_offset(self) -> bool:
         """Whether the model has an offset or an exposure of its own."""
         return "offset" in self.arguments or "exposure" in self.arguments
+
+    def own_offset(self, chunk: Chunk) -> np.ndarray | None:
+        """The offset of some rows without the effects by level, which a fit adds to it."""
+        effects = add_effects(None, self.groupings, chunk.design.groups)
+        if chunk.offset is None or effects is None:
+            return chunk.offset
+        return chunk.offset - effects if self.has_offset else None
 
     def columns_reading(self, variable: str) -> tuple[int, ...]:
         """The columns of all the terms that read a variable."""

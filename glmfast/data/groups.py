@@ -45,7 +45,7 @@ class Grouping(NamedTuple):
     @property
     def unseen_effect(self) -> float:
         """That of a level that the fit never saw: the average, which for random effects is zero."""
-        return 0.0 if self.random or self.effects is None else float(np.nanmean(self.effects))
+        return 0.0 if self.random or self.effects is None or not self.effects.size else float(np.nanmean(self.effects))
 
 
 def add_effects(

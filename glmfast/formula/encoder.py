@@ -24,7 +24,7 @@ from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.dates import in_unit, unit_of
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
-from glmfast.formula.groups import Coded, codes_among, given_factors
+from glmfast.formula.groups import codes_among, given_factors
 from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
 from glmfast.formula.parsing import Atom, Parsed
@@ -258,10 +258,7 @@ class FormulaEncoder(Encoder):
     def design_of(self, rows: TableRows) -> Design:
         """The design alone of complete rows, which need no exposure, and no known level of a grouping factor."""
         self.require_replayable("applied to new rows")
-        interpreter = Interpreter(self._conformed(rows), self.recipe.scope)
-        for grouping in self.groupings:
-            interpreter.groups[grouping.name] = Coded(np.zeros(rows.n_rows, np.int32), grouping.levels)
-        return self.design(interpreter, {}, "raise")
+        return self.without_levels().design(Interpreter(self._conformed(rows), self.recipe.scope), {}, "raise")
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""

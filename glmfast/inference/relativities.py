@@ -15,6 +15,7 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.covariance import as_contrasts, contrast_variances
+from glmfast.fitted.prediction import Predictor
 from glmfast.fitted.record import Fitted
 from glmfast.inference.combinations import wald_figures
 
@@ -31,11 +32,11 @@ def check_link(fit: Fitted) -> None:
         raise ValueError(f"exp(coefficient) is a ratio only under the log or logit link, not {name}. Use margins().")
 
 
-def _exposures(log_link: bool, chunk: Chunk) -> np.ndarray:
+def _exposures(model: Predictor, chunk: Chunk) -> np.ndarray:
     """The sum over all rows, and then that weighted by each column."""
     exposure = chunk.exposure
-    if exposure is None and log_link and chunk.offset is not None:
-        exposure = np.exp(chunk.offset)
+    if exposure is None and model.family.link.name == "log" and (offset := model.encoder.own_offset(chunk)) is not None:
+        exposure = np.exp(offset)
     sizes = chunk.total_weights
     if exposure is not None:
         sizes = np.where(sizes > 0, exposure if chunk.freq_weights is None else exposure * chunk.freq_weights, 0.0)
@@ -83,7 +84,7 @@ class _Rating:
         self.figures, self.encoder = np.column_stack([fit.reported, limits]), fit.encoder
         sums = np.full(len(limits) + 1, np.nan)
         if fit.training is not None:
-            sums = fit.checked_rows().reduce(partial(_exposures, fit.family.link.name == "log"))
+            sums = fit.checked_rows().reduce(partial(_exposures, fit.without_rows()))
         self.total, self.sums = sums[0], sums[1:]
 
     def lines(self) -> Iterator[_Line]:

@@ -90,7 +90,7 @@ def _curve(
         elif label not in own or label not in curved:
             settings[atom.text] = Matrix(np.ones((n_points, len(coding.full.suffixes))), coding.full.suffixes)
     columns = {name: Column("number", values.copy()) for name, values in zip(numbers, points.T, strict=False)}
-    design = encoder.design(Interpreter(TableRows(columns, n_points), encoder.recipe.scope), settings)
+    design = encoder.without_levels().design(Interpreter(TableRows(columns, n_points), encoder.recipe.scope), settings)
     dense = rows.Rows(design, plain_basis(design.n_columns)).take(np.arange(n_points, dtype=np.int64))
     multipliers = np.where(np.isin(np.arange(design.n_columns), encoder.terms[term]), dense, 0.0)
     if len(own) == len(numbers) == 1:

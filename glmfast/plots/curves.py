@@ -14,7 +14,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.engine.tasks import means
 from glmfast.families.base import Family
 from glmfast.fitted.abilities import Ability
-from glmfast.fitted.prediction import for_each_row, predictions
+from glmfast.fitted.prediction import Predictor, for_each_row, predictions
 from glmfast.fitted.record import Fitted
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.levels import match_labels
@@ -39,10 +39,11 @@ class Data(NamedTuple):
 
 
 def levels_of(fit: Fitted) -> dict[str, Any]:
-    """Each variable that prediction reads, with its levels, or None for a number."""
+    """Each variable that a curve depends on, with its levels, or None for a number."""
     encoder = fit.encoder
     if not isinstance(encoder, FormulaEncoder):
         return dict.fromkeys(encoder.terms)
+    encoder = encoder.without_levels()
     if odd := [name for name, each in encoder.variables.items() if each.kind != "number" and not each.levels]:
         raise ValueError(f"{odd[0]} is neither a number nor a factor of known levels. Make it one in the table.")
     return {name: variable.levels for name, variable in encoder.variables.items()}
@@ -57,13 +58,12 @@ def check_variables(fit: Fitted, names: list[str]) -> None:
 class _Gatherer(NamedTuple):
     """Tasks that give a chunk's part of `Data`, as a list of one list of arrays."""
 
-    family: Family
-    params: np.ndarray
+    model: Predictor
     share: float
 
     def _rest(self, chunk: Chunk, shown: np.ndarray) -> list[np.ndarray]:
-        mu = predictions(self.family, self.params, "response", "nan", chunk)
-        offset = np.zeros(len(mu)) if chunk.offset is None else chunk.offset
+        mu = predictions(self.model.family, self.model.params, "response", "nan", chunk)
+        offset = np.zeros(len(mu)) if (own := self.model.encoder.own_offset(chunk)) is None else own
         return [array[shown] for array in (chunk.y, mu, chunk.total_weights, offset)]
 
     def from_table(self, levels: Mapping[str, Any], chunk: Chunk, columns: Columns) -> list[list[np.ndarray]]:
@@ -75,7 +75,7 @@ class _Gatherer(NamedTuple):
         return [[*values.values(), *self._rest(chunk, shown)]]
 
     def from_design(self, columns: list[int], chunk: Chunk) -> list[list[np.ndarray]]:
-        shown, basis = shown_rows(self.share, chunk), plain_basis(len(self.params))
+        shown, basis = shown_rows(self.share, chunk), plain_basis(len(self.model.params))
         kernel = rows.Rows(chunk.design, basis)
         if len(columns) > 2:  # many columns of a few rows
             values = list(kernel.take(shown).T[columns])
@@ -87,7 +87,7 @@ class _Gatherer(NamedTuple):
 def training_data(fit: Fitted, names: list[str], most: int = MOST_ROWS) -> Data:
     """These variables in the present rows, or in a random choice of about `most` of them."""
     share = most / min(fit.require_training().source.n_rows, max(fit.nobs, most))
-    levels, gatherer = levels_of(fit), _Gatherer(fit.family, fit.params, share)
+    levels, gatherer = levels_of(fit), _Gatherer(fit.without_rows(), share)
     if isinstance(fit.encoder, FormulaEncoder):
         parts = reduce_with_columns(fit, names, partial(gatherer.from_table, {name: levels[name] for name in names}))
     else:
@@ -114,17 +114,20 @@ def typical_values(fit: Fitted, besides: Collection[str]) -> dict[str, Any]:
 def curve(fit: Fitted, values: Mapping[str, Any], offset: float | None, alpha: float) -> np.ndarray:
     """The mean, its limits and eta at these values. `offset` replaces the one that they give, unless it is None.
 
-    The limits are NaN for a fit that has no Wald intervals.
+    Effects by level are at their average. The limits are NaN for a fit that has no Wald intervals.
     """
     encoder = fit.encoder
     table = Table({name: values[name] for name in levels_of(fit)})
     if isinstance(encoder, FormulaEncoder):
+        encoder = encoder.without_levels()
         columns = {name: table.column(name) for name in encoder.variables}
         encoded = encode(encoder, columns, table.n_rows)
     else:
         encoded = encoder.encode({name: values[name] for name in encoder.terms}, 0.0, 1.0)
     if offset is not None:
         encoded = encoded._replace(offset=np.full(table.n_rows, offset))
+    if encoded.offset is not None and (groupings := fit.encoder.groupings):
+        encoded = encoded._replace(offset=encoded.offset + sum(grouping.unseen_effect for grouping in groupings))
     if fit.has(Ability.WALD) and fit.has(Ability.BANDS):
         return mean_band(fit, encoded, alpha, None, "nan")[:4]
     mean, eta = (for_each_row(encoded, partial(predictions, fit.family, fit.params, s, "nan")) for s in _SCALES)

@@ -11,7 +11,7 @@ from glmfast.base.errors import require
 MOST_DOTS, LEAST_BINNED = 3000, 100  # rows
 INK, ACCENT, GUIDE = "#34618e", "#d1492e", "0.4"
 _CELLS = 90
-_MOST_TICKS, _MOST_LETTERS = 40, 45  # along an axis; the second, if they are to lie flat
+_MOST_TICKS, _MOST_LETTERS = 22, 50  # along an axis; the second, if they are to lie flat
 _BARS, _BAR_SHARE = 40, 0.2  # how many at most, and their share of the height of the axes
 
 
@@ -42,7 +42,7 @@ def level_ticks(ax: Any, levels: Any) -> None:
     """Name the levels at 0, 1, 2 and so on: turned if they are long, and only some of them if they are many."""
     step = -(-len(levels) // _MOST_TICKS)
     names = [f"{level:g}" if isinstance(level, float) else str(level) for level in levels[::step]]
-    turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > _MOST_LETTERS else {}
+    turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len(" ".join(names)) > _MOST_LETTERS else {}
     ax.set_xticks(np.arange(0, len(levels), step), names, parse_math=False, **turned)
 
 

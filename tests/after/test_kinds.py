@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose
 
 import glmfast as gf
@@ -137,3 +138,14 @@ def test_several_predictors_have_a_rating_table_only_for_a_plain_mean():
     assert fit.wald_test(variable="age") == fit.wald_test(["age", "dispersion~age"])
     with pytest.raises(ValueError, match="no rating table"):
         gf.glm("arm ~ age", TABLE, gf.Multinomial()).rating_table()
+
+
+def test_a_curve_is_that_of_an_average_level_and_exposures_leave_the_effects_out(fit):
+    ax = fit.plot_effect("age", at={"arm": "a"})
+    age, drawn = ax.lines[-1].get_data()
+    plt.close(ax.figure)
+    if fit.record.encoder.groupings:
+        new = {"age": age, "arm": "a", "dose": 0, "sex": "f", "site": "new", "ward": -1, "years": 1}
+        assert_allclose(drawn, fit.predict(new, unseen="base"))
+    plain = gf.glm(fit.formula.replace("~", "~ offset(log(years)) +"), TABLE, gf.Poisson())
+    assert_allclose(plain.relativities().exposure["arm"], TABLE.groupby("arm").years.sum())
