@@ -12,7 +12,10 @@ from pathlib import Path
 
 from benchmarks.report import describe, write_chart, write_page
 
-NAMES = "dense wide small formula footprint hard variations calls families inference after mixed bayes penalties many scale".split()  # noqa: SIM905
+NAMES = (  # noqa: SIM905
+    "dense wide small formula footprint hard variations calls families inference "
+    "after mixed several bayes penalties many scale"
+).split()
 PACKAGES = (
     "numpy scipy pandas polars statsmodels glum scikit-learn rustystats skglm dask-glm numpyro glmm gpboost".split()
 )  # noqa: SIM905

@@ -26,6 +26,7 @@ from glmfast.engine.records import DEFAULT_MAX_ITER  # noqa: E402
 from glmfast.families.compiled import ShapedFamily  # noqa: E402
 from glmfast.fitted.findings import Advice, findings  # noqa: E402
 from glmfast.penalties.kinds import ElasticNet, Firth  # noqa: E402
+from glmfast.several.families import Multinomial, with_parts  # noqa: E402
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
@@ -53,6 +54,7 @@ def _quiet_fit(
 ) -> Fit:
     """`glmfast.fit` without its warnings, which advise arguments that the estimators lack."""
     arguments = arguments._replace(progress=False, all_levels=keeps_all_levels(penalty))
+    family, arguments = with_parts(family, arguments)
     return Fit(fit_training(prepare_arrays(X, y, arguments), family, arguments, penalty, bounds))
 
 
@@ -124,9 +126,6 @@ class _GLM(BaseEstimator):
             names=None if hasattr(X, "columns") else getattr(self, "feature_names_in_", None),
         )
         self.result_ = _quiet_fit(X, y, family, arguments, penalty, self.bounds)
-        params = self.result_.record.params  # zero for an aliased column
-        self.coef_ = params[int(self.fit_intercept) :].copy()
-        self.intercept_: Any = float(params[0]) if self.fit_intercept else 0.0
         self.n_iter_ = max(self.result_.n_iter, 1)
         self._needs_frame = bool(_other_types(X) - {"Boolean"})
         # A fold may lack a level. Without a penalty there is no neutral effect to give it, only the base level's.
@@ -154,7 +153,7 @@ class _GLM(BaseEstimator):
             assert_all_finite(X, input_name="X")
         family = self.result_.family
         eta = np.asarray(self.result_.predict(X, scale="link", **given, **self._options))
-        if (invalid := np.isnan(values) & ~np.isnan(eta)).any():
+        if not family.several and (invalid := np.isnan(values) & ~np.isnan(eta)).any():
             raise DomainError(
                 f"There is no valid mean in row {invalid.argmax()} of X, where eta = {eta[invalid][0]:g}: the "
                 f"{family.link.name} link needs {family.predictor_domain.describe('eta')}. Use a link with no edge, "
@@ -245,9 +244,12 @@ class GLMRegressor(RegressorMixin, _GLM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
         """Fit the model. `sample_weight` gives prior weights; `offset` and `exposure` are as for `glmfast.fit`."""
         self.__dict__.pop("result_", None)  # a fit that fails leaves no model
-        self._fit(
-            X, self._target(X, y, sample_weight, offset, exposure), self._family(), sample_weight, offset, exposure
-        )
+        if getattr(family := self._family(), "several", False):
+            raise ValueError(f"{family.label} has several linear predictors. Use glmfast.fit, or GLMClassifier.")
+        self._fit(X, self._target(X, y, sample_weight, offset, exposure), family, sample_weight, offset, exposure)
+        params = self.result_.record.params  # zero for an aliased column
+        self.coef_ = params[int(self.fit_intercept) :].copy()
+        self.intercept_ = float(params[0]) if self.fit_intercept else 0.0
         return self
 
     def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
@@ -282,22 +284,24 @@ class GLMRegressor(RegressorMixin, _GLM):
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
-    """A binomial generalized linear model as a scikit-learn classifier, for two classes.
+    """A generalized linear model as a scikit-learn classifier: binomial for two classes, and multinomial for more.
 
     Parameters
     ----------
     link : str or Link
+        More than two classes need the logit.
     firth : bool
-        Use Firth's penalty, which keeps the coefficients finite under separation.
+        Use Firth's penalty, which keeps the coefficients finite under separation. It is for two classes.
     alpha, l1_ratio, standardize, fit_intercept, bounds, tol, max_iter, threads
         As for `GLMRegressor`.
 
     Attributes
     ----------
     classes_ : ndarray
-        The model is for the probability of the second.
-    coef_ : ndarray of shape (1, n_coefficients)
-    intercept_ : ndarray of shape (1,)
+        With two, the model is for the probability of the second.
+    coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
+        With more than two classes and no penalty, the first class is the base, and its row is zero.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
     result_, n_iter_, n_features_in_, feature_names_in_
         As for `GLMRegressor`.
 
@@ -331,8 +335,12 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self._takes_many_classes
         return tags
+
+    @property
+    def _takes_many_classes(self) -> bool:
+        return not self.firth and (self.link == "logit" or isinstance(self.link, links.Logit))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
         """Fit the model. `sample_weight` gives prior weights; `offset` and `exposure` are as for `glmfast.fit`."""
@@ -340,38 +348,59 @@ class GLMClassifier(ClassifierMixin, _GLM):
         y = self._target(X, y, sample_weight, offset, exposure)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        if len(self.classes_) > 2:
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) > 2 and not self._takes_many_classes:
             raise ValueError(
-                f"Only binary classification is supported. y has {len(self.classes_)} classes; wrap this estimator "
-                "in OneVsRestClassifier."
+                f"Only binary classification is supported. y has {len(self.classes_)} classes, which need the logit "
+                "link and firth=False; or wrap this estimator in OneVsRestClassifier."
             )
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}, and a classifier needs two.")
-        success = y == self.classes_[1] if len(y) else y
         present = np.asarray(1 if sample_weight is None else sample_weight) != 0
-        if present.shape == y.shape and len(np.unique(success[present])) == 1:
+        if present.shape == y.shape and len(np.unique(codes[present])) == 1:
             raise ValueError("sample_weight leaves only one class, and a classifier needs two.")
-        self._fit(X, success, families.Binomial(self.link), sample_weight, offset, exposure)
-        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        many = len(self.classes_) > 2
+        family = Multinomial() if many else families.Binomial(self.link)
+        self._fit(X, codes if many else codes == 1, family, sample_weight, offset, exposure)
+        record, first = self.result_.record, int(self.fit_intercept)
+        params = record.params.reshape(-1, len(record.encoder.first_encoder.names))  # zero for an aliased column
+        if many:
+            params = self._by_class(np.pad(params, ((len(self._fitted_classes) - len(params), 0), (0, 0))).T, 0.0).T
+        self.coef_, self.intercept_ = params[:, first:].copy(), params[:, 0] * first
         return self
 
+    @property
+    def _fitted_classes(self) -> list[int]:
+        """The positions of those with rows of positive weight, under the multinomial model."""
+        return list(self.result_.family.arguments["levels"])
+
+    def _by_class(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """From a column for each of the `_fitted_classes`, to one for each class."""
+        full = np.full((len(values), len(self.classes_)), fill)
+        full[:, self._fitted_classes] = values
+        return full
+
     def decision_function(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
-        """The linear predictor, measured from even odds so that it is positive for the second class."""
+        """The linear predictor, measured from even odds so that it is positive for the second class.
+
+        With more than two classes it has a column for each: the log odds, but for a constant in each row.
+        """
         eta, family = self._predict(X, offset, exposure, "link"), self.result_.family
+        if family.several:
+            return self._by_class(eta, -np.inf)
         return (eta - family.link(0.5)) * (1 if family.valid.increasing else -1)
 
     def predict_proba(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         mu = self._predict(X, offset, exposure)
-        return np.column_stack([1 - mu, mu])
+        return self._by_class(mu, 0.0) if mu.ndim == 2 else np.column_stack([1 - mu, mu])
 
     def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
         """The likelier class of each row."""
         decision = self.decision_function(X, offset, exposure)
-        if np.isnan(decision).any():
-            raise ValueError(f"Row {np.isnan(decision).argmax()} of X has a missing value, and so no class.")
-        return self.classes_[(decision > 0).astype(int)]
+        if len(missing := np.nonzero(np.isnan(decision))[0]):
+            raise ValueError(f"Row {missing[0]} of X has a missing value, and so no class.")
+        return self.classes_[decision.argmax(axis=1) if decision.ndim == 2 else (decision > 0).astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """The weighted share of rows that are classified rightly."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from glmfast.base.errors import require
 from glmfast.data.arguments import Arguments
 from glmfast.families.base import Family
 from glmfast.penalties.kinds import ElasticNet
+from glmfast.several.families import with_parts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -69,7 +71,7 @@ class Path:
     @property
     def n_nonzero(self) -> np.ndarray:
         """How many coefficients, other than the intercept, are not zero at each alpha."""
-        return np.array([np.count_nonzero(fit.record.params[fit.record.encoder.intercept :]) for fit in self._fits])
+        return np.array([np.count_nonzero(fit.record.params[~fit.record.encoder.constants]) for fit in self._fits])
 
     @property
     def _choices(self) -> tuple[int, int]:
@@ -102,9 +104,11 @@ class Path:
         """Draw each coefficient against alpha, on `ax` or new axes, and return the axes."""
         from glmfast.plots.paths import plot_coefficients
 
-        first = int(self[0].record.encoder.intercept)
+        shown = ~self[0].record.encoder.constants
         chosen = () if self.cv_deviance is None else (self.best_alpha, self.one_se_alpha)
-        return plot_coefficients(ax, self.alphas, np.asarray(self.params)[:, first:], self.names[first:], chosen)
+        return plot_coefficients(
+            ax, self.alphas, np.asarray(self.params)[:, shown], np.compress(shown, self.names).tolist(), chosen
+        )
 
     def plot_cv(self, ax: Any = None) -> Any:
         """Draw the cross-validated deviance against alpha, on `ax` or new axes, and return the axes."""
@@ -175,14 +179,21 @@ def fit_path(
 
     penalty = ElasticNet(1.0, l1_ratio, factors=factors, ridge=ridge, standardize=standardize)
     arguments = Arguments(weights, freq_weights, offset, exposure, threads, progress, tol, max_iter, all_levels=True)
+    if isinstance(X, str) and (not intercept or names is not None):
+        raise ValueError("A formula gives its own names and intercept; write 0 + ... to leave the intercept out.")
+    family, arguments = with_parts(family_of(family), arguments._replace(intercept=intercept, names=names))
+    prepare, trace = prepare_arrays, trace_path
+    if family.several:
+        from glmfast.several.arrays import prepare_several
+        from glmfast.several.fitting import trace_several
+
+        prepare, trace = partial(prepare_several, prepare=prepare_arrays), trace_several
     if isinstance(X, str):
-        if not intercept or names is not None:
-            raise ValueError("A formula gives its own names and intercept; write 0 + ... to leave the intercept out.")
         training = prepare_table(X, y, arguments._replace(context=context))
     elif context is not None:
         raise ValueError("context goes with a formula, and X is not one.")
     else:
-        training = prepare_arrays(X, y, arguments._replace(intercept=intercept, names=names))
+        training = prepare(X, y, arguments)
     folds = None if cv is None else make_folds(cv, seed, training)
-    path = trace_path(training, family_of(family), arguments, penalty, bounds, alphas, min_ratio, folds)
+    path = trace(training, family, arguments, penalty, bounds, alphas, min_ratio, folds)
     return Path(path.alphas, path.cv_deviance, path.cv_se, tuple(map(Fit, path.fits)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from math import nan
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfast.data.source import Source
 from glmfast.engine.null import null_deviance
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
@@ -35,13 +37,16 @@ class Validation:
         The totals of the exposure (or else of the weights), of the response and of the predictions.
     """
 
-    def __init__(self, family: Family, response: str, rows: HeldOut) -> None:
+    def __init__(
+        self, family: Family, response: str, rows: HeldOut, null: Callable[[Source], float] | None = None
+    ) -> None:
         if isinstance(family, ShapedFamily) and family.estimated:  # the null model must have the same shape
             family = family.at(family.parameter)
         totals: Totals | None = rows.reduce(partial(Totals.of, family), Totals.merge)
         if totals is None:
             raise ValueError("There are no rows to validate: each has a missing value, or no weight or exposure.")
         self._family, self._response, self._rows, self._totals = family, response, rows, totals
+        self._null = null or partial(null_deviance, family=family)
         self.nobs, self.deviance = totals.nobs, totals.deviance
         self.exposure, self.actual, self.expected = totals.sums.tolist()
 
@@ -53,7 +58,7 @@ class Validation:
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the best constant for these rows, with their weights, exposure and offset."""
-        return null_deviance(self._rows.source(self._totals.n_rows), self._family)
+        return self._null(self._rows.source(self._totals.n_rows))
 
     @property
     def deviance_explained(self) -> float:

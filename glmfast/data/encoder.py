@@ -65,9 +65,14 @@ class Encoder(ABC):
         return self
 
     @property
+    def constants(self) -> np.ndarray:
+        """A mask of the intercepts and thresholds among the coefficients."""
+        return np.arange(len(self.names)) < self.intercept
+
+    @property
     def n_constants(self) -> int:
         """How many coefficients the model with no covariates has."""
-        return int(self.intercept or self.absorbs)
+        return int(self.constants.sum() + self.absorbs)
 
     def containing(self, term: str) -> tuple[str, ...]:
         """The interactions that contain a term."""

@@ -41,7 +41,7 @@ def estimate(source: Source, family: Family, options: Options = Options()) -> Es
     return settle(begin(problem, goal, penalty, options), goal, options, runs_off)
 
 
-def _patient(goal: Goal, problem: Problem) -> Goal:
+def patient(goal: Goal, problem: Problem) -> Goal:
     """A search for separation costs a few sweeps of many rows, but hundreds of a few."""
     slow_steps = 3 if problem.source.whole is None else 10
     return goal._replace(patience=slow_steps if problem.separable else _PATIENCE)
@@ -63,7 +63,7 @@ def begin(
     insisted = bool(given) and not options.warm
     starts = chain(nearby, given, () if insisted else own_starts(problem, penalty))
     check_rank = penalty.ridge is None and penalty.lasso is None and goal.final != Want.SCORE_ONLY and problem.dense
-    outcome = problem.solve(starts, _patient(goal, problem), penalty, check_rank=check_rank, resumable=path)
+    outcome = problem.solve(starts, patient(goal, problem), penalty, check_rank=check_rank, resumable=path)
     if outcome.status == Status.INVALID_START:
         check_design(problem.source)
         refuse_start(problem, outcome.coef, given=insisted)
@@ -118,16 +118,16 @@ def settle(
     """Carry a first run through to an estimate.
 
     Separated data are fitted in the limit. A penalised or bounded fit has no such limit, and gives `runs_off`, which
-    says whether its free coefficients are separated. A problem that is not `plain` may give its own `find_limit`.
+    says whether its free coefficients are separated. A problem with several predictors may give its own `find_limit`.
     """
     found = None
     if outcome.status == Status.SINGULAR:
         found = rank.find_rank(outcome.problem)
         rank.refuse_constrained(found, options.constraints)
-        outcome = remedies.without_aliased(outcome, _patient(goal, outcome.problem), found)
+        outcome = remedies.without_aliased(outcome, patient(goal, outcome.problem), found)
     if _is_proved(outcome, goal) and not _may_be_separated(outcome):
         return conclude(outcome, goal, found)
-    goal, flat, restarted, n_reconditioned = _patient(goal, outcome.problem), False, False, 0
+    goal, flat, restarted, n_reconditioned = patient(goal, outcome.problem), False, False, 0
     for _ in range(_MOST_REMEDIES):
         status, movement, doubtful = outcome.status, outcome.figures.movement, _may_be_separated(outcome)
         flat |= status == Status.FLAT

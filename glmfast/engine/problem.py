@@ -66,7 +66,7 @@ class Problem:
     """Everything that stays fixed while coefficients change. Use one in one thread at a time."""
 
     dense = True  # whether the loop holds the information as a matrix; see engine/structure.py
-    plain = True  # whether each row has one linear predictor, whose terms are those of `family`
+    one_predictor = True  # whether that is all a row has, with the terms of `family`
     usual_start: np.ndarray | None = None  # valid coefficients, from a problem that knows its own
 
     def __init__(

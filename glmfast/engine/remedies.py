@@ -71,7 +71,7 @@ def _information_at(old: Basis, family: Family, coef: np.ndarray, new: Basis, ch
 def recondition(outcome: Outcome, goal: Goal) -> Outcome | None:
     """On columns that are well conditioned under the present weights. None if there are no better ones."""
     old = outcome.problem
-    if outcome.penalty.lasso is not None or outcome.edge_width or not (old.dense and old.plain):
+    if outcome.penalty.lasso is not None or outcome.edge_width or not (old.dense and old.one_predictor):
         return None
 
     def information(basis: Basis) -> np.ndarray:

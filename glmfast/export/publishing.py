@@ -19,7 +19,7 @@ _STATISTICS: dict[str, Callable[[Fitted], Any]] = {
     "family": lambda fit: fit.family.label,
     "link": lambda fit: fit.family.link.name,
     "se_type": lambda fit: fit.sandwich.label if fit.sandwich else "model-based",
-    "dispersion": lambda fit: fit.dispersion,
+    "dispersion": lambda fit: None if fit.family.several else fit.dispersion,
     "deviance": figures.deviance,
     "null_deviance": figures.null_deviance,
     "ll": figures.llf,

@@ -76,6 +76,7 @@ class Family(Distribution):
     constant_links: tuple[str, ...] = ()  # and under these it does not depend on eta
     # True where the deviance itself depends on the dispersion, which is then the kernel's parameter.
     dispersion_in_deviance: ClassVar[bool] = False
+    aliasing_note: ClassVar[str] = ""  # ends the warning about dropped columns
     estimated: Estimated | None = None
     poles: tuple[float, ...] = ()  # responses whose deviance is infinite; row terms hold a finite stand-in
     # Only the copy that `vetted` makes of a likelihood written in Python has these.

@@ -55,7 +55,7 @@ def _aliased(fit: Fitted, advice: Advice) -> str:
         text += f" There are {len(fit.names):,} columns and only {fit.nobs:,} rows."
     if fit.encoder.intercept and fit.encoder.formula is None:
         text += f" If X has its own constant column or a full set of indicators, pass {advice.no_intercept}."
-    return text
+    return text + fit.family.aliasing_note
 
 
 def lost_errors(fit: Fitted) -> str | None:

@@ -117,6 +117,16 @@ class Fitted(Predictor):
         return dropped
 
     @property
+    def runaways(self) -> np.ndarray:
+        """A mask of the coefficients whose running off spoils the intervals of the means that rest on them."""
+        separation = self.estimate.separation
+        return np.zeros(len(self.params), bool) if separation is None else separation.unbounded
+
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        """The coefficients of all the terms that read a variable."""
+        return self.encoder.columns_reading(variable)
+
+    @property
     def aliased(self) -> tuple[str, ...]:
         return tuple(name for name, gone in zip(self.names, self.dropped, strict=True) if gone)
 

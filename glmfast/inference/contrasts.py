@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,8 @@ from glmfast.inference.delta import (
 from glmfast.inference.variables import variables_of
 
 
-def _figures(fit: Fitted, chunk: Chunk) -> np.ndarray:
+@singledispatch
+def row_quantities(fit: Fitted, chunk: Chunk) -> np.ndarray:
     """The fields of each row's `Quantity`: the mean, the drift, whether it is unbounded, and then the gradient."""
     eta, separation = linear_predictor(fit.params, chunk), fit.estimate.separation
     mean, slope = checked_means(fit.family, eta, chunk, "raise"), np.zeros(len(eta))
@@ -41,7 +42,7 @@ def _figures(fit: Fitted, chunk: Chunk) -> np.ndarray:
 
 
 def _means(fit: Fitted, encoded: Encoded) -> list[Quantity]:
-    figures = for_each_row(encoded, partial(_figures, fit.without_rows())).T
+    figures = for_each_row(encoded, partial(row_quantities, fit.without_rows())).T
     return [Quantity(row[0], row[3:], np.nan_to_num(row[1]), "", row[2] != 0 or np.isnan(row[0])) for row in figures]
 
 

@@ -138,11 +138,11 @@ def _matrix_sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]
 
 
 def _quantity(fit: Fitted, name: str, line: np.ndarray) -> Quantity:
-    average, separation = line / line[Sum.WEIGHT], fit.estimate.separation
+    average = line / line[Sum.WEIGHT]
     flaw = next((text for place, text in _FLAWS.items() if line[place]), "")
-    lost = np.zeros(len(fit.params), bool) if separation is None else separation.unbounded
     # A level with no events spoils its own mean, and leaves those of the variable's other levels as they are.
-    unbounded = bool(lost[list(fit.encoder.columns_reading(name))].any() and line[Sum.GRADIENT :][lost].any())
+    lost = fit.runaways
+    unbounded = bool(lost[list(fit.columns_reading(name))].any() and line[Sum.GRADIENT :][lost].any())
     return Quantity(average[Sum.SIZE], average[Sum.GRADIENT :], average[Sum.DRIFT], flaw, unbounded)
 
 

@@ -112,7 +112,7 @@ def _limits(bounds: Any, encoder: Encoder) -> Iterator[Limit]:
         for part in bounds:
             yield from _limits(part, encoder)
     elif isinstance(bounds, tuple):
-        yield from _on_columns(range(int(encoder.intercept), len(encoder.names)), bounds, encoder)
+        yield from _on_columns(np.flatnonzero(~encoder.constants).tolist(), bounds, encoder)
     else:
         raise TypeError(
             "bounds must be a dict of name: (lower, upper), a tuple (lower, upper) for all coefficients but the "

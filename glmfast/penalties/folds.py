@@ -133,7 +133,11 @@ def _test_deviances(basis: Basis, family: Family, params: np.ndarray, tested: Ro
 def tested_deviances(source: Source, family: Family, params: np.ndarray, fold: Fold) -> tuple[float, np.ndarray]:
     """The weight of a fold's tested rows, and their mean deviance under each row of user coefficients."""
     basis = Basis(params.shape[1], np.flatnonzero(params.any(axis=0)).astype(np.int32))
-    task = partial(_test_deviances, basis, family, basis.from_user(params), fold.tested)
+    return mean_deviances(source, partial(_test_deviances, basis, family, basis.from_user(params), fold.tested))
+
+
+def mean_deviances(source: Source, task: Callable[[Chunk], np.ndarray]) -> tuple[float, np.ndarray]:
+    """The same from a task that gives the weight of a chunk's tested rows, and then their deviances."""
     totals = source.in_fixed_order().reduce(task)
     if totals[0] == 0:
         raise ValueError("A fold of cv has no rows of positive weight to test on. Use fewer folds.")

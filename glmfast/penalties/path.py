@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from glmfast.base.errors import ConvergenceWarning, listing, warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.inputs import as_numbers
+from glmfast.data.source import Source
 from glmfast.data.training import Training
-from glmfast.engine.options import Options, default_tol
+from glmfast.engine.estimate import Estimate
+from glmfast.engine.options import default_tol
+from glmfast.engine.problem import Problem
 from glmfast.families.base import Family
 from glmfast.fitted.findings import findings
 from glmfast.fitted.fitting import fitting
@@ -33,7 +37,24 @@ class FittedPath(NamedTuple):
     cv_se: np.ndarray | None = None
 
 
-def _alphas(net: Net, l1_ratio: float, alphas: Any, min_ratio: float | None) -> np.ndarray:
+class Solver(Protocol):
+    """What a path asks of a `Net`."""
+
+    @property
+    def whole(self) -> Problem: ...
+    def largest_alpha(self, l1_ratio: float) -> float: ...
+    def solve(self, alpha: float) -> Estimate: ...
+
+
+class Nets(NamedTuple):
+    """How one kind of model is fitted along a path."""
+
+    on: Callable[[Source], Solver]  # some rows
+    record: Callable[[Estimate, float], Fitted]  # at an alpha
+    tested: Callable[[np.ndarray, Fold], tuple[float, np.ndarray]]  # as `folds.tested_deviances`
+
+
+def _alphas(net: Solver, l1_ratio: float, alphas: Any, min_ratio: float | None) -> np.ndarray:
     if not isinstance(alphas, Integral):
         given = np.array(as_numbers(alphas, "alphas"), float, ndmin=1)
         if given.ndim != 1 or not len(given) or not ((given > 0) & (given < np.inf)).all():
@@ -51,15 +72,15 @@ def _alphas(net: Net, l1_ratio: float, alphas: Any, min_ratio: float | None) -> 
 
 
 def _cross_validate(
-    training: Training, family: Family, penalty: ElasticNet, options: Options, alphas: np.ndarray, folds: Sequence[Fold]
+    source: Source, nets: Nets, alphas: np.ndarray, folds: Sequence[Fold]
 ) -> tuple[np.ndarray, np.ndarray]:
     results, n_failed = [], 0
     for fold in folds:
-        net = Net(training_rows(training.source, fold), family, penalty, training.encoder, options)
+        net = nets.on(training_rows(source, fold))
         estimates = [net.solve(alpha) for alpha in alphas]
         n_failed += sum(estimate.failure is not None for estimate in estimates)
         params = np.array([estimate.params for estimate in estimates])
-        results.append(tested_deviances(training.source, family, params, fold))
+        results.append(nets.tested(params, fold))
     if n_failed:
         warn(
             f"{n_failed:,} of the cross-validation's fits did not converge. Raise max_iter or min_ratio.",
@@ -76,13 +97,15 @@ def _cross_validate(
     return frozen(mean), frozen(error)
 
 
-def _warn_by_kind(alphas: np.ndarray, fits: Sequence[Fitted]) -> None:
+def warned(path: FittedPath) -> FittedPath:
+    """The path, after one warning for each kind of thing that is amiss along it."""
     amiss: dict[type[Warning], list[tuple[float, str]]] = {}
-    for alpha, fit in zip(alphas, fits, strict=True):
+    for alpha, fit in zip(path.alphas, path.fits, strict=True):
         for category, text in findings(fit):
             amiss.setdefault(category, []).append((alpha, text))
     for category, cases in amiss.items():
         warn(f"At alpha = {listing((f'{alpha:.3g}' for alpha, _ in cases), 3)}: {cases[0][1]}", category)
+    return path
 
 
 def trace_path(
@@ -96,13 +119,27 @@ def trace_path(
     folds: Sequence[Fold] | None,
 ) -> FittedPath:
     """Fit `penalty` at each strength, and warn of anything amiss. The other arguments are those of `fit_path`."""
-    if arguments.tol is None:  # with no standard errors to keep fresh, the step after this one is all that matters
-        arguments = arguments._replace(tol=10 * default_tol(training.source.n_rows))
-    with fitting(training, family, arguments) as options:
+    with fitting(training, family, for_a_path(arguments, training)) as options:
         family, options = known_family(family, training), with_bounds(options, bounds, training)
-        net, l1_ratio = Net(training.source, family, penalty, training.encoder, options), penalty.l1_ratio
-        strengths = frozen(_alphas(net, l1_ratio, alphas, min_ratio))
-        fits = tuple(net_fit(training, family, net.solve(alpha), alpha, l1_ratio, options) for alpha in strengths)
-        validation = () if folds is None else _cross_validate(training, family, penalty, options, strengths, folds)
-    _warn_by_kind(strengths, fits)
-    return FittedPath(strengths, fits, *validation)
+        nets = Nets(
+            lambda source: Net(source, family, penalty, training.encoder, options),
+            lambda estimate, alpha: net_fit(training, family, estimate, alpha, penalty.l1_ratio, options),
+            partial(tested_deviances, training.source, family),
+        )
+        path = follow(training.source, nets, penalty.l1_ratio, alphas, min_ratio, folds)
+    return warned(path)
+
+
+def for_a_path(arguments: Arguments, training: Training) -> Arguments:
+    """With no standard errors to keep fresh, a looser `tol` will do: the step after it is all that matters."""
+    return arguments._replace(tol=10 * default_tol(training.source.n_rows)) if arguments.tol is None else arguments
+
+
+def follow(
+    source: Source, nets: Nets, l1_ratio: float, alphas: Any, min_ratio: float | None, folds: Sequence[Fold] | None
+) -> FittedPath:
+    """The fit at each strength, and any cross-validation."""
+    net = nets.on(source)
+    strengths = frozen(_alphas(net, l1_ratio, alphas, min_ratio))
+    fits = tuple(nets.record(net.solve(alpha), alpha) for alpha in strengths)
+    return FittedPath(strengths, fits, *(() if folds is None else _cross_validate(source, nets, strengths, folds)))

@@ -40,6 +40,8 @@ class Scored(NamedTuple):
     mu: np.ndarray
     kept: np.ndarray  # a mask over the batch's rows
     threads: int | None  # the fit's limit
+    deviance: float | None = None  # where the means do not decide it
+    for_null: Chunk | None = None  # the rows with their whole responses, where `chunk` has only what is totalled
 
 
 Task = Callable[[Scored, Column | None], Any]  # gets a batch, and any column that was asked for over all its rows
@@ -109,7 +111,7 @@ class Scorer:
 
     def chunk(self, part: Part) -> Chunk | None:
         scored = self.scored(part.frame)
-        return None if scored is None else scored.chunk
+        return None if scored is None else scored.for_null or scored.chunk
 
     def responses(self) -> Scorer:
         return self
@@ -150,7 +152,7 @@ class _InMemory(HeldOut):
 
     def source(self, n_rows: int) -> Source:
         assert self.scored is not None
-        return MemorySource(self.scored.chunk, self.scored.threads)
+        return MemorySource(self.scored.for_null or self.scored.chunk, self.scored.threads)
 
 
 def _on_part(scorer: Scorer, task: Task, name: str | None, part: Part) -> Any:
@@ -160,7 +162,7 @@ def _on_part(scorer: Scorer, task: Task, name: str | None, part: Part) -> Any:
 
 
 def _few_rows(scored: Scored, _: Column | None) -> Chunk | None:
-    return some_present_rows(scored.chunk)
+    return some_present_rows(scored.for_null or scored.chunk)
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,9 @@ def _response_recipe(encoder: FormulaEncoder, table: Table, arguments: Mapping[s
     return replace(recipe, parsed=recipe.parsed._replace(groups=(), intercept=True))
 
 
-def held_out(fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: Mapping[str, Any]) -> HeldOut:
+def held_out(
+    fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: Mapping[str, Any], kind: type[Scorer] = Scorer
+) -> HeldOut:
     """The rows that `Fit.validate` is given. A per-row argument that is left out is read from the fit's own column."""
     encoder, bare = fit.encoder, fit.without_rows()
     arguments = {key: encoder.arguments.get(key) if value is None else value for key, value in given.items()}
@@ -209,7 +213,7 @@ def held_out(fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: 
         recipe = _response_recipe(encoder, Table(table.empty if table else data, "test"), arguments)
         if table and not all(isinstance(value, str | int | float) for value in arguments.values()):
             raise TypeError("For data that are read in parts, weights and offsets must be names of columns or numbers.")
-        scorer = Scorer(bare, recipe, arguments, options, fit.threads)
+        scorer = kind(bare, recipe, arguments, options, fit.threads)
         return _InParts(scorer, table) if table else _InMemory(scorer, data)
     if y is None or is_lazy(data):
         raise TypeError("A fit with no formula is validated on rows in memory and their responses: validate(X, y).")
@@ -217,4 +221,4 @@ def held_out(fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: 
         named = {key: name for key, name in arguments.items() if isinstance(name, str)}
         arguments |= {key: np.asarray(data[name]) for key, name in named.items()}
     check_order({"test": data, "y": y, **arguments})
-    return _InMemory(Scorer(bare, None, arguments | {"y": y}, options, fit.threads), data)
+    return _InMemory(kind(bare, None, arguments | {"y": y}, options, fit.threads), data)

@@ -67,9 +67,10 @@ class Totals(NamedTuple):
     def of(cls, family: Family, scored: Scored, _: Column | None) -> Totals:
         chunk, (sums, exposure) = scored.chunk, _row_sums(family, scored)
         nobs = len(scored.mu) if chunk.freq_weights is None else chunk.freq_weights.sum()
-        checked_tally(MemorySource(chunk, scored.threads), family)
-        starts = range(0, len(scored.mu), _SCORED_AT_ONCE)
-        deviance = reduce_in_order(partial(_deviance, family, scored), starts, operator.add, scored.threads)
+        if (deviance := scored.deviance) is None:
+            checked_tally(MemorySource(chunk, scored.threads), family)
+            starts = range(0, len(scored.mu), _SCORED_AT_ONCE)
+            deviance = reduce_in_order(partial(_deviance, family, scored), starts, operator.add, scored.threads)
         by_rate = Ledger(([_rates(scored.mu, exposure), *sums],), scored.threads)
         return cls(len(scored.mu), nobs, deviance, np.array(list(map(np.sum, sums))), sums[1].min(), by_rate)
 

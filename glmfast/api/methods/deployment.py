@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 class Deployment(FitMethods):
     """The methods of `Fit` that validate and export it."""
 
-    @for_one_predictor
     def validate(
         self,
         test: Any,
@@ -53,8 +52,13 @@ class Deployment(FitMethods):
 
         given = {"weights": weights, "freq_weights": freq_weights, "offset": offset, "exposure": exposure}
         exposed = exposure is not None or "exposure" in self.record.encoder.arguments
-        rate = self.record.data.response + " per unit of exposure" * exposed
-        return Validation(self.family, rate, held_out(self.record, test, y, given, options))
+        unit = " per unit of exposure" * exposed
+        if self.family.several:
+            from glmfast.several.validation import judged
+
+            name, rows, null = judged(self.record, test, y, given, options)
+            return Validation(self.family, name + unit, rows, null)
+        return Validation(self.family, self.record.data.response + unit, held_out(self.record, test, y, given, options))
 
     @for_one_predictor
     def rating_table(self, grid: Mapping[str, Any] | None = None) -> RatingTable:

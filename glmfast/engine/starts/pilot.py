@@ -34,7 +34,7 @@ def _normal_equations(basis: Basis, family: Family, coef: np.ndarray, chunk: Chu
 
 def log_linear_start(problem: Problem) -> np.ndarray | None:
     """Coefficients that come near the means of a Poisson fit, whose loss is convex. They need not be valid."""
-    if not problem.plain or problem.tally.y_min < 0 or problem.tally.y_max == 0:
+    if not problem.one_predictor or problem.tally.y_min < 0 or problem.tally.y_max == 0:
         return None
     tally = problem.tally._replace(offset_sum=0.0, offset_min=0.0, offset_max=0.0)
     pilot = Problem(problem.source.changed(_without_offset), Poisson(), problem.basis, tally)

@@ -45,7 +45,7 @@ def starts(problem: Problem, base: np.ndarray, penalty: Penalty) -> list[Start]:
     near, information = _close_in(problem, base, plan, penalty)
     if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
         information = None  # the true one comes almost free with the first pass
-        if problem.plain and all(part is None for part in penalty):
+        if problem.one_predictor and all(part is None for part in penalty):
             near = corrected_step(problem, near, plan[-1])
     return _blends(Start(near, information), base)
 
