@@ -72,25 +72,26 @@ def _predictor(linear: Linear, chunk: Chunk) -> np.ndarray:
     return linear.of(chunk) if chunk.offset is None else linear.of(chunk) + chunk.offset
 
 
-class _Fitter:
+class Fitter:
     """Fits of one set of rows, each starting where the last ended."""
 
     def __init__(self, rows: Pruned, totals: Tally, options: Options, ridge: LevelRidge | None) -> None:
         self.rows, self.tally, self.options, self.panel = rows, totals, options, rows.panel()
-        self.additions = Additions()
+        self.level_ridge = None if ridge is None else ridge.levels[self.panel.levels[0]]
         if ridge is None:
-            orthogonalise(self.panel, rows.source)
-        else:
-            if rows.source.sample.design.intercept:
-                centre(self.panel, rows.source)
-            transform = self.panel.transform
-            self.additions = Additions(transform.T * ridge.columns @ transform, ridge.levels[self.panel.levels[0]])
+            orthogonalise(self.panel, rows.source, options.ridge is not None and options.ridge.matrix.diagonal() > 0)
+        elif rows.source.sample.design.intercept:
+            centre(self.panel, rows.source)
         self.coef: np.ndarray | None = None
         self.elimination: Elimination | None = None
         self.edge_width = 0.0
+        self.ridge = None if ridge is None else ridge.columns  # the diagonal of one on the user's coefficients
 
     def _problem(self, family: Family, barrier: float = 0.0) -> EffectsProblem:
-        additions = self.additions._replace(barrier=barrier)
+        transform = self.panel.transform
+        additions = Additions(
+            None if self.ridge is None else transform.T * self.ridge @ transform, self.level_ridge, barrier
+        )
         return EffectsProblem(self.rows.source, self.panel, family, self.tally, self.options.report, additions)
 
     def _run(self, problem: EffectsProblem, starts: list[np.ndarray], goal: Goal) -> Outcome:
@@ -101,6 +102,8 @@ class _Fitter:
             raise self._no_start(problem.family)
         while problem.separable and outcome.status != Status.CONVERGED:
             step, stuck = self.panel.to_user(problem.loop.move, missing=0.0), outcome.status != Status.SLOW
+            if self.ridge is not None:  # a penalised coefficient cannot run off
+                step.params[self.ridge > 0] = 0
             if chosen := separated_rows(self.rows, problem.family.valid, step, last_chance=stuck):
                 problem.close()
                 raise _Separated(chosen)
@@ -156,6 +159,9 @@ class _Fitter:
             self.elimination = problem.elimination
         problem.close()
         self.coef = found.coef
+        if self.ridge is not None:  # which the problem counts in its deviance
+            deviance = found.figures.deviance - self.ridge @ np.square(self.linear.params)
+            found = found._replace(figures=found.figures._replace(deviance=deviance))
         return found._replace(coef=found.coef[: self.panel.n_columns].copy())
 
     @property
@@ -163,11 +169,15 @@ class _Fitter:
         assert self.coef is not None
         return self.panel.to_user(self.coef)
 
-    def _with_shape(self, family: ShapedFamily) -> tuple[Family, Estimate]:
-        def predictor(_: Estimate) -> Callable[[Chunk], np.ndarray]:
-            return partial(_predictor, self.linear)
+    @property
+    def predictor(self) -> Callable[[Chunk], np.ndarray]:
+        """Each row's eta in the latest fit."""
+        return partial(_predictor, self.linear)
 
-        refit = Refit(lambda _, at_value, options: self.fit(at_value, options.tol, Want.SCORE_ONLY), predictor)
+    def _with_shape(self, family: ShapedFamily) -> tuple[Family, Estimate]:
+        refit = Refit(
+            lambda _, at_value, options: self.fit(at_value, options.tol, Want.SCORE_ONLY), lambda _: self.predictor
+        )
         return estimate_jointly(self.rows.source, family, self.options, refit)
 
     def solve(self, family: Family) -> Solution:
@@ -180,6 +190,10 @@ class _Fitter:
         if earlier:
             figures = found.figures._replace(n_iter=earlier.figures.n_iter + found.figures.n_iter)
             found = found._replace(figures=figures, failure=earlier.failure or found.failure)
+        return self.solution(family, found)
+
+    def solution(self, family: Family, found: Estimate) -> Solution:
+        """The latest fit, with its covariance."""
         panel, p = self.panel, self.panel.n_columns
         matrix, projections, weights = np.full((p, p), np.nan), panel.projections, np.full(panel.n_effects, np.nan)
         if elimination := self.elimination:
@@ -193,6 +207,9 @@ class _Fitter:
         return Solution(self.rows, self.tally, panel, family, found, self.linear, projections, weights, self.edge_width)
 
 
+Finish = Callable[[Fitter, Family], Solution]
+
+
 def _is_on_edge(outcome: Outcome) -> bool:
     problem, figures = outcome.problem, outcome.figures
     nearest = problem.family.valid.distance(np.array([figures.eta_min, figures.eta_max])).min()
@@ -200,7 +217,12 @@ def _is_on_edge(outcome: Outcome) -> bool:
 
 
 def solve(
-    rows: Pruned, family: Family, options: Options, singletons: bool = True, ridge: LevelRidge | None = None
+    rows: Pruned,
+    family: Family,
+    options: Options,
+    singletons: bool = True,
+    finish: Finish = Fitter.solve,
+    ridge: LevelRidge | None = None,
 ) -> Solution | Pruned:
     """The fit to the rows that stay once the separated ones and any `singletons` are gone; or those, if none stays."""
     totals, valid = checked_tally(rows.source, family), family.valid
@@ -210,7 +232,7 @@ def solve(
     while not (rows := prune(rows, valid if separable else None, singletons)).empty:
         try:
             kept = totals if rows.source is given else tally(rows.source)
-            return _Fitter(rows, kept, options, ridge).solve(family)._replace(n_searches=n_searches)
+            return finish(Fitter(rows, kept, options, ridge), family)._replace(n_searches=n_searches)
         except _Separated as found:
             rows, n_searches = rows.without_separated(found.chosen), n_searches + 1
     return rows

@@ -11,10 +11,12 @@ import numpy as np
 
 from glmfast._native.enums import RowFigure
 from glmfast.api.facade import Shown, for_one_predictor
+from glmfast.api.methods.deployment import Deployment
 from glmfast.api.methods.diagnostics import Diagnostics
 from glmfast.api.methods.effects import Effects
 from glmfast.api.methods.hypotheses import Hypotheses
 from glmfast.api.methods.plots import Plots
+from glmfast.api.methods.random import RandomEffects
 from glmfast.api.spellings import ATTRIBUTES
 from glmfast.fitted import figures, wald
 from glmfast.fitted.abilities import Ability
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from glmfast.fitted.summary import Summary
 
 
-class Fit(Effects, Hypotheses, Diagnostics, Plots):
+class Fit(Effects, Hypotheses, Diagnostics, Deployment, Plots, RandomEffects):
     """A fitted generalized linear model, from `glmfast.fit` or `glmfast.glm`.
 
     It is immutable. It refers to the training data and keeps no copy, so what it works out from them later raises an
@@ -123,13 +125,6 @@ class Fit(Effects, Hypotheses, Diagnostics, Plots):
         """The effective degrees of freedom of the linear predictor: a penalised coefficient counts for less than 1."""
         self.record.require(Ability.DEGREES_OF_FREEDOM, "edf")
         return float(self.record.df_model)
-
-    @property
-    def variances(self) -> dict[str, Any]:
-        """By factor, the covariance matrix of its random effects."""
-        from glmfast.fitted.smooths import random_tables
-
-        return random_tables(self.record)[0]
 
     def bias_corrected(self) -> Self:
         """A binomial fit with one or two absorbed factors, less the leading term of its bias in short panels.

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from glmfast.api.facade import Facade, Shown, for_one_predictor
+from glmfast.api.names import family_of
+from glmfast.base.errors import require
 from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.inputs import as_numbers
 from glmfast.data.lazy import is_lazy
 from glmfast.families.base import Family
-from glmfast.families.names import family_of
 from glmfast.fitted.labels import by_coefficient, frozen
 from glmfast.fitted.prediction import Invalid, Predictor, Scale, check_request, new_source
 
@@ -96,8 +97,10 @@ class Model(Facade[Predictor]):
             Needed if the model was fitted with one, unless `new` is a table that has its column.
         **options
             For a model of a table, ``unseen="base"`` treats a level that the fit never saw as the base level, or under
-            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning. With several linear
-            predictors, ``part=`` is "mean", "zero", "dispersion" or a category; see docs/several.md.
+            an elastic net as having no effect. ``unseen="warn"`` does the same with a warning. A known level has its
+            random effect, and a new one has none. ``effects="none"`` gives every row none, and ``effects="average"``
+            the mean over their distribution. With several linear predictors, ``part=`` is "mean", "zero", "dispersion"
+            or a category; see docs/several.md.
 
         Returns
         -------
@@ -109,22 +112,27 @@ class Model(Facade[Predictor]):
         DomainError
             If a row has no valid mean.
         """
+        record = self.record
+        if "effects" in options:
+            from glmfast.mixed.prediction import predictor_for
+
+            record = predictor_for(record, options.pop("effects"))
         if scale == "terms":
             from glmfast.fitted.columns import term_parts
 
             check_request("link", invalid)
-            self.record.require_one_predictor("scale='terms'")
-            return term_parts(self.record, self.record.encode(new, offset, exposure, options))
+            record.require_one_predictor("scale='terms'")
+            return term_parts(record, new, offset, exposure, options)
         check_request(scale, invalid)
         if not is_lazy(new):
-            return self.record.predict(new, scale, invalid, offset, exposure, **options)
-        return self._predict_lazily(new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
+            return record.predict(new, scale, invalid, offset, exposure, **options)
+        return self._predict_lazily(record, new, offset, exposure, {"scale": scale, "invalid": invalid, **options})
 
     @for_one_predictor
-    def _predict_lazily(self, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+    def _predict_lazily(self, record: Predictor, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
         from glmfast.streams.api import predict
 
-        return predict(self.record, new, offset, exposure, options)
+        return predict(record, new, offset, exposure, options)
 
     @for_one_predictor
     def design_matrix(self, new: Any, **options: Any) -> Any:
@@ -205,6 +213,38 @@ class Model(Facade[Predictor]):
         from glmfast.inference.ranges import valid_interval
 
         return valid_interval(self.record, name, at or {}, offset, exposure)
+
+    @for_one_predictor
+    def to_sql(
+        self,
+        dialect: str | None = None,
+        *,
+        offset: str | float | None = None,
+        exposure: str | float | None = None,
+        unseen: Literal["null", "base"] = "null",
+        part: Any = None,
+    ) -> str:
+        """One SQL expression for the mean, over columns that are named as the model's variables are.
+
+        It is NULL where `predict` gives NaN or refuses the row: a missing value, an unseen level, an invalid mean.
+
+        Parameters
+        ----------
+        dialect : str, optional
+            Any that sqlglot writes, such as "sqlite", "duckdb" or "bigquery". The default is standard SQL.
+        offset, exposure : str or float, optional
+            The name of a column, or a number. The default is the column that the fit read.
+        unseen : {"null", "base"}
+            "base" treats an unseen level as `predict` does with ``unseen="base"``.
+        part : optional
+            As for `predict`, with several linear predictors. A model of categories needs one.
+        """
+        if part is not None:
+            raise TypeError("part is for a model with several linear predictors. Leave it out.")
+        require("sqlglot", "sql")
+        from glmfast.export.sql.model import to_sql
+
+        return to_sql(self.record, dialect, offset, exposure, unseen)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, with none of its training rows; `glmfast.load` reads it back."""

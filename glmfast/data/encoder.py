@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmfast.data.alignment import NO_LABELS, RowLabels
+from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design
-from glmfast.data.groups import Grouping
+from glmfast.data.groups import Grouping, add_effects
 from glmfast.data.splines import SmoothTerm
 
 
@@ -22,6 +23,7 @@ class Encoded(NamedTuple):
     present: np.ndarray | None = None  # over the input rows: those in `design`, when some had missing values
     index: Any = None  # the pandas index of the input rows, if they had one
     labels: RowLabels = NO_LABELS  # to check the order of further per-row arguments
+    effect_variance: np.ndarray | None = None  # what random effects add to the variance of each row's eta
 
 
 class Encoder(ABC):
@@ -63,13 +65,30 @@ class Encoder(ABC):
         return self
 
     @property
+    def constants(self) -> np.ndarray:
+        """A mask of the intercepts and thresholds among the coefficients."""
+        return np.arange(len(self.names)) < self.intercept
+
+    @property
     def n_constants(self) -> int:
         """How many coefficients the model with no covariates has."""
-        return int(self.intercept or self.absorbs)
+        return int(self.constants.sum() + self.absorbs)
 
     def containing(self, term: str) -> tuple[str, ...]:
         """The interactions that contain a term."""
         return ()
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether the model has an offset or an exposure of its own."""
+        return "offset" in self.arguments or "exposure" in self.arguments
+
+    def own_offset(self, chunk: Chunk) -> np.ndarray | None:
+        """The offset of some rows without the effects by level, which a fit adds to it."""
+        effects = add_effects(None, self.groupings, chunk.design.groups)
+        if chunk.offset is None or effects is None:
+            return chunk.offset
+        return chunk.offset - effects if self.has_offset else None
 
     def columns_reading(self, variable: str) -> tuple[int, ...]:
         """The columns of all the terms that read a variable."""

@@ -39,20 +39,29 @@ def centre(panel: Panel, source: Source) -> None:
     panel.combine(matrix, np.arange(panel.n_columns))
 
 
-def orthogonalise(panel: Panel, source: Source) -> Information:
-    """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows."""
+def _with_ridge(panel: Panel, source: Source, ridge: np.ndarray) -> Information:
+    information = _prior_information(panel, source)
+    return information._replace(gram=information.gram + panel.transform.T * ridge @ panel.transform)
+
+
+def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = False) -> Information:
+    """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows.
+
+    Columns in the mask `penalised` are determined whatever the rows say, so they count with a ridge and are all kept.
+    """
     information = _prior_information(panel, source)
     lengths, tolerance = np.sqrt(information.gram.diagonal()), _LOOSE
+    ridge = penalised * np.where(lengths > 0, lengths**2, 1.0)
     for _ in range(_MOST_ROUNDS if panel.n_columns else 0):
         before = information.gram.diagonal()
         panel.subtract(Elimination(information).project_columns(tolerance).effects)
-        information, tolerance = _prior_information(panel, source), _TIGHT
+        information, tolerance = _with_ridge(panel, source, ridge), _TIGHT
         left, matrix = information.gram.diagonal(), np.eye(panel.n_columns)
         kept = np.sqrt(left) > np.maximum(ALIASED * lengths[panel.kept], ROUNDING * lengths @ np.abs(panel.transform))
         doubtful = (left < _VANISHING * before)[kept].any()
         if not kept.all():
             panel.combine(matrix[:, kept], np.flatnonzero(kept))
-            information = _prior_information(panel, source)
+            information = _with_ridge(panel, source, ridge)
         if doubtful:
             continue
         factor, matrix = solver.Factorisation(information.gram, EASY_RATIO), np.eye(panel.n_columns)
@@ -61,5 +70,5 @@ def orthogonalise(panel: Panel, source: Source) -> Information:
         for column in np.flatnonzero(~factor.kept).tolist():
             matrix[:, column] = factor.residual(column)
         panel.combine(matrix, np.arange(panel.n_columns))
-        information = _prior_information(panel, source)
+        information = _with_ridge(panel, source, ridge)
     return information

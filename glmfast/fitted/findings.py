@@ -36,9 +36,11 @@ def _dependent_terms(fit: Fitted) -> list[str]:
 
 def _only_smooths_overlap(fit: Fitted) -> bool:
     """As s(x) and s(x, by=g) do, in their straight lines. Their sum is the same whichever has those."""
+    if not (fit.encoder.smooths and fit.estimate.dependent):
+        return False
     within = {0} if fit.encoder.intercept else set()
     within.update(*(term.columns.tolist() for term in fit.encoder.smooths))
-    return bool(fit.encoder.smooths) and within >= {*np.flatnonzero(fit.dropped).tolist(), *fit.estimate.dependent}
+    return within >= {*np.flatnonzero(fit.dropped).tolist(), *fit.estimate.dependent}
 
 
 def _aliased(fit: Fitted, advice: Advice) -> str:
@@ -53,7 +55,7 @@ def _aliased(fit: Fitted, advice: Advice) -> str:
         text += f" There are {len(fit.names):,} columns and only {fit.nobs:,} rows."
     if fit.encoder.intercept and fit.encoder.formula is None:
         text += f" If X has its own constant column or a full set of indicators, pass {advice.no_intercept}."
-    return text
+    return text + fit.family.aliasing_note
 
 
 def lost_errors(fit: Fitted) -> str | None:
@@ -81,7 +83,11 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
         found.append((AliasedWarning, _aliased(fit, advice)))
     if (separation := estimate.separation) and not family.several:
         names = np.compress(separation.unbounded, fit.names)
-        remedy = f", or pass {advice.against_separation} for finite estimates" if family.allows_firth else ""
+        remedy = (
+            f", or pass {advice.against_separation} for finite estimates"
+            if family.allows_firth and not fit.random
+            else ""
+        )
         text = (
             f"The data are separated: the deviance keeps falling as {separation.n_rows:,} of the rows are fitted ever "
             f"more exactly, so there is no finite estimate for {listing(names)}. Their values are a point far along "
@@ -102,6 +108,13 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
             f"row{'s' * (edge.n_rows > 1)} {listing(edge.first, total=edge.n_rows)}. Every fitted mean is valid, but "
             f"Wald tests do not hold there, so standard errors are NaN. Use {remedy}a link "
             "with no edge."
+        )
+        found.append((BoundaryWarning, text))
+    if fit.random and fit.random.singular:
+        text = (
+            f"The random effects of {listing(fit.random.singular)} are on the boundary: the likelihood is highest at a "
+            "variance of zero, or a correlation of 1 or -1. That is the estimate, and a model with fewer effects "
+            "fits as well. See variance_intervals() for how large they could be."
         )
         found.append((BoundaryWarning, text))
     if advice.about_tests and fit.data.fractional_trials and not fit.sandwich:

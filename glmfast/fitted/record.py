@@ -24,6 +24,7 @@ from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.fingerprint import Fingerprints, checksum
 from glmfast.fitted.labels import by_row
 from glmfast.fitted.prediction import Predictor
+from glmfast.fitted.random import RandomPart
 
 RowTask = Callable[[Chunk], tuple[np.ndarray, float]]  # gives figures of a chunk's rows, and its deviance
 Weighting = Literal["weights", "trials", "freq_weights"]  # trials come from a response of two columns
@@ -79,6 +80,7 @@ class Fitted(Predictor):
     checksum: float = 0.0  # of the training rows' weights and exposures
     sandwich: Sandwich | None = None
     totals: Totals = field(default_factory=Totals)  # a cache, shared with the records that are made from this one
+    random: RandomPart | None = None
 
     # What became of the fit
 
@@ -113,6 +115,16 @@ class Fitted(Predictor):
         dropped = np.ones(len(self.params), bool)
         dropped[self.estimate.basis.columns] = False
         return dropped
+
+    @property
+    def runaways(self) -> np.ndarray:
+        """A mask of the coefficients whose running off spoils the intervals of the means that rest on them."""
+        separation = self.estimate.separation
+        return np.zeros(len(self.params), bool) if separation is None else separation.unbounded
+
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        """The coefficients of all the terms that read a variable."""
+        return self.encoder.columns_reading(variable)
 
     @property
     def aliased(self) -> tuple[str, ...]:
@@ -157,6 +169,8 @@ class Fitted(Predictor):
     def dispersion(self) -> float:
         if self.family.fixed_dispersion:
             return 1.0
+        if self.random:
+            return self.random.dispersion
         return self.pearson_chi2 / df_resid if (df_resid := self.df_resid) > 0 else nan
 
     @property

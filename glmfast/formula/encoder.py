@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -157,6 +158,11 @@ class FormulaEncoder(Encoder):
         return self.recipe.arguments
 
     @property
+    def layouts(self) -> tuple[Layout, ...]:
+        """That of the design, and then that of each grouping's effects."""
+        return self._layout, *self._slopes
+
+    @property
     def term_atoms(self) -> dict[str, frozenset[str]]:
         """The atoms that each term multiplies."""
         products = [[self.labels[atom] for atom in term] for term in self.recipe.parsed.terms]
@@ -170,6 +176,10 @@ class FormulaEncoder(Encoder):
             term: tuple(self.recipe.variables_of(atom for label, atom in atoms.items() if label in labels))
             for term, labels in self.term_atoms.items()
         }
+
+    @property
+    def has_offset(self) -> bool:
+        return bool(self.recipe.parsed.offsets) or super().has_offset
 
     def columns_reading(self, variable: str) -> tuple[int, ...]:
         return tuple(j for term, names in self.term_variables.items() if variable in names for j in self.terms[term])
@@ -221,12 +231,34 @@ class FormulaEncoder(Encoder):
             return Encoded(Design((), 0, len(self.names), self.intercept, parts=parts))
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
         design = self.design(interpreter, {}, unseen)
-        offset, exposure = self.recipe.offset(interpreter, {}), argument(rows, "exposure")
+        offset, exposure = self._new_offset(interpreter), argument(rows, "exposure")
         if exposure is not None:
             exposure = np.ascontiguousarray(exposure, float)
         exempt = np.ones(rows.n_rows, bool) if lenient else None if exposure is None else exposure == 0
         offset = add_exposure(per_row(offset, rows.n_rows, "offset"), exposure, exempt, Origin(0, rows.kept))
         return Encoded(design, add_effects(offset, self.groupings, design.groups))
+
+    def _new_offset(self, interpreter: Interpreter) -> np.ndarray | None:
+        """The offset of new rows. It may be minus infinity, as the logarithm of an exposure of zero is."""
+        offset = self.recipe.offset(Interpreter(interpreter.rows, self.recipe.scope, lenient=True), {})
+        if offset is not None and self.recipe.parsed.offsets and not (offset < np.inf).all():
+            self.recipe.offset(interpreter, {})  # for its error
+        return offset
+
+    def without_levels(self) -> FormulaEncoder:
+        """The same encoder, to which every level of a grouping is new. It reads no column for their sake."""
+        other, parsed = copy.copy(self), self.recipe.parsed
+        needed = self.recipe.variables_of((*parsed.atoms, *parsed.offsets))
+        other.variables = {name: variable for name, variable in self.variables.items() if name in needed}
+        other.groupings = tuple(
+            each._replace(levels=each.levels[:0], effects=np.zeros((0, len(each.columns)))) for each in self.groupings
+        )
+        return other
+
+    def design_of(self, rows: TableRows) -> Design:
+        """The design alone of complete rows, which need no exposure, and no known level of a grouping factor."""
+        self.require_replayable("applied to new rows")
+        return self.without_levels().design(Interpreter(self._conformed(rows), self.recipe.scope), {}, "raise")
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""
@@ -265,7 +297,8 @@ class FormulaEncoder(Encoder):
                 inputs.append(_matrix(value, atom.text, len(coding.full.suffixes)))
             else:
                 column = interpreter.as_factor(value)
-                lookup, strangers = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, unseen)
+                allowed = "base" if atom.is_random and unseen == "raise" else unseen  # as for a grouping
+                lookup, strangers = level_of_each_code(column, coding.levels, atom.text, interpreter.rows, allowed)
                 lookup[strangers] = coding.base
                 # A penalty shrinks the effect of a level with no rows to zero.
                 shrunk = self.recipe.all_levels or atom.is_random
@@ -282,8 +315,11 @@ class FormulaEncoder(Encoder):
     def _groups(self, interpreter: Interpreter, inputs: Sequence[Input], unseen: Unseen) -> Iterator[Groups]:
         n_rows = interpreter.rows.n_rows
         for group, grouping, slopes in zip(self.recipe.parsed.groups, self.groupings, self._slopes, strict=True):
-            found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
-            codes, values = codes_among(grouping.levels, found, group.name, interpreter.rows, unseen), None
+            codes, values = np.full(n_rows, -1, np.int32), None
+            if len(grouping.levels):
+                found = interpreter.groups.get(group.name) or self.recipe.group_codes(interpreter, group)
+                allowed = "base" if grouping.random and unseen == "raise" else unseen  # a new level is no mistake
+                codes = codes_among(grouping.levels, found, group.name, interpreter.rows, allowed)
             if group.terms:
                 design = _design(slopes, group.intercept, inputs, n_rows)
                 values = kernels.Rows(design, plain_basis(design.n_columns)).predict(np.eye(design.n_columns)).T.copy()

@@ -27,6 +27,8 @@ from glmfast.fitted.wald import (
 )
 from glmfast.inference.combinations import wald_figures
 
+_MOST_SHOWN = 6  # estimates in the repr of a test; more are those of a whole term, which mean little one by one
+
 
 class HypothesisTest(NamedTuple):
     """The outcome of a test.
@@ -70,7 +72,7 @@ class WaldTest(HypothesisTest):
     def __repr__(self) -> str:
         figures = np.column_stack([self.estimate, self.se, self.lower, self.upper])
         line = "estimate = {:.5g}, se = {:.4g}, " + f"{100 * (1 - self.alpha):g}% interval " + "[{:.5g}, {:.5g}]"
-        return "\n".join([super().__repr__(), *(line.format(*row) for row in figures)])
+        return "\n".join([super().__repr__(), *(line.format(*row) for row in figures if len(figures) <= _MOST_SHOWN)])
 
 
 def chosen_test(fit: Fitted, test: str | None) -> str:
@@ -83,7 +85,7 @@ def chosen_test(fit: Fitted, test: str | None) -> str:
 def refer(fit: Fitted, chi2: float, df: float, test: str, df_covariance: float | None = None) -> HypothesisTest:
     """Find the p-value of a statistic that is already divided by the dispersion.
 
-    `df_covariance` is that of a clustered covariance, where it depends on the constraints.
+    `df_covariance` is that of a clustered or a mixed model's covariance, where it depends on the constraints.
     """
     from scipy.special import chdtrc, fdtrc
 
@@ -95,6 +97,8 @@ def refer(fit: Fitted, chi2: float, df: float, test: str, df_covariance: float |
         wishart = min(n_clusters(fit)) - 1.0 if df_covariance is None else df_covariance
         df_resid = wishart - (df - 1)
         ratio *= df_resid / wishart if df_resid > 0 else nan
+    elif df_covariance is not None:
+        df_resid = df_covariance
     return HypothesisTest(ratio, df, df_resid, float(fdtrc(df, df_resid, ratio)))
 
 
@@ -216,7 +220,7 @@ def wald_statistic(fit: Fitted, matrix: np.ndarray, values: np.ndarray | float =
 def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | float = 0.0) -> HypothesisTest:
     """The Wald test of independent constraints, with NaN where the covariance cannot support one."""
     chi2 = wald_statistic(fit, matrix, values)
-    if np.isnan(chi2) or not n_clusters(fit):
+    if np.isnan(chi2) or not (n_clusters(fit) or reference_of(fit).varies):
         return refer(fit, chi2, len(matrix), test)
     df_covariance = reference_of(fit).joint(as_contrasts(covariance_of(fit), matrix))
     return refer(fit, nan if np.isnan(df_covariance) else chi2, len(matrix), test, df_covariance)
@@ -224,7 +228,9 @@ def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | floa
 
 def _with_estimates(fit: Fitted, test: HypothesisTest, matrix: np.ndarray, alpha: float) -> WaldTest:
     estimates = matrix @ fit.params
-    errors, _, half = wald_figures(fit, matrix, ~matrix.any(axis=1), alpha, None, ["a constraint"] * len(matrix))
+    errors, _, half = wald_figures(
+        fit, matrix, np.count_nonzero(matrix, axis=1) == 0, alpha, None, ["a constraint"] * len(matrix)
+    )
     result, figures = WaldTest(*test), np.array([estimates, errors, estimates - half, estimates + half])
     result.estimate, result.se, result.lower, result.upper = figures[:, 0].tolist() if len(matrix) == 1 else figures
     result.alpha = alpha

@@ -126,10 +126,6 @@ class StackedEncoder(Encoder):
                 random = term.random and term.random._replace(factor=prefix + term.random.factor)
                 yield term._replace(name=prefix + term.name, columns=part.first + term.columns, random=random)
 
-    def with_base(self, family: SeveralFamily) -> StackedEncoder:
-        """The same model as maximum likelihood needs it, with no coefficients for the first category."""
-        return StackedEncoder(self.inner, family)
-
     def encoder_of(self, part: Part) -> Encoder | None:
         """That of a part's own columns; None for thresholds and for a constant."""
         if part.role in (Role.MEAN, Role.CATEGORY):
@@ -146,7 +142,6 @@ class StackedEncoder(Encoder):
 
     @property
     def constants(self) -> np.ndarray:
-        """A mask of the intercepts and thresholds."""
         mask = np.zeros(len(self._names), bool)
         for part in self.parts:
             mask[part.columns][: part.n_columns if part.role is Role.THRESHOLDS else part.intercept] = part.first >= 0
@@ -157,10 +152,6 @@ class StackedEncoder(Encoder):
         return self.inner
 
     @property
-    def n_constants(self) -> int:
-        return int(self.constants.sum())
-
-    @property
     def terms(self) -> Mapping[str, tuple[int, ...]]:
         """A term of a multinomial model has the coefficients of every category."""
         terms: dict[str, tuple[int, ...]] = {}
@@ -169,6 +160,11 @@ class StackedEncoder(Encoder):
             for term, columns in encoder.terms.items() if encoder else ():
                 terms[prefix + term] = (*terms.get(prefix + term, ()), *(part.first + column for column in columns))
         return terms
+
+    def columns_reading(self, variable: str) -> tuple[int, ...]:
+        """In every part, but for matrices, whose columns have names of their own."""
+        encoders = ((part, self.encoder_of(part)) for part in self.parts if part.name not in self.matrices)
+        return tuple(part.first + j for part, own in encoders if own for j in own.columns_reading(variable))
 
     def containing(self, term: str) -> tuple[str, ...]:
         if term in self.inner.terms:

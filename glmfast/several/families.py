@@ -50,7 +50,11 @@ class SeveralFamily(Family):
 
     def vetted(self, source: Source) -> Self:
         """Every way of fitting one predictor asks for this first."""
-        raise ValueError(f"{self.label} has several linear predictors, so only glmfast.glm and glmfast.fit can fit it.")
+        raise ValueError(f"{self.label} has several linear predictors, so it takes glmfast.glm, fit or fit_path.")
+
+    def deviance(self, y: ArrayLike, mu: ArrayLike, weights: ArrayLike | None = None, **_: Any) -> float:
+        """Refused, since the means do not decide it."""
+        raise ValueError(f"The deviance of {self.label} needs all its linear predictors. Use fit.validate(rows).")
 
     def total_loglike(self, source: Source, deviance: float, dispersion: float) -> float:
         return -deviance / 2
@@ -247,6 +251,7 @@ class Hurdle(Compound):
     """
 
     takes = (*COUNTED, *POSITIVE)
+    aliasing_note = " Past a hurdle only the positive responses count, so a level with none of them is dropped too."
     refusal = "Hurdle takes Poisson, NegativeBinomial, Gamma, InverseGaussian, LogNormal or Beta, not {}."
 
     def __init__(self, family: Family) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.base.errors import AliasedWarning, BoundaryWarning, SeparationWarning, listing
+from glmfast.base.errors import BoundaryWarning, SeparationWarning, listing
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.engine.estimate import Estimate
@@ -19,7 +19,7 @@ from glmfast.fitted.abilities import Ability
 from glmfast.fitted.prediction import Invalid, Scale, for_each_row
 from glmfast.fitted.record import Fitted
 from glmfast.several.encoder import Role, StackedEncoder
-from glmfast.several.families import Categorical, Hurdle, Level, SeveralFamily, density_of
+from glmfast.several.families import Categorical, Level, SeveralFamily, density_of
 from glmfast.several.kernel import Stack
 from glmfast.several.limits import Limit
 from glmfast.several.prediction import Target, labelled, predictions, target_of
@@ -35,6 +35,11 @@ _LACKS = {
 _FAR = "Their values are a point far along that path, and have no Wald tests; the other coefficients hold."
 
 
+def common_fields(fit: Fitted) -> dict[str, Any]:
+    """Those that every kind of record has, by name."""
+    return {each.name: getattr(fit, each.name) for each in fields(Fitted)}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SeveralFitted(Fitted):
     """Its deviance is minus twice the log-likelihood, and its covariance is from the observed information."""
@@ -47,8 +52,10 @@ class SeveralFitted(Fitted):
     @classmethod
     def of(cls, fit: Fitted, limits: Mapping[str, Limit], stack: Stack | None = None) -> SeveralFitted:
         """From the record that every fit has."""
-        given = {each.name: getattr(fit, each.name) for each in fields(fit)}
+        given = common_fields(fit)
         given["method"] = fit.method._replace(lacks={**_LACKS, **fit.method.lacks}, observed_information=True)
+        if fit.training is not None:
+            fit.totals.llf = -fit.least_deviance / 2
         return cls(**given, limits=limits, stack=stack)
 
     @property
@@ -88,15 +95,10 @@ class SeveralFitted(Fitted):
         if Limit.SEPARATION in self.limits.values():
             text = (
                 "The data are separated: the likelihood keeps rising as some rows go to a limit, so there is no finite "
-                f"estimate for {self._unbounded(Limit.SEPARATION)}. {_FAR} Merge or drop those columns, or pass "
-                "penalty=glmfast.ElasticNet(alpha, 0) for finite estimates."
+                f"estimate for {self._unbounded(Limit.SEPARATION)}. {_FAR} Merge or drop those columns, or for "
+                "finite estimates add a ridge penalty: glmfast.ElasticNet(alpha, 0), or an estimator's alpha."
             )
             found.append((SeparationWarning, text))
-        if isinstance(self.family, Hurdle) and self.dropped[self.encoder.parts[0].columns].any():
-            text = (
-                "Past a hurdle only the positive responses count, so a level whose responses are all zero is dropped."
-            )
-            found.append((AliasedWarning, text))
         return found
 
     # New rows
@@ -157,11 +159,16 @@ class SeveralFitted(Fitted):
     def null_deviance_of(self, source: Source) -> float:
         if not all(part.intercept or part.role is Role.THRESHOLDS for part in self.encoder.parts):
             return nan
-        encoder = self.encoder.with_base(self.family)
-        options = Options(columns=np.flatnonzero(encoder.constants))
-        try:
-            search = Search(counted_rows(source, self.family), self.family, encoder.parts, options)
-            found = search.without_padding(search.estimate())
-        except ValueError:  # no constants give every row a valid mean
-            return nan
-        return nan if found.failure else found.figures.deviance
+        return constant_deviance(source, self.family, StackedEncoder(self.encoder.inner, self.family))
+
+
+def constant_deviance(source: Source, family: SeveralFamily, encoder: StackedEncoder) -> float:
+    """That of the intercepts and thresholds alone, or NaN if they have no fit."""
+    try:
+        search = Search(
+            counted_rows(source, family), family, encoder.parts, Options(columns=np.flatnonzero(encoder.constants))
+        )
+        found = search.without_padding(search.estimate())
+    except ValueError:  # as when no constants give every row a valid mean
+        return nan
+    return nan if found.failure else found.figures.deviance

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfast.base.errors import choose
+from glmfast.base.errors import choose, require
 from glmfast.base.seeds import Seed
 from glmfast.fitted import figures
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.findings import findings
-from glmfast.fitted.prediction import Invalid
+from glmfast.fitted.prediction import Invalid, Predictor
 from glmfast.fitted.smooths import notes_on_k
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import Hurdle, density_of
@@ -127,7 +127,9 @@ def summary(fit: SeveralFitted) -> Summary:
 
 
 @_answers
-def _predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+def _predict_lazily(
+    fit: SeveralFitted, _: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]
+) -> Any:
     from glmfast.several.lazy import predict_lazily
 
     return predict_lazily(fit, new, offset, exposure, options)
@@ -142,10 +144,12 @@ def residuals(fit: SeveralFitted, kind: str, *, seed: Seed, dispersion: float | 
 
 
 @_answers
-def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float | None) -> Any:
+def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float | None, effects: str | None) -> Any:
     from glmfast.several import diagnostics
 
     _refuse_dispersion(dispersion)
+    if effects is not None:
+        raise ValueError("effects is for random effects, and this fit has none. Leave it out.")
     return diagnostics.simulate(fit, n, seed)
 
 
@@ -212,3 +216,48 @@ def means(fit: SeveralFitted, name: str, *, at: Any, by: Any, alpha: float, meth
     from glmfast.several.effects import standardised
 
     return standardised(fit, name, {} if at is None else at, by, alpha, method)
+
+
+@_answers
+def contrast(
+    fit: SeveralFitted,
+    new: Any,
+    reference: Any,
+    *,
+    scale: str,
+    alpha: float,
+    method: str | None,
+    offset: Any,
+    exposure: Any,
+    **options: Any,
+) -> Any:
+    from glmfast.inference.contrasts import contrast
+    from glmfast.several.effects import by_category
+
+    return by_category(
+        fit, lambda view: contrast(view, new, reference, scale, alpha, method, offset, exposure, options)
+    )
+
+
+# Export
+
+
+@_answers
+def to_sql(fit: SeveralFitted, dialect: str | None, **options: Any) -> str:
+    require("sqlglot", "sql")
+    from glmfast.several import sql
+
+    return sql.to_sql(fit, dialect, **options)
+
+
+@_answers
+def rating_table(fit: SeveralFitted, grid: Any) -> Any:
+    """A modelled dispersion leaves the mean a product, but zeros and categories do not."""
+    from glmfast.export import rating
+    from glmfast.inference.relativities import check_link
+
+    if fit.levels or fit.encoder.part(Role.ZERO):
+        fit.require_one_predictor("rating table")
+    check_link(fit)
+    mean = Predictor(density_of(fit.family), fit.encoder.inner, fit.encoder.parts[0].own(fit.params))
+    return rating.rating_table(mean, {} if grid is None else grid)

@@ -43,6 +43,10 @@ _UNBOUNDED_DENSITY = (
     "some rows are fitted exactly while their dispersion goes to zero, so the likelihood has no maximum. Merge the "
     "levels of dispersion= that have few rows or one value of y, or drop terms from it"
 )
+_RUNNING_OFF = (
+    "the likelihood is nearly flat while some coefficients run off towards infinity, as when there are few rows for "
+    "each. Drop terms, or add a ridge penalty"
+)
 _ON_THE_EDGE = "the likelihood rises up to the edge of the link's valid range. Use a link with no edge, such as the log"
 
 
@@ -128,10 +132,6 @@ class Search:
         problem.stack = stack._replace(unit=self.pilot.unit)
         problem.usual_start = starts.density_start(problem, self.pilot, self.zero_share)
 
-    def with_design_of(self, part: Part) -> Source:
-        """The rows that bear on a part, with its own design."""
-        return rows_of(part, self.family, self.rows.source)
-
     def on_columns(self, columns: np.ndarray) -> Search:
         """The search with only these of the coefficients."""
         return Search(self.rows, self.family, self.problem.stack.parts, self.options._replace(columns=columns))
@@ -153,7 +153,7 @@ class Search:
             start = within_bounds(problem, start, penalty.constraints)
         tries = [Start(start)] if near else thinning.starts(problem, start, penalty)
         testing = self.rank is None and penalty.ridge is None and penalty.lasso is None
-        return problem.solve(tries, goal, penalty, check_rank=testing)
+        return problem.solve(tries, driver.patient(goal, problem), penalty, check_rank=testing)
 
     def _settle(self, outcome: Outcome, goal: Goal) -> Estimate:
         problem, ridge = self.problem, outcome.penalty.ridge
@@ -178,11 +178,13 @@ class Search:
         share = Penalty(ridge, None if penalty.lasso is None else penalty.lasso / every)
         candidates, at_no_inflation = starts.mixture_starts(few, self.zero_share)
         found = self._scout(candidates, few, share)
-        if at_no_inflation - min(each.figures.deviance for each in found) < _CLEAR_INFLATION:
+        if at_no_inflation < min(each.figures.deviance for each in found) + _CLEAR_INFLATION:
             found += self._scout(starts.steep_starts(few, candidates[-1]), few, share)
-        found.sort(key=lambda each: each.figures.objective)
+        found = sorted(
+            (each for each in found if each.figures.objective < inf), key=lambda each: each.figures.objective
+        )
         heights = np.array([each.figures.objective for each in found])
-        distinct = (np.diff(heights, prepend=-inf) > _SAME_PEAK) & (heights <= heights[0] + _CONTENDER)
+        distinct = (np.diff(heights, prepend=-inf) > _SAME_PEAK) & (heights <= heights.min(initial=inf) + _CONTENDER)
         return [each.coef for each, wanted in zip(found, distinct, strict=True) if wanted] or [problem.usual_start]
 
     def estimate(
@@ -242,7 +244,11 @@ class Search:
             nearest = density.valid.distance(np.array(predictor_span(problem, first, found.params))).min()
             if nearest < 1e-6 * problem.stack.unit:
                 return found._replace(failure=_ON_THE_EDGE)
-        return found
+        return (
+            found._replace(failure=_RUNNING_OFF)
+            if found.failure and found.figures.n_iter < self.options.max_iter
+            else found
+        )
 
     def without_padding(self, found: Estimate) -> Estimate:
         """The estimate as it is reported: its deviance is minus twice the log-likelihood."""
