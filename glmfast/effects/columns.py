@@ -23,7 +23,7 @@ _VANISHING = 1e-8  # of a column's squared length, in one round; what is left ma
 _MOST_ROUNDS = 16
 
 
-def _prior_information(panel: Panel, source: Source) -> Information:
+def prior_information(panel: Panel, source: Source) -> Information:
     """Under the prior weights."""
     sums, information = panel.sweep(Gaussian(), Request(np.zeros(panel.n_columns + panel.n_effects), Want.OBSERVED))
     if information is None or not (sums.valid and np.isfinite(information.gram).all()):
@@ -34,13 +34,13 @@ def _prior_information(panel: Panel, source: Source) -> Information:
 
 def centre(panel: Panel, source: Source) -> None:
     """Take their means from the columns after the first, which is an intercept. `source` holds the panel's rows."""
-    sums, matrix = _prior_information(panel, source).gram[0], np.eye(panel.n_columns)
+    sums, matrix = prior_information(panel, source).gram[0], np.eye(panel.n_columns)
     matrix[0, 1:] = -sums[1:] / sums[0]
     panel.combine(matrix, np.arange(panel.n_columns))
 
 
 def _with_ridge(panel: Panel, source: Source, ridge: np.ndarray) -> Information:
-    information = _prior_information(panel, source)
+    information = prior_information(panel, source)
     return information._replace(gram=information.gram + panel.transform.T * ridge @ panel.transform)
 
 
@@ -49,7 +49,7 @@ def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = F
 
     Columns in the mask `penalised` are determined whatever the rows say, so they count with a ridge and are all kept.
     """
-    information = _prior_information(panel, source)
+    information = prior_information(panel, source)
     lengths, tolerance = np.sqrt(information.gram.diagonal()), _LOOSE
     ridge = penalised * np.where(lengths > 0, lengths**2, 1.0)
     for _ in range(_MOST_ROUNDS if panel.n_columns else 0):

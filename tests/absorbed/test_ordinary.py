@@ -54,7 +54,7 @@ def test_a_large_factor_gives_the_dense_fit(both_ways, formula, family, weights,
     assert_allclose(fit.leverage(), dense.leverage(), rtol=1e-6)
     assert_allclose(fit.robust("HC1").bse, dense.robust("HC1").bse, rtol=1e-5)
     assert_allclose(fit.drop1()["deviance"], dense.drop1()["deviance"], rtol=1e-8)
-    if not fit.aliased:
+    if not fit.aliased and family.link.name != "inverse":  # under which some rows have no mean at some levels
         assert_allclose(fit.margins("a")["se"], dense.margins("a")["se"], rtol=1e-5)
     fit.save(tmp_path / "fit.json")
     seen = TABLE[TABLE["a"] % 50 > 1]
