@@ -56,8 +56,10 @@ def _exposures(chunk: Chunk) -> tuple[np.ndarray, ...]:
     weights = chunk.total_weights
     if chunk.exposure is not None:
         weights = np.where(weights > 0, chunk.exposure, 0) * (1 if chunk.freq_weights is None else chunk.freq_weights)
-    sums = (np.bincount(own.codes, weights, own.n_levels)[:, None] for own in chunk.design.groups)
-    return tuple(total.repeat(columns_of(own).shape[1], 1) for total, own in zip(sums, chunk.design.groups, strict=True))
+    return tuple(
+        np.bincount(own.codes, weights, own.n_levels)[:, None].repeat(columns_of(own).shape[1], axis=1)
+        for own in chunk.design.groups
+    )
 
 
 def with_levels(fit: Fitted, table: pd.DataFrame, alpha: float) -> Any:
