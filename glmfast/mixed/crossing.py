@@ -13,7 +13,7 @@ from glmfast.base.errors import listing
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.layout import Layout
 
-MOST_CROSSED = 5_000  # effects in one block. A fit factors it some fifty times, at over a second each
+MOST_CROSSED = 5_000  # effects in one block, which takes 200 MB, and which a fit factors dozens of times
 _LEAST_BLOCK = 64  # smaller parts share a block, to be worth a call from Python
 
 
