@@ -19,6 +19,7 @@ from glmfast.validation.scoring import HeldOut
 from glmfast.validation.totals import Totals, by_actual_rate, by_column, check_count, table_of
 
 _LORENZ_POINTS = 200
+_EXACT = 1e-12  # a null deviance under this share of the model's is rounding
 
 
 class Validation:
@@ -62,8 +63,9 @@ class Validation:
 
     @property
     def deviance_explained(self) -> float:
-        """``1 - deviance / null_deviance``, which scikit-learn calls D squared."""
-        return 1 - self.deviance / self.null_deviance if 0 < self.null_deviance < np.inf else nan
+        """``1 - deviance / null_deviance``, which scikit-learn calls D squared; NaN if a constant fits exactly."""
+        null = self.null_deviance
+        return 1 - self.deviance / null if _EXACT * self.deviance < null < np.inf else nan
 
     @cached_property
     def _ranked(self) -> np.ndarray:

@@ -18,6 +18,7 @@ from glmfast.data.inputs import make_chunk, per_row
 from glmfast.data.lazy import is_lazy
 from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
+from glmfast.fitted.prediction import Predictor
 from glmfast.fitted.record import Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
@@ -56,7 +57,7 @@ def _only(chunk: Chunk, rows: np.ndarray, origin: Origin) -> Chunk:
 class Scorer:
     """Predicts a batch and reads its responses. For a stream it is the `Reader`, and it pickles."""
 
-    fit: Fitted
+    fit: Predictor
     recipe: Recipe | None  # of the response and the offsets, or None if they come as values
     arguments: dict[str, Any]  # the response "y", and the per-row arguments: a column's name, or values
     options: Mapping[str, Any]
@@ -199,10 +200,16 @@ def _response_recipe(encoder: FormulaEncoder, table: Table, arguments: Mapping[s
 
 
 def held_out(
-    fit: Fitted, data: Any, y: Any, given: Mapping[str, Any], options: Mapping[str, Any], kind: type[Scorer] = Scorer
+    fit: Fitted,
+    data: Any,
+    y: Any,
+    given: Mapping[str, Any],
+    options: Mapping[str, Any],
+    kind: type[Scorer] = Scorer,
+    predictor: Predictor | None = None,
 ) -> HeldOut:
     """The rows that `Fit.validate` is given. A per-row argument that is left out is read from the fit's own column."""
-    encoder, bare = fit.encoder, fit.without_rows()
+    encoder, bare = fit.encoder, (predictor or fit).without_rows()
     arguments = {key: encoder.arguments.get(key) if value is None else value for key, value in given.items()}
     for key in _WEIGHTS:
         if arguments[key] is None and key in (*fit.data.weightings, *encoder.arguments):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose
@@ -149,3 +150,11 @@ def test_a_curve_is_that_of_an_average_level_and_exposures_leave_the_effects_out
         assert_allclose(drawn, fit.predict(new, unseen="base"))
     plain = gf.glm(fit.formula.replace("~", "~ offset(log(years)) +"), TABLE, gf.Poisson())
     assert_allclose(plain.relativities().exposure["arm"], TABLE.groupby("arm").years.sum())
+
+
+@pytest.mark.parametrize("effects", ["known", "none", "average"])
+def test_random_effects_are_validated_as_they_are_predicted_also_from_a_stream(effects):
+    fit = gf.glm(f"visits ~ {KINDS['random']}", TABLE, gf.Poisson(), exposure="years")
+    expected = gf.Poisson().deviance(TABLE.visits, fit.predict(TABLE, effects=effects))
+    for rows in (TABLE, pl.from_pandas(TABLE).lazy()):
+        assert_allclose(fit.validate(rows, effects=effects).deviance, expected)

@@ -35,7 +35,7 @@ def test_the_figures_match_scikit_learn():
     coarse = gf.glm("C(sex) ~ arm", ROWS, gf.Binomial())
     for fit, y in ((LOGIT, TEST.event), (coarse, TEST.sex == "m")):
         assert_allclose(fit.validate(TEST).normalised_gini, 2 * metrics.roc_auc_score(y, fit.predict(TEST)) - 1)
-    assert "Gini" in repr(result)
+    assert "Gini" in repr(result) and np.isnan(COUNTS.validate(TEST[:1]).deviance_explained)
 
 
 def test_equal_rates_are_tied_whatever_their_exposures():

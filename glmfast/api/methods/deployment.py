@@ -58,7 +58,13 @@ class Deployment(FitMethods):
 
             name, rows, null = judged(self.record, test, y, given, options)
             return Validation(self.family, name + unit, rows, null)
-        return Validation(self.family, self.record.data.response + unit, held_out(self.record, test, y, given, options))
+        predictor = None
+        if "effects" in options:
+            from glmfast.mixed.prediction import predictor_for
+
+            predictor = predictor_for(self.record, options.pop("effects"))
+        rows = held_out(self.record, test, y, given, options, predictor=predictor)
+        return Validation(self.family, self.record.data.response + unit, rows)
 
     @for_one_predictor
     def rating_table(self, grid: Mapping[str, Any] | None = None) -> RatingTable:
