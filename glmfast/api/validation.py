@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from math import nan
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmfast.data.source import Source
 from glmfast.engine.null import null_deviance
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
@@ -17,6 +19,7 @@ from glmfast.validation.scoring import HeldOut
 from glmfast.validation.totals import Totals, by_actual_rate, by_column, check_count, table_of
 
 _LORENZ_POINTS = 200
+_EXACT = 1e-12  # a null deviance under this share of the model's is rounding
 
 
 class Validation:
@@ -35,13 +38,16 @@ class Validation:
         The totals of the exposure (or else of the weights), of the response and of the predictions.
     """
 
-    def __init__(self, family: Family, response: str, rows: HeldOut) -> None:
+    def __init__(
+        self, family: Family, response: str, rows: HeldOut, null: Callable[[Source], float] | None = None
+    ) -> None:
         if isinstance(family, ShapedFamily) and family.estimated:  # the null model must have the same shape
             family = family.at(family.parameter)
         totals: Totals | None = rows.reduce(partial(Totals.of, family), Totals.merge)
         if totals is None:
             raise ValueError("There are no rows to validate: each has a missing value, or no weight or exposure.")
         self._family, self._response, self._rows, self._totals = family, response, rows, totals
+        self._null = null or partial(null_deviance, family=family)
         self.nobs, self.deviance = totals.nobs, totals.deviance
         self.exposure, self.actual, self.expected = totals.sums.tolist()
 
@@ -53,12 +59,13 @@ class Validation:
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the best constant for these rows, with their weights, exposure and offset."""
-        return null_deviance(self._rows.source(self._totals.n_rows), self._family)
+        return self._null(self._rows.source(self._totals.n_rows))
 
     @property
     def deviance_explained(self) -> float:
-        """``1 - deviance / null_deviance``, which scikit-learn calls D squared."""
-        return 1 - self.deviance / self.null_deviance if 0 < self.null_deviance < np.inf else nan
+        """``1 - deviance / null_deviance``, which scikit-learn calls D squared; NaN if a constant fits exactly."""
+        null = self.null_deviance
+        return 1 - self.deviance / null if _EXACT * self.deviance < null < np.inf else nan
 
     @cached_property
     def _ranked(self) -> np.ndarray:

@@ -126,10 +126,6 @@ class StackedEncoder(Encoder):
                 random = term.random and term.random._replace(factor=prefix + term.random.factor)
                 yield term._replace(name=prefix + term.name, columns=part.first + term.columns, random=random)
 
-    def with_base(self, family: SeveralFamily) -> StackedEncoder:
-        """The same model as maximum likelihood needs it, with no coefficients for the first category."""
-        return StackedEncoder(self.inner, family)
-
     def encoder_of(self, part: Part) -> Encoder | None:
         """That of a part's own columns; None for thresholds and for a constant."""
         if part.role in (Role.MEAN, Role.CATEGORY):
@@ -146,7 +142,6 @@ class StackedEncoder(Encoder):
 
     @property
     def constants(self) -> np.ndarray:
-        """A mask of the intercepts and thresholds."""
         mask = np.zeros(len(self._names), bool)
         for part in self.parts:
             mask[part.columns][: part.n_columns if part.role is Role.THRESHOLDS else part.intercept] = part.first >= 0
@@ -155,10 +150,6 @@ class StackedEncoder(Encoder):
     @property
     def first_encoder(self) -> Encoder:
         return self.inner
-
-    @property
-    def n_constants(self) -> int:
-        return int(self.constants.sum())
 
     @property
     def terms(self) -> Mapping[str, tuple[int, ...]]:
@@ -171,7 +162,8 @@ class StackedEncoder(Encoder):
         return terms
 
     def columns_reading(self, variable: str) -> tuple[int, ...]:
-        encoders = ((part, self.encoder_of(part)) for part in self.parts)
+        """In every part, but for matrices, whose columns have names of their own."""
+        encoders = ((part, self.encoder_of(part)) for part in self.parts if part.name not in self.matrices)
         return tuple(part.first + j for part, own in encoders if own for j in own.columns_reading(variable))
 
     def containing(self, term: str) -> tuple[str, ...]:

@@ -127,7 +127,9 @@ def summary(fit: SeveralFitted) -> Summary:
 
 
 @_answers
-def _predict_lazily(fit: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]) -> Any:
+def _predict_lazily(
+    fit: SeveralFitted, _: SeveralFitted, new: Any, offset: Any, exposure: Any, options: dict[str, Any]
+) -> Any:
     from glmfast.several.lazy import predict_lazily
 
     return predict_lazily(fit, new, offset, exposure, options)
@@ -147,7 +149,7 @@ def simulate(fit: SeveralFitted, n: int | None, *, seed: Seed, dispersion: float
 
     _refuse_dispersion(dispersion)
     if effects is not None:
-        fit.require_one_predictor("simulate(effects=...)")
+        raise ValueError("effects is for random effects, and this fit has none. Leave it out.")
     return diagnostics.simulate(fit, n, seed)
 
 
@@ -214,6 +216,27 @@ def means(fit: SeveralFitted, name: str, *, at: Any, by: Any, alpha: float, meth
     from glmfast.several.effects import standardised
 
     return standardised(fit, name, {} if at is None else at, by, alpha, method)
+
+
+@_answers
+def contrast(
+    fit: SeveralFitted,
+    new: Any,
+    reference: Any,
+    *,
+    scale: str,
+    alpha: float,
+    method: str | None,
+    offset: Any,
+    exposure: Any,
+    **options: Any,
+) -> Any:
+    from glmfast.inference.contrasts import contrast
+    from glmfast.several.effects import by_category
+
+    return by_category(
+        fit, lambda view: contrast(view, new, reference, scale, alpha, method, offset, exposure, options)
+    )
 
 
 # Export
