@@ -54,7 +54,8 @@ def overall(rows: Iterable[Measurement], goals: dict[str, float]) -> Iterator[Me
     others = {}
     for name in ("statsmodels", FASTEST, *baselines):
         ratios = [row.ratios() for row in (contested if name == FASTEST else seen)]
-        others[name] = ours * geometric_mean(found[name] for found in ratios if name in found)
+        if known := [found[name] for found in ratios if name in found]:
+            others[name] = ours * geometric_mean(known)
     yield Measurement("**Geometric mean**", ours, others, goals, baselines)
 
 
