@@ -14,11 +14,9 @@ from benchmarks.report import describe, write_chart, write_page
 
 NAMES = (  # noqa: SIM905
     "dense wide small formula footprint hard variations calls families inference "
-    "after mixed several bayes penalties many scale"
+    "after absorbed mixed several bayes penalties many scale"
 ).split()
-PACKAGES = (
-    "numpy scipy pandas polars statsmodels glum scikit-learn rustystats skglm dask-glm numpyro glmm gpboost".split()
-)  # noqa: SIM905
+PACKAGES = "numpy scipy pandas polars statsmodels glum scikit-learn rustystats skglm dask-glm numpyro glmm gpboost fereg pyfixest".split()  # noqa: SIM905
 RESULTS = Path(__file__).with_name("results.json")
 
 

@@ -12,6 +12,7 @@ from glmfast.api.names import family_of
 from glmfast.api.spellings import with_our_spellings
 from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
+from glmfast.data.design import large_factor
 from glmfast.data.lazy import is_lazy
 from glmfast.data.training import Call, Training
 from glmfast.families.base import Family, as_family
@@ -267,6 +268,12 @@ def fit_training(
 
         with fitting(training, as_family(family), arguments, grouped=True) as options:
             return fit_absorbed(training, family, options)
+    if bounds is None and not training.source.lazy and (factor := large_factor(training.source.sample.design)):
+        from glmfast.penalties.large import fit_large_factor
+
+        with fitting(training, as_family(family), arguments, eliminating=True) as options:
+            if record := fit_large_factor(training, factor, family, options, penalty):
+                return record
     with fitting(training, as_family(family), arguments) as options:
         if penalty is None and bounds is None:
             return maximum_likelihood(training, family, options)

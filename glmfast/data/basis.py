@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast._native import solver
+from glmfast.data.design import check_square
 
 
 def _dot(values: np.ndarray, vector: np.ndarray) -> np.ndarray:
@@ -69,6 +70,7 @@ class Basis(NamedTuple):
 
     def matrix(self) -> np.ndarray:
         """B, with user coefficients = B @ working coefficients. A user constraint row a becomes a @ B."""
+        check_square(len(self.columns))
         return self.to_user(np.eye(len(self.columns))).T
 
     def covariance_to_user(self, covariance: np.ndarray) -> np.ndarray:

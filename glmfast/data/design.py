@@ -14,6 +14,7 @@ from glmfast.data.groups import Groups
 from glmfast.data.splines import BSplines
 
 MAX_COLUMNS = 20_000  # the information matrix of that many takes 3.2 GB
+LARGE_FACTOR = 2000  # levels, from which a factor is eliminated and takes no part in that matrix
 READABLE = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "uint8", "bool")))
 
 
@@ -119,6 +120,29 @@ class Design(NamedTuple):
         groups = tuple(each.cut(start, stop) for each in self.groups)
         parts = tuple(each.cut(start, stop) for each in self.parts)
         return Design(pieces, min(stop, self.n_rows) - start, self.n_columns, self.intercept, groups, parts)
+
+
+def large_factor(design: Design) -> Indicators | None:
+    """The plain factor that has most of the columns, if it is large."""
+    if design.n_columns < LARGE_FACTOR:
+        return None
+    plain = [piece for piece in design.pieces if isinstance(piece, Indicators) and piece.values is None]
+    sizes = [np.count_nonzero(piece.columns >= 0) for piece in plain]
+    n_others = design.n_columns - max(sizes, default=0)
+    # The other columns are copied out in full, which must cost less than the matrix that it saves.
+    if max(sizes, default=0) < max(LARGE_FACTOR, 4 * n_others) or design.n_rows * n_others > 5 * design.n_columns**2:
+        return None
+    return plain[int(np.argmax(sizes))]
+
+
+def check_square(n_columns: int) -> None:
+    """Refuse what needs a matrix over all of too many coefficients."""
+    if n_columns > MAX_COLUMNS + 1:
+        raise ValueError(
+            f"That needs a full matrix over all {n_columns:,} coefficients, and a model can have {MAX_COLUMNS:,} for "
+            "that. Past it, one factor in memory can be fitted by maximum likelihood or under a ridge, with bse, "
+            "Wald tests and predictions. For the rest, absorb the factor, as in 'y ~ x | id'."
+        )
 
 
 def cut(values: np.ndarray | None, start: int, stop: int) -> np.ndarray | None:

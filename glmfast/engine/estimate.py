@@ -15,7 +15,7 @@ class Covariance(NamedTuple):
     """Of the working coefficients of `basis`, in which quadratic forms do not cancel."""
 
     basis: Basis
-    matrix: np.ndarray
+    matrix: np.ndarray  # for a large factor a `Compact`, which serves as one; the basis then only picks columns
 
 
 class Separation(NamedTuple):

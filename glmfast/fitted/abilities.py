@@ -38,3 +38,7 @@ class Method(NamedTuple):
     def without_inference(cls, label: str | None, reason: str) -> Method:
         """A method that shrinks coefficients or holds them in place, to which none of the usual theory applies."""
         return cls(label, {ability: reason for ability in Ability if ability is not Ability.DISPERSION})
+
+    def keeping(self, *abilities: Ability) -> Method:
+        """The same method, but with these abilities."""
+        return self._replace(lacks={key: reason for key, reason in self.lacks.items() if key not in abilities})

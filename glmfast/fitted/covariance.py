@@ -13,6 +13,7 @@ from glmfast._native import rows
 from glmfast.data.basis import Basis, plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.design import Numeric, Sparse, Splines
+from glmfast.engine.compact import Compact
 from glmfast.engine.estimate import Covariance
 
 
@@ -36,16 +37,20 @@ def scaled(covariance: Covariance, factor: float) -> Covariance:
 
 def coefficient_errors(covariance: Covariance, factor: float = 1.0) -> np.ndarray:
     """The standard errors of the user's coefficients, under the covariance times `factor`."""
+    if isinstance(covariance.matrix, Compact):
+        return covariance.basis.to_user(np.sqrt(factor * covariance.matrix.diagonal()))
     return covariance.basis.standard_errors(covariance.matrix, factor)
 
 
 def full_matrix(covariance: Covariance) -> np.ndarray:
     """The covariance of the user's coefficients, as a new array."""
-    return covariance.basis.covariance_to_user(covariance.matrix)
+    return covariance.basis.covariance_to_user(np.asarray(covariance.matrix))
 
 
 def as_contrasts(covariance: Covariance, multipliers: np.ndarray | None = None) -> np.ndarray:
     """The contrasts for rows of multipliers of the user's coefficients; by default, for each of those alone."""
+    if isinstance(covariance.matrix, Compact) and multipliers is not None:
+        return multipliers[..., covariance.basis.columns]
     each = covariance.basis.matrix()
     return each if multipliers is None else multipliers @ each
 
@@ -72,5 +77,8 @@ def working_rows(basis: Basis, chunk: Chunk) -> rows.Rows:
 
 def predictor_variance(covariance: Covariance, chunk: Chunk) -> np.ndarray:
     """The variance of each row's linear predictor."""
+    if isinstance(compact := covariance.matrix, Compact):
+        parts = rows.Rows(chunk.design, covariance.basis).predict(np.vstack([compact.own, compact.loadings]))
+        return parts[0] + np.einsum("ki,ki->i", parts[1:], parts[1:])
     forms = working_rows(covariance.basis, chunk).quadratic(covariance.matrix)
     return np.maximum(forms, 0, out=forms)  # rounding can take a zero below zero

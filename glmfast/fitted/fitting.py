@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmfast.data.arguments import Arguments
+from glmfast.data.design import check_square
 from glmfast.data.inputs import as_numbers
 from glmfast.data.source import Source
 from glmfast.data.tally import NonFiniteDesign
@@ -18,6 +19,7 @@ from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options, default_tol
 from glmfast.engine.records import DEFAULT_MAX_ITER, DEFAULT_TOL
 from glmfast.engine.shape import estimate_with_family
+from glmfast.engine.wide import Picked, is_wide
 from glmfast.families.base import Family
 from glmfast.families.discrete import Binomial, has_fractional_weights
 from glmfast.fitted.abilities import Ability, Method
@@ -54,11 +56,17 @@ def _checked_options(training: Training, arguments: Arguments) -> Options:
 
 @contextmanager
 def fitting(
-    training: Training, family: Family, arguments: Arguments, grouped: bool = False, smooth: bool = False
+    training: Training,
+    family: Family,
+    arguments: Arguments,
+    grouped: bool = False,
+    smooth: bool = False,
+    eliminating: bool = False,
 ) -> Iterator[Options]:
     """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value.
 
     Only a `grouped` way of fitting takes absorbed or random effects, and only a `smooth` one takes smooths.
+    One that is `eliminating` a large factor may have any number of coefficients.
     """
     source, encoder, progress = training.source, training.encoder, arguments.progress
     options, bar = _checked_options(training, arguments), None
@@ -74,6 +82,8 @@ def fitting(
             f"Absorbed and random effects, such as those of {encoder.groupings[0].name}, cannot be fitted this way. "
             "Use glmfast.glm with no penalty or bounds, or write the factor as an ordinary term, with C()."
         )
+    if not eliminating:
+        check_square(source.sample.design.n_columns)
     if source.sample.design.n_columns == 0 and not encoder.groupings:
         raise ValueError("The model has no coefficients. Give it a column or an intercept.")
     if progress or (progress is None and source.whole is None):
@@ -114,8 +124,10 @@ def record_of(training: Training, family: Family, estimate: Estimate, method: Me
 
 def maximum_likelihood(training: Training, family: Family, options: Options) -> Fitted:
     """A plain fit. It gives no warnings."""
+    picked = Picked(training.source) if is_wide(training.source) and options.start is None else None
+    options = options._replace(columns=picked.columns) if picked else options
     family, estimate = estimate_with_family(training.source, family, options)
-    return record_of(training, family, estimate, Method())
+    return record_of(training, family, picked.noted_on(estimate) if picked else estimate, Method())
 
 
 def too_few_rows(nobs: float, df_resid: float) -> ValueError:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.data.design import MAX_COLUMNS, Contrasts, Indicators, Numeric, Piece, Splines
+from glmfast.data.design import LARGE_FACTOR, MAX_COLUMNS, Contrasts, Indicators, Numeric, Piece, Splines
 from glmfast.formula.coding import Coding, ColumnSet
 from glmfast.formula.columns import code_type
 from glmfast.formula.splines import Spline
@@ -68,7 +68,7 @@ def lay_out(
     """
     spanning = tuple(coding.reduced is not None for coding in codings)
     names = ["Intercept"] if intercept else []
-    columns, blocks = {}, []
+    columns, blocks, eliminated = {}, [], 0
     plain = iter(_full_rank_parts(tuple(filter(smooth.isdisjoint, terms)), spanning, intercept or absorbed))
     for term in terms:
         parts = next(plain) if smooth.isdisjoint(term) else [_smooth_part(term, terms, labels, codings, smooth)]
@@ -78,7 +78,9 @@ def lay_out(
             for part in parts
         ]
         widths = [prod([len(chosen.suffixes) for _, chosen in sets]) for sets in products]
-        if first + sum(widths) > MAX_COLUMNS:
+        if len(term) == 1 and codings[term[0]].levels and not eliminated and sum(widths) >= LARGE_FACTOR:
+            eliminated = sum(widths)  # one large factor is outside the limit
+        elif first - eliminated + sum(widths) > MAX_COLUMNS:
             raise too_many_columns(title, sum(widths), first)
         for sets, width in zip(products, widths, strict=True):
             if width:

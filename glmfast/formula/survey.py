@@ -28,6 +28,7 @@ from glmfast.formula.scope import foreign_parts
 from glmfast.formula.spelling import folded
 
 _MOST_LABELS_KEPT = 1000  # of a column that only feeds an expression; more would amount to keeping its rows
+_MOSTLY = 0.9  # a column with more labels than this share of its rows is an id
 _FEW_LABELS = 20  # are kept even where most rows have their own
 
 
@@ -105,7 +106,8 @@ def coding_of(atom: Atom, recipe: Recipe, survey: Survey) -> Coding:
     if isinstance(seen, Coding):
         return seen
     _check_labels(atom, recipe, survey)
-    if len(seen.used) > MAX_COLUMNS:
+    contrasted = atom.text in survey.options and survey.options[atom.text].contrasts is not None
+    if len(seen.used) > MAX_COLUMNS and (contrasted or len(seen.used) > _MOSTLY * survey.n_rows):
         raise too_many_columns(atom.text, len(seen.used) - 1)
     options = survey.options.get(atom.text, FactorOptions())
     levels = seen.levels() if options.levels is None else tuple(seen.used)  # a list may keep two spellings apart

@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast.base.errors import choose, warn
 from glmfast.data.chunk import Chunk
+from glmfast.data.design import check_square
 from glmfast.data.tally import Fault, fault_in, merge_faults
 from glmfast.engine.estimate import Covariance
 from glmfast.fitted.abilities import Ability
@@ -123,6 +124,7 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
         choose("kind", kind, ("HC0", "HC1", "HC2", "HC3", "CR2"))
     fit.require(Ability.WALD, "robust errors")
     fit.require(Ability.INDEPENDENT_ROWS, "robust errors")
+    check_square(len(fit.params))
     if fit.family.several and (kind := kind or "HC0") not in ("HC0", "HC1"):
         raise ValueError(f"{kind} rests on leverage, which is for one linear predictor. Use 'HC0' or 'HC1'.")
     if fit.df_resid <= 0:

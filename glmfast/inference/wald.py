@@ -11,6 +11,7 @@ import numpy as np
 
 from glmfast._native import solver
 from glmfast.base.errors import choose, listing, require
+from glmfast.data.design import check_square
 from glmfast.data.inputs import as_numbers
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.covariance import as_contrasts
@@ -104,6 +105,7 @@ def refer(fit: Fitted, chi2: float, df: float, test: str, df_covariance: float |
 
 def selecting(fit: Fitted, columns: Sequence[int]) -> np.ndarray:
     """The constraints that pick out these coefficients."""
+    check_square(len(columns))
     matrix = np.zeros((len(columns), len(fit.names)))
     matrix[np.arange(len(columns)), np.array(columns, int)] = 1
     return matrix
@@ -112,7 +114,8 @@ def selecting(fit: Fitted, columns: Sequence[int]) -> np.ndarray:
 def _equations(fit: Fitted, text: str) -> tuple[np.ndarray, np.ndarray]:
     """Read constraints such as ``a = 2 * b``. Names may hold any symbols, so they are swapped for plain ones."""
     constraints = require("formulaic.utils.constraints", "formula")
-    plain = {name: f"_b{k}_" for k, name in enumerate(fit.names)}
+    used = [k for k, name in enumerate(fit.names) if name in text] or [0]  # formulaic's cost is the square of these
+    plain = {name: f"_b{k}_" for k in used for name in fit.names[k : k + 1]}
     names = "|".join(map(re.escape, sorted(plain, key=len, reverse=True)))
     swapped = re.sub(rf"(?<![\w.])`?({names})`?(?![\w\[(])", lambda found: plain[found[1]], text)
     try:
@@ -122,7 +125,7 @@ def _equations(fit: Fitted, text: str) -> tuple[np.ndarray, np.ndarray]:
             f"{text!r} is not a term, a coefficient or a linear equation in the coefficients. The terms are "
             f"{listing(fit.encoder.terms)}; the coefficients are {listing(fit.names)}."
         ) from error
-    return np.array(parsed.constraint_matrix, float), np.array(parsed.constraint_values, float)
+    return np.array(parsed.constraint_matrix, float) @ selecting(fit, used), np.array(parsed.constraint_values, float)
 
 
 def _estimated(fit: Fitted, columns: Sequence[int]) -> np.ndarray:

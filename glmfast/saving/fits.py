@@ -5,7 +5,10 @@ from __future__ import annotations
 from math import nan
 from typing import Any, cast
 
+import numpy as np
+
 from glmfast.data.basis import Basis
+from glmfast.engine.compact import Compact
 from glmfast.engine.edge import EdgeRows
 from glmfast.engine.estimate import Absorption, Covariance, Estimate, Separation, Smoothing
 from glmfast.engine.records import Figures
@@ -17,7 +20,7 @@ from glmfast.fitted.prediction import Predictor
 from glmfast.fitted.random import RandomPart
 from glmfast.fitted.record import Description, Fitted, Totals
 from glmfast.fitted.smooths import SMOOTHED
-from glmfast.saving.schema import SavedBasis, SavedCovariance, SavedFit, SavedRandom, SavedSmoothing
+from glmfast.saving.schema import SavedBasis, SavedCompact, SavedCovariance, SavedFit, SavedRandom, SavedSmoothing
 from glmfast.saving.validation import expect
 
 
@@ -33,7 +36,10 @@ def describe_fit(fit: Fitted) -> SavedFit:
         "smoothing": None if estimate.smoothing is None else cast(SavedSmoothing, estimate.smoothing._asdict()),
         "n_equations": estimate.n_equations,
         "pinned": estimate.pinned,
-        "covariance": {"basis": _describe_basis(estimate.covariance.basis), "matrix": estimate.covariance.matrix},
+        "covariance": {
+            "basis": _describe_basis(estimate.covariance.basis),
+            "matrix": _describe_matrix(estimate.covariance.matrix),
+        },
         "robust": None,
         "random": cast("SavedRandom", fit.random._asdict()) if fit.random else None,
         "data": {
@@ -119,6 +125,8 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     label, reason = saved["method"], saved["no_inference"]
     method = Method(label) if reason is None else Method.without_inference(label, reason)
     method = SMOOTHED if estimate.smoothing else method
+    if isinstance(estimate.covariance.matrix, Compact):  # which a ridge has too
+        method = method.keeping(Ability.WALD, Ability.BANDS)
     method = method._replace(observed_information=saved["observed_information"])
     random = RandomPart(**saved["random"]) if saved["random"] else None
     method = random.method if random else method
@@ -172,5 +180,10 @@ def _restore_basis(saved: SavedBasis, n_columns: int) -> Basis:
     return Basis(n_columns, saved["columns"], saved["shift"], saved["replaced"], saved["combinations"])
 
 
+def _describe_matrix(matrix: np.ndarray | Compact) -> np.ndarray | SavedCompact:
+    return {"own": matrix.own, "loadings": matrix.loadings} if isinstance(matrix, Compact) else matrix
+
+
 def _restore_covariance(saved: SavedCovariance, n_columns: int) -> Covariance:
-    return Covariance(_restore_basis(saved["basis"], n_columns), saved["matrix"])
+    matrix = cast(np.ndarray, Compact(**given)) if isinstance(given := saved["matrix"], dict) else given
+    return Covariance(_restore_basis(saved["basis"], n_columns), matrix)

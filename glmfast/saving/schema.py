@@ -171,9 +171,14 @@ class SavedBasis(TypedDict):
     combinations: Matrix | None
 
 
+class SavedCompact(TypedDict):
+    own: Vector
+    loadings: Matrix
+
+
 class SavedCovariance(TypedDict):
     basis: SavedBasis
-    matrix: Matrix
+    matrix: Matrix | SavedCompact
 
 
 class SavedRobust(SavedCovariance):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin, is_typeddict
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def check_document(document: Document) -> None:
             shapes, changes = [each["effects"].shape for each in document["groupings"]], random["changes"]
             expect(shapes and [each.shape for each in random["errors"]] == shapes, "fit.random.errors")
             expect([each.shape for each in random["variances"]] == [(k, k) for _, k in shapes], "fit.random.variances")
-            square = document["fit"]["covariance"]["matrix"].shape
+            square = np.shape(cast(Any, document["fit"]["covariance"]["matrix"]))
             expect(changes is None or changes.shape[1:] == square, "fit.random.changes")
 
 
@@ -110,7 +110,7 @@ def _check_fit(fit: SavedFit, n_columns: int, n_levels: list[int]) -> None:
     expect(0 < fit["data"]["nobs"] < np.inf and fit["data"]["n_dropped"] >= 0, "fit.data")
     if robust := fit["robust"]:
         _check_robust(robust, n_columns)
-        expect(robust["matrix"].shape == fit["covariance"]["matrix"].shape, "fit.robust")
+        expect(np.shape(cast(Any, robust["matrix"])) == (len(fit["covariance"]["basis"]["columns"]),) * 2, "fit.robust")
     if absorption := fit["absorption"]:
         shapes = [(len(fit["coef"]), size) for size in n_levels]
         expect([each.shape for each in absorption["projections"]] == shapes, "fit.absorption.projections")
@@ -126,7 +126,11 @@ def _check_fit(fit: SavedFit, n_columns: int, n_levels: list[int]) -> None:
 
 def _check_covariance(covariance: SavedCovariance, n_columns: int, place: str) -> None:
     rank = _rank(covariance["basis"], n_columns, f"{place}.basis")
-    expect(covariance["matrix"].shape == (rank, rank), f"{place}.matrix")
+    if isinstance(matrix := covariance["matrix"], dict):
+        plain = covariance["basis"]["shift"] is None and covariance["basis"]["replaced"] is None
+        expect(plain and len(matrix["own"]) == matrix["loadings"].shape[1] == rank, f"{place}.matrix")
+    else:
+        expect(matrix.shape == (rank, rank), f"{place}.matrix")
 
 
 def _check_robust(robust: SavedRobust, n_columns: int) -> None:

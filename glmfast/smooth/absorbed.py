@@ -100,7 +100,7 @@ class _AbsorbedSearch(Search):
 def _solve(terms: Sequence[SmoothTerm], fitter: Fitter, family: Family) -> Solution:
     basis = fitter.panel.basis
     change = basis.from_user(np.eye(basis.n_columns))
-    information = change @ prior_information(fitter.panel).gram @ change.T
+    information = change @ prior_information(fitter.panel, fitter.rows.source).gram @ change.T
     squares = fitter.rows.source.reduce(partial(tasks.gram, plain_basis(basis.n_columns)), add_fields)[1].diagonal()
     penalties = Penalties.of(terms, np.maximum(information.diagonal(), _ALL_BUT_ABSORBED * squares))
     search = _AbsorbedSearch(fitter, at_first_guess(family), penalties)
