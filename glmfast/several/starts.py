@@ -12,7 +12,6 @@ import numpy as np
 from glmfast._native import rows, solver
 from glmfast._native.enums import Structure
 from glmfast.data.basis import Basis
-from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source, add_fields
 from glmfast.data.tally import tally
 from glmfast.engine import tasks
@@ -30,7 +29,8 @@ _ROUGH = for_deviance(1e-2, max_iter=6)._replace(row_tol=np.inf)  # too few step
 _LEAST_SHARE = 1e-3  # of zeros, or of other responses: a start is never on the plateau beyond it
 _STRUCTURAL_SHARES = 0.5, 0.9  # of the zeros
 _TRACE = 0.02  # the share of the zeros that are structural in the start beside the limit with none
-_MOST_STEEP_COLUMNS, _STEEP = 8, 4.0  # the second in logits per standard deviation
+_STEEP, _STEP = 4.0, 40.0  # logits per standard deviation
+_MOST_STEEP_COLUMNS, _MOST_STEP_ROWS = 8, 100_000
 
 
 def thinning_for(problem: Problem) -> int:
@@ -150,19 +150,25 @@ def mixture_starts(problem: SeveralProblem, zero_share: float) -> tuple[list[np.
     return [problem.usual_start, _simpler_fit(problem, Structure.HURDLE)[0], most, trace], deviance
 
 
-def _spreads(problem: SeveralProblem) -> np.ndarray:
-    """The root mean square of each working column of the zero part, from the sample."""
-    sample: Chunk = problem.source.sample
-    design, weights = problem.stack.parts[1].design_in(sample.design), sample.total_weights
-    return np.sqrt(rows.Rows(design, problem.stack.bases[1]).squares(weights) / weights.sum())
-
-
 def steep_starts(problem: SeveralProblem, trace: np.ndarray) -> Iterator[np.ndarray]:
-    """Starts that put the structural zeros at one end of one covariate, where weak inflation often has a peak."""
-    first = int(problem.stack.parts[1].intercept)
-    columns = zip(problem.stack.positions[1][first:], _spreads(problem)[first:], strict=True)
-    for position, spread in list(columns)[:_MOST_STEEP_COLUMNS]:
-        for sign in (1, -1) if spread > 0 else ():
+    """Starts that put the structural zeros at one end of one covariate, where weak inflation often has a peak.
+
+    For each end, one rises gradually. The other is a step, just past the last response in the sample that is not zero.
+    """
+    part, basis, positions = problem.stack.parts[1], problem.stack.bases[1], problem.stack.positions[1]
+    sample = problem.source.sample.cut(0, _MOST_STEP_ROWS)
+    kernel, present = rows.Rows(part.design_in(sample.design), basis), sample.total_weights > 0
+    for column in range(part.intercept, min(len(positions), part.intercept + _MOST_STEEP_COLUMNS)):
+        values = kernel.predict(np.eye(1, len(positions), column)[0])[present]
+        if not (len(values) and (spread := values.std()) > 0):
+            continue
+        for sign in (1, -1):
             start = trace.copy()
-            start[position] += sign * _STEEP / spread
+            start[positions[column]] += sign * _STEEP / spread
             yield start
+            edge = (sign * values).max(where=sample.y[present] > 0, initial=-np.inf)
+            if part.intercept and -np.inf < edge < (sign * values).max():
+                start, slope = trace.copy(), _STEP / spread
+                start[positions] = 0
+                start[positions[[0, column]]] = -slope * edge - _STEEP, sign * slope
+                yield start

@@ -1,6 +1,8 @@
 """Each model's optimum against an independent search, and the same fit from every kind of input."""
 
+import json
 import warnings
+from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -200,3 +202,11 @@ def test_smooths_follow_a_curve_in_any_predictor():
     assert np.abs(fit.predict(data) - np.sin(2 * x)).mean() < 0.03
     assert np.abs(fit.predict(data, part="dispersion", scale="link") - (z * z - 3)).mean() < 0.1
     assert "Smooths:" in str(fit.summary())
+
+
+def test_the_smoothness_is_that_of_mgcv():
+    folder = Path(__file__).with_name("r")
+    data, wanted = pd.read_csv(folder / "table.csv"), json.loads((folder / "smooths.json").read_text())
+    spread = gf.glm("amount ~ s(x)", data, gf.Gaussian(), dispersion="~ s(z)")
+    modes = gf.glm("mode ~ s(cube)", data.assign(cube=data.x**3), gf.Multinomial())
+    assert_allclose([*spread.smooths.edf, *modes.smooths.edf], wanted["gaussian"] + wanted["multinomial"], atol=0.01)
