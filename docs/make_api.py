@@ -6,8 +6,8 @@ from pathlib import Path
 
 import glmfast as gf
 from glmfast import sklearn
-from glmfast.api.validation import Validation
 from glmfast.api.path import Path as FitPath
+from glmfast.api.validation import Validation
 from glmfast.fitted.summary import Summary
 from glmfast.many.fits import Fits
 

@@ -1,7 +1,5 @@
 """Open intervals of the real line: the domains of links and families."""
 
-from __future__ import annotations
-
 from math import inf
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The arguments that every way of fitting shares."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

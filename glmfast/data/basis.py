@@ -1,7 +1,5 @@
 """The coordinates in which the sweep works."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import NamedTuple
 

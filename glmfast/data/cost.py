@@ -1,7 +1,5 @@
 """What a sweep costs, from a design's shape alone, so that no timing ever changes a result."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from glmfast.data.design import Design, Indicators, Sparse, Splines

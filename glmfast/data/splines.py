@@ -1,7 +1,5 @@
 """B-splines as the kernel evaluates them: four polynomials on each span between knots."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The first pass: totals of the per-row values, and the rows that fail a check."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The data of a fit, as the interfaces hand them to the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 

@@ -4,8 +4,6 @@ Each step is Newton's on the criterion's own approximate information, corrected 
 steps showed of the true curvature. With one parameter that is the secant method.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import inf, isnan
 from typing import Generic, NamedTuple, Protocol, TypeVar

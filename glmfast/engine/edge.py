@@ -1,7 +1,5 @@
 """The edge of the valid range as constraints on the coefficients, found a few rows at a time."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

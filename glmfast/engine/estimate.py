@@ -1,7 +1,5 @@
 """What a fit found. It holds no rows."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How a fit is asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

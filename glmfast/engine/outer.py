@@ -4,8 +4,6 @@ It scans the parameter's range, climbs from every peak of that scan, and keeps t
 at each value from a warm start. On many rows the scan runs on a sample of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from math import exp, inf, isnan, nan, sqrt

@@ -5,8 +5,6 @@ replaced, inside the sweep, by its residual on the earlier columns, and X'WX is 
 reorthogonalisation, as accurate as a QR factorisation, and it leaves factors and sparse columns as they are stored.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

@@ -7,8 +7,6 @@ Most fits never come here. If a Newton step moves no row by much, it solves the 
 their signs, and by Stiemke's lemma no direction exists.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NamedTuple
 

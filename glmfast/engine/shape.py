@@ -9,7 +9,6 @@ from glmfast.data.source import Source
 from glmfast.engine.driver import estimate
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
-from glmfast.engine.outer import estimate_jointly
 from glmfast.engine.sums import Request, sweep
 from glmfast.families.base import Family
 from glmfast.families.checks import checked_tally
@@ -37,6 +36,8 @@ def estimate_with_family(source: Source, family: Family, options: Options) -> tu
     """The family with every parameter known, and the estimate under it."""
     family = family.vetted(source).as_given()
     if isinstance(family, ShapedFamily) and family.free:
+        from glmfast.engine.outer import estimate_jointly
+
         return estimate_jointly(source, family, options)
     if options.start is None and (pilot := family.pilot):
         checked_tally(source, family)  # so that an error names the right family

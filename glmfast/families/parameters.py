@@ -1,7 +1,5 @@
 """What a family tells the outer optimiser of a parameter that it leaves open."""
 
-from __future__ import annotations
-
 from math import ceil, exp, inf, log, nan
 from typing import NamedTuple
 

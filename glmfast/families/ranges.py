@@ -1,7 +1,5 @@
 """The valid range of the linear predictor, from a link's domain and a family's."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from math import copysign, inf, isinf, isnan
 from typing import NamedTuple

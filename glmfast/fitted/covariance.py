@@ -3,8 +3,6 @@
 A *contrast* is a row of multipliers of the covariance's working coefficients.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

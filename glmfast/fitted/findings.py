@@ -1,7 +1,5 @@
 """What a user must be told about a fit: once as warnings, and again in its summary."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

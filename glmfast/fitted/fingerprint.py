@@ -1,7 +1,5 @@
 """Checksums that tell whether rows are the same, without keeping them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a fit with random effects holds beyond the effects themselves, which are in its encoder's groupings."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

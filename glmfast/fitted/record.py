@@ -1,7 +1,5 @@
 """The record of a fit. Its figures, inference, plots and saved files are all functions of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The distribution that a Wald statistic is referred to: normal, or t with the right degrees of freedom."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from math import inf, nan
 from typing import NamedTuple, overload

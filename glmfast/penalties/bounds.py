@@ -1,7 +1,5 @@
 """Limits on coefficients, and on linear combinations of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The penalties that users pass."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from math import inf
 from numbers import Real
