@@ -2,7 +2,7 @@
 
 Times run from a pandas table to the standard errors, and peers must reach our coefficients to within a tenth of a
 standard error. pyfixest and fixest run once, with all cores, and sit out the rows with few movers, to save time.
-fixest is timed inside R, without reading the table. Memory is the rise in the process's peak resident size during the fit.
+fixest is timed inside R, without reading the table. Memory is the rise in peak resident size during the fit.
 """
 
 import shutil

@@ -17,7 +17,7 @@ import numpy as np
 from glmfast._native.enums import Want
 from glmfast.absorbed.pruning import Pruned, Selector, prune
 from glmfast.data.chunk import Chunk
-from glmfast.effects.columns import orthogonalise
+from glmfast.effects.columns import orthogonalise, prior_information
 from glmfast.effects.information import Elimination
 from glmfast.effects.panel import Linear
 from glmfast.engine.separation import pulls
@@ -63,7 +63,8 @@ def _held_rows(tests: Sequence[Selector], direction: Linear, chunk: Chunk) -> Ch
 def least_squares(rows: Pruned) -> Linear:
     """The fit of the response, to within rounding. Aliased columns and levels with no rows get zero."""
     panel = rows.panel()
-    elimination = Elimination(orthogonalise(panel, rows.source))
+    orthogonalise(panel, rows.source)
+    elimination = Elimination(prior_information(panel, rows.source))
     coef = np.zeros(panel.n_columns + panel.n_effects)
     for _ in range(2):  # the second makes up for the rounding of the first
         coef += elimination.solve(panel.sweep(Gaussian(), Request(coef, Want.SCORE_ONLY))[0].score, lambda _: _EXACT)

@@ -44,8 +44,8 @@ def _with_ridge(panel: Panel, source: Source, ridge: np.ndarray) -> Information:
     return information._replace(gram=information.gram + panel.transform.T * ridge @ panel.transform)
 
 
-def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = False) -> Information:
-    """Revise the panel's columns, and give their information under the prior weights. `source` holds its rows.
+def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = False) -> None:
+    """Revise the panel's columns, under the prior weights. `source` holds its rows.
 
     Columns in the mask `penalised` are determined whatever the rows say, so they count with a ridge and are all kept.
     """
@@ -54,7 +54,10 @@ def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = F
     ridge = penalised * np.where(lengths > 0, lengths**2, 1.0)
     for _ in range(_MOST_ROUNDS if panel.n_columns else 0):
         before = information.gram.diagonal()
-        panel.subtract(Elimination(information).project_columns(tolerance).effects)
+        effects, foreseen = Elimination(information).project_columns(tolerance)
+        panel.subtract(effects)
+        if tolerance == _LOOSE and solver.Factorisation(foreseen, EASY_RATIO, _VANISHING * before).kept.all():
+            break  # so little has cancelled that there is no need to look again
         information, tolerance = _with_ridge(panel, source, ridge), _TIGHT
         left, matrix = information.gram.diagonal(), np.eye(panel.n_columns)
         kept = np.sqrt(left) > np.maximum(ALIASED * lengths[panel.kept], ROUNDING * lengths @ np.abs(panel.transform))
@@ -71,4 +74,3 @@ def orthogonalise(panel: Panel, source: Source, penalised: np.ndarray | bool = F
             matrix[:, column] = factor.residual(column)
         panel.combine(matrix, np.arange(panel.n_columns))
         information = _with_ridge(panel, source, ridge)
-    return information

@@ -58,7 +58,7 @@ class HeldPanel(Panel):
         # A projection reads a few columns past the last. Memory that is never written takes no room.
         self.columns = np.zeros((n_columns + padded_width(n_columns % 8) - n_columns % 8, n_rows + 1))
         codes = np.empty((n_rows + 1, len(groups) - 1), np.int32)
-        copies = {key: np.empty(n_rows + 1) for key in Chunk._fields[1:5] if getattr(chunk, key) is not None}
+        copies = {key: np.zeros(n_rows + 1) for key in Chunk._fields[1:5] if getattr(chunk, key) is not None}
 
         def copy_columns(chosen: np.ndarray) -> None:
             basis = plain_basis(n_columns)._replace(columns=chosen)
@@ -80,6 +80,9 @@ class HeldPanel(Panel):
         reduce_in_order(operator.call, jobs, lambda *_: None, self.threads)
         if "freq_weights" in copies and (copies["freq_weights"][:-1] == 1).all():  # they only marked absent rows
             del copies["freq_weights"]
+        y = copies["response"]
+        if np.asarray(chunk.response).dtype.kind in "iub" and max(-y.min(), y.max()) < 2**31:  # to save memory
+            copies["response"] = y.astype(np.int32)
         self.values: dict[str, Any] = {key: values[:-1] for key, values in copies.items()}
         return codes[:-1]
 

@@ -18,7 +18,7 @@ from glmfast.effects.gradients import Operator, Progress, conjugate_gradients
 from glmfast.effects.parts import Summed, Weighted
 from glmfast.effects.preconditioning import Preconditioner, Reduced
 
-_PATIENCE = 30  # steps, after which a stronger preconditioner is worth its cost
+_PATIENCE = 45  # steps, after which a stronger preconditioner is worth its cost
 _ESCALATION = (1, 300), (300, 5000)  # the effort to put into each, and the steps to take with it
 _NULL_WEIGHT = (
     1e-13  # of each diagonal entry; it keeps rounding from driving effects far along a direction of no change

@@ -41,7 +41,8 @@ def _contraction(matrix: sparse.csr_array) -> sparse.csr_array:
     """Levels x merged levels. A random half join their strongest neighbour if it is in the other, so none is long."""
     size = matrix.shape[0]
     levels, joining = np.arange(size), np.random.default_rng(size).random(size) < 0.5
-    strongest = matrix.indices[np.lexsort((matrix.data, levels.repeat(np.diff(matrix.indptr))))[matrix.indptr[:-1]]]
+    least = np.minimum.reduceat(matrix.data, matrix.indptr[:-1]).repeat(np.diff(matrix.indptr))
+    strongest = np.maximum.reduceat(np.where(matrix.data == least, matrix.indices, -1), matrix.indptr[:-1])
     merged = np.unique(np.where(joining & ~joining[strongest], strongest, levels), return_inverse=True)[1]
     return sparse.csr_array((np.ones(size), merged, np.arange(size + 1)))
 

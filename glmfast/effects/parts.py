@@ -54,8 +54,12 @@ class Parts:
         """Where rows mostly repeat a pair of levels, as workers who stay do: each row's pair, and the pairs as rows."""
         if len(self.sizes) != 1 or len(self.codes) < LEAST_PART_ROWS:
             return None
+        middle = self.parts[len(self.parts) // 2]
+        starts = self.starts[middle.levels.start : middle.levels.stop + 1] - middle.rows.start
+        if 2 * len(levels.merge_cells(starts, self.codes[middle.rows], self.sizes[0])[2]) > starts[-1]:
+            return None
         of_rows, starts, codes = levels.merge_cells(self.starts, self.codes, self.sizes[0])
-        return (of_rows, Parts(starts, codes, self.sizes, self.threads)) if 2 * len(codes) < len(of_rows) else None
+        return of_rows, Parts(starts, codes, self.sizes, self.threads)
 
     def reduce(self, task: Callable[[Part], Result], merge: Callable[[Result, Result], Any] = operator.add) -> Result:
         return reduce_in_order(task, self.parts, merge, self.threads)

@@ -21,7 +21,7 @@ from glmfast.families.base import Family
 _LEVEL_STRIDE = 2.0  # the most that a level's own score moves it in one step; times the largest |eta| if that has units
 _PRIOR_ROWS = 0.5  # at the mean response, which each lead level gains for its start
 # The share of a step's decrement that may be missed: far from the optimum, near it, at it, and for least squares.
-_LOOSEST, _TIGHTEST, _LAST, _EXACT = 1e-2, 1e-6, 1e-3, 1e-13
+_LOOSEST, _TIGHTEST, _LAST, _EXACT = 1e-2, 1e-7, 1e-2, 1e-13
 
 
 class Additions(NamedTuple):

@@ -87,7 +87,7 @@ def test_a_ridge_has_the_dense_coefficients_and_posterior_errors(both_ways, stan
 
 
 def test_past_the_limit_only_the_full_matrix_is_refused():
-    ids = np.arange(60_000) // 2
+    ids = np.arange(98_000) // 2
     table = {"y": 1 + np.random.default_rng(0).poisson(3, len(ids)), "id": ids}
     fit, totals = gf.glm("y ~ C(id)", table, gf.Poisson()), np.bincount(ids, table["y"])
     assert_allclose(fit.bse[1:], np.sqrt(1 / totals[1:] + 1 / totals[0]), rtol=1e-6)
