@@ -55,3 +55,10 @@ cdef inline void* scratch(list owners, Py_ssize_t n_bytes) except NULL:
         start = cnp.PyArray_DATA(memory)
     owners.append(memory)
     return <void*>((<size_t>start + 63) & ~(<size_t>63))
+
+
+cdef inline double* new_gram(list owners, Py_ssize_t n_slots) except NULL:
+    """Zeroed memory for X'WX, in which positions must fit an int."""
+    if n_slots > 46_000:
+        raise ValueError(f"The kernel cannot hold X'WX of {n_slots} columns.")
+    return <double*>scratch(owners, n_slots * n_slots * sizeof(double))

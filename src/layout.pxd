@@ -306,8 +306,6 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     if splines:
         add_splines(layout, &choice, splines, owners)
     copy_scores(block, owners)
-    if block.n_all_slots > 46_000:  # positions in X'WX must fit an int
-        raise ValueError(f"The kernel cannot hold {block.n_all_slots} columns.")
     if block.n_dense > block.n_read:
         add_derived(layout, basis, owners)
     block.by_rows = interleaved(block)

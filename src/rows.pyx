@@ -6,7 +6,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.math cimport NAN, isnan
 from libc.string cimport memcpy, memset
 
-from arrays cimport checked, data, doubles, integers, new_matrix, new_vector, scratch
+from arrays cimport checked, data, doubles, integers, new_gram, new_matrix, new_vector, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
 from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, SCORE_ONLY, TERMS, Want
 from layout cimport lay_out, spread, spread_matrix
@@ -65,9 +65,8 @@ cdef class Rows:
         self.sweep.score = self.sweep.extents + n_slots
 
     cdef double* gram(self) except NULL:
-        cdef Py_ssize_t size = self.block.n_all_slots
         if not self.sweep.gram:
-            self.sweep.gram = <double*>scratch(self.owners, size * size * sizeof(double))
+            self.sweep.gram = new_gram(self.owners, self.block.n_all_slots)
         return self.sweep.gram
 
     cdef void prepare(self, Want want) except *:

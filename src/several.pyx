@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
-from arrays cimport data, doubles, integers, new_matrix, scratch
+from arrays cimport data, doubles, integers, new_gram, new_matrix, scratch
 from block cimport BLOCK, TILE_STRIDE, predict_block
 from codes cimport DEVIANCE, HURDLE, INFLATED, MAGNITUDE, ORDINAL, PEARSON, SCORE_ONLY, Structure, Want
 from crossed cimport Crossed, add_crossed, allocate_crossed, collect_crossed, goes_first, score_length
@@ -124,7 +124,7 @@ cdef class _Pass:
             one, other = other, one
         out.first, out.second = one, other
         if one.sweep == other.sweep:
-            out.gram = <double*>scratch(self.owners, n_slots * n_slots * sizeof(double))
+            out.gram = new_gram(self.owners, n_slots)
         else:
             allocate_crossed(&out.crossed, &one.sweep.layout, &other.sweep.layout, self.owners)
 

@@ -193,7 +193,8 @@ cdef int call_sweep(void* owner, const Request* request, double* sums) except -1
 cdef int call_factor(void* owner, const double* information, double damping, double* diagonal) except -1 with gil:
     cdef Solver solver = <Solver>owner
     cdef Py_ssize_t p = solver.loop.stepper.p
-    solver.factor = None  # which frees its memory first
+    # The other point is swept again before it is used, so its memory and the old factor's can go first.
+    solver.factor, solver.held = None, {<size_t>information: solver.held[<size_t>information]}
     solver.factor = solver.held[<size_t>information].factor(damping)
     if solver.factor is None:
         return 0

@@ -228,7 +228,8 @@ class FormulaEncoder(Encoder):
         self.require_replayable("applied to new rows")
         if not rows.n_rows:
             parts = tuple(Design((), 0, len(each.names), each.intercept) for each in self.part_encoders.values())
-            return Encoded(Design((), 0, len(self.names), self.intercept, parts=parts))
+            groups = tuple(Groups(np.zeros(0, np.int32), len(each.levels)) for each in self.groupings)
+            return Encoded(Design((), 0, len(self.names), self.intercept, groups=groups, parts=parts))
         interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
         design = self.design(interpreter, {}, unseen)
         offset, exposure = self._new_offset(interpreter), argument(rows, "exposure")
