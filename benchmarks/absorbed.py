@@ -80,7 +80,7 @@ def compared(case: str, table: pd.DataFrame, factors: str, binary: bool = False,
     seconds, fit = timed(partial(ours, formula, table, gf.Binomial() if binary else gf.Poisson()))
     found = {"fereg": timed(partial(in_python, "fereg", formula, table, binary))}
     if slow and find_spec("pyfixest"):
-        in_python("pyfixest", formula, table[:20_000], binary)  # so that loading it is not timed
+        in_python("pyfixest", "b ~ x1 | person + firm", workers(2000, 10), binary)  # so that loading it is not timed
         found["pyfixest"] = timed(partial(in_python, "pyfixest", formula, table, binary), 1e-9)
     if slow and shutil.which("Rscript"):
         found["fixest"] = in_r(formula, table, binary)

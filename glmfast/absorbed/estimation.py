@@ -25,6 +25,7 @@ from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.outer import Refit, estimate_jointly
 from glmfast.engine.problem import Outcome
+from glmfast.engine.rank import NO_RATIO
 from glmfast.engine.records import Goal, Start, for_deviance, for_estimate
 from glmfast.families.base import Family
 from glmfast.families.checks import checked_tally
@@ -199,7 +200,8 @@ class Fitter:
         if elimination := self.elimination:
             projected = elimination.project_columns(_COVARIANCE_TOL)
             projections, weights = projections + projected.effects, elimination.information.weights + elimination.added
-            if (factor := solver.Factorisation(projected.information)).kept.all():
+            floors = NO_RATIO * elimination.information.gram.diagonal()  # what is left under this is rounding
+            if (factor := solver.Factorisation(projected.information, floors=floors)).kept.all():
                 matrix = factor.inverse()
             if elimination.information.preconditioner.fell_short or not factor.kept.all():
                 found = found._replace(failure=found.failure or _UNSOLVED)
