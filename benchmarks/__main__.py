@@ -16,7 +16,10 @@ NAMES = (  # noqa: SIM905
     "dense wide small formula footprint hard variations calls families inference "
     "after absorbed mixed several bayes penalties many scale"
 ).split()
-PACKAGES = "numpy scipy pandas polars statsmodels glum scikit-learn rustystats skglm dask-glm numpyro glmm gpboost fereg pyfixest".split()  # noqa: SIM905
+PACKAGES = (  # noqa: SIM905
+    "numpy scipy pandas polars statsmodels glum scikit-learn rustystats skglm dask-glm numpyro "
+    "glmm gpboost fereg pyfixest"
+).split()
 RESULTS = Path(__file__).with_name("results.json")
 
 

@@ -16,6 +16,7 @@ from glmfast.formula.columns import span_of
 from glmfast.formula.natural import natural_table
 
 _SUMMED_AT_ONCE = 1 << 16  # rows
+_WIDE = 2000  # columns; with more, and fewer rows than that, the square table outweighs the columns themselves
 
 
 class Spline(NamedTuple):
@@ -93,7 +94,7 @@ def _bs(x: np.ndarray, state: Mapping[str, Any], settings: Mapping[str, Any]) ->
     degree, first = settings.get("degree", 3), int(not settings.get("include_intercept", False))
     knots = tuple(map(float, state["knots"][degree : len(state["knots"]) - degree]))
     width = len(knots) + degree - 1 - first
-    regular = 0 <= degree <= 3 and width > 0 and knots[0] < knots[1] and knots[-2] < knots[-1]
+    regular = 0 <= degree <= 3 and 0 < width <= max(len(x), _WIDE) and knots[0] < knots[1] and knots[-2] < knots[-1]
     if not regular or (within := _within_bounds(x, state, settings.get("extrapolation", "raise"))) is None:
         return None
     table = np.eye(len(knots) + 2, width, -first)
