@@ -14,7 +14,7 @@ from benchmarks.report import describe, write_chart, write_page
 
 NAMES = (  # noqa: SIM905
     "dense wide small formula footprint hard variations calls families inference "
-    "after absorbed mixed several bayes penalties many scale"
+    "after absorbed mixed smooth several bayes penalties many scale"
 ).split()
 PACKAGES = (  # noqa: SIM905
     "numpy scipy pandas polars statsmodels glum scikit-learn rustystats skglm dask-glm numpyro "

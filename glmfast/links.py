@@ -118,6 +118,9 @@ class CompiledLink(Link):
     def __call__(self, mu: ArrayLike) -> Any:
         return self._apply(LinkFunction.ETA_OF_MU, mu, "mu", self.mean_domain)
 
+    def at(self, mu: float) -> float:
+        return float(self(mu))
+
     def derivative(self, mu: ArrayLike) -> Any:
         return self._apply(LinkFunction.DETA, mu, "mu", self.mean_domain)
 

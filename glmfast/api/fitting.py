@@ -242,40 +242,42 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
-    random = any(grouping.random for grouping in training.encoder.groupings) and not training.encoder.smooths
-    if random and penalty is None and bounds is None and not as_family(family).several:
+    family, encoder = as_family(family), training.encoder
+    plain = penalty is None and bounds is None
+    random = any(grouping.random for grouping in encoder.groupings) and not encoder.smooths
+    if random and plain and not family.several:
         from glmfast.mixed.fitting import Integration, fit_mixed
 
-        with fitting(training, as_family(family), arguments, grouped=True) as options:
+        with fitting(training, family, arguments, grouped=True) as options:
             return fit_mixed(training, family, options, Integration(arguments.nodes, arguments.reml))
     if arguments.nodes is not None or arguments.reml is not None:
         raise ValueError("nodes and reml are for random effects, as in y ~ x + (1 | g), with no smooth or penalty.")
-    if as_family(family).several:
+    if family.several:
         from glmfast.several.fitting import fit_several
 
         return fit_several(training, family, arguments, penalty, bounds)
-    if training.encoder.smooths and penalty is None and bounds is None:
+    if encoder.smooths and plain:
         from glmfast.smooth.fitting import fit_smooths
 
-        with fitting(training, as_family(family), arguments, grouped=True, smooth=True) as options:
-            if training.encoder.absorbs:
+        with fitting(training, family, arguments, grouped=True, smooth=True) as options:
+            if encoder.absorbs:
                 from glmfast.smooth.absorbed import fit_beside_absorbed
 
                 return fit_beside_absorbed(training, family, options)
             return fit_smooths(training, family, options)
-    if training.encoder.absorbs and penalty is None and bounds is None:
+    if encoder.absorbs and plain:
         from glmfast.absorbed.fitting import fit_absorbed
 
-        with fitting(training, as_family(family), arguments, grouped=True) as options:
+        with fitting(training, family, arguments, grouped=True) as options:
             return fit_absorbed(training, family, options)
     if bounds is None and not training.source.lazy and (factor := large_factor(training.source.sample.design)):
         from glmfast.penalties.large import fit_large_factor
 
-        with fitting(training, as_family(family), arguments, eliminating=True) as options:
+        with fitting(training, family, arguments, eliminating=True) as options:
             if record := fit_large_factor(training, factor, family, options, penalty):
                 return record
-    with fitting(training, as_family(family), arguments) as options:
-        if penalty is None and bounds is None:
+    with fitting(training, family, arguments) as options:
+        if plain:
             return maximum_likelihood(training, family, options)
         from glmfast.penalties.fits import fit_penalised
 

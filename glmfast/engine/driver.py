@@ -16,7 +16,7 @@ from glmfast.engine.conclusion import conclude
 from glmfast.engine.estimate import Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Outcome, Problem, checked_problem
-from glmfast.engine.records import NO_PENALTY, Goal, Penalty, Start, for_estimate
+from glmfast.engine.records import NO_PENALTY, Goal, Penalty, Start, adjusted, for_estimate
 from glmfast.engine.separation import is_separated_within
 from glmfast.engine.starts import thinning
 from glmfast.engine.starts.valid import refuse_start, valid_start
@@ -44,7 +44,7 @@ def estimate(source: Source, family: Family, options: Options = Options()) -> Es
 def patient(goal: Goal, problem: Problem) -> Goal:
     """A search for separation costs a few sweeps of many rows, but hundreds of a few."""
     slow_steps = 3 if problem.source.whole is None else 10
-    return goal._replace(patience=slow_steps if problem.separable else _PATIENCE)
+    return adjusted(goal, patience=slow_steps if problem.separable else _PATIENCE)
 
 
 def own_starts(problem: Problem, penalty: Penalty) -> Iterator[Start]:

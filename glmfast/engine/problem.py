@@ -17,7 +17,7 @@ from glmfast.data.source import Source
 from glmfast.data.tally import Tally
 from glmfast.engine import edge, tasks
 from glmfast.engine.options import Options
-from glmfast.engine.records import NO_PENALTY, Constraints, Figures, Goal, Penalty, Start, Traits
+from glmfast.engine.records import NO_PENALTY, Constraints, Figures, Goal, Penalty, Start, Traits, adjusted
 from glmfast.engine.sums import Request, Sums, sweep
 from glmfast.families.base import Family
 from glmfast.families.checks import checked_tally
@@ -194,7 +194,7 @@ class Problem:
 
     def fitted_to(self, goal: Goal) -> Goal:
         """Where sweeps are cheap, the last step gets one however short it is."""
-        return goal._replace(skip_tol=0.0) if goal.skip_tol < 1 and self.cheap else goal
+        return adjusted(goal, skip_tol=0.0) if goal.skip_tol < 1 and self.cheap else goal
 
     def run(self, starts: Iterable[Start], goal: Goal, penalty: Penalty, **settings: Any) -> Outcome:
         """Run the loop from the first of the starts that is valid. `settings` are those of `Solver.run`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -96,6 +97,13 @@ class Goal(NamedTuple):
     stride: float = 4.0  # the movement by which one step may carry a row past its response
 
 
+@lru_cache(maxsize=64)
+def adjusted(goal: Goal, **changes: float) -> Goal:
+    """The goal with these fields changed. Nearly every fit asks for one of the same few."""
+    return goal._replace(**changes)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=64)
 def for_estimate(tol: float = DEFAULT_TOL, max_iter: int = DEFAULT_MAX_ITER, final: Want = Want.EXPECTED) -> Goal:
     """For what is reported. Figures keep nine digits at the default `tol`, and five at any."""
     return Goal(

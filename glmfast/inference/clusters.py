@@ -46,7 +46,8 @@ def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
         ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], _MOST_WAYS + 1))]
     else:
         several = isinstance(cluster, list | tuple) and all(hasattr(ids, "__len__") for ids in cluster[:4])
-        given = cluster if several and len(cluster) < 4 else [cluster]
+        # Four or more are too many ways, unless they are short enough to be the labels of rows.
+        given = cluster if several and (len(cluster) < 4 or np.size(cluster[0]) > len(cluster)) else [cluster]
         ways = [(ids if isinstance(ids, str) else ids.name if hasattr(ids, "to_frame") else None, ids) for ids in given]
     if not 1 <= len(ways) <= _MOST_WAYS:
         raise ValueError("cluster must be one column of ids, or two or three of them to cluster in as many ways.")
