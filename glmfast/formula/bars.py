@@ -17,7 +17,7 @@ class Bar(NamedTuple):
 def _split(text: str, symbol: str) -> list[str]:
     """At each occurrence of a symbol outside all brackets."""
     parts, depth, start = [], 0, 0
-    for match in re.finditer(r"[(\[{}\])+|]", text):
+    for match in re.finditer(r"[(\[{}\])+|-]", text):
         depth += (match[0] in "([{") - (match[0] in ")]}")
         if match[0] == symbol and not depth:
             parts.append(text[start : match.start()])
@@ -42,13 +42,15 @@ def split_bars(right: str) -> tuple[str, list[Bar]]:
             "Outside brackets a formula has one '|', between its terms and the factors to absorb, as in "
             "'y ~ x | firm + year' or 'y ~ 1 | firm'. For a logical or, write I(a | b)."
         )
-    kept, bars = [], list[Bar]()
+    kept, bars = list[str](), list[Bar]()
     for summand in _split(ordinary, "+"):
-        match = re.fullmatch(r"\s*\((.*)\)\s*(-\s*[01]\s*)?", summand, re.DOTALL)
+        first, *removed = _split(summand, "-")
+        match = re.fullmatch(r"\s*\((.*)\)\s*", first, re.DOTALL)
         parts = _split(match[1], "|") if match else []
         if match and (len(parts) == 2 or (len(parts) == 3 and not parts[1])):
             bars += _bars(parts[-1], parts[0], correlated=len(parts) == 2)
-            kept += [f"1 {match[2]}"] if match[2] else []
+            if removed:  # from the terms before it
+                kept.append("-".join([kept.pop() if kept else "1", *removed]))
         else:
             kept.append(summand)
     return "+".join(kept) or "1", bars + [bar for factors in absorbed for bar in _bars(factors)]

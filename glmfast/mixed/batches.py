@@ -26,6 +26,8 @@ _LEAST_ROWS = 20_000  # in a batch, to be worth waking a thread
 _MOST_ROWS = 1_500_000  # which bounds a task's temporaries, and the wait for Ctrl-C
 _ROWS_PER_SUM = 2  # each batch has sums of its own for every level, which must cost less than its rows do
 
+RowScores = Callable[["Batch"], np.ndarray]
+
 
 class Point(NamedTuple):
     """All that decides the rows' likelihood, but for a dispersion that only scales it."""
@@ -120,12 +122,12 @@ class Batch:
         return self.design.sums(self.tilts(point, covariance))
 
     def fixed_score(
-        self, point: Point, covariance: np.ndarray, shift: np.ndarray, scores: np.ndarray | None
+        self, point: Point, covariance: np.ndarray, shift: np.ndarray, scores: RowScores | None
     ) -> np.ndarray:
-        """X' (score + tilt - W Z shift). Any `scores` are of all the rows, and stand in for those at the point."""
+        """X' (score + tilt - W Z shift). Any `scores` stand in for those at the point."""
         own, working, _ = self.derivatives(point)
         total = self.tilts(point, covariance)
-        total += own if scores is None else scores[self.chunk.positions]
+        total += own if scores is None else scores(self)
         moved = self.design.times(shift)
         total -= np.multiply(moved, working, out=moved)
         return self.fixed_design.accumulate(total)[0]

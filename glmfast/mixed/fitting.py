@@ -28,6 +28,7 @@ from glmfast.fitted.fitting import record_of
 from glmfast.fitted.random import RandomPart
 from glmfast.fitted.record import Fitted
 from glmfast.mixed.batches import Batches, Point
+from glmfast.mixed.confounding import confounded
 from glmfast.mixed.criterion import Criterion, State
 from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.layout import Layout, lay_out
@@ -35,10 +36,13 @@ from glmfast.mixed.linear import LinearCriterion
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES, WHOLE_VECTORS
 from glmfast.mixed.roots import ZERO
-from glmfast.mixed.search import Optimum, maximise
+from glmfast.mixed.search import Optimum, maximise, refined
 from glmfast.mixed.system import diagonal_of
 
 _SAME_HEIGHT = 1e-6  # of two log-likelihoods
+# Laplace's method is doubtful if quadrature moves its peak by more standard errors than the first, or a level's edge is
+# fewer conditional standard deviations from its mode than the second.
+_DOUBTFUL_SHIFT, _CLEAR_OF_EDGE = 0.1, 2.0
 _ROUNDING = 1e-12  # of a deviance, relative
 
 
@@ -61,6 +65,11 @@ def is_linear(family: Family) -> bool:
     return isinstance(family, Gaussian) and family.curvature == Curvature.CONSTANT
 
 
+def _has_quadrature(training: Training, family: Family, layout: Layout) -> bool:
+    """Nodes that keep inside a link's edge need each level's rows together."""
+    return layout.scalar and not (training.source.lazy and family.valid.predictors.restricted)
+
+
 def _check_model(training: Training, family: Family, layout: Layout, how: Integration) -> None:
     nodes, reml = how
     if reason := family.no_likelihood:
@@ -74,8 +83,10 @@ def _check_model(training: Training, family: Family, layout: Layout, how: Integr
         raise TypeError(f"reml must be True or False, not {reml!r}.")
     if reml and not is_linear(family):
         raise ValueError("reml=True is for the Gaussian family with the identity link. Leave it out for this model.")
-    if nodes is not None and nodes > 1 and not is_linear(family) and (training.source.lazy or not layout.scalar):
-        needs = "a table in memory" if layout.scalar else "a single random effect, as in (1 | g)"
+    if nodes is not None and nodes > 1 and not is_linear(family) and not _has_quadrature(training, family, layout):
+        needs = (
+            "a table in memory, or a link with no edge" if layout.scalar else "a single random effect, as in (1 | g)"
+        )
         raise ValueError(f"nodes={nodes} asks for quadrature, which needs {needs}. Leave it out, for Laplace's method.")
     unweighted = training.source.sample.weights is None and training.source.sample.freq_weights is None
     for factor in layout.factors:
@@ -108,7 +119,7 @@ class _Model(NamedTuple):
         criterion = MarginalCriterion(
             self.batches, self.crossing, family, self.plain, checked_tally(source, family), shape
         )
-        by_quadrature = criterion.layout.scalar and not source.lazy and self.nodes != 1
+        by_quadrature = _has_quadrature(self.training, family, criterion.layout) and self.nodes != 1
         if by_quadrature:
             criterion.use_nodes(self.nodes or WHOLE_VECTORS)
         # Near an edge the gradient is that of the integral itself, so the rule must be close to that.
@@ -206,6 +217,20 @@ def _estimate(solution: Solution, state: State, effects: np.ndarray, covariance:
     )
 
 
+def _laplace_is_doubtful(solution: Solution) -> bool:
+    """Where quadrature is the default but cannot be had, whether it may have mattered."""
+    criterion, optimum, _ = solution
+    if optimum.failure or criterion.n_nodes != 1 or not criterion.layout.scalar:
+        return False
+    assert isinstance(criterion, MarginalCriterion)
+    state = optimum.found.state
+    for side in (-_CLEAR_OF_EDGE, _CLEAR_OF_EDGE):
+        effects = criterion.layout.times(state.system.roots, state.modes + side * np.sqrt(state.system.inverse))
+        if criterion.batches.sweep(Point(state.family, state.coef, effects)).totals[Total.INVALID]:
+            return True
+    return refined(criterion, optimum.found, optimum.free, WHOLE_VECTORS)[1] > _DOUBTFUL_SHIFT
+
+
 def fit_mixed(training: Training, family: Family, options: Options, how: Integration) -> Fitted:
     """A fit with random effects. It gives no warnings."""
     criterion, optimum, family = solution = solve(training, family, options, how)
@@ -229,6 +254,8 @@ def fit_mixed(training: Training, family: Family, options: Options, how: Integra
         n_nodes=criterion.n_nodes,
         reml=isinstance(criterion, LinearCriterion) and criterion.reml,
         changes=changes,
+        confounded=confounded(criterion.batches, is_linear(family)),
+        doubtful=how.nodes is None and _laplace_is_doubtful(solution),
     )
     estimate = _estimate(solution, state, layout.times(matrices, state.modes), covariance)
     fitted = given_effects(

@@ -19,8 +19,24 @@ from glmfast.families.base import Family
 from glmfast.mixed.batches import Batch, Batches, LevelSums
 from glmfast.mixed.criterion import Criterion, Evaluation, State, level_products
 from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.layout import Layout
 from glmfast.mixed.roots import RootParameters, Roots
-from glmfast.mixed.system import System, inner
+from glmfast.mixed.system import System, diagonal_of, inner
+
+_LEAST_LEFT = 1e-9  # of the squared length of a random effect's columns, once the fixed ones are taken out
+
+
+def _check_not_fixed(layout: Layout, lengths: np.ndarray, gram: np.ndarray, shared: np.ndarray) -> None:
+    """REML sees only what the fixed columns leave. It takes the diagonal of Z'WZ, and X'WX and Z'WX."""
+    inverse = solver.Factorisation(gram.copy(), 0).inverse()
+    for factor in (factor for factor in layout.factors if factor.n_levels <= len(gram)):
+        own = factor.part(shared.T)
+        explained = np.einsum("ab,abj->j", inverse, np.einsum("ajn,bjn->abj", own, own))
+        if (fixed := explained > (1 - _LEAST_LEFT) * factor.part(lengths).sum(axis=1)).any():
+            raise ValueError(
+                f"The fixed terms already give each level of {factor.name} its own {factor.columns[fixed.argmax()]}, "
+                "which leaves nothing to estimate that variance from. Leave out the fixed or the random term."
+            )
 
 
 class LinearCriterion(Criterion):
@@ -39,6 +55,8 @@ class LinearCriterion(Criterion):
         # The residuals of the plain fit stand in for the response, as a last column.
         self.shared = np.vstack([shared.T, sums.score])
         self.gram = np.block([[gram, score[:, None]], [score, sums.totals[Total.DEVIANCE]]])
+        if reml:
+            _check_not_fixed(self.layout, diagonal_of(self.layout, sums.gram), gram, shared)
         self.df = plain.nobs - reml * len(score)
         self.constant = family.total_loglike(batches.source, 0.0, 1.0) + reml * len(score) * log(2 * pi) / 2
 

@@ -26,6 +26,7 @@ from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.modes import ModeProblem, Modes, Setting
 from glmfast.mixed.quadrature import Integral, Quadrature, laplace
 from glmfast.mixed.roots import RootParameters
+from glmfast.mixed.streamed import StreamedQuadrature
 from glmfast.mixed.system import inner
 
 # In the log of a dispersion or shape, whose derivatives are central differences with seven digits. Each family has them
@@ -69,7 +70,7 @@ class MarginalCriterion(Criterion):
         self.problem, self.shape = ModeProblem(batches, crossing, family, tally), shape
         self.anchor: _Anchor | None = None
         self.roots = RootParameters(self.layout, self.sums, self.within)
-        self.quadrature: Quadrature | None = None
+        self.quadrature: Quadrature | StreamedQuadrature | None = None
         self._saturated: dict[tuple[float, float], float] = {}
         # Under separation only the finite part of the model moves, and the separated rows stay far out.
         finite, sizes = plain.covariance.basis, plain.covariance.matrix.diagonal() * plain.figures.pearson
@@ -93,7 +94,8 @@ class MarginalCriterion(Criterion):
 
     def use_nodes(self, n_nodes: int) -> None:
         """Integrate with this many nodes from now on."""
-        self.quadrature = self.quadrature or Quadrature(self.batches, n_nodes)
+        kind = StreamedQuadrature if self.batches.source.lazy else Quadrature
+        self.quadrature = self.quadrature or kind(self.batches, n_nodes)
         self.quadrature.n_nodes = n_nodes
         if self.family.valid.predictors.restricted:
             self.accuracy = _TRUNCATED_ACCURACY
@@ -113,7 +115,7 @@ class MarginalCriterion(Criterion):
     def _setting(self, position: np.ndarray, barrier_weight: float = _CENTRING) -> Setting:
         family, dispersion = self._scatter(position)
         setting = Setting(family, self.coef(position), self.roots.roots(position[self.of_roots]), dispersion)
-        if self.quadrature is None or not family.valid.predictors.restricted:
+        if not isinstance(self.quadrature, Quadrature) or not family.valid.predictors.restricted:
             return setting
         return setting._replace(barrier=self.quadrature.barrier(setting, barrier_weight))
 
@@ -130,7 +132,7 @@ class MarginalCriterion(Criterion):
         setting = self._setting(position)
         if self.anchor is None:
             return self(position)
-        if self.quadrature is not None and setting.barrier is not None:
+        if isinstance(self.quadrature, Quadrature) and setting.barrier is not None:
             # The curvature is taken with the same rows at the edges. That of a corner says nothing of the errors.
             self.quadrature.held = self.coef(self.anchor.position)
             found, self.quadrature.held = self(position), None

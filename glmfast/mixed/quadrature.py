@@ -13,7 +13,7 @@ import numpy as np
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.design import cut
 from glmfast.families.base import Family
-from glmfast.mixed.batches import Batches
+from glmfast.mixed.batches import Batches, RowScores
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.modes import Barrier, Modes, Setting
 
@@ -31,7 +31,7 @@ class Integral(NamedTuple):
     pull: np.ndarray  # its derivative in the modes, with the curvature there held
     stretch: np.ndarray | float = 1.0  # and in the log of each level's conditional standard deviation
     excess: float = 0.0  # what the rule adds to the moments of Laplace's method; see `RootParameters`
-    scores: np.ndarray | None = None  # each row's mean score, in place of that at the modes
+    scores: RowScores | None = None  # each row's mean score, in place of that at the modes
 
 
 def laplace(modes: Modes) -> Integral:
@@ -67,7 +67,7 @@ class Rule(NamedTuple):
 
 
 @cache
-def _hermite(n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def hermite(n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """The nodes and log weights for the standard normal, as rows that are padded with nodes of no weight."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
     padding = 0, -n_nodes % WHOLE_VECTORS
@@ -84,20 +84,36 @@ def _truncated(nodes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple
     return ndtri(np.minimum(left, right)) * np.where(left < right, 1, -1), np.log(mass)
 
 
-def _python_terms(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule) -> np.ndarray:
-    effects = slab.each_row(rule.root * (rule.centres[:, None] + rule.scales[:, None] * rule.nodes))
-    eta, (lower, upper) = fixed[:, None] + effects * (1 if slab.z is None else slab.z[:, None]), family.valid.predictors
+def valid_terms(family: Family, y: np.ndarray, prior: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
+    """The deviances and scores for one or more values of each row's eta: infinite and zero where it is not valid."""
+    lower, upper = family.valid.predictors
     valid = (lower < eta) & (eta < upper)
     rows, terms = np.nonzero(valid)[0], np.full((2, *eta.shape), inf)
     with np.errstate(all="ignore"):
-        found = family.terms(slab.y[rows], None if slab.prior is None else slab.prior[rows], eta[valid])
-    terms[:, valid] = found.deviance, found.score
+        found = family.terms(y[rows], None if prior is None else prior[rows], eta[valid])
+    terms[0][valid], terms[1][valid] = found.deviance, found.score
+    lost = ~(terms[0] < inf)  # to an overflow too
+    terms[0][lost], terms[1][lost] = inf, 0.0
     return terms
 
 
 def _integrate(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
-    terms = None if family.compiled else _python_terms(family, slab, fixed, rule)
+    terms = None
+    if not family.compiled:
+        effects = slab.each_row(rule.root * (rule.centres[:, None] + rule.scales[:, None] * rule.nodes))
+        eta = fixed[:, None] + effects * (1 if slab.z is None else slab.z[:, None])
+        terms = valid_terms(family, slab.y, slab.prior, eta)
     return kernel.integrate(family.kernel_model, slab, fixed, rule, terms)
+
+
+def integral_of(modes: Modes, moments: np.ndarray, scores: RowScores) -> Integral:
+    """The integral from each level's moments, as src/quadrature.pxd has them."""
+    variances, (log_sums, pull, stretch, squares) = modes.system.inverse, moments.T
+    stretch = stretch + 1
+    if modes.setting.barrier is not None:  # the derivatives are then of the integral itself, which has no nodes to move
+        pull, stretch = np.zeros((2, len(variances)))
+    excess = (squares - modes.values**2 + (stretch - 1) * variances).sum()
+    return Integral(float((log_sums + np.log(variances) / 2).sum()), pull, stretch, excess, scores)
 
 
 class _Edge(NamedTuple):
@@ -133,7 +149,7 @@ def _edge_densities(
     finite = np.isfinite(edge.place)
     place = np.where(finite, edge.place, rule.centres)
     inside = place + _JUST_INSIDE * np.sign(rule.centres - place) * (np.abs(rule.centres - place) + np.abs(place))
-    nodes, log_weights = _hermite(1)
+    nodes, log_weights = hermite(1)
     there = _integrate(family, slab, fixed, rule._replace(nodes=nodes, log_weights=log_weights, centres=inside))[0][
         :, 0
     ]
@@ -182,7 +198,7 @@ class Quadrature:
         self, modes: Modes, scales: np.ndarray, rows: np.ndarray, held: np.ndarray | None, slab: Slab
     ) -> list[np.ndarray]:
         """The moments of a slab's levels. In `rows`, the fixed part of each row's eta gives way to its mean score."""
-        setting, fixed, (nodes, log_weights) = modes.setting, rows.take(slab.rows), _hermite(self.n_nodes)
+        setting, fixed, (nodes, log_weights) = modes.setting, rows.take(slab.rows), hermite(self.n_nodes)
         centres, scales, root = modes.values[slab.levels], scales[slab.levels], setting.roots.matrices[0].item()
         if restricted := setting.barrier is not None:
             edges = _edges(setting.family, slab, fixed, root)
@@ -203,16 +219,9 @@ class Quadrature:
         return [moments]
 
     def __call__(self, modes: Modes) -> Integral:
-        variances, rows, threads = modes.system.inverse, self._fixed(modes.setting.coef), self.batches.threads
-        scales = np.sqrt(variances)
+        scales, rows, threads = np.sqrt(modes.system.inverse), self._fixed(modes.setting.coef), self.batches.threads
         if (present := self.batches.source.sample.present) is not None:
             rows[~present] = 0
         task = partial(self._slab, modes, scales, rows, None if self.held is None else self._fixed(self.held))
-        log_sums, pull, stretch, squares = np.concatenate(reduce_in_order(task, self.slabs, operator.add, threads)).T
-        stretch = stretch + 1
-        if (
-            modes.setting.barrier is not None
-        ):  # these derivatives are of the integral itself, which has no nodes to move
-            pull, stretch = np.zeros((2, len(scales)))
-        excess = (squares - modes.values**2 + (stretch - 1) * variances).sum()
-        return Integral(float((log_sums + np.log(scales)).sum()), pull, stretch, excess, rows)
+        moments = np.concatenate(reduce_in_order(task, self.slabs, operator.add, threads))
+        return integral_of(modes, moments, lambda batch: rows[batch.chunk.positions])

@@ -50,6 +50,17 @@ class Optimum(NamedTuple):
         return covariance
 
 
+def refined(
+    criterion: MarginalCriterion, coarse: Evaluation, free: np.ndarray, n_nodes: int
+) -> tuple[Evaluation, float]:
+    """The same point with more nodes, which the criterion keeps, and how many standard errors they move the peak."""
+    information = positive(coarse.information[np.ix_(free, free)])
+    criterion.use_nodes(n_nodes)
+    fine = criterion.near(coarse.position)
+    change = (fine.gradient - coarse.gradient)[free]
+    return fine, float(np.sqrt(change @ np.linalg.solve(information, change)))
+
+
 class _Search:
     """One climb after another, each from where the last ended."""
 
@@ -104,15 +115,9 @@ class _Search:
         """Double the nodes until that no longer matters. It gives the last shift, in standard errors."""
         shift, climbed = 0.0, True
         while self.settled and (n_nodes := criterion.n_nodes) < MOST_NODES:
-            coarse, free = self.found, self.free
-            information = positive(coarse.information[np.ix_(free, free)])
-            criterion.use_nodes(2 * n_nodes)
-            fine = criterion.near(coarse.position)
-            change = (fine.gradient - coarse.gradient)[free]
-            shift = float(np.sqrt(change @ np.linalg.solve(information, change)))
-            if shift > _SETTLED_SHIFT or abs(fine.value - coarse.value) > _SETTLED_VALUE + _SETTLED_SHARE * abs(
-                fine.value
-            ):
+            fine, shift = refined(criterion, self.found, self.free, 2 * n_nodes)
+            allowed = _SETTLED_VALUE + _SETTLED_SHARE * abs(fine.value)
+            if shift > _SETTLED_SHIFT or abs(fine.value - self.found.value) > allowed:
                 self.found, climbed = fine, False
                 if shift < _UNSETTLED_SHIFT and 2 * n_nodes < MOST_NODES:
                     continue
@@ -175,7 +180,7 @@ def maximise(criterion: Criterion, options: Options, add_nodes: bool = False) ->
     search.approach()
     if add_nodes and isinstance(criterion, MarginalCriterion) and search.add_nodes(criterion) > _UNSETTLED_SHIFT:
         failure = (
-            f"quadrature has not settled at {MOST_NODES} nodes, as happens when a variance runs off towards infinity "
-            "because the responses hardly vary within levels"
+            f"quadrature has not settled at {criterion.n_nodes} nodes, as happens when a variance runs off towards "
+            "infinity because the responses hardly vary within levels"
         )
     return search.optimum(failure)

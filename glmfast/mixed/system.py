@@ -32,6 +32,13 @@ def diagonal_of(layout: Layout, entries: np.ndarray) -> np.ndarray:
     return np.concatenate([pair.part(entries).diagonal().T.ravel() for pair in layout.pairs[: len(layout.factors)]])
 
 
+def mirror_blocks(layout: Layout, gram: np.ndarray) -> None:
+    """Fill in the upper triangles of the factors' own blocks, which a sweep leaves out."""
+    for factor, pair in zip(layout.factors, layout.pairs, strict=False):
+        for j in range(1, factor.width):
+            pair.part(gram)[:j, j] = pair.part(gram)[j, :j]
+
+
 class System:
     """H, factored if it is `definite`. Vectors are as the layout has effects, and entries as it has Z'WZ."""
 
@@ -47,9 +54,7 @@ class System:
         """`gram` is scaled by `precision`, and any `ridge` is added to the diagonal of H."""
         self.layout, self.crossing, self.roots = layout, crossing, roots
         own = list(zip(layout.factors, layout.pairs, strict=False))
-        for factor, pair in own:
-            for j in range(1, factor.width):
-                pair.part(gram)[:j, j] = pair.part(gram)[j, :j]
+        mirror_blocks(layout, gram)
         entries = _congruent(layout, [root.T * precision**0.5 for root in roots], gram)
         for factor, pair in own:
             pair.part(entries).reshape(-1, factor.n_levels)[:: factor.width + 1] += (

@@ -70,6 +70,82 @@ def test_one_factor_is_fitted_from_a_table_in_parts(kind, family, terms, tmp_pat
         gf.glm("y ~ x + (1 | g) + (1 | h)", lazy, family)
 
 
+@pytest.mark.parametrize(
+    ("family", "terms", "options"),
+    [
+        (gf.Binomial(), "(1 | g)", {}),
+        (GAMMA, "(0 + x | g)", {"weights": "w"}),
+        (POISSON, "(1 | g)", {"freq_weights": "w"}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("order", ["x", "g"])
+def test_a_table_in_parts_gets_the_same_quadrature(family, terms, options, order):
+    rows = table(family, 1, 60, 4, spread=1.0, slope=0.5).assign(w=lambda rows: rows.w - 1).sort_values(order)
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(rows.reset_index(drop=True), 3)
+    streamed, held = (gf.glm(f"y ~ x + {terms}", data, family, **options) for data in (lazy, rows))
+    assert streamed.record.random.n_nodes == held.record.random.n_nodes > 1
+    assert_allclose(figures(streamed), figures(held), rtol=1e-5)  # the errors come from differences
+
+
+def test_a_table_in_parts_says_when_an_edge_leaves_it_a_doubtful_approximation():
+    family, in_parts = gf.Poisson("identity"), pytest.importorskip("dask.dataframe").from_pandas
+    thin = in_parts(table(family, 1, 100, 4, spread=0.7, centre=1.7), 2)
+    with pytest.warns(UserWarning, match="fitted by Laplace's method"):
+        gf.glm("y ~ x + (1 | g)", thin, family)
+    gf.glm("y ~ x + (1 | g)", thin, family, nodes=1)
+    with pytest.raises(ValueError, match="a link with no edge"):
+        gf.glm("y ~ x + (1 | g)", thin, family, nodes=9)
+    rich = table(family, spread=5.0, centre=60.0)
+    streamed, held = (gf.glm("y ~ x + (1 | g)", data, family) for data in (in_parts(rich, 2), rich))
+    assert_allclose(figures(streamed), figures(held), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("x + w + (1 | g) - w", "x + (1 | g)"),
+        ("0 + x + w + (1 | g) - w", "0 + x + (1 | g)"),
+        ("x * w + (1 | g) - x:w - 1", "0 + x + w + (1 | g)"),
+        ("(1 | g) - 1 + x", "0 + x + (1 | g)"),
+    ],
+)
+def test_terms_may_be_removed_after_a_random_one(written, meant):
+    assert_array_equal(*(figures(gf.glm(f"y ~ {terms}", table(POISSON), POISSON)) for terms in (written, meant)))
+
+
+def test_update_removes_part_of_a_product():
+    fit, meant = (gf.glm(f"y ~ {terms} + (1 | g)", table(POISSON), POISSON) for terms in ("x * w", "x + w"))
+    assert_array_equal(figures(fit.update("- x:w")), figures(meant))
+
+
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize(
+    ("terms", "family", "names"),
+    [
+        ("(1 | g) + (1 | same) + (1 | h)", POISSON, "g, same"),
+        ("(odd | g)", GAUSSIAN, "g"),
+        ("(second | pair)", GAUSSIAN, "pair"),
+    ],
+    ids=str,
+)
+def test_variances_that_cannot_be_told_apart_are_reported(terms, family, names, tmp_path):
+    rows = table(family, crossed=0.5).eval("same = g + 1").eval("odd = g % 2")
+    rows["pair"], rows["second"] = np.divmod(np.arange(len(rows)), 2)
+    with pytest.warns(gf.AliasedWarning, match=f"variances of {names} cannot"):
+        fit = gf.glm(f"y ~ x + {terms}", rows, family)
+    fit.save(tmp_path / "fit.json")
+    assert "told apart" in " ".join(str(gf.load(tmp_path / "fit.json").summary()).split())
+
+
+def test_known_weights_can_tell_an_effect_for_each_row_from_the_dispersion():
+    rng, weights = np.random.default_rng(0), np.tile([0.2, 5.0], 200)
+    rows = pd.DataFrame({"y": rng.normal(0, np.sqrt(1 + 1 / weights)), "g": range(400), "w": weights})
+    gf.glm("y ~ (1 | g)", rows, GAUSSIAN, weights="w")
+    with pytest.warns(gf.AliasedWarning, match="told apart"):
+        gf.glm("y ~ (1 | g)", rows.assign(w=2.0), GAUSSIAN, weights="w")
+
+
 def test_aliased_and_separated_columns_are_treated_as_in_a_plain_fit():
     rows = table(POISSON).assign(twice=lambda rows: 2 * rows.x, rare=lambda rows: (rows.y == 0) & (rows.h == 0))
     with pytest.warns(gf.AliasedWarning), pytest.warns(gf.SeparationWarning):
@@ -140,6 +216,7 @@ def test_too_many_crossed_levels_are_refused():
         ("h", POISSON, {"nodes": 1}, "for random effects"),
         ("(1 | one)", POISSON, {}, "only one level"),
         ("(1 | row)", GAUSSIAN, {}, "a level for each row"),
+        ("C(h) + (1 | h)", GAUSSIAN, {}, "already give each level of h its own Intercept"),
         ("(one | g)", POISSON, {}, "cannot be told apart"),
         ("(1 | g) + (x | g)", POISSON, {}, "more than one random effect of Intercept"),
         ("(1 | g) | h", POISSON, {}, "absorbed"),
