@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
@@ -17,6 +18,7 @@ from glmfast.effects.gradients import Operator
 from glmfast.effects.parts import Weighted
 
 _MOST_PARTNERS = 32  # a lead level that links more levels makes them well connected, and would fill the matrix
+_EVEN = 3  # an envelope whose widest row is no more than this times the average is taken as a band
 _CONTRACTIONS = 5  # between one graph and the next, which then has about a quarter of its levels
 _MOST_WORK, _MOST_FILL = 3e8, 1e8  # multiplications and entries, as the envelope bounds them for a factorisation
 
@@ -30,11 +32,21 @@ def _laplacian(cells: sparse.csr_array, reciprocals: np.ndarray) -> sparse.csr_a
     return (sparse.diags_array(np.maximum(diagonal, links.diagonal())) - links).tocsr()
 
 
-def _is_narrow(matrix: sparse.csr_array, effort: float) -> bool:
+def _exact_inverse(matrix: sparse.csr_array, effort: float) -> Operator | None:
+    """None if the graph is too wide. A band is several times as quick to factor as a ragged envelope of its size."""
     order = csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
     places = order.argsort()
     widths = places - np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1]).astype(float)
-    return bool(widths.sum() <= _MOST_FILL and (widths**2).sum() <= _MOST_WORK * effort)
+    if widths.sum() > _MOST_FILL or (widths**2).sum() > _MOST_WORK * effort:
+        return None
+    if widths.max() <= _EVEN * widths.mean():
+        lower, band = sparse.tril(matrix[order][:, order]), np.zeros((int(widths.max()) + 1, len(order)), order="F")
+        band[lower.row - lower.col, lower.col] = lower.data
+        root, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
+        if not failed:
+            return lambda residuals: lapack.dpbtrs(root, residuals[:, order].T, lower=True)[0].T[:, places]
+    factor = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return lambda residuals: factor.solve(residuals.T).T
 
 
 def _contraction(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -48,9 +60,8 @@ def _contraction(matrix: sparse.csr_array) -> sparse.csr_array:
 
 
 def _inverse(matrix: sparse.csr_array, effort: float) -> Operator:
-    if _is_narrow(matrix, effort):
-        factor = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        return lambda residuals: factor.solve(residuals.T).T
+    if exact := _exact_inverse(matrix, effort):
+        return exact
     diagonal, spread = matrix.diagonal(), sparse.eye_array(matrix.shape[0], format="csr")
     for _ in range(_CONTRACTIONS):
         step = _contraction(matrix)  # links are negative, so the strongest is the least
