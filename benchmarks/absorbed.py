@@ -2,7 +2,7 @@
 
 Times run from a pandas table to the standard errors, and peers must reach our coefficients to within a tenth of a
 standard error. pyfixest and fixest run once, with all cores, and sit out the rows with few movers, to save time.
-fixest is timed inside R, without reading the table. Memory is the rise in the process's peak resident size during the fit.
+fixest is timed inside R, without reading the table. Memory is the rise in peak resident size during the fit.
 """
 
 import shutil
@@ -80,7 +80,7 @@ def compared(case: str, table: pd.DataFrame, factors: str, binary: bool = False,
     seconds, fit = timed(partial(ours, formula, table, gf.Binomial() if binary else gf.Poisson()))
     found = {"fereg": timed(partial(in_python, "fereg", formula, table, binary))}
     if slow and find_spec("pyfixest"):
-        in_python("pyfixest", formula, table[:20_000], binary)  # so that loading it is not timed
+        in_python("pyfixest", "b ~ x1 | person + firm", workers(2000, 10), binary)  # so that loading it is not timed
         found["pyfixest"] = timed(partial(in_python, "pyfixest", formula, table, binary), 1e-9)
     if slow and shutil.which("Rscript"):
         found["fixest"] = in_r(formula, table, binary)
