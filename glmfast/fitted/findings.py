@@ -110,13 +110,8 @@ def findings(fit: Fitted, advice: Advice = Advice()) -> list[tuple[type[Warning]
             "with no edge."
         )
         found.append((BoundaryWarning, text))
-    if fit.random and fit.random.singular:
-        text = (
-            f"The random effects of {listing(fit.random.singular)} are on the boundary: the likelihood is highest at a "
-            "variance of zero, or a correlation of 1 or -1. That is the estimate, and a model with fewer effects "
-            "fits as well. See variance_intervals() for how large they could be."
-        )
-        found.append((BoundaryWarning, text))
+    if fit.random:
+        found += fit.random.findings
     if advice.about_tests and fit.data.fractional_trials and not fit.sandwich:
         found.append((UserWarning, _FRACTIONAL_TRIALS))
     if advice.about_tests and (lost := lost_errors(fit)):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmfast.base.errors import AliasedWarning, BoundaryWarning, listing
 from glmfast.fitted.abilities import Ability, Method
 
 _LACKS = {
@@ -30,6 +31,8 @@ class RandomPart(NamedTuple):
     n_nodes: int  # of quadrature: 1 for Laplace's method, and 0 for a linear model, whose likelihood is exact
     reml: bool
     changes: np.ndarray | None  # for a linear model, as in `Reference`
+    confounded: tuple[str, ...] = ()  # the factors with variances that the design cannot tell apart
+    doubtful: bool = False  # whether Laplace's method had to stand in for quadrature, and may be well off
 
     @property
     def method(self) -> Method:
@@ -37,3 +40,30 @@ class RandomPart(NamedTuple):
             return Method("restricted maximum likelihood (REML)" if self.reml else "maximum likelihood", _LACKS)
         way = "Laplace's approximation" if self.n_nodes == 1 else f"adaptive quadrature with {self.n_nodes} nodes"
         return Method(f"maximum likelihood, by {way}", _LACKS)
+
+    @property
+    def findings(self) -> list[tuple[type[Warning], str]]:
+        found: list[tuple[type[Warning], str]] = []
+        if self.confounded:
+            text = (
+                f"The variances of {listing(self.confounded)} cannot all be told apart, from each other or from the "
+                "dispersion, so other values fit equally well. This happens when two factors group the rows alike, a "
+                "slope's covariate never varies within levels, or levels have no more rows than effects. Use fewer "
+                "random effects."
+            )
+            found.append((AliasedWarning, text))
+        if self.singular:
+            text = (
+                f"The random effects of {listing(self.singular)} are on the boundary: the likelihood is highest at a "
+                "variance of zero, or a correlation of 1 or -1. That is the estimate, and a model with fewer effects "
+                "fits as well. See variance_intervals() for how large they could be."
+            )
+            found.append((BoundaryWarning, text))
+        if self.doubtful:
+            text = (
+                "Under a link with an edge, a table that is read in parts is fitted by Laplace's method, which may be "
+                "biased for levels with so little information. For quadrature, load the table into memory or use a "
+                "link with no edge. To accept this fit, pass nodes=1."
+            )
+            found.append((UserWarning, text))
+        return found

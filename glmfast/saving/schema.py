@@ -255,6 +255,8 @@ class SavedRandom(TypedDict):
     n_nodes: int
     reml: bool
     changes: Matrices | None
+    confounded: Names
+    doubtful: bool
 
 
 class SavedFit(TypedDict):
