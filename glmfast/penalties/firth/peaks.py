@@ -76,7 +76,7 @@ def _merge_far_rows(first: tuple[FarRows, FarRows], second: tuple[FarRows, FarRo
 def _without_like(basis: Basis, probe: np.ndarray, values: np.ndarray, chunk: Chunk) -> Chunk:
     """Leave out the rows that have one of these values of ``x @ probe``."""
     own = rows.Rows(chunk.design, basis).predict(probe)
-    return chunk.without(np.isclose(own[:, None], values, rtol=1e-11, atol=0).any(axis=1))
+    return chunk.without(np.isclose(own[:, None], values, rtol=1e-11, atol=0).sum(axis=1) > 0)
 
 
 def _rivals(outcome: Outcome, problem: FirthProblem) -> Iterator[np.ndarray]:
