@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from glmfast.engine.estimate import Smoothing
 from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.covariance import full_matrix
 from glmfast.fitted.record import Fitted
-from glmfast.fitted.wald import covariance_of, reference_of
+from glmfast.fitted.wald import covariance_of, n_clusters, uses_t
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +30,7 @@ SMOOTHED = Method(
     },
 )
 _NEARLY_FULL = 0.9  # of a term's columns: with more degrees of freedom than this, its knots limit it
-_FIRST_HARMONICS = 2  # of each margin: a sine and a cosine, which a cyclic penalty cannot tell apart
+_LOW_WAVES = 3  # in a cyclic margin: the constant, a sine and a cosine. A test takes in all their products
 _NEGLIGIBLE = 1e-12  # of the largest variance of a curve
 
 
@@ -39,6 +40,12 @@ class TermTest(NamedTuple):
     edf: float
     statistic: float  # chi-squared, or F where the dispersion is estimated
     pvalue: float
+
+
+class _Statistic(NamedTuple):
+    edf: float
+    chi_squared: float
+    rank: float
 
 
 def _chi_squared(coef: np.ndarray, covariance: np.ndarray, metric: np.ndarray, rank: float) -> tuple[float, float]:
@@ -67,28 +74,46 @@ def _shrinkage(fit: Fitted, smoothing: Smoothing, term: SmoothTerm) -> np.ndarra
     return pull @ pull.T
 
 
-def term_tests(fit: Fitted) -> dict[str, TermTest]:
-    """For each smooth, by name. A test is NaN where Wald tests do not hold."""
-    from scipy import special
-
-    smoothing, tests = fit.estimate.smoothing, dict[str, TermTest]()
-    if smoothing is None:
-        return tests
+def _statistics(fit: Fitted) -> Iterator[tuple[SmoothTerm, _Statistic]]:
+    """Of each curve or surface. It is NaN where Wald tests do not hold."""
+    if (smoothing := fit.estimate.smoothing) is None:
+        return
     testable = fit.has(Ability.WALD) and fit.has(Ability.DISPERSION)
     covariance = full_matrix(covariance_of(fit)) if testable else np.full((len(fit.params),) * 2, np.nan)
     unbounded = fit.estimate.separation.unbounded if fit.estimate.separation else np.zeros(len(fit.params), bool)
     curves = [term for term in fit.encoder.smooths if not term.random]
     for term, rank, metric in zip(curves, smoothing.ranks, smoothing.metrics, strict=True):
-        own, statistic, pvalue = covariance[np.ix_(term.columns, term.columns)], np.nan, np.nan
+        own, statistic = covariance[np.ix_(term.columns, term.columns)], np.nan
         if np.isfinite(own).all() and not unbounded[term.columns].any():
             if smoothing.ridge[term.columns].all():
-                own, rank = own - _shrinkage(fit, smoothing, term), max(rank, _FIRST_HARMONICS * len(term.penalties))
+                own, rank = own - _shrinkage(fit, smoothing, term), max(rank, _LOW_WAVES ** len(term.penalties) - 1)
             statistic, rank = _chi_squared(fit.params[term.columns], own, metric, rank)
-            df = reference_of(fit).df
-            statistic = statistic if df == np.inf else statistic / rank
-            pvalue = special.chdtrc(rank, statistic) if df == np.inf else special.fdtrc(rank, df, statistic)
-        tests[term.name] = TermTest(max(float(smoothing.edf[term.columns].sum()), 0.0), statistic, float(pvalue))
-    return tests
+        yield term, _Statistic(max(float(smoothing.edf[term.columns].sum()), 0.0), statistic, rank)
+
+
+def _referred(fit: Fitted, found: _Statistic, test: str | None = None) -> TermTest:
+    """By chi-squared, or by F if the fit's own tests are. From few clusters it is Hotelling's F."""
+    from scipy import special
+
+    edf, statistic, rank = found
+    if test == "chi2" or not (test or uses_t(fit)):
+        return TermTest(edf, statistic, float(special.chdtrc(rank, statistic)))
+    df = fit.df_resid
+    if counts := n_clusters(fit):
+        df = min(counts) - rank if min(counts) > rank else np.nan
+        statistic *= df / (min(counts) - 1)
+    return TermTest(edf, statistic / rank, float(special.fdtrc(rank, df, statistic / rank)))
+
+
+def term_tests(fit: Fitted) -> dict[str, TermTest]:
+    """For each smooth, by name."""
+    return {term.name: _referred(fit, found) for term, found in _statistics(fit)}
+
+
+def joint_test(fit: Fitted, columns: Collection[int], test: str) -> TermTest | None:
+    """That the smooths in these columns, such as the curves of a factor's levels, are all zero; None if none is."""
+    own = [found for term, found in _statistics(fit) if term.columns[0] in columns]
+    return _referred(fit, _Statistic(*map(float, np.sum(own, axis=0))), test) if own else None
 
 
 def smooth_table(fit: Fitted) -> pd.DataFrame:

@@ -268,7 +268,11 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
     scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
     whitening, roots = None, {}
     if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
-        whitening = whitening_of(information := scores.source.reduce(partial(_information, scores.fit)))
+        information = scores.source.reduce(partial(_information, scores.fit))
+        if smoothing := fit.estimate.smoothing:  # the hat matrix is that of the penalised fit
+            to_user = fit.estimate.covariance.basis.to_user(np.eye(len(information)))
+            information += to_user * smoothing.ridge @ to_user.T
+        whitening = whitening_of(information)
         if fit.estimate.n_equations:  # keep to the directions that they leave free
             whitening = fit.estimate.covariance.matrix @ information @ whitening
         for grouping in few:

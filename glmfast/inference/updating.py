@@ -12,6 +12,7 @@ import pandas as pd
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.figures import deviance
 from glmfast.fitted.record import Fitted
+from glmfast.fitted.smooths import TermTest, joint_test
 from glmfast.formula.editing import edited, summands
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.scope import caller_context
@@ -50,6 +51,18 @@ def update(fit: Fitted, change: str) -> Fitted:
     return robust(refit, *fit.sandwich.asked) if fit.sandwich else refit
 
 
+def _beside_smooths(larger: Fitted, term: str, new: list[int], test: str) -> TermTest:
+    """Wald's test of the new columns, since differences of penalised deviance have no known distribution."""
+    if any(each.random and each.columns[0] in new for each in larger.encoder.smooths):
+        raise ValueError(f"{term} gives a random effect beside a smooth, which has no test. Compare AICs, by update().")
+    larger.require(Ability.WALD, "Wald tests")
+    if found := joint_test(larger, new, test):
+        return found
+    df = int((~larger.dropped[new]).sum())
+    result = robust_test(larger, tuple(new), df, test) if df else refer(larger, nan, 0, test)
+    return TermTest(df, result.statistic, result.pvalue)
+
+
 def add1(
     fit: Fitted,
     terms: str | Sequence[str],
@@ -58,7 +71,8 @@ def add1(
     deviance: Callable[[Fitted], float] = deviance,
 ) -> Any:
     """As `Fit.add1`."""
-    fit.require(Ability.REFITS, "analysis of deviance")
+    if not fit.estimate.smoothing:
+        fit.require(Ability.REFITS, "analysis of deviance")
     test = chosen_test(fit, "chi2" if test is None and fit.family.n_estimated and not fit.sandwich else test)
     candidates = [part for text in ([terms] if isinstance(terms, str) else terms) for part in summands(text)]
     if any(sign == "-" for sign, _ in candidates):
@@ -69,6 +83,10 @@ def add1(
         new = [j for name, columns in larger.encoder.terms.items() if name not in fit.encoder.terms for j in columns]
         if not new:
             raise ValueError(f"{term} adds no term with coefficients to the model. Leave it out, or use update().")
+        if larger.estimate.smoothing:
+            df, statistic, pvalue = _beside_smooths(larger, term, new, test)
+            lines[term] = df, deviance(larger), statistic, pvalue
+            continue
         if not (df := larger.df_model - fit.df_model):
             result = refer(larger, nan, 0, test)
         else:

@@ -29,6 +29,7 @@ from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Parameter
 from glmfast.families.third import observed_slope
 from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal_likelihood, restricted_likelihood
+from glmfast.smooth.rivals import rival_starts
 
 _POSITION_TOL = 1e-7
 _LEAST_GAIN = 1e-6  # a step of a thousandth of a standard error
@@ -37,6 +38,7 @@ _ROWS_PER_COLUMN, _WEAKENING = 30, 1.5
 _SHAPE_DIFFERENCE = 1e-2  # in its position: long enough to stand clear of the tolerance of each fit
 _LEAST_DEVIANCE = 1e-290  # over any number of rows, it is still not zero
 _LONGEST_SHAPE_STEP = 1.0
+_CLEAR_GAIN = 1e-3  # of the criterion: two climbs that end closer than this have found one peak
 
 
 class Point(NamedTuple):
@@ -48,6 +50,7 @@ class Point(NamedTuple):
     estimate: Estimate  # its covariance is from the observed information
     dispersion: float = 1.0
     shape_move: np.ndarray | None = None  # d params / d position of the shape
+    mode: Mode | None = None
 
 
 def determinant_slope(
@@ -175,7 +178,7 @@ class Search:
         likelihood = self.likelihood(problem, found, found.figures.deviance + ridge @ np.square(mode.params))
         value, gradient, information = height(parts, position[: len(parts)], mode, likelihood)
         assert information is not None
-        return Point(value, gradient, information, found, likelihood.dispersion)
+        return Point(value, gradient, information, found, likelihood.dispersion, mode=mode)
 
     def exact(self, position: np.ndarray) -> Point:
         """The criterion, from a fit at this position. A shape's derivatives are differences, of a fit on each side."""
@@ -219,13 +222,28 @@ class Search:
         return position
 
     def summit(self, position: np.ndarray) -> Summit[Point]:
-        """The peak of the exact criterion that is uphill of a position."""
+        """The highest peak of the exact criterion that is found from a position, or from the rivals of a peak."""
+        best = self._uphill(position)
+        while (mode := best.found.mode) is not None and not best.found.estimate.edge:
+            rivals = map(self._uphill, rival_starts(self.penalties, best.position, mode, best.found.dispersion))
+            higher = next((each for each in rivals if _beats(each, best)), None)
+            if higher is None:
+                break
+            best = higher
+        return best
+
+    def _uphill(self, position: np.ndarray) -> Summit[Point]:
         limits = self.penalties.limits
         if shape := self.shape:
             own = shape.position(shape.lower.value), shape.position(shape.upper.value), _LONGEST_SHAPE_STEP
             others = (np.broadcast_to(each, len(position) - 1) for each in limits)
             limits = Limits(*map(np.append, others, own))
         return climb(self.exact, position, limits, _POSITION_TOL, _LEAST_GAIN)
+
+
+def _beats(rival: Summit[Point], best: Summit[Point]) -> bool:
+    """On the edge of the valid range the criterion does not hold, so a value there counts for nothing."""
+    return rival.settled and not rival.found.estimate.edge and rival.found.value > best.found.value + _CLEAR_GAIN
 
 
 def _above_rounding(deviance: float, found: Estimate) -> float:
