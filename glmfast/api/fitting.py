@@ -14,6 +14,7 @@ from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.design import large_factor
 from glmfast.data.lazy import is_lazy
+from glmfast.data.splines import check_levels
 from glmfast.data.training import Call, Training
 from glmfast.families.base import Family, as_family
 from glmfast.fitted.findings import findings
@@ -242,6 +243,7 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
+    check_levels(training.encoder.smooths)
     random = any(grouping.random for grouping in training.encoder.groupings) and not training.encoder.smooths
     if random and penalty is None and bounds is None and not as_family(family).several:
         from glmfast.mixed.fitting import Integration, fit_mixed

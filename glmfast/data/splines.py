@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from glmfast.base.errors import listing
+
 RUN = 4  # how many B-splines are not zero at one point
+_MOST_LEVELS = 5000  # of random effects: their matrix is dense, so the time grows with the cube of their number
 MOST_MARGINS = 3  # of a tensor product
 
 
@@ -104,3 +108,14 @@ def roughness_root(basis: BSplines, table: np.ndarray) -> np.ndarray:
     curves, widths = basis.curve(table)[1:-1], basis.widths[1:-1, None] / (basis.knots[-1] - basis.knots[0])
     # On each span f'' is a straight line, so the mean of its square comes from its middle value and its slope.
     return np.concatenate([(2 * curves[:, 2] + 3 * curves[:, 3]) / widths**1.5, 3**0.5 * curves[:, 3] / widths**1.5])
+
+
+def check_levels(terms: Sequence[SmoothTerm]) -> None:
+    """Refuse more random effects than can be fitted in a minute or so."""
+    if (count := sum(len(term.columns) for term in terms if term.random)) > _MOST_LEVELS:
+        factors = listing(dict.fromkeys(term.random[0] for term in terms if term.random))
+        raise ValueError(
+            f"The random effects of {factors} have {count:,} levels, and beside a smooth they can have "
+            f"{_MOST_LEVELS:,}. Absorb the factor, as in y ~ s(x) | g, or give each curve a fixed size, as in "
+            "ns(x, df=5), which lifts the limit."
+        )

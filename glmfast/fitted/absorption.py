@@ -44,8 +44,11 @@ def partialled(fit: Fitted) -> Fitted:
         changed_whole(fit.checked_rows(), partial(partialled_rows, estimate)),
         plain_basis(len(estimate.coef)),
     )
+    if smoothing := estimate.smoothing:  # its ridge follows the columns, of which the aliased ones are gone
+        smoothing = smoothing._replace(ridge=smoothing.ridge[estimate.basis.columns])
     estimate = estimate._replace(
         basis=basis,
+        smoothing=smoothing,
         covariance=estimate.covariance._replace(basis=basis),
         absorption=estimate.absorption._replace(projections=()),
     )

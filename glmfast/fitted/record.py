@@ -185,9 +185,10 @@ class Fitted(Predictor):
         if reason := self.method.lacks.get(ability):
             return reason
         if ability is Ability.WALD and self.on_boundary:
+            refits = "conf_int(method='profile'), drop1() or a bootstrap, or " * (not self.estimate.smoothing)
             return (
                 "Its maximum is on the edge of the valid range, where the estimates are not normal. Use "
-                "conf_int(method='profile'), drop1() or a bootstrap, or a link with no edge."
+                f"{refits}a link with no edge."
             )
         if ability is Ability.DISPERSION and not self.dispersion > 0:
             return (

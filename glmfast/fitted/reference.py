@@ -88,6 +88,8 @@ class _Clusters:
     def __init__(self, roots: np.ndarray) -> None:
         self.roots = roots
         self.gains = cr2_gains(np.einsum("grp,grp->gr", roots, roots))[:, None]
+        stacked = roots.reshape(-1, roots.shape[-1])
+        self.known = np.eye(roots.shape[-1]) - stacked.T @ stacked  # a penalty's share, which is not estimated
 
     def parts(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`seen` and `shared`, each by cluster and contrast."""
@@ -104,7 +106,8 @@ class _Clusters:
         else:
             products, own = shared @ shared.mT * (1 - np.eye(n_clusters)), np.zeros((1, 1))
         squares = np.einsum("kij,kij->k", products, products) - (own**2).sum(axis=1) + (diagonal**2).sum(axis=1)
-        mean, whole = diagonal.sum(axis=1), (contrasts**2).sum(axis=1)
+        mean = diagonal.sum(axis=1) + (contrasts @ self.known * contrasts).sum(axis=1)
+        whole = (contrasts**2).sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(mean < (1 - _MOST_UNSEEN) * whole, nan, np.where(whole == 0, inf, mean**2 / squares))
 
@@ -112,7 +115,7 @@ class _Clusters:
         """The degrees of freedom of the Wishart matrix with the same total variance (Pustejovsky and Tipton, 2018)."""
         contrasts = np.linalg.qr(contrasts.T)[0].T
         seen = self.parts(contrasts)[0]
-        shares, axes = np.linalg.eigh((seen @ seen.mT).sum(axis=0))
+        shares, axes = np.linalg.eigh((seen @ seen.mT).sum(axis=0) + contrasts @ self.known @ contrasts.T)
         if shares[0] < 1 - _MOST_UNSEEN:
             return nan
         seen, shared = self.parts((axes / np.sqrt(shares)).T @ contrasts)

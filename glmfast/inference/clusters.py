@@ -115,6 +115,15 @@ def _information(fit: Fitted, chunk: Chunk) -> np.ndarray:
     return rows.Rows(chunk.design, fit.estimate.covariance.basis).accumulate(None, weights)[1]
 
 
+def smoothing_ridge(fit: Fitted) -> np.ndarray | float:
+    """What the penalties of any smooths add to the information, in the basis of the covariance."""
+    if fit.estimate.smoothing is None:
+        return 0.0
+    basis, matrix = fit.estimate.covariance
+    to_user = basis.to_user(np.eye(len(matrix)))
+    return to_user * fit.estimate.smoothing.ridge @ to_user.T
+
+
 def _group_moments(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
     """A line for each group: its score, and then its information."""
     terms, basis = fit.row_terms(chunk)[1], fit.estimate.covariance.basis
@@ -268,10 +277,7 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
     scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
     whitening, roots = None, {}
     if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
-        information = scores.source.reduce(partial(_information, scores.fit))
-        if smoothing := fit.estimate.smoothing:  # the hat matrix is that of the penalised fit
-            to_user = fit.estimate.covariance.basis.to_user(np.eye(len(information)))
-            information += to_user * smoothing.ridge @ to_user.T
+        information = scores.source.reduce(partial(_information, scores.fit)) + smoothing_ridge(fit)
         whitening = whitening_of(information)
         if fit.estimate.n_equations:  # keep to the directions that they leave free
             whitening = fit.estimate.covariance.matrix @ information @ whitening

@@ -21,7 +21,7 @@ from glmfast.fitted.findings import lost_errors
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import unseen_by
 from glmfast.fitted.wald import least_dispersion
-from glmfast.inference.clusters import cluster_scores, nests_levels
+from glmfast.inference.clusters import cluster_scores, nests_levels, smoothing_ridge
 from glmfast.inference.influence import row_leverage
 
 _FEW_CLUSTERS = 50  # with fewer, the default is CR2
@@ -80,7 +80,8 @@ def _by_clusters(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     scatter = found.scatter * ((fit.nobs - 1) / fit.df_resid if kind == "HC1" else 1)
     groups = (f"{name or 'id'} ({count:,} clusters)" for name, count in zip(found.names, found.counts, strict=True))
     if kind is None and found.unadjusted and np.isfinite(bread).all():  # by name, HC0 and HC1 give the textbook numbers
-        unseen = unseen_by(found.unadjusted, bread, least_dispersion(fit))
+        known = fit.dispersion * smoothing_ridge(fit)
+        unseen = unseen_by([(own + known, count) for own, count in found.unadjusted], bread, least_dispersion(fit))
     label = f"clustered by {' and '.join(groups)}, {'CR2' if found.roots else kind or 'HC0'}"
     sandwich = Sandwich(_sandwich(fit, scatter), label, found.counts, found.whitening, found.roots, unseen, found.codes)
     return replace(fit, sandwich=sandwich)

@@ -18,6 +18,7 @@ from glmfast.several.search import Search
 from glmfast.smooth import search as smoothness
 from glmfast.smooth.criterion import Likelihood, Mode, Penalties
 from glmfast.smooth.fitting import concluded, free_columns, shape_constraints
+from glmfast.smooth.quadratic import log_determinant_of
 
 _NUDGE = 1e-6  # of a predictor, for a difference of the information
 _LEAST_WEIGHT = 1e-6  # of a row, in place of the weight that it has lost at a limit
@@ -61,7 +62,7 @@ class _Smoothness(smoothness.Search):
         moves = moves[sizes > 0] / sizes[sizes > 0, None]
         nudged = (problem.sums(found.coef + _NUDGE * basis.from_user(move), Want.OBSERVED) for move in moves)
         slopes = np.array([np.vdot(covariance, each.information - here.information) / _NUDGE for each in nudged])
-        log_determinant = smoothness.log_determinant_of(solver.Factorisation(curvature))
+        log_determinant = log_determinant_of(solver.Factorisation(curvature))
         return Mode(found.params, full, log_determinant, np.linalg.lstsq(moves, slopes)[0])
 
 

@@ -29,6 +29,7 @@ from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Parameter
 from glmfast.families.third import observed_slope
 from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal_likelihood, restricted_likelihood
+from glmfast.smooth.quadratic import Quadratic, log_determinant_of, working_coef
 from glmfast.smooth.rivals import rival_starts
 
 _POSITION_TOL = 1e-7
@@ -69,17 +70,6 @@ def determinant_slope(
         slopes[used] = observed_slope(family, chunk.y[used], weights, eta) * chunk.total_weights[used]
         slopes[used] *= (kernel.quadratic(matrix) + more)[used]
     return kernel.accumulate(slopes)[0]
-
-
-def _working(found: Estimate) -> np.ndarray:
-    """The coefficients in the basis of the covariance. Near an edge, those that are reported have another."""
-    basis = found.covariance.basis
-    return found.coef if basis is found.basis else basis.from_user(found.params)
-
-
-def log_determinant_of(factor: solver.Factorisation) -> float:
-    """NaN unless the matrix is positive definite."""
-    return float(np.log(factor.pivots).sum()) if factor.kept.all() else np.nan
 
 
 def as_penalty(ridge: np.ndarray, basis: Basis, constraints: Constraints | None = None) -> Penalty:
@@ -155,7 +145,7 @@ class Search:
         mode, basis = self.bare_mode(found), found.covariance.basis
         if problem.curvature == Curvature.CONSTANT:
             return mode
-        slope = problem.source.reduce(partial(determinant_slope, problem.family, found.covariance, _working(found)))
+        slope = problem.source.reduce(partial(determinant_slope, problem.family, found.covariance, working_coef(found)))
         return mode._replace(determinant_slope=basis.from_user(np.eye(basis.n_columns)) @ slope)
 
     def likelihood(self, problem: Problem, found: Estimate, deviance: float) -> Likelihood:
@@ -202,7 +192,7 @@ class Search:
         ridge = self.first_ridge
         if found.failure or found.edge or not np.isfinite(found.covariance.matrix).all():
             return position
-        model = _Quadratic(found, ridge)
+        model = Quadratic(found, ridge, self.penalties)
         deviance = _above_rounding(found.figures.deviance + ridge @ np.square(found.params), found)
         likelihood = self.likelihood(problem, found, deviance)
 
@@ -249,24 +239,3 @@ def _beats(rival: Summit[Point], best: Summit[Point]) -> bool:
 def _above_rounding(deviance: float, found: Estimate) -> float:
     """An exact fit has a dispersion too, so that the criterion stays finite and prefers the smoothest of them."""
     return max(deviance, found.figures.noise, _LEAST_DEVIANCE)
-
-
-class _Quadratic:
-    """The penalised deviance near a fit, as a function of the ridge and the coefficients of centred columns."""
-
-    def __init__(self, found: Estimate, ridge: np.ndarray) -> None:
-        basis, covariance = found.covariance
-        self.centred, unshifted = Basis(basis.n_columns, basis.columns, basis.shift), basis._replace(shift=None)
-        self.ridge, self.params, self.kept = ridge, unshifted.to_user(_working(found)), basis.columns
-        own = unshifted.covariance_to_user(covariance)[np.ix_(self.kept, self.kept)]
-        self.information = solver.Factorisation(own).inverse()  # with the ridge of the fit
-        self.pull = self.information @ self.params[self.kept]
-
-    def mode(self, ridge: np.ndarray) -> tuple[Mode, float]:
-        """The best coefficients under another ridge, and how much that changes the penalised deviance."""
-        extra, kept = ridge - self.ridge, self.kept
-        factor = solver.Factorisation(self.information + np.diag(extra[kept]))
-        covariance = np.zeros((len(ridge), len(ridge)))
-        covariance[kept[:, None], kept] = factor.inverse()
-        params = covariance[:, kept] @ self.pull
-        return Mode(params, covariance, log_determinant_of(factor)), float(extra * self.params @ params)

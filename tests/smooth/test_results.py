@@ -110,6 +110,36 @@ def test_robust_errors_are_near_the_models_own_where_it_is_right():
     assert_allclose(np.mean(fit.robust().predict_interval(new).eta_se / fit.predict_interval(new).eta_se), 1, atol=0.03)
 
 
+@pytest.mark.parametrize("formula", ["normal ~ s(x) + s(z)", "normal ~ w + s(x) + (1 | site)"])
+def test_clustered_errors_use_the_penalised_hat_matrix(formula):
+    fit = gf.glm(formula, TABLE, gf.Gaussian())
+    X, ridge = np.asarray(fit.design_matrix(TABLE)), np.diag(fit.record.estimate.smoothing.ridge)
+    bread, residuals = np.linalg.inv(X.T @ X + ridge), TABLE["normal"].to_numpy() - X @ np.asarray(fit.params)
+    meat = fit.dispersion * ridge
+    for rows in TABLE.groupby("site").indices.values():
+        sizes, axes = np.linalg.eigh(np.eye(len(rows)) - X[rows] @ bread @ X[rows].T)
+        score = X[rows].T @ (axes / np.sqrt(sizes)) @ axes.T @ residuals[rows]
+        meat += np.outer(score, score)
+    assert_allclose(fit.robust(cluster="site").bse, np.sqrt((bread @ meat @ bread).diagonal()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_an_aliased_column_changes_no_robust_error_beside_absorbed_effects(cluster):
+    plain = gf.glm("count ~ w + s(x) | site", TABLE, gf.Poisson()).robust(cluster=cluster)
+    with pytest.warns(gf.AliasedWarning):
+        fit = gf.glm("count ~ w + I(2 * w) + s(x) | site", TABLE, gf.Poisson())
+    assert_allclose(fit.robust(cluster=cluster).bse.dropna(), plain.bse, rtol=1e-4)
+
+
+def test_add1_gives_the_tests_of_the_larger_models():
+    table = gf.glm("count ~ s(x)", TABLE, gf.Poisson()).add1(["w", "s(z)"])
+    plain, curved = (gf.glm(f"count ~ s(x) + {term}", TABLE, gf.Poisson()) for term in ("w", "s(z)"))
+    assert_allclose(table.loc["w"], [1, plain.deviance, plain.tvalues["w"] ** 2, plain.pvalues["w"]])
+    assert_allclose(table.loc["s(z)", ["df", "chi2", "pvalue"]], curved.smooths.loc["s(z)"])
+    with pytest.raises(ValueError, match="random effect"):
+        plain.add1("(1 | site)")
+
+
 def simulated(family, null_term, n_fits, n_rows):
     """The share of true means that the 95% bands cover, and of fits that reject a term which has no effect."""
     rng, covered, rejected = np.random.default_rng(0), [], []
@@ -125,7 +155,12 @@ def simulated(family, null_term, n_fits, n_rows):
 
 @pytest.mark.parametrize(
     ("family", "null_term", "n_rows"),
-    [(gf.Gaussian(), "s(z)", 300), (gf.Poisson(), "s(z, bs='cc')", 300), (gf.Binomial(), "te(z, v)", 1000)],
+    [
+        (gf.Gaussian(), "s(z)", 300),
+        (gf.Gaussian(), "te(z, v, bs='cc')", 300),
+        (gf.Poisson(), "s(z, bs='cc')", 300),
+        (gf.Binomial(), "te(z, v)", 1000),
+    ],
     ids=str,
 )
 def test_bands_cover_and_tests_keep_their_size(family, null_term, n_rows):

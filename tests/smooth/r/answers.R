@@ -16,10 +16,16 @@ table <- within(table, {
 write.csv(table, "table.csv", row.names = FALSE, quote = FALSE)
 table <- transform(table, g = factor(g), site = factor(site))
 
-case <- function(ours, family, theirs, r_family, weighted = FALSE) {
+case <- function(ours, family, theirs, r_family, weighted = FALSE, stiff = NULL) {
   table$prior <- if (weighted) table$w else rep(1, n)
-  fit <- gam(theirs, r_family, table, prior, method = "REML",
-             control = gam.control(scale.est = "pearson", newton = list(conv.tol = 1e-9)))
+  from <- function(start) gam(theirs, r_family, table, prior, method = "REML", in.out = start,
+                              control = gam.control(scale.est = "pearson", newton = list(conv.tol = 1e-9)))
+  fit <- from(NULL)
+  # Where the criterion has several peaks, start again with each of these penalties stiff, and keep the best.
+  for (j in stiff) {
+    other <- from(list(sp = replace(fit$sp, j, 1e9), scale = fit$sig2))
+    if (other$gcv.ubre < fit$gcv.ubre - 1e-3) fit <- other
+  }
   curves <- !sapply(fit$smooth, inherits, "random.effect")
   band <- predict(fit, table[1:8, ], se.fit = TRUE)
   numbers <- function(x) paste0("[", paste(signif(x, 7), collapse = ", "), "]")
@@ -42,7 +48,7 @@ cases <- c(
   case("wide ~ s(x) + s(z)", "QuasiPoisson()", wide ~ s(x, bs = "cr") + s(z, bs = "cr"), quasipoisson()),
   case("wide ~ s(x) + s(z)", "NegativeBinomial()", wide ~ s(x, bs = "cr") + s(z, bs = "cr"), nb()),
   case("wide ~ s(x) | site", "NegativeBinomial()", wide ~ site + s(x, bs = "cr"), nb()),
-  case("amount ~ s(x) + s(z)", "Gamma(link='log')", amount ~ s(x, bs = "cr") + s(z, bs = "cr"), Gamma("log"), TRUE),
+  case("amount ~ s(x) + s(z)", "Gamma(link='log')", amount ~ s(x, bs = "cr") + s(z, bs = "cr"), Gamma("log"), TRUE, stiff = 2),
   case("amount ~ s(x)", "InverseGaussian(link='log')", amount ~ s(x, bs = "cr"), inverse.gaussian("log")),
   case("event ~ s(x) + s(z)", "Binomial(link='probit')", event ~ s(x, bs = "cr") + s(z, bs = "cr"), binomial("probit")),
   case("loss ~ s(x) + s(z)", "Tweedie()", loss ~ s(x, bs = "cr") + s(z, bs = "cr"), tw())
