@@ -14,6 +14,7 @@ from glmfast.base.errors import warn
 from glmfast.data.arguments import Arguments
 from glmfast.data.design import large_factor
 from glmfast.data.lazy import is_lazy
+from glmfast.data.splines import check_levels
 from glmfast.data.training import Call, Training
 from glmfast.families.base import Family, as_family
 from glmfast.fitted.findings import findings
@@ -243,6 +244,7 @@ def fit_training(
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
     family, encoder = as_family(family), training.encoder
+    check_levels(encoder.smooths)
     plain = penalty is None and bounds is None
     random = any(grouping.random for grouping in encoder.groupings) and not encoder.smooths
     if random and plain and not family.several:
