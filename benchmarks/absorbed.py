@@ -32,22 +32,13 @@ seconds <- system.time({{fit <- feglm({formula}, table, "{family}"); se(fit, "ii
 cat(seconds, format(coef(fit), digits = 12))
 """
 LARGE = """
-import threading, time, warnings, psutil, glmfast as gf
+import warnings, glmfast as gf
+from benchmarks.harness import time_and_memory
 from benchmarks.panels import workers
 warnings.simplefilter("ignore")
 formula, table = "y ~ x1 + x2 + x3 | person + firm", workers({n_rows}, {n_rows} // 100)
 gf.glm(formula, workers(10_000, 100), gf.Poisson())
-process, done = psutil.Process(), threading.Event()
-sizes = [process.memory_info().rss]
-def watch():
-    while not done.wait(0.002):
-        sizes.append(process.memory_info().rss)
-threading.Thread(target=watch).start()
-start = time.perf_counter()
-gf.glm(formula, table, gf.Poisson()).bse
-seconds = time.perf_counter() - start
-done.set()
-print(seconds, (max(sizes) - sizes[0]) / 1e6)
+print(*time_and_memory(lambda: gf.glm(formula, table, gf.Poisson()).bse))
 """
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import Any
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 FASTEST = "fastest peer"
@@ -95,3 +97,20 @@ def in_fresh_process(code: str) -> float:
     """The number that `code` prints last."""
     output = subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE, text=True).stdout
     return float(output.split()[-1])
+
+
+def time_and_memory(call: Callable[[], Any]) -> tuple[float, float]:
+    """The seconds that one call takes, and the MB by which the process's resident size rises during it."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.002):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.perf_counter()
+    call()
+    seconds = time.perf_counter() - start
+    done.set()
+    return seconds, (max(sizes) - sizes[0]) / 1e6

@@ -27,21 +27,12 @@ seconds <- system.time({{fit <- suppressWarnings({call}); vcov(fit)}})[["elapsed
 cat(seconds, format(unlist(fixef(fit))[1:4], digits = 12))
 """
 LARGE = """
-import threading, time, psutil, glmfast as gf
+import glmfast as gf
+from benchmarks.harness import time_and_memory
 from benchmarks.mixed import FIXED, grouped
 formula, table = FIXED + " + (1 | g)", grouped(10_000_000, 1_000_000)
 gf.glm(formula, grouped(1000, 50), gf.Binomial())
-process, done = psutil.Process(), threading.Event()
-sizes = [process.memory_info().rss]
-def watch():
-    while not done.wait(0.002):
-        sizes.append(process.memory_info().rss)
-threading.Thread(target=watch).start()
-start = time.perf_counter()
-gf.glm(formula, table, gf.Binomial()).bse
-seconds = time.perf_counter() - start
-done.set()
-print(seconds, (max(sizes) - sizes[0]) / 1e6)
+print(*time_and_memory(lambda: gf.glm(formula, table, gf.Binomial()).bse))
 """
 
 

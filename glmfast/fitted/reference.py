@@ -56,13 +56,21 @@ def cr2_gains(leverages: np.ndarray) -> np.ndarray:
     return 1 / np.sqrt(np.where(leverages < FULL_LEVERAGE, 1 - leverages, inf))
 
 
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """R, with R R' the covariance, and no column for a direction that an equation on the coefficients removes."""
+    sizes = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1))
+    variances, axes = np.linalg.eigh(covariance / sizes / sizes[:, None])
+    kept = variances > len(variances) * np.finfo(float).eps * variances.max(initial=0)
+    return sizes[:, None] * axes[:, kept] * np.sqrt(variances[kept])
+
+
 def unseen_by(scatters: Iterable[tuple[np.ndarray, int]], covariance: np.ndarray, least: float) -> np.ndarray | None:
     """The `unseen` of a `Reference`, from each way's scatter of scores and number of clusters.
 
     Along a combination of the coefficients that one cluster has to itself, every cluster's score is zero. So such
     combinations are the null space of the scatter, whose whitened eigenvalues are under `least`.
     """
-    root, found = np.linalg.cholesky(covariance), []
+    root, found = covariance_root(covariance), []
     for scatter, n_clusters in scatters:
         variances, axes = np.linalg.eigh(root.T @ scatter @ root)
         null = variances < max(least, _NULL_EIGENVALUE * variances[-1])

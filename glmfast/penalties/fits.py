@@ -18,6 +18,7 @@ from glmfast.families.compiled import ShapedFamily
 from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.fitting import record_of
 from glmfast.fitted.record import Fitted
+from glmfast.fitted.reference import covariance_root
 from glmfast.penalties.bounds import binding, onto_bounds, parse_bounds
 from glmfast.penalties.firth.peaks import estimate_firth
 from glmfast.penalties.kinds import ElasticNet, Firth
@@ -70,15 +71,13 @@ def _given_equations(estimate: Estimate, equations: np.ndarray) -> Estimate:
     if not np.isfinite(matrix).all():
         return estimate
     # In units of their own standard errors the coefficients are independent, and an equation removes one direction.
-    sizes = np.sqrt(matrix.diagonal())
-    variances, axes = np.linalg.eigh(matrix / sizes / sizes[:, None])
-    root = sizes[:, None] * axes * np.sqrt(np.maximum(variances, 0))
+    root = covariance_root(matrix)
     whitened = equations @ basis.matrix() @ root
     free = root @ null_space(whitened / np.linalg.norm(whitened, axis=1, keepdims=True))
     pinned = np.flatnonzero(np.isclose(np.square(orth(equations.T)).sum(axis=1), 1, rtol=1e-12, atol=0))
     return estimate._replace(
         covariance=Covariance(basis, free @ free.T),
-        n_equations=len(matrix) - free.shape[1],
+        n_equations=root.shape[1] - free.shape[1],
         pinned=tuple(pinned.tolist()),
     )
 

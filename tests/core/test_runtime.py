@@ -132,7 +132,7 @@ import sys, numpy
 before = set(sys.modules)
 import glmfast as gf
 gf.fit([0, 1, 2, 3], [1, 2, 2, 5], gf.Gamma()).bse
-print(sorted({"inspect", "threading"} & set(sys.modules) - before))
+print(sorted({"concurrent.futures", "threading"} & set(sys.modules) - before))
 """
     assert eval(run(code)) == []
 
