@@ -90,6 +90,11 @@ def by_gpboost(table: pd.DataFrame, family: str) -> np.ndarray:
     return np.asarray(model.get_coef(std_err=True))[0]
 
 
+def installed_in_r(package: str) -> bool:
+    command = ["Rscript", "-e", f'cat(system.file(package = "{package}"))']
+    return bool(shutil.which("Rscript") and subprocess.check_output(command))
+
+
 def in_r(package: str, formula: str, table: pd.DataFrame, family: str) -> tuple[float, np.ndarray]:
     function = {"lme4": "lmer" if family == "gaussian" else "glmer"}.get(package, package)
     call = f"{function}({formula}, table{'' if function == 'lmer' else f', family = {family}'})"
@@ -108,7 +113,7 @@ def compared(case: str, table: pd.DataFrame, terms: str, family: str, peers: str
     if "gpboost" in peers:
         found["gpboost"] = timed(partial(by_gpboost, table, family))
     for package in ("glmmTMB", "lme4"):
-        if package in peers and shutil.which("Rscript"):
+        if package in peers and installed_in_r(package):
             found[package] = in_r(package, formula, table, family)
     agreed = {name: own for name, (own, coef) in found.items() if (np.abs(coef - fit.params) < 0.1 * fit.bse).all()}
     others = [name for name in found if name not in agreed]

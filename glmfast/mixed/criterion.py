@@ -60,6 +60,11 @@ class Evaluation:
         assert self._inform is not None
         return self._inform()
 
+    def revisit(self) -> None:
+        """Make this again the point that `Criterion.near` starts from, after a search elsewhere."""
+        assert self._inform is not None
+        self._inform()
+
 
 def level_products(layout: Layout, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     """For each factor, the sum of the outer products of its levels' parts of two vectors, or of two stacks of them."""

@@ -23,6 +23,7 @@ from glmfast.families.base import Family
 from glmfast.families.checks import checked_tally
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.continuous import Gaussian
+from glmfast.families.discrete import Binomial
 from glmfast.families.parameters import Estimated, Parameter
 from glmfast.fitted.fitting import record_of
 from glmfast.fitted.random import RandomPart
@@ -44,6 +45,12 @@ _SAME_HEIGHT = 1e-6  # of two log-likelihoods
 # fewer conditional standard deviations from its mode than the second.
 _DOUBTFUL_SHIFT, _CLEAR_OF_EDGE = 0.1, 2.0
 _ROUNDING = 1e-12  # of a deviance, relative
+_DECISIVE = 20.0  # a standard deviation of eta, at which a typical probability is within 1e-8 of 0 or 1
+
+_DECIDED = (
+    "a variance runs off towards infinity, where Laplace's method does not hold, because the random effects all but "
+    "decide the responses. Use fewer random effects, or one row for each level"
+)
 
 
 class Integration(NamedTuple):
@@ -104,6 +111,11 @@ def _shape_error(criterion: MarginalCriterion, optimum: Optimum) -> float:
     return exp(optimum.found.position[-1]) * sqrt(optimum.covariance[-1, -1])
 
 
+def _decides_outcomes(state: State) -> bool:
+    """Whether the effects all but fix binomial responses. Laplace's method then finds a peak where there is none."""
+    return isinstance(state.family, Binomial) and max(np.abs(root).max() for root in state.system.roots) > _DECISIVE
+
+
 class _Model(NamedTuple):
     """What stays the same when a shape is fixed at the end of its range."""
 
@@ -125,6 +137,8 @@ class _Model(NamedTuple):
         # Near an edge the gradient is that of the integral itself, so the rule must be close to that.
         add_nodes = by_quadrature and (self.nodes is None or family.valid.predictors.restricted)
         optimum = maximise(criterion, self.options, add_nodes)
+        if self.nodes is None and not by_quadrature and not optimum.failure and _decides_outcomes(optimum.found.state):
+            optimum = optimum._replace(failure=_DECIDED)
         family = optimum.found.state.family
         if isinstance(family, ShapedFamily) and (shape or family.dispersion_in_deviance):
             family = family.with_estimate(Estimated(family.parameter, _shape_error(criterion, optimum)))

@@ -42,6 +42,9 @@ class RootParameters:
         stops = np.cumsum([len(rows) for rows, _ in self.places])
         self.slices = [slice(stop - len(rows), stop) for stop, (rows, _) in zip(stops, self.places, strict=True)]
         self.diagonal = np.concatenate([rows == columns for rows, columns in self.places])
+        # The standard deviations of a factor with independent effects, whose columns are not orthogonal.
+        independent = [len(factor.terms) > 1 or factor.free.sum() == factor.width > 1 for factor in layout.factors]
+        self.independent = self.diagonal & np.repeat(independent, np.diff(stops, prepend=0))
         self.lower, self.upper = np.where(self.diagonal, ZERO, -FURTHEST), np.full(self.size, FURTHEST)
         information, units, spreads = diagonal_of(layout, sums.gram), [], []
         for factor, (rows, _) in zip(layout.factors, self.places, strict=True):

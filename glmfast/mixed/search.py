@@ -16,6 +16,7 @@ from glmfast.mixed.roots import FURTHEST, ZERO
 
 _DWARFING = 10.0  # a parameter of `RootParameters` at which the effects are 10,000 times their errors
 _MOST_STARTS = 6
+_PATIENCE = 25  # rounds, after which a climb may be creeping along a ridge
 _LEAST_STEP = 1e-10  # in parameters of order one
 # The Hessian changes by about 1 / sqrt(levels) of itself in a standard error. So these, times that root, are the
 # distances from the peak at which it is taken, and over which, both in standard errors.
@@ -75,7 +76,9 @@ class _Search:
             start[criterion.of_roots] /= 2
         raise ValueError(f"The random effects cannot be fitted: {_NO_MODES}.")
 
-    def _climb(self, start: Evaluation, distance: float, information: np.ndarray | None = None) -> Summit[Evaluation]:
+    def _climb(
+        self, start: Evaluation, distance: float, information: np.ndarray | None = None, most_rounds: int | None = None
+    ) -> Summit[Evaluation]:
         """To within this many standard errors of the peak, with any `information` in place of the criterion's own."""
 
         def criterion(position: np.ndarray) -> Evaluation:
@@ -84,25 +87,42 @@ class _Search:
                 found.information = information
             return found
 
-        rounds = max(self.options.max_iter - self.n_iter, 0)
+        rounds = min(max(self.options.max_iter - self.n_iter, 0), most_rounds or self.options.max_iter)
         limits, accuracy = self.criterion.limits, self.criterion.accuracy
         summit = climb(criterion, start.position, limits, _LEAST_STEP, distance**2, rounds, accuracy)
         self.n_iter += summit.n_rounds
         return summit
 
+    def _leave_ridge(self, distance: float) -> None:
+        """Move to where one independent effect has no variance, if that is higher.
+
+        Effects of columns that are nearly alike, such as 1 and a year, can trade their variances along a curved ridge.
+        """
+        before = after = self.n_iter
+        position, criterion = self.found.position, self.criterion
+        for k in np.flatnonzero(criterion.roots.independent):
+            start, self.n_iter = position.copy(), before
+            start[criterion.of_roots][k] = ZERO
+            summit = self._climb(criterion(start), distance, most_rounds=_PATIENCE)
+            if summit.found.value > self.found.value:
+                self.found, after = summit.found, self.n_iter
+        self.n_iter = after
+        self.found.revisit()
+
     def approach(self) -> None:
         """Climb until the Hessian is that of the peak, with each variance that belongs at zero put there."""
         distance, own, roots = _NEAR_ENOUGH * self.root_levels, self.criterion.of_roots, self.criterion.roots
-        _, self.found, self.settled, _ = self._climb(self.found, distance)
+        most_rounds = _PATIENCE if roots.independent.any() else None
+        _, self.found, self.settled, _ = self._climb(self.found, distance, most_rounds=most_rounds)
+        if most_rounds and not self.settled:
+            self._leave_ridge(distance)
+            _, self.found, self.settled, _ = self._climb(self.found, distance)
         if not self.settled:
             return
-        position, reach = (
-            self.found.position.copy(),
-            self.found.gradient / self.found.information.diagonal().clip(1e-300),
-        )
-        position[own][roots.diagonal & (position[own] < -2 * reach[own])] = (
-            ZERO  # Newton's step is all but the whole way
-        )
+        position = self.found.position.copy()
+        reach = self.found.gradient / self.found.information.diagonal().clip(1e-300)
+        vanishing = roots.diagonal & (position[own] < -2 * reach[own])  # Newton's step is all but the whole way
+        position[own][vanishing] = ZERO
         mirrored = position.copy()
         mirrored[own] = roots.mirrored(position[own])
         for start in (position, mirrored)[: 1 + (mirrored != position).any()]:
@@ -110,6 +130,8 @@ class _Search:
                 summit = self._climb(self.criterion(start), distance)
                 if summit.settled and summit.found.value > self.found.value - distance**2:
                     self.found = summit.found
+                else:
+                    self.found.revisit()
 
     def add_nodes(self, criterion: MarginalCriterion) -> float:
         """Double the nodes until that no longer matters. It gives the last shift, in standard errors."""

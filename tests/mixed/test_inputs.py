@@ -197,6 +197,25 @@ def test_responses_that_leave_no_scatter_are_reported():
         gf.glm("y ~ x + (1 | g)", rows.assign(y=0), POISSON)
 
 
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize("terms", ["(1 | g)", "(x | g)", "(1 | g) + (1 | h)"])
+def test_outcomes_that_never_vary_within_levels_have_no_finite_variance(terms):
+    with pytest.warns(gf.ConvergenceWarning, match="runs off towards infinity"):
+        assert not gf.glm(f"y ~ x + {terms}", table(POISSON, 0, 30).eval("y = g % 2"), gf.Binomial()).converged
+
+
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize("family", [POISSON, GAUSSIAN], ids=repr)
+@pytest.mark.parametrize("seed", range(3))
+def test_an_independent_slope_on_a_year_is_as_likely_as_either_effect_alone(family, seed):
+    rows = table(family, seed, 30, slope=0.3).eval("x = x + 2000")
+    both, *alone = (
+        gf.glm(f"y ~ x + {terms}", rows, family, nodes=1) for terms in ("(x || g)", "(1 | g)", "(0 + x | g)")
+    )
+    assert both.converged
+    assert_allclose(both.llf, max(fit.llf for fit in alone), atol=1e-6, rtol=0)
+
+
 def test_too_many_crossed_levels_are_refused():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.integers(0, 6000, (40_000, 3)), columns=["y", "g", "h"])
