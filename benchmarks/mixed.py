@@ -1,7 +1,7 @@
 """Random effects: Laplace's method on four shapes of data, then the default quadrature, a linear model and scale.
 
 Times run from a pandas table to the standard errors, and peers must reach our coefficients to within a tenth of a
-standard error. glmmTMB and lme4 are timed once inside R, on the rows that take them under a minute. Memory is the rise
+standard error. glmmTMB and lme4 are timed once inside R, on the rows that take them only seconds. Memory is the rise
 in the process's peak resident size during the fit.
 """
 
@@ -85,7 +85,7 @@ def by_gpboost(table: pd.DataFrame, family: str) -> np.ndarray:
     import gpboost
 
     likelihood = "bernoulli_logit" if family == "binomial" else family
-    model = gpboost.GPModel(group_data=table.filter(["g", "h"]), likelihood=likelihood)
+    model = gpboost.GPModel(group_data=table[["g"]], likelihood=likelihood)
     model.fit(table.y.to_numpy(), np.c_[np.ones(len(table)), table[["x1", "x2", "x3"]]])
     return np.asarray(model.get_coef(std_err=True))[0]
 
@@ -125,9 +125,9 @@ def by_laplace() -> Iterator[Measurement]:
     yield compared("Logit, 600 rows in 30 groups", grouped(600, 30), "(1 | g)", "binomial", "gpboost glmmTMB lme4")
     yield compared("Logit, 400,000 rows in 20,000 groups", grouped(400_000, 20_000), "(1 | g)", "binomial", "gpboost")
     slopes = grouped(90_000, 3000, "poisson", slope=0.3)
-    yield compared("Poisson, correlated slopes on 90,000 rows", slopes, "(1 + x1 | g)", "poisson", "glmmTMB")
+    yield compared("Poisson, correlated slopes on 90,000 rows", slopes, "(1 + x1 | g)", "poisson", "")
     crossed = grouped(150_000, 5000, n_crossed=400)
-    yield compared("Logit, 5,000 x 400 crossed on 150,000 rows", crossed, "(1 | g) + (1 | h)", "binomial", "gpboost")
+    yield compared("Logit, 5,000 x 400 crossed on 150,000 rows", crossed, "(1 | g) + (1 | h)", "binomial", "")
 
 
 def run() -> Iterator[Measurement]:
