@@ -46,7 +46,8 @@ def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
         ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], _MOST_WAYS + 1))]
     else:
         several = isinstance(cluster, list | tuple) and all(hasattr(ids, "__len__") for ids in cluster[:4])
-        given = cluster if several and len(cluster) < 4 else [cluster]
+        # Four or more are too many ways, unless they are short enough to be the labels of rows.
+        given = cluster if several and (len(cluster) < 4 or np.size(cluster[0]) > len(cluster)) else [cluster]
         ways = [(ids if isinstance(ids, str) else ids.name if hasattr(ids, "to_frame") else None, ids) for ids in given]
     if not 1 <= len(ways) <= _MOST_WAYS:
         raise ValueError("cluster must be one column of ids, or two or three of them to cluster in as many ways.")
@@ -113,6 +114,15 @@ def _information(fit: Fitted, chunk: Chunk) -> np.ndarray:
     """At the fitted coefficients. The fit's own can be from before its last step, which would hide a leverage of 1."""
     weights = _working_weights(chunk, fit.row_terms(chunk)[1])
     return rows.Rows(chunk.design, fit.estimate.covariance.basis).accumulate(None, weights)[1]
+
+
+def smoothing_ridge(fit: Fitted) -> np.ndarray | float:
+    """What the penalties of any smooths add to the information, in the basis of the covariance."""
+    if fit.estimate.smoothing is None:
+        return 0.0
+    basis, matrix = fit.estimate.covariance
+    to_user = basis.to_user(np.eye(len(matrix)))
+    return to_user * fit.estimate.smoothing.ridge @ to_user.T
 
 
 def _group_moments(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) -> np.ndarray:
@@ -268,7 +278,8 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
     scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
     whitening, roots = None, {}
     if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
-        whitening = whitening_of(information := scores.source.reduce(partial(_information, scores.fit)))
+        information = scores.source.reduce(partial(_information, scores.fit)) + smoothing_ridge(fit)
+        whitening = whitening_of(information)
         if fit.estimate.n_equations:  # keep to the directions that they leave free
             whitening = fit.estimate.covariance.matrix @ information @ whitening
         for grouping in few:
