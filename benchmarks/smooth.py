@@ -76,6 +76,11 @@ class Case(NamedTuple):
         return gf.glm(self.formula(), table, gf.Poisson())
 
 
+def has_mgcv() -> bool:
+    probe = ["Rscript", "-e", "find.package('mgcv')"]
+    return bool(shutil.which("Rscript")) and subprocess.run(probe, check=False, capture_output=True).returncode == 0
+
+
 def mgcv(case: Case, table: pd.DataFrame, function: str, method: str) -> tuple[float, float]:
     """The seconds and the degrees of freedom."""
     with tempfile.TemporaryDirectory() as folder:
@@ -108,7 +113,7 @@ def gamrs(case: Case, table: pd.DataFrame, method: str) -> tuple[float, float]:
 def compared(title: str, case: Case) -> Measurement:
     table, peers = case.table(), {}
     ours, (fit, _) = timed(lambda: (fit := case.fit(table), fit.bse), 1)
-    if shutil.which("Rscript"):
+    if has_mgcv():
         peers["bam"] = mgcv(case, table, "bam", "discrete = TRUE, nthreads = 2")
         if case.n_rows < 10_000:
             peers["gam"] = mgcv(case, table, "gam", "method = 'REML'")
