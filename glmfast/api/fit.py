@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cached_property
 from math import nan
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +17,7 @@ from glmfast.api.methods.hypotheses import Hypotheses
 from glmfast.api.methods.plots import Plots
 from glmfast.api.methods.random import RandomEffects
 from glmfast.api.spellings import ATTRIBUTES
+from glmfast.base.caching import cached
 from glmfast.fitted import figures, wald
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.labels import by_coefficient, frozen
@@ -70,7 +70,7 @@ class Fit(Effects, Hypotheses, Diagnostics, Deployment, Plots, RandomEffects):
         """The coefficients, the intercept first. An aliased column has NaN."""
         return by_coefficient(self.record.encoder, frozen(self.record.reported))
 
-    @cached_property
+    @cached
     def _errors(self) -> np.ndarray:
         return frozen(wald.standard_errors(self.record))
 

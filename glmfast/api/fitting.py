@@ -243,9 +243,30 @@ def fit_training(
     training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
-    family, encoder = as_family(family), training.encoder
+    family, encoder, plain = as_family(family), training.encoder, penalty is None and bounds is None
+    structured = encoder.groupings or encoder.smooths or family.several or not arguments.nodes is arguments.reml is None
+    if structured and (record := _fit_structured(training, family, arguments, penalty, bounds)):
+        return record
+    if bounds is None and not training.source.lazy and (factor := large_factor(training.source.sample.design)):
+        from glmfast.penalties.large import fit_large_factor
+
+        with fitting(training, family, arguments, eliminating=True) as options:
+            if record := fit_large_factor(training, factor, family, options, penalty):
+                return record
+    with fitting(training, family, arguments) as options:
+        if plain:
+            return maximum_likelihood(training, family, options)
+        from glmfast.penalties.fits import fit_penalised
+
+        return fit_penalised(training, family, options, penalty, bounds)
+
+
+def _fit_structured(
+    training: Training, family: Family, arguments: Arguments, penalty: ElasticNet | Firth | None, bounds: Any
+) -> Fitted | None:
+    """A fit with effects by level, smooths or several predictors; None if its method cannot take them."""
+    encoder, plain = training.encoder, penalty is None and bounds is None
     check_levels(encoder.smooths)
-    plain = penalty is None and bounds is None
     random = any(grouping.random for grouping in encoder.groupings) and not encoder.smooths
     if random and plain and not family.several:
         from glmfast.mixed.fitting import Integration, fit_mixed
@@ -272,18 +293,7 @@ def fit_training(
 
         with fitting(training, family, arguments, grouped=True) as options:
             return fit_absorbed(training, family, options)
-    if bounds is None and not training.source.lazy and (factor := large_factor(training.source.sample.design)):
-        from glmfast.penalties.large import fit_large_factor
-
-        with fitting(training, family, arguments, eliminating=True) as options:
-            if record := fit_large_factor(training, factor, family, options, penalty):
-                return record
-    with fitting(training, family, arguments) as options:
-        if plain:
-            return maximum_likelihood(training, family, options)
-        from glmfast.penalties.fits import fit_penalised
-
-        return fit_penalised(training, family, options, penalty, bounds)
+    return None
 
 
 def _fit_and_warn(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glmfast.base.errors import require
-from glmfast.data.alignment import check_order
+from glmfast.data.alignment import NO_LABELS, check_order
 from glmfast.data.arguments import Arguments
 from glmfast.data.arrays import ArrayEncoder, matrix_design
 from glmfast.data.inputs import make_chunk
@@ -19,7 +19,7 @@ from glmfast.data.training import Training
 
 def prepare_arrays(X: Any, y: Any, arguments: Arguments) -> Training:
     """The training data for a matrix, a data frame that stands for one, or a Dask array."""
-    if not isinstance(arguments.intercept, bool | np.bool_):
+    if not isinstance(arguments.intercept, (bool, np.bool_)):
         raise TypeError(f"intercept must be True or False, not {arguments.intercept!r}.")
     if not isinstance(X, np.ndarray):
         if is_lazy(X):
@@ -40,7 +40,8 @@ def prepare_arrays(X: Any, y: Any, arguments: Arguments) -> Training:
 
         return prepare_absorbing(X, y, arguments)
     per_row, threads = arguments.per_row, arguments.threads
-    labels = check_order({"X": X, "y": y, **per_row})
+    bare = not per_row and type(X) is type(y) is np.ndarray
+    labels = NO_LABELS if bare else check_order({"X": X, "y": y, **per_row})
     design = matrix_design(X, bool(arguments.intercept))
     encoder = ArrayEncoder(design.n_columns - design.intercept, design.intercept, arguments.names, arguments.offsets)
     return Training(MemorySource(make_chunk(design, y, **per_row), threads), encoder, labels=labels, threads=threads)

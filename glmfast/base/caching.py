@@ -15,5 +15,7 @@ class cached(Generic[Value]):
         self.compute, self.__doc__ = compute, compute.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
         value = instance.__dict__[self.compute.__name__] = self.compute(instance)
         return value

@@ -20,9 +20,7 @@ class Arguments(NamedTuple):
     names: Sequence[str] | None = None
     context: Mapping[str, Any] | None = None  # for a formula
     all_levels: bool = False  # whether a factor has no base level, unless a formula picks one
-    complete: tuple[
-        str, ...
-    ] = ()  # more columns in which a missing value drops the row, so that a refit keeps its rows
+    complete: tuple[str, ...] = ()  # more columns whose missing values drop a row, so that a refit keeps its rows
     absorb: Any = None  # factors beside a matrix
     parts: Mapping[str, Any] = {}  # those of zero= and dispersion= that were given
     categories: bool = False  # whether a response of labels may have any number of them
@@ -33,6 +31,8 @@ class Arguments(NamedTuple):
     @property
     def per_row(self) -> dict[str, Any]:
         """Those of the weights, frequencies, offset and exposure that were given, by name."""
+        if self.weights is self.freq_weights is self.offset is self.exposure is None:
+            return {}
         given = {
             "weights": self.weights,
             "freq_weights": self.freq_weights,

@@ -121,6 +121,8 @@ def make_chunk(
     plain = positions is None and not (label or skipped)
     origin = _NOWHERE if plain else Origin(skipped, positions, label, False, skipped)
     response = as_numbers(y, "y")
+    if weights is freq_weights is offset is exposure is None and response.shape == (n_rows,):
+        return Chunk(design, response, None, None, None, None, origin)
     weights = per_row(weights, n_rows, "weights")
     if response.shape == (n_rows, 2):
         response, weights = _proportions(response, weights, origin)

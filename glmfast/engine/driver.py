@@ -84,8 +84,8 @@ def _is_accurate(outcome: Outcome, goal: Goal) -> bool:
 def _may_be_separated(outcome: Outcome) -> bool:
     """Convergence rules it out, unless the rows that run off are lost to rounding, or so far out as to seem still."""
     problem, figures = outcome.problem, outcome.figures
-    far = problem.separable and problem.family.valid.unit and _how_far(outcome) > _FAR
-    return problem.separable and bool(outcome.status != Status.CONVERGED or figures.least_ratio < rank.NO_RATIO or far)
+    far = problem.family.valid.unit and max(-figures.eta_min, figures.eta_max) > _FAR
+    return bool(outcome.status != Status.CONVERGED or figures.least_ratio < rank.NO_RATIO or far) and problem.separable
 
 
 def _is_proved(outcome: Outcome, goal: Goal) -> bool:

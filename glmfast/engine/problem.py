@@ -28,6 +28,8 @@ _NEAR = 1e-3  # of `Problem.room`; see Traits
 _LEAST_SCALE = 1e-8  # responses that are all but on the edge leave its margin as it is
 _AT_EDGE = 1e-7  # a row this near the edge should have a constraint
 
+FindEdge = Callable[[np.ndarray, np.ndarray, Constraints | None], Constraints | None]
+
 
 class Outcome(NamedTuple):
     """One run of the loop. `problem.loop` holds the rest, such as the information, until the problem's next run."""
@@ -58,7 +60,8 @@ def centred_basis(source: Source, columns: np.ndarray | None = None) -> Basis:
     if not design.intercept or (columns is not None and (not len(columns) or columns[0] != 0)):
         return basis
     centres = rows.Rows(design, basis, sample).centres()
-    centres[centres == 1] = 0  # an indicator whose zeros are rare
+    if 1 in centres.tolist():  # an indicator whose zeros are rare
+        centres[centres == 1] = 0
     return Basis(design.n_columns, basis.columns, centres)
 
 
@@ -196,11 +199,19 @@ class Problem:
         """Where sweeps are cheap, the last step gets one however short it is."""
         return adjusted(goal, skip_tol=0.0) if goal.skip_tol < 1 and self.cheap else goal
 
-    def run(self, starts: Iterable[Start], goal: Goal, penalty: Penalty, **settings: Any) -> Outcome:
-        """Run the loop from the first of the starts that is valid. `settings` are those of `Solver.run`."""
+    def run(
+        self,
+        starts: Iterable[Start],
+        goal: Goal,
+        penalty: Penalty,
+        find_edge: FindEdge | None = None,
+        check_rank: bool = False,
+        resumable: bool = False,
+    ) -> Outcome:
+        """Run the loop from the first of the starts that is valid. The last arguments are those of `Solver.run`."""
         loop, goal = self.loop, self.fitted_to(goal)
         for start in starts:
-            if (status := loop.run(start, goal, penalty, **settings)) != Status.INVALID_START:
+            if (status := loop.run(start, goal, penalty, find_edge, check_rank, resumable)) != Status.INVALID_START:
                 break
         return Outcome(self, penalty, status, loop.coef, loop.figures(Figures), loop.constraints)
 
@@ -217,9 +228,8 @@ class Problem:
 
         After a `resumable` run that converged, a start with no coefficients goes on from its end.
         """
-        run = partial(self.run, find_edge=self.find_edge, resumable=resumable)
-        outcome, (lower, upper) = run(starts, goal, penalty, check_rank=check_rank), self.family.valid.predictors
-        figures = outcome.figures
+        outcome = self.run(starts, goal, penalty, self.find_edge, check_rank, resumable)
+        figures, (lower, upper) = outcome.figures, self.family.valid.predictors
         if (
             self.family.valid.predictors.restricted
             and outcome.status < Status.INVALID_START
@@ -229,7 +239,8 @@ class Problem:
         ):
             # It came to the edge without ever being blocked, so no constraint holds it there yet.
             rest = goal._replace(max_iter=goal.max_iter - figures.n_iter)
-            outcome = after(outcome, run([Start(outcome.coef)], rest, penalty._replace(constraints=found)))
+            held = penalty._replace(constraints=found)
+            outcome = after(outcome, self.run([Start(outcome.coef)], rest, held, self.find_edge, resumable=resumable))
         return outcome._replace(penalty=penalty) if outcome.penalty is not penalty else outcome
 
     def find_edge(self, coef: np.ndarray, trial: np.ndarray, known: Constraints | None) -> Constraints | None:

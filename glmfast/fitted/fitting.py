@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from glmfast.data.arguments import Arguments
 from glmfast.data.design import check_square
+from glmfast.data.encoder import Encoder
 from glmfast.data.inputs import as_numbers
 from glmfast.data.source import Source
 from glmfast.data.tally import NonFiniteDesign
@@ -27,6 +27,10 @@ from glmfast.fitted.fingerprint import checksum
 from glmfast.fitted.prediction import check_exposure_link
 from glmfast.fitted.record import Description, Fitted, Weighting
 
+if TYPE_CHECKING:
+    from glmfast.base.progress import Progress
+
+_PLAIN = Method()
 _MOST_ITERATIONS = 10**8  # the loop counts them in a C int
 
 
@@ -41,8 +45,15 @@ def _checked_start(start: Any, names: tuple[str, ...]) -> np.ndarray:
     return np.nan_to_num(start)  # as another fit reports its aliased columns
 
 
+@cache
+def _default_options(tol: float) -> Options:
+    return Options(tol=tol)
+
+
 def _checked_options(training: Training, arguments: Arguments) -> Options:
     tol, max_iter = arguments.tol, arguments.max_iter
+    if tol is max_iter is arguments.start is None:
+        return _default_options(default_tol(training.source.n_rows))
     if tol is not None and not (isinstance(tol, float | Real) and 0 < tol < 1):
         raise ValueError(f"tol must be between 0 and 1, such as {DEFAULT_TOL}; not {tol!r}.")
     if max_iter is not None and not (isinstance(max_iter, Integral) and max_iter >= 0):
@@ -54,7 +65,27 @@ def _checked_options(training: Training, arguments: Arguments) -> Options:
     )
 
 
-@contextmanager
+class Fitting(NamedTuple):
+    """A fit's scope. It gives the options, then closes their progress bar and names a non-finite value's column."""
+
+    options: Options
+    encoder: Encoder
+    bar: Progress | None
+
+    def __enter__(self) -> Options:
+        return self.options._replace(report=self.bar) if self.bar else self.options
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.bar:
+            self.bar.close()
+        if isinstance(error, NonFiniteDesign):
+            encoder, name = self.encoder, self.encoder.names[error.fault.column]
+            place = name if encoder.labelled else f"X[:, {error.fault.column - encoder.intercept}] ({name})"
+            raise ValueError(
+                f"Covariates must be finite, but {error.fault.describe(place)}. Drop such rows, or fill them in."
+            ) from None
+
+
 def fitting(
     training: Training,
     family: Family,
@@ -62,8 +93,8 @@ def fitting(
     grouped: bool = False,
     smooth: bool = False,
     eliminating: bool = False,
-) -> Iterator[Options]:
-    """Give a fit its checked options. Then close their progress bar, and name the column of a non-finite value.
+) -> Fitting:
+    """Check the arguments of a fit, and open its scope.
 
     Only a `grouped` way of fitting takes absorbed or random effects, and only a `smooth` one takes smooths.
     One that is `eliminating` a large factor may have any number of coefficients.
@@ -90,17 +121,7 @@ def fitting(
         from glmfast.base.progress import Progress, watched
 
         bar = Progress(bool(progress)) if progress or watched() else None
-    try:
-        yield options._replace(report=bar) if bar else options
-    except NonFiniteDesign as error:
-        name = encoder.names[error.fault.column]
-        place = name if encoder.labelled else f"X[:, {error.fault.column - encoder.intercept}] ({name})"
-        raise ValueError(
-            f"Covariates must be finite, but {error.fault.describe(place)}. Drop such rows, or fill them in."
-        ) from None
-    finally:
-        if bar:
-            bar.close()
+    return Fitting(options, encoder, bar)
 
 
 def weightings_of(source: Source) -> tuple[Weighting, ...]:
@@ -127,7 +148,7 @@ def maximum_likelihood(training: Training, family: Family, options: Options) -> 
     picked = Picked(training.source) if is_wide(training.source) and options.start is None else None
     options = options._replace(columns=picked.columns) if picked else options
     family, estimate = estimate_with_family(training.source, family, options)
-    return record_of(training, family, picked.noted_on(estimate) if picked else estimate, Method())
+    return record_of(training, family, picked.noted_on(estimate) if picked else estimate, _PLAIN)
 
 
 def too_few_rows(nobs: float, df_resid: float) -> ValueError:

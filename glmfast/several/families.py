@@ -266,8 +266,13 @@ def density_of(family: Family) -> Family:
     return family.family if isinstance(family, Compound) else family
 
 
-def with_parts(family: Family, arguments: Arguments, **parts: Any) -> tuple[Family, Arguments]:
+def with_parts(
+    family: Family, arguments: Arguments, zero: Any = None, dispersion: Any = None
+) -> tuple[Family, Arguments]:
     """The family and the arguments of a fit that may have been given ``zero=`` and ``dispersion=``."""
+    if zero is dispersion is None and not as_family(family).several:
+        return family, arguments
+    parts = {"zero": zero, "dispersion": dispersion}
     family, given = as_family(family), {name: part for name, part in parts.items() if part is not None}
     if "zero" in given and not isinstance(family, ZeroInflated | Hurdle):
         raise ValueError(f"zero= is for ZeroInflated(family) and Hurdle(family), not {family.name}. Wrap it in one.")
@@ -278,8 +283,6 @@ def with_parts(family: Family, arguments: Arguments, **parts: Any) -> tuple[Fami
                 f"dispersion= needs a dispersion or a theta that is left to be estimated, and {density!r} has none. "
                 "Leave it out, or for counts use NegativeBinomial()."
             )
-    if not family.several:
-        return family, arguments
     ordered = isinstance(family, Ordinal)
     intercept = True if ordered else arguments.intercept
     categories = isinstance(family, Categorical)
