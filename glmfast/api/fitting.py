@@ -244,7 +244,8 @@ def fit_training(
 ) -> Fitted:
     """Fit encoded rows by the method asked for. It gives no warnings."""
     family, encoder, plain = as_family(family), training.encoder, penalty is None and bounds is None
-    structured = encoder.groupings or encoder.smooths or family.several or not arguments.nodes is arguments.reml is None
+    for_random_effects = arguments.nodes is not None or arguments.reml is not None
+    structured = encoder.groupings or encoder.smooths or family.several or for_random_effects
     if structured and (record := _fit_structured(training, family, arguments, penalty, bounds)):
         return record
     if bounds is None and not training.source.lazy and (factor := large_factor(training.source.sample.design)):
