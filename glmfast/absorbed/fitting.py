@@ -9,13 +9,17 @@ import numpy as np
 from glmfast.absorbed.estimation import Finish, Fitter, Solution, solve
 from glmfast.absorbed.freedom import rank_of_effects
 from glmfast.absorbed.pruning import Pruned
+from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.memory import changed_whole
+from glmfast.data.tally import tally
 from glmfast.data.training import Training
 from glmfast.effects.record import given_effects
 from glmfast.engine.edge import rows_on_edge
 from glmfast.engine.estimate import Absorption, Estimate
 from glmfast.engine.options import Options
+from glmfast.engine.problem import Problem
+from glmfast.engine.rank import find_rank
 from glmfast.families.base import Family
 from glmfast.fitted.abilities import Ability, Method
 from glmfast.fitted.fitting import record_of, weightings_of
@@ -100,6 +104,10 @@ def fit_absorbed(
     rows, family, effects, width = found.rows, found.family, _normalised(found.linear.effects), found.edge_width
     estimate = _estimate(found)
     del found  # and with it the sorted copy of the rows
+    if len(estimate.coef) < estimate.basis.n_columns and not training.encoder.smooths:
+        # A regressor may depend on the others alone, as when it is zero in the rows that stay. New rows can differ.
+        regressors = Problem(rows.source, family, plain_basis(estimate.basis.n_columns), tally(rows.source))
+        estimate = estimate._replace(probe=find_rank(regressors).probe())
     fitted = with_fitted_effects(training._replace(source=rows.source), effects)
     if width:
         estimate = estimate._replace(

@@ -125,3 +125,12 @@ def test_many_regressors_and_ordinary_factors():
     formula = "count ~ bs(x, df=6) + C(c) * z | a + b"
     fit, plain = (gf.glm(each, TABLE, gf.Poisson()) for each in (formula, with_dummies(formula)))
     assert_allclose([fit.params, fit.bse], [plain.params[list(fit.names)], plain.bse[list(fit.names)]], rtol=1e-6)
+
+
+def test_a_row_that_needs_a_regressor_with_no_estimate_gives_a_warning():
+    table = {"y": [0, 1, 3, 2, 5, 4, 1], "z": [1, 0, 0, 0, 0, 0, 0], "a": [0, 0, 0, 0, 1, 1, 1]}
+    with pytest.warns((gf.SeparationWarning, gf.AliasedWarning)):
+        fit = gf.glm("y ~ z | a", table, gf.Poisson())
+    assert fit.predict({"z": [0], "a": [0]}).item() == pytest.approx(2)
+    with pytest.warns(gf.AliasedWarning, match="cannot determine"):
+        fit.predict({"z": [1], "a": [0]})
