@@ -29,7 +29,9 @@ cdef inline int try_whole_step(Loop* loop, Want want, double enough) except -1 n
 
 cdef inline int try_last_step(Loop* loop, Watch* watch) except -1 nogil:
     """Sweep at the end of a step that hardly changes the objective. Returns the verdict, or MOVED to go on."""
-    cdef bint likely = is_believed(loop) and loop.movement < 1e3 * loop.goal.row_tol
+    # Any information that the goal asks for can also stand in for a stale one.
+    cdef bint vouched = is_believed(loop) or is_stale(loop) and loop.goal.final != SCORE_ONLY
+    cdef bint likely = vouched and loop.movement < 1e3 * loop.goal.row_tol
     try_whole_step(loop, loop.goal.final if likely else OBSERVED, loop.goal.row_tol)
     cdef int status = judge(loop, watch)
     if status != MOVED and loop.movement < 1 and (
