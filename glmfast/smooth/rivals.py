@@ -79,10 +79,10 @@ def rival_starts(penalties: Penalties, position: np.ndarray, mode: Mode, dispers
         line = _Line.of(parts[j], ridge, mode.covariance)
         rises, looser = line.rises(mode.params, dispersion, factors[j]), factors[j] < 1
         for path in points[looser], points[~looser][::-1]:
-            yield from (start({j: peak}) for peak in _other_peak(rises, path))
+            yield from (start({int(j): peak}) for peak in _other_peak(rises, path))
         if _RIPPLE < (worth := -rises[0]) < _WEAK:
             straight, stiffer = line.moved(mode, factors[j, 0]), ridge + (factors[j, 0] - 1) * parts[j]
             for k in narrow[narrow != j]:
                 gains = _Line.of(parts[k], stiffer, straight.covariance).rises(straight.params, dispersion, factors[k])
                 if gains.max() > _STAND_IN * worth:
-                    yield start({j: 0, k: int(gains.argmax())})
+                    yield start({int(j): 0, k: int(gains.argmax())})
