@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.report import describe, write_chart, write_page
 
 NAMES = (  # noqa: SIM905
-    "dense wide small formula footprint hard variations calls families inference "
+    "dense middle wide small formula footprint hard variations calls families inference "
     "after absorbed mixed smooth several bayes penalties many scale"
 ).split()
 PACKAGES = (  # noqa: SIM905

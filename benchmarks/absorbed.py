@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 import glmfast as gf
-from benchmarks.harness import FASTEST, Measurement, overall, timed
+from benchmarks.harness import Measurement, overall, timed
 from benchmarks.panels import gravity, workers
 
 ROWS, REGRESSORS = 1_000_000, "x1 + x2 + x3"
@@ -77,7 +77,7 @@ def compared(case: str, table: pd.DataFrame, factors: str, binary: bool = False,
         found["fixest"] = in_r(formula, table, binary)
     for _, coef in found.values():
         assert (np.abs(coef - fit.params) < 0.1 * fit.bse).all()
-    return Measurement(case, seconds, {name: result[0] for name, result in found.items()}, {FASTEST: 2})
+    return Measurement(case, seconds, {name: result[0] for name, result in found.items()})
 
 
 def cases() -> Iterator[Measurement]:
@@ -98,8 +98,8 @@ def at_scale(n_rows: int) -> list[float]:
 
 def run() -> Iterator[Measurement]:
     with warnings.catch_warnings(action="ignore"):
-        yield from overall(cases(), {FASTEST: 3})
+        yield from overall(cases())
     (small, _), (large, memory) = at_scale(2_000_000), at_scale(20_000_000)
     tenfold = {"ten fits of 2M rows": 10 * small}
-    yield Measurement("20M rows, 2M and 200,000 levels", large, tenfold, dict.fromkeys(tenfold, 0.5), tuple(tenfold))
-    yield Measurement("Memory for the same, beyond the table", memory, limit=2000, unit="MB")
+    yield Measurement("20M rows, 2M and 200,000 levels", large, tenfold, tuple(tenfold))
+    yield Measurement("Memory for the same, beyond the table", memory, unit="MB")

@@ -1,7 +1,7 @@
 """Validation and standardised effects on a million rows, against the fit that they start from.
 
-The goal for each is three fits of the same table. Validation is timed up to its Gini coefficient and its share of
-deviance explained, which are otherwise worked out only when asked for.
+Validation is timed up to its Gini coefficient and its share of deviance explained, which are otherwise worked out only
+when asked for.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from benchmarks.claims import FORMULA, claims_table
 from benchmarks.harness import Measurement, timed
 from benchmarks.inference import against_fit
 
-N_ROWS, N_FITS = 1_000_000, 3
+N_ROWS = 1_000_000
 
 
 def cohort_table() -> pd.DataFrame:
@@ -36,11 +36,11 @@ def measure(
     name: str, table: pd.DataFrame, factor: str, formula: str, family: str, **given: str
 ) -> Iterator[Measurement]:
     fit_time, fit = timed(partial(gf.glm, formula, table, family, **given))
-    row, (deviance, explained, _) = against_fit(f"{name}: validate", partial(validated, fit, table), fit_time, N_FITS)
+    row, (deviance, explained, _) = against_fit(f"{name}: validate", partial(validated, fit, table), fit_time)
     np.testing.assert_allclose([deviance, explained], [fit.deviance, 1 - fit.deviance / fit.null_deviance], rtol=1e-8)
     yield row
     ratio = partial(fit.margins, factor, scale="ratio")
-    row, effects = against_fit(f"{name}: standardised ratio", ratio, fit_time, N_FITS)
+    row, effects = against_fit(f"{name}: standardised ratio", ratio, fit_time)
     base, other = (fit.predict(table.assign(**{factor: level})).mean() for level in table[factor].cat.categories)
     np.testing.assert_allclose(effects["effect"], other / base, rtol=1e-9)
     yield row

@@ -72,8 +72,8 @@ def small() -> Measurement:
     sampled, means, effective = nuts(table)
     found = pd.concat(found)
     assert (np.abs(found["mean"] - means) < 4 * found["sd"] / effective**0.5).all(), "NUTS disagrees"
-    others, goals = {OURS: plain, "NumPyro NUTS": sampled}, {OURS: 1 / 10, "NumPyro NUTS": 100}
-    return Measurement("1,000 x 1, formula", ours, others, goals, (OURS,))
+    others = {OURS: plain, "NumPyro NUTS": sampled}
+    return Measurement("1,000 x 1, formula", ours, others, (OURS,))
 
 
 def large() -> Measurement:
@@ -83,7 +83,7 @@ def large() -> Measurement:
     ours, (fixed, _) = timed(lambda: tables(gf.bayes_fit(X, y, FAMILY, weights=scale)), 1.5)
     plain, errors = timed(lambda: gf.fit(X, y, FAMILY, weights=scale).bse, 1.5)
     assert (np.abs(fixed["mean"] - gf.fit(X, y, FAMILY, weights=scale).params) < 0.05 * errors).all()
-    return Measurement("1M x 20", ours, {OURS: plain}, {OURS: 1 / 5}, (OURS,))
+    return Measurement("1M x 20", ours, {OURS: plain}, (OURS,))
 
 
 def run() -> Iterator[Measurement]:

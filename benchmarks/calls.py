@@ -27,7 +27,7 @@ from statsmodels.stats import sandwich_covariance
 
 import glmfast as gf
 from benchmarks import data
-from benchmarks.harness import FASTEST, Afresh, Measurement, timed, timed_peer
+from benchmarks.harness import Afresh, Measurement, timed, timed_peer
 from benchmarks.peers import statsmodels_link
 from glmfast.sklearn import GLMClassifier, GLMRegressor
 
@@ -172,5 +172,4 @@ def run() -> Iterator[Measurement]:
         for n_rows, n_columns in SHAPES:
             for case, ours, peers in all_calls(n_rows, n_columns, Path(folder)):
                 others = {name: timed_peer(call, BUDGET)[0] for name, call in peers.items()}
-                goals = {FASTEST: 2} if others else {}
-                yield Measurement(f"{case}, {n_rows:,} rows", timed(ours, BUDGET)[0], others, goals)
+                yield Measurement(f"{case}, {n_rows:,} rows", timed(ours, BUDGET)[0], others)

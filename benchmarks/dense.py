@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import glmfast as gf
 from benchmarks import data
-from benchmarks.harness import FASTEST, Measurement, overall, timed
+from benchmarks.harness import Measurement, overall, timed
 from benchmarks.peers import race
 
 CASES = [
@@ -31,20 +31,20 @@ CASES = [
 ]
 
 
-def measure(family: gf.Family, n_rows: int, n_columns: int, layout: str) -> Measurement:
+def measure(family: gf.Family, n_rows: int, n_columns: int, layout: str, budget: float = 0.5) -> Measurement:
     X, y = data.dense(n_rows, n_columns, family, seed=n_rows + n_columns)
     if layout == "sorted by y":
         X, y = X[np.argsort(y)], np.sort(y)
     X = np.asfortranarray(X) if layout == "Fortran order" else X
     with threadpool_limits(1):
         floors = {
-            "one thread": timed(lambda: gf.fit(X, y, family, threads=1).bse)[0],
-            "`X.T @ X`": timed(lambda: X.T @ X)[0],
+            "one thread": timed(lambda: gf.fit(X, y, family, threads=1).bse, budget)[0],
+            "`X.T @ X`": timed(lambda: X.T @ X, budget / 5)[0],
         }
-    ours, peers, note = race(X, y, family)
+    ours, peers, note = race(X, y, family, budget)
     case = f"{family.name}, {family.link.name}, {n_rows:,} x {n_columns}, {layout}"
-    return Measurement(case, ours, peers | floors, {FASTEST: 2}, tuple(floors), note=note)
+    return Measurement(case, ours, peers | floors, tuple(floors), note=note)
 
 
 def run() -> Iterator[Measurement]:
-    yield from overall((measure(*case) for case in CASES), {"statsmodels": 100, FASTEST: 8})
+    yield from overall(measure(*case) for case in CASES)

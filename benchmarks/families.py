@@ -48,8 +48,8 @@ def draw(family: gf.Family, signal: np.ndarray) -> np.ndarray:
     return family.sample(family.link.inverse(signal), dispersion=1.0 if family.fixed_dispersion else 0.5, seed=1)
 
 
-def against_plain(case: str, ours: float, plain: float, at_most: float | None = None) -> Measurement:
-    return Measurement(case, ours, {PLAIN: plain}, {PLAIN: 1 / at_most} if at_most else {}, (PLAIN,))
+def against_plain(case: str, ours: float, plain: float) -> Measurement:
+    return Measurement(case, ours, {PLAIN: plain}, (PLAIN,))
 
 
 def written_in_python(X: np.ndarray, signal: np.ndarray) -> Iterator[Measurement]:
@@ -66,25 +66,24 @@ def written_in_python(X: np.ndarray, signal: np.ndarray) -> Iterator[Measurement
     for case, family in cases.items():
         ours, fit = timed(partial(gf.fit, X, y, family))
         assert_allclose([*fit.params, *fit.bse], [*wanted.params, *wanted.bse], rtol=1e-5)
-        goals = {"statsmodels": 15.0} if isinstance(family, PythonGamma) else {}
-        yield Measurement(case, ours, {"statsmodels": peer, PLAIN: plain}, goals, (PLAIN,))
+        yield Measurement(case, ours, {"statsmodels": peer, PLAIN: plain}, (PLAIN,))
 
 
 def estimated(X: np.ndarray, signal: np.ndarray) -> Iterator[Measurement]:
     cases = [
-        (gf.NegativeBinomial(), 2.5, 4.0),
-        (gf.NegativeBinomial(), 0.2, 4.0),
-        (gf.LogNormal(), 0.5, None),
-        (gf.InverseGamma(), 0.5, None),
-        (gf.Tweedie(), 1.6, None),
+        (gf.NegativeBinomial(), 2.5),
+        (gf.NegativeBinomial(), 0.2),
+        (gf.LogNormal(), 0.5),
+        (gf.InverseGamma(), 0.5),
+        (gf.Tweedie(), 1.6),
     ]
-    for family, value, at_most in cases:
+    for family, value in cases:
         y = draw(family.at(value), signal)
         ours, fit = timed(partial(gf.fit, X, y, family), 1.0)
         plain, fixed = timed(partial(gf.fit, X, y, family.at(fit.family.parameter)), 1.0)
         assert abs(fit.family.parameter - value) < 5 * fit.family.estimated.se
         assert_allclose(fit.params, fixed.params, rtol=1e-6)
-        yield against_plain(f"{family.name}(), estimating a {family.free} of {value}", ours, plain, at_most)
+        yield against_plain(f"{family.name}(), estimating a {family.free} of {value}", ours, plain)
 
 
 def likelihoods(X: np.ndarray, signal: np.ndarray) -> Iterator[Measurement]:

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import glmfast as gf
 from benchmarks.claims import FORMULA, LEVELS, claims_table
-from benchmarks.harness import FASTEST, Measurement, in_fresh_process, timed, timed_peer
+from benchmarks.harness import Measurement, in_fresh_process, timed, timed_peer
 from tests import clotting
 
 Means = Callable[[], np.ndarray]  # of a finished fit, so that finding them is not timed
@@ -101,9 +101,9 @@ def claims_fits(table: pd.DataFrame) -> Iterator[Measurement]:
     fit = partial(ours, FORMULA, family=gf.Poisson(), exposure="years")
     peer = partial(peer_time, y=table["claims"].to_numpy(), deviance=fit(table).deviance)
     slowest = {"statsmodels": peer(partial(timed, budget=0.1), partial(with_statsmodels, table))}
-    for kind, frame, polars_frame, goals in (
-        ("categoricals", table, polars_text.cast({pl.String: pl.Categorical}), {"statsmodels": 300, FASTEST: 10}),
-        ("strings", text, polars_text, {FASTEST: 3}),
+    for kind, frame, polars_frame in (
+        ("categoricals", table, polars_text.cast({pl.String: pl.Categorical})),
+        ("strings", text, polars_text),
     ):
         calls = {
             "glum": partial(with_glum, frame),
@@ -113,14 +113,14 @@ def claims_fits(table: pd.DataFrame) -> Iterator[Measurement]:
         }
         peers = slowest | {name: peer(timed_peer, call) for name, call in calls.items()}
         for library, data in (("pandas", frame), ("polars", polars_frame)):
-            yield Measurement(f"Claims, {library} {kind}", timed(partial(fit, data))[0], peers, goals)
+            yield Measurement(f"Claims, {library} {kind}", timed(partial(fit, data))[0], peers)
 
 
 def prediction(table: pd.DataFrame) -> Measurement:
     seconds, means = timed(partial(ours(FORMULA, table, gf.Poisson(), exposure="years").predict, table))
     peer_seconds, peer_means = timed_peer(with_glum(table))
     np.testing.assert_allclose(means, peer_means, rtol=1e-2)
-    return Measurement("Claims, predict", seconds, {"glum": peer_seconds}, {"glum": 5})
+    return Measurement("Claims, predict", seconds, {"glum": peer_seconds})
 
 
 def small_fit() -> Measurement:
@@ -130,7 +130,7 @@ def small_fit() -> Measurement:
     theirs = formula.replace("log", "np.log")
     peer_seconds, bse = timed_peer(lambda: sm.GLM.from_formula(theirs, table, family=sm.families.Gamma()).fit().bse)
     np.testing.assert_allclose(fit.bse, bse, rtol=1e-4)
-    return Measurement("Clotting times, 18 rows", seconds, {"statsmodels": peer_seconds}, {"statsmodels": 10})
+    return Measurement("Clotting times, 18 rows", seconds, {"statsmodels": peer_seconds})
 
 
 def sparse_fit(n_rows: int = 1_000_000, n_columns: int = 1000) -> Measurement:
@@ -142,7 +142,7 @@ def sparse_fit(n_rows: int = 1_000_000, n_columns: int = 1000) -> Measurement:
     by_column = sparse.csc_matrix(X)  # the layout that glum works in
     peer_seconds, model = timed_peer(lambda: GeneralizedLinearRegressor(family="poisson", alpha=0).fit(by_column, y))
     assert np.all(np.abs(np.r_[model.intercept_, model.coef_] - params) < 0.1 * bse)
-    return Measurement("Sparse 1M x 1,000 at 1%", seconds, {"glum": peer_seconds}, {"glum": 2})
+    return Measurement("Sparse 1M x 1,000 at 1%", seconds, {"glum": peer_seconds})
 
 
 def memory() -> Iterator[Measurement]:
@@ -151,7 +151,7 @@ def memory() -> Iterator[Measurement]:
         ("polars", "pl.from_pandas(part)", "pl.concat([part] * 20, rechunk=True)"),
     ):
         rise = in_fresh_process(MEMORY.format(convert=convert, join=join))
-        yield Measurement(f"Claims, 10M rows in {library}: memory beyond the table", rise, limit=500, unit="MB")
+        yield Measurement(f"Claims, 10M rows in {library}: memory beyond the table", rise, unit="MB")
 
 
 def run() -> Iterator[Measurement]:

@@ -43,4 +43,4 @@ def run() -> Iterator[Measurement]:
     for case, matrix, response, family, flag in cases:
         seconds, fit = timed(lambda arguments=(matrix, response, family): gf.fit(*arguments))
         assert fit.converged and getattr(fit, flag), case
-        yield Measurement(case, seconds, {ORDINARY: ordinary}, {ORDINARY: 0.1}, (ORDINARY,))
+        yield Measurement(case, seconds, {ORDINARY: ordinary}, (ORDINARY,))

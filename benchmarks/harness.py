@@ -14,23 +14,21 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 FASTEST = "fastest peer"
+MEAN = "**Geometric mean**"
 
 
 @dataclass
 class Measurement:
     """One row of a results table.
 
-    `others` holds what it is compared with, in the same unit. Each ratio is other / ours, so more is better, and
-    `goals` gives the least ratio wanted against a key of `others`, or against FASTEST: the best of those that are
-    not in `baselines`. "At most 4x a plain fit" is thus a goal of 1/4. `limit` is a ceiling on `ours` itself.
+    `others` holds what it is compared with, in the same unit. Each ratio is other / ours, so more is better.
+    That against FASTEST is to the best of those that are not in `baselines`.
     """
 
     case: str
     ours: float
     others: dict[str, float] = field(default_factory=dict)
-    goals: dict[str, float] = field(default_factory=dict)
     baselines: tuple[str, ...] = ()  # keys of `others` that are not peers, such as another call of our own
-    limit: float | None = None
     unit: str = "s"
     note: str = ""
 
@@ -39,26 +37,24 @@ class Measurement:
         peers = [ratio for name, ratio in ratios.items() if name not in self.baselines]
         return ({FASTEST: min(peers)} if peers else {}) | ratios
 
-    def met(self) -> bool:
-        ratios = self.ratios()
-        within = self.limit is None or self.ours <= self.limit
-        return within and all(ratios[name] >= goal for name, goal in self.goals.items())
 
+def overall(rows: Iterable[Measurement], with_uncontested: bool = False) -> Iterator[Measurement]:
+    """The rows, and then their geometric mean.
 
-def overall(rows: Iterable[Measurement], goals: dict[str, float]) -> Iterator[Measurement]:
-    """The rows, and then their geometric mean. That against FASTEST leaves out rows whose only peer is statsmodels."""
+    That against FASTEST leaves out the rows whose only peer is statsmodels, unless it is `with_uncontested`.
+    """
     seen = []
     for row in rows:
         seen.append(row)
         yield row
     ours, baselines = geometric_mean(row.ours for row in seen), seen[0].baselines
-    contested = [row for row in seen if row.others.keys() - {"statsmodels", *row.baselines}]
+    contested = [row for row in seen if with_uncontested or row.others.keys() - {"statsmodels", *row.baselines}]
     others = {}
     for name in ("statsmodels", FASTEST, *baselines):
         ratios = [row.ratios() for row in (contested if name == FASTEST else seen)]
         if known := [found[name] for found in ratios if name in found]:
             others[name] = ours * geometric_mean(known)
-    yield Measurement("**Geometric mean**", ours, others, goals, baselines)
+    yield Measurement(MEAN, ours, others, baselines)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Inference and plots on a million rows, against the fit that they start from.
 
-Each goal is a multiple of one fit of the same data: two for a covariance or the leverage, one per term for drop1 and
-anova, and three per limit for profile intervals. Plots are timed up to and including rendering, but not imports.
+Plots are timed up to and including rendering, but not imports.
 """
 
 from collections.abc import Iterator
@@ -18,9 +17,9 @@ N_ROWS, N_COLUMNS = 1_000_000, 20
 FIT = "one fit"
 
 
-def against_fit(case: str, call: Any, fit_time: float, n_fits: float) -> tuple[Measurement, Any]:
+def against_fit(case: str, call: Any, fit_time: float) -> tuple[Measurement, Any]:
     seconds, result = timed(call)
-    return Measurement(case, seconds, {FIT: fit_time}, {FIT: 1 / n_fits}, (FIT,)), result
+    return Measurement(case, seconds, {FIT: fit_time}, (FIT,)), result
 
 
 def rendered(draw: Any) -> None:
@@ -39,27 +38,27 @@ def measure(family: gf.Family) -> Iterator[Measurement]:
     # The model is right, so every sandwich is near the model's own covariance.
     ways = {"500 clusters": few, "100k clusters": many, "500 x 100 clusters": (few, many % 100)}
     for case, options in {"HC3": {}, **{case: {"cluster": ids} for case, ids in ways.items()}}.items():
-        row, robust = against_fit(f"{name}: {case}", partial(fit.robust, **options), fit_time, 2)
+        row, robust = against_fit(f"{name}: {case}", partial(fit.robust, **options), fit_time)
         np.testing.assert_allclose(robust.bse, fit.bse, rtol=0.3)
         yield row
-    row, leverage = against_fit(f"{name}: leverage", fit.leverage, fit_time, 2)
+    row, leverage = against_fit(f"{name}: leverage", fit.leverage, fit_time)
     np.testing.assert_allclose(leverage.sum(), N_COLUMNS + 1, rtol=1e-6)
     yield row
     without_last = gf.fit(X[:, :-1], y, family).deviance
-    row, table = against_fit(f"{name}: drop1, {N_COLUMNS} terms", fit.drop1, fit_time, N_COLUMNS)
+    row, table = against_fit(f"{name}: drop1, {N_COLUMNS} terms", fit.drop1, fit_time)
     np.testing.assert_allclose(table["deviance"].iloc[-1], without_last, atol=1e-5, rtol=0)
     yield row
-    row, table = against_fit(f"{name}: anova, {N_COLUMNS} terms", fit.anova, fit_time, N_COLUMNS)
+    row, table = against_fit(f"{name}: anova, {N_COLUMNS} terms", fit.anova, fit_time)
     np.testing.assert_allclose(table["residual_deviance"].iloc[-2], without_last, atol=1e-5, rtol=0)
     yield row
     n_limits = 2 * (N_COLUMNS + 1)
     profile = partial(fit.conf_int, method="profile")
-    row, limits = against_fit(f"{name}: profile, {n_limits} limits", profile, fit_time, 3 * n_limits)
+    row, limits = against_fit(f"{name}: profile, {n_limits} limits", profile, fit_time)
     at_limit = gf.fit(X[:, :-1], y, family, offset=limits[-1, 1] * X[:, -1])
     np.testing.assert_allclose((at_limit.deviance - fit.deviance) / fit.dispersion, 3.841459, atol=1e-4)
     yield row
     for case, draw in (("plot", fit.plot), ("plot_effect", partial(fit.plot_effect, "x1", by="x2"))):
-        yield Measurement(f"{name}: {case}", timed(partial(rendered, draw))[0], limit=2.0)
+        yield Measurement(f"{name}: {case}", timed(partial(rendered, draw))[0])
 
 
 def run() -> Iterator[Measurement]:

@@ -27,7 +27,7 @@ def loop_over_statsmodels(X: np.ndarray, Y: np.ndarray, family: sm.families.Fami
     return np.array([(fit.params, fit.bse, fit.pvalues) for fit in fits])
 
 
-def responses(name: str, n_models: int, n_rows: int, n_columns: int, goal: float | None) -> Measurement:
+def responses(name: str, n_models: int, n_rows: int, n_columns: int) -> Measurement:
     family, peer_family = FAMILIES[name]
     rng = np.random.default_rng(0)
     X, signal = covariates(rng, n_rows, n_columns)
@@ -46,15 +46,14 @@ def responses(name: str, n_models: int, n_rows: int, n_columns: int, goal: float
         f"{n_models:,} models of {n_rows:,} x {n_columns}, {name}",
         seconds,
         {"statsmodels": peer_seconds * scale, "a loop over fit": single * scale},
-        {"statsmodels": goal} if goal else {},
         baselines=("a loop over fit",),
     )
 
 
 def run() -> Iterator[Measurement]:
     for name in FAMILIES:
-        yield responses(name, 20_000, 100, 4, goal=200)
-    yield responses("logistic", 2_000, 2_000, 10, goal=None)
+        yield responses(name, 20_000, 100, 4)
+    yield responses("logistic", 2_000, 2_000, 10)
 
     rng = np.random.default_rng(1)
     X, signal = covariates(rng, 1_000, 6)

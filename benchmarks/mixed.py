@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import glmfast as gf
-from benchmarks.harness import FASTEST, Measurement, overall, timed
+from benchmarks.harness import Measurement, overall, timed
 
 FIXED = "y ~ x1 + x2 + x3"
 IN_R = """
@@ -109,7 +109,7 @@ def compared(case: str, table: pd.DataFrame, terms: str, family: str, peers: str
     agreed = {name: own for name, (own, coef) in found.items() if (np.abs(coef - fit.params) < 0.1 * fit.bse).all()}
     others = [name for name in found if name not in agreed]
     note = f"{', '.join(others)} reached another answer" if others else ""
-    return Measurement(case, seconds, agreed, {FASTEST: 2} if agreed else {}, note=note)
+    return Measurement(case, seconds, agreed, note=note)
 
 
 def by_laplace() -> Iterator[Measurement]:
@@ -123,7 +123,7 @@ def by_laplace() -> Iterator[Measurement]:
 
 def run() -> Iterator[Measurement]:
     with warnings.catch_warnings(action="ignore"):
-        yield from overall(by_laplace(), {FASTEST: 8})
+        yield from overall(by_laplace())
         yield compared(
             "The default quadrature, 400,000 rows", grouped(400_000, 20_000), "(1 | g)", "binomial", "", None
         )
@@ -131,4 +131,4 @@ def run() -> Iterator[Measurement]:
         yield compared("REML, correlated slopes on 400,000 rows", linear, "(1 + x1 | g)", "gaussian", "lme4")
     seconds, memory = map(float, subprocess.check_output([sys.executable, "-c", LARGE]).split())
     yield Measurement("The default quadrature, 10M rows in 1M groups", seconds)
-    yield Measurement("Memory for the same, beyond the table", memory, limit=1500, unit="MB")
+    yield Measurement("Memory for the same, beyond the table", memory, unit="MB")

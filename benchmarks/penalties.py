@@ -13,7 +13,7 @@ from glum import GeneralizedLinearRegressor
 
 import glmfast as gf
 from benchmarks import claims, data
-from benchmarks.harness import FASTEST, Measurement, timed, timed_peer
+from benchmarks.harness import Measurement, timed, timed_peer
 
 Objective = Callable[[np.ndarray], np.ndarray]  # of each row of coefficients
 
@@ -68,7 +68,7 @@ def three_fits(label: str, single, path, X, matrix, y: np.ndarray, offset=None) 
     ]:
         values = objective(matrix, y, gf.Poisson(), alphas, ratio, 0.0 if offset is None else offset)
         theirs = peer_time(glum_fit(X, y, "poisson", alphas, ratio, offset), values, np.atleast_2d(params))
-        yield Measurement(case, ours, {"glum": theirs}, {"glum": 4})
+        yield Measurement(case, ours, {"glum": theirs})
 
 
 def tall() -> Iterator[Measurement]:
@@ -122,7 +122,7 @@ def wide() -> Iterator[Measurement]:
     else:
         glum.kill()
         note += f"; glum had not finished after {patience:.0f} s"
-    yield Measurement("Lasso path, Gaussian 2,000 x 20,000", ours, peers, {FASTEST: 2}, note=note)
+    yield Measurement("Lasso path, Gaussian 2,000 x 20,000", ours, peers, note=note)
 
 
 def run() -> Iterator[Measurement]:

@@ -1,19 +1,41 @@
 """Turn recorded measurements into docs/speed.md and the README's chart."""
 
 import inspect
+from collections import Counter
+from math import inf
 from pathlib import Path
 
-from benchmarks.harness import FASTEST, Measurement
+from benchmarks.harness import FASTEST, MEAN, Measurement
 
 INTRODUCTION = """# Speed
 
-`make bench` measures everything here and rewrites this page; `make bench ONLY="dense wide"` reruns some tables.
+How many times faster glmfast is than the fastest peer that gives the same answer, and than statsmodels:
 
-A ratio is the other time over ours, so above 1 means that glmfast is faster. Both come from the same run on the same
-data, and each is the best of several calls unless one call takes over a second. A peer gets the better of one thread
-and all, unless a note says otherwise. Ratios in brackets are to something other than a peer. A goal that was missed
-is marked **missed**. A geometric mean against the fastest peer leaves out the rows whose only peer is statsmodels.
+{headlines}
+A ratio is the other time over ours. Both come from the same run on the same data, with correlated columns and uneven
+levels, and ours runs from the input to the standard errors. Each time is the best of several calls, unless one call takes
+over a second, and a peer gets the better of one thread and all, unless a table says otherwise. The figures above are
+geometric means over the cases below; that against the fastest peer leaves out the cases that only statsmodels can fit,
+but for several predictors, where it is the usual choice.
+
+{machines}
+
+`make bench` measures everything and rewrites this page, and `make bench ONLY="dense wide"` reruns some tables. Ratios in
+brackets are to something other than a peer. Cases that take under {least} on every side count in the means, but are
+listed only in `benchmarks/results.json`.
 """
+WORKLOADS = {
+    "dense": "Dense: 0.5M-5M rows, 5-25 columns",
+    "middle": "Middle: 10k-100k rows, 8-15 columns",
+    "wide": "Wide: 200k rows, 100-400 columns",
+    "small": "Small: 30-3,000 rows",
+    "formula": "Formula: 300k rows, 7 factors",
+    "absorbed": "Absorbed effects: 1M rows",
+    "mixed": "Random effects: 600-400k rows",
+    "smooth": "Smooth terms: 1,500-900k rows",
+    "several": "Several predictors: 250k-400k rows",
+}
+LEAST_SECONDS = 1e-3
 
 
 def amount(value: float, unit: str) -> str:
@@ -33,50 +55,61 @@ def describe(row: Measurement) -> list[str]:
         f"{name} {times(ratios[name])}" for name in sorted(row.others, key=ratios.get) if name not in row.baselines
     ]
     baselines = [f"({name} {times(ratios[name])})" for name in row.baselines if name in ratios]
-    goals = [f"{name} {times(goal)}" for name, goal in row.goals.items()]
-    goals += [f"under {amount(row.limit, row.unit)}"] if row.limit is not None else []
-    verdict = ", ".join(goals) + ("" if row.met() else ": **missed**")
-    return [row.case, amount(row.ours, row.unit), ", ".join(peers + baselines), verdict, row.note]
+    return [row.case, amount(row.ours, row.unit), ", ".join(peers + baselines), row.note]
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    """A table, without its empty columns."""
+    used = [k for k in range(len(header)) if any(row[k] for row in rows)]
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(line[k].replace("|", r"\|") for k in used) + " |\n" for line in lines)
+
+
+def rows_of(table: dict) -> list[Measurement]:
+    return [Measurement(**row) for row in table["rows"]]
+
+
+def headline(table: dict) -> tuple[dict[str, float], float]:
+    """The ratios of a table's geometric mean, and the least ratio to a peer among its cases."""
+    rows = rows_of(table)
+    end = next(k for k, row in enumerate(rows) if row.case == MEAN)
+    return rows[end].ratios(), min(row.ratios().get(FASTEST, inf) for row in rows[:end])
+
+
+def is_listed(row: Measurement) -> bool:
+    peers = [seconds for name, seconds in row.others.items() if name not in row.baselines]
+    return row.unit != "s" or max(row.ours, min(peers, default=0)) >= LEAST_SECONDS
 
 
 def write_page(results: dict, path: Path) -> None:
-    machines = list(dict.fromkeys(table["machine"] for table in results.values()))
-    parts = [INTRODUCTION, *([f"Machine: {machines[0]}.\n"] if len(machines) == 1 else [])]
+    headlines = []
+    for name in filter(results.__contains__, WORKLOADS):
+        ratios, least = headline(results[name])
+        against_statsmodels = times(ratios["statsmodels"]) if "statsmodels" in ratios else ""
+        headlines.append([WORKLOADS[name], times(ratios[FASTEST]), times(least), against_statsmodels])
+    machines = Counter(table["machine"] for table in results.values())
+    usual = machines.most_common(1)[0][0]
+    summary = markdown(["Workload", "Fastest peer", "In the closest case", "statsmodels"], headlines)
+    parts = [INTRODUCTION.format(headlines=summary, machines=f"Machine: {usual}.", least=amount(LEAST_SECONDS, "s"))]
     for name, table in results.items():
         title, _, method = inspect.cleandoc(table["about"]).partition("\n")
-        rows = [describe(Measurement(**row)) for row in table["rows"]]
-        lines = [["Case", "glmfast", "Ratios", "Goal", "Note"], ["---"] * 5, *rows]
-        width = 5 if any(row[4] for row in rows) else 4
-        machine = f" Machine: {table['machine']}." if len(machines) > 1 else ""
+        machine = "" if table["machine"] == usual else f" Machine: {table['machine']}."
         parts.append(f"## {title.rstrip('.')}\n\n`make bench ONLY={name}`.{machine} {method.strip()}".rstrip() + "\n")
-        parts.append(
-            "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line[:width]) + " |\n" for line in lines)
-        )
+        if listed := [describe(row) for row in rows_of(table) if is_listed(row)]:
+            parts.append(markdown(["Case", "glmfast", "Ratios", "Note"], listed))
     path.write_text("\n".join(parts), "utf-8")
 
 
 def write_chart(results: dict, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    titles = {
-        "dense": "0.5M-5M rows, 5-25 columns",
-        "wide": "200k rows, 100-400 columns",
-        "small": "30-3,000 rows, per call",
-        "formula": "Formula: 300k rows, 7 factors",
-    }
-    picked = {}
-    for name in filter(results.__contains__, titles):
-        rows = [Measurement(**row) for row in results[name]["rows"]]
-        picked[titles[name]] = (rows[0] if name == "formula" else rows[-1]).ratios()
-    figure = Figure(figsize=(7.5, 3), layout="constrained")
+    picked = {title: headline(results[name])[0][FASTEST] for name, title in WORKLOADS.items() if name in results}
+    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
     ax = figure.subplots()
-    for shift, peer, colour in ((-0.2, "statsmodels", "#34618e"), (0.2, FASTEST, "#d1492e")):
-        ratios = [found[peer] for found in picked.values()]
-        bars = ax.barh([k + shift for k in range(len(ratios))], ratios, 0.38, color=colour, label=f"against {peer}")
-        ax.bar_label(bars, list(map(times, ratios)), padding=3)
-    ax.set(xscale="log", xlim=(1, 4 * ax.get_xlim()[1]), xlabel="How many times faster glmfast is")
-    ax.set_yticks(range(len(picked)), list(picked))
+    bars = ax.barh(list(picked), list(picked.values()), 0.7, color="#34618e")
+    ax.bar_label(bars, list(map(times, picked.values())), padding=3)
+    ax.set(xscale="log", xlim=(1, 1.5 * max(picked.values())), xlabel="Times faster than the fastest peer")
+    ax.xaxis.set_major_formatter("{x:g}")
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     figure.savefig(path, dpi=130)

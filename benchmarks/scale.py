@@ -79,9 +79,8 @@ def parquet() -> Iterator[Measurement]:
     np.testing.assert_allclose(small_fit.params, gf.fit(*rows_of(0, FILE_ROWS), gf.Binomial()).params, rtol=1e-9)
     assert fit.nobs == N_FILES * FILE_ROWS and np.all(abs(fit.params - small_fit.params) < 5 * small_fit.bse)
     others = reading | {"10 fits of 5M rows": N_FILES * small}
-    goals = {"reading once": 1 / 5, "10 fits of 5M rows": 1 / 1.2}
-    yield Measurement("Parquet, 50M x 10, logistic", large, others, goals, baselines=tuple(others))
-    yield Measurement("Parquet, 50M x 10, peak memory", peak, limit=1000, unit="MB")
+    yield Measurement("Parquet, 50M x 10, logistic", large, others, baselines=tuple(others))
+    yield Measurement("Parquet, 50M x 10, peak memory", peak, unit="MB")
     yield Measurement("Cost of a Parquet pass on one thread, per row", 1e9 * single / (2 * FILE_ROWS), unit="ns")
 
 
@@ -105,7 +104,7 @@ def cluster() -> Iterator[Measurement]:
         wait(with_ones)
         peer, params = timed(lambda: algorithms.newton(with_ones, y, tol=1e-6, family=families.Logistic), 4)
         assert np.max(abs(params - fit.params) / fit.bse) < 1e-3
-        yield Measurement("Dask, 20M x 10, logistic", seconds, {"dask-glm": peer}, {"dask-glm": 10})
+        yield Measurement("Dask, 20M x 10, logistic", seconds, {"dask-glm": peer})
 
         full = one_pass(fit)
         few, many = (one_pass(gf.fit(*persisted(client, count, 100), gf.Binomial())) for count in (n_parts, 272))

@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import glmfast as gf
 from benchmarks.data import covariates
-from benchmarks.harness import FASTEST, Measurement, timed, timed_peer
+from benchmarks.harness import Measurement, overall, timed, timed_peer
 
 NUMBERS = [f"x{k}" for k in range(6)]
 TERMS = " + ".join([*NUMBERS, "group"])
@@ -63,7 +62,7 @@ def in_statsmodels(model: partial, **options: object) -> float:
 def compared(case: str, own: tuple[float, float], peers: dict[str, tuple[float, float]]) -> Measurement:
     for name, (_, llf) in peers.items():
         assert -1e-4 < own[1] - llf < 0.05, f"{name} has the log-likelihood {llf}, and ours is {own[1]}"
-    return Measurement(case, own[0], {name: found[0] for name, found in peers.items()}, {FASTEST: 2})
+    return Measurement(case, own[0], {name: found[0] for name, found in peers.items()})
 
 
 def multinomial() -> Measurement:
@@ -109,9 +108,5 @@ def beta() -> Measurement:
 
 
 def run() -> Iterator[Measurement]:
-    rows = []
-    for case in (multinomial, *[ordinal] * bool(shutil.which("Rscript")), inflated, beta):
-        rows.append(case())
-        yield rows[-1]
-    seconds, ratio = geometric_mean(row.ours for row in rows), geometric_mean(row.ratios()[FASTEST] for row in rows)
-    yield Measurement("**Geometric mean**", seconds, {FASTEST: seconds * ratio}, {FASTEST: 40})
+    cases = multinomial, *[ordinal] * bool(shutil.which("Rscript")), inflated, beta
+    yield from overall((case() for case in cases), with_uncontested=True)

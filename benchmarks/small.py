@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import glmfast as gf
 from benchmarks import data
-from benchmarks.harness import FASTEST, Measurement, overall
+from benchmarks.harness import Measurement, overall
 from benchmarks.peers import race
 
 CASES = [
@@ -24,10 +24,8 @@ CASES = [
 
 def measure(family: gf.Family, n_rows: int, n_columns: int) -> Measurement:
     ours, peers, note = race(*data.dense(n_rows, n_columns, family), family, budget=0.1)
-    return Measurement(
-        f"{family.name}, {family.link.name}, {n_rows:,} x {n_columns}", ours, peers, {FASTEST: 2}, note=note
-    )
+    return Measurement(f"{family.name}, {family.link.name}, {n_rows:,} x {n_columns}", ours, peers, note=note)
 
 
 def run() -> Iterator[Measurement]:
-    yield from overall((measure(*case) for case in CASES), {"statsmodels": 15, FASTEST: 2})
+    yield from overall(measure(*case) for case in CASES)

@@ -12,14 +12,13 @@ import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import glmfast as gf
-from benchmarks.harness import FASTEST, Measurement, in_fresh_process, timed, timed_peer
+from benchmarks.harness import Measurement, in_fresh_process, overall, timed, timed_peer
 
 CURVES = (lambda x: np.sin(2 * x), lambda x: x**2 / 3, lambda x: np.tanh(3 * x), lambda x: x / 2, np.cos)
 MEMORY = """
@@ -121,7 +120,7 @@ def compared(title: str, case: Case) -> Measurement:
         peers["gamrs"] = gamrs(case, table, "fREML")
     agreed = {name: seconds for name, (seconds, edf) in peers.items() if abs(edf / fit.edf - 1) < 0.02}
     note = "; ".join(f"{name} gives {peers[name][1]:.1f} df, not {fit.edf:.1f}" for name in peers.keys() - agreed)
-    return Measurement(title, ours, agreed, {FASTEST: 2} if agreed else {}, note=note)
+    return Measurement(title, ours, agreed, note=note)
 
 
 def run() -> Iterator[Measurement]:
@@ -130,12 +129,5 @@ def run() -> Iterator[Measurement]:
         compared("Five smooths, 900,000 rows", Case(900_000, 5, False)),
         compared("Three smooths and a tensor, 300,000 rows", Case(300_000, 3, True)),
     ]
-    yield from rows
-    if all(row.others for row in rows):
-        ours, fastest = (
-            geometric_mean(each) for each in zip(*((row.ours, min(row.others.values())) for row in rows), strict=True)
-        )
-        yield Measurement("**Geometric mean**", ours, {FASTEST: fastest}, {FASTEST: 10})
-    yield Measurement(
-        "Memory beyond the table, five smooths on 10,000,000 rows", in_fresh_process(MEMORY), limit=200, unit="MB"
-    )
+    yield from overall(rows)
+    yield Measurement("Memory beyond the table, five smooths on 10,000,000 rows", in_fresh_process(MEMORY), unit="MB")

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import glmfast as gf
 from benchmarks import claims, data
-from benchmarks.harness import FASTEST, Measurement, timed, timed_peer
+from benchmarks.harness import Measurement, timed, timed_peer
 from benchmarks.peers import race
 
 N_ROWS = 200_000
@@ -28,7 +28,7 @@ PAIRS = [
 
 def raced(case: str, X: np.ndarray, y: np.ndarray, family: gf.Family) -> Measurement:
     ours, peers, note = race(X, y, family, budget=0.15)
-    return Measurement(case, ours, peers, {FASTEST: 2} if peers else {}, note=note)
+    return Measurement(case, ours, peers, note=note)
 
 
 def against_glum(case: str, ours, X, y: np.ndarray, **per_row) -> Measurement:
@@ -36,15 +36,13 @@ def against_glum(case: str, ours, X, y: np.ndarray, **per_row) -> Measurement:
     model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, gradient_tol=1e-6)
     theirs = timed_peer(lambda: model.fit(X, y, **per_row))[0]
     np.testing.assert_allclose((np.r_[model.intercept_, model.coef_] - fit.params) / fit.bse, 0, atol=0.01)
-    return Measurement(case, seconds, {"glum": theirs}, {FASTEST: 2})
+    return Measurement(case, seconds, {"glum": theirs})
 
 
 def run() -> Iterator[Measurement]:
     rng, poisson = np.random.default_rng(3), gf.Poisson()
     for family in PAIRS:
         yield raced(f"{family.name}, {family.link.name}, 200,000 x 12", *data.dense(N_ROWS, 12, family), family)
-    for n_rows in (10_000, 30_000, 100_000):
-        yield raced(f"Poisson, {n_rows:,} x 12", *data.dense(n_rows, 12, poisson), poisson)
 
     X, signal = data.covariates(rng, N_ROWS, 12)
     y = rng.poisson(np.exp(signal)).astype(float)
