@@ -8,6 +8,7 @@ peak resident size during the fit.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import glmfast as gf
 from benchmarks.claims import FORMULA, LEVELS, claims_table
-from benchmarks.harness import Measurement, in_fresh_process, timed, timed_peer
+from benchmarks.harness import Measurement, in_fresh_process, overall, timed, timed_peer
 from tests import clotting
 
 Means = Callable[[], np.ndarray]  # of a finished fit, so that finding them is not timed
@@ -156,7 +157,9 @@ def memory() -> Iterator[Measurement]:
 
 def run() -> Iterator[Measurement]:
     table = claims_table()
-    yield from claims_fits(table)
+    fits = claims_fits(table)
+    yield from overall(islice(fits, 2))  # of the categoricals
+    yield from fits
     yield prediction(table)
     yield small_fit()
     yield sparse_fit()

@@ -12,17 +12,16 @@ INTRODUCTION = """# Speed
 How many times faster glmfast is than the fastest peer that gives the same answer, and than statsmodels:
 
 {headlines}
-A ratio is the other time over ours. Both come from the same run on the same data, with correlated columns and uneven
-levels, and ours runs from the input to the standard errors. Each time is the best of several calls, unless one call takes
-over a second, and a peer gets the better of one thread and all, unless a table says otherwise. The figures above are
-geometric means over the cases below; that against the fastest peer leaves out the cases that only statsmodels can fit,
-but for several predictors, where it is the usual choice.
+A ratio is the other time over ours. Both come from the same run on the same data, and ours runs from the input to the
+standard errors. Each time is the best of several calls, unless one call takes over a second. A peer gets the better of
+one thread and all, unless a table says otherwise. The figures above are geometric means over the cases below. For plain
+GLMs, a case that only statsmodels can fit counts against statsmodels alone.
 
 {machines}
 
-`make bench` measures everything and rewrites this page, and `make bench ONLY="dense wide"` reruns some tables. Ratios in
-brackets are to something other than a peer. Cases that take under {least} on every side count in the means, but are
-listed only in `benchmarks/results.json`.
+`make bench` measures everything and rewrites this page, and `make bench ONLY="dense wide"` reruns some tables. Ratios
+in brackets are to something other than a peer. A case that takes both glmfast and its fastest peer under {least} counts
+in the means, but is listed only in `benchmarks/results.json`.
 """
 WORKLOADS = {
     "dense": "Dense: 0.5M-5M rows, 5-25 columns",
