@@ -55,6 +55,13 @@ def partialled(fit: Fitted) -> Fitted:
     return replace(fit, estimate=estimate, training=training._replace(source=source), checksum=checksum(source))
 
 
+def without_projections(fit: Fitted) -> Fitted:
+    """For storage. Projections are means of a few rows, and a fit without its rows uses only a lone factor's."""
+    if (absorption := fit.estimate.absorption) is None or absorption.variances is not None:
+        return fit
+    return replace(fit, estimate=fit.estimate._replace(absorption=absorption._replace(projections=())))
+
+
 def lone_factor_variance(estimate: Estimate, chunk: Chunk) -> np.ndarray:
     """Of each row's linear predictor, for a dispersion of 1, in a fit with one absorbed factor."""
     absorption = estimate.absorption

@@ -13,6 +13,7 @@ from glmfast.data.chunk import Chunk
 from glmfast.data.design import Numeric, Sparse, Splines
 from glmfast.engine.compact import Compact
 from glmfast.engine.estimate import Covariance
+from glmfast.fitted.cr2 import ClusterFreedom, KeptFreedom
 
 
 class Sandwich(NamedTuple):
@@ -21,11 +22,18 @@ class Sandwich(NamedTuple):
     covariance: Covariance
     label: str  # for the summary
     n_clusters: tuple[int, ...] = ()  # for each way of clustering
-    whitening: np.ndarray | None = None  # this and the next two are as in `Reference`
-    roots: tuple[np.ndarray, ...] = ()
-    unseen: np.ndarray | None = None
+    cr2: ClusterFreedom | KeptFreedom | None = None  # this and the next are as in `Reference`
+    unseen: tuple[np.ndarray, ...] = ()
     codes: tuple[np.ndarray, ...] = ()  # each row's cluster, for each way; they go when the rows go
     asked: tuple[Any, ...] = ()  # the arguments of `Fit.robust`, which go likewise
+
+    @property
+    def kept_cr2(self) -> KeptFreedom | None:
+        """What may be stored of `cr2`."""
+        return self.cr2 and self.cr2.kept(as_contrasts(self.covariance))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sandwich, (self.covariance, self.label, self.n_clusters, self.kept_cr2, self.unseen)
 
 
 def scaled(covariance: Covariance, factor: float) -> Covariance:

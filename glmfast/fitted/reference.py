@@ -6,13 +6,9 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-FULL_LEVERAGE = 1 - 1e-9  # a cluster with more has a combination of the coefficients to itself
-# Such a cluster's residuals cannot show its errors. Missing this share of a variance takes a 5% test to 9%.
-_MOST_UNSEEN = 0.25
-_NULL_EIGENVALUE, _SAME_DIRECTION = 1e-14, 1e-4  # of the largest eigenvalue; an angle
-_MOST_GAIN = 100.0  # of CR2's adjustment, for a difference of fourth powers to keep eight digits
-_AT_ONCE = 1 << 20  # numbers
+from glmfast.fitted.cr2 import MOST_UNSEEN, ClusterFreedom, KeptFreedom
 
+_NULL_EIGENVALUE, _SAME_DIRECTION = 1e-14, 1e-4  # of the largest eigenvalue; an angle
 NO_VARIANCE = (
     "the residuals cannot show the variance. That happens to an effect that rests on a single cluster or row, as when "
     "the clusters are a factor of the model, and to a two-way variance that comes out negative"
@@ -51,11 +47,6 @@ def critical_value(alpha: float, df: np.ndarray | float) -> np.ndarray | float:
     return -(ndtri(alpha / 2) if isinstance(df, float) and df == inf else stdtrit(df, alpha / 2))
 
 
-def cr2_gains(leverages: np.ndarray) -> np.ndarray:
-    """``1 / sqrt(1 - leverage)``, or zero at a leverage of 1, as a pseudo-inverse has."""
-    return 1 / np.sqrt(np.where(leverages < FULL_LEVERAGE, 1 - leverages, inf))
-
-
 def covariance_root(covariance: np.ndarray) -> np.ndarray:
     """R, with R R' the covariance, and no column for a direction that an equation on the coefficients removes."""
     sizes = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1))
@@ -64,8 +55,13 @@ def covariance_root(covariance: np.ndarray) -> np.ndarray:
     return sizes[:, None] * axes[:, kept] * np.sqrt(variances[kept])
 
 
-def unseen_by(scatters: Iterable[tuple[np.ndarray, int]], covariance: np.ndarray, least: float) -> np.ndarray | None:
-    """The `unseen` of a `Reference`, from each way's scatter of scores and number of clusters.
+def unseen_along(own: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """An `unseen` of a `Reference`, from a root of the part of the covariance that no residual shows."""
+    return own @ own.T - MOST_UNSEEN * covariance
+
+
+def unseen_by(scatters: Iterable[tuple[np.ndarray, int]], covariance: np.ndarray, least: float) -> list[np.ndarray]:
+    """Any `unseen` of a `Reference`, from each way's scatter of scores and number of clusters.
 
     Along a combination of the coefficients that one cluster has to itself, every cluster's score is zero. So such
     combinations are the null space of the scatter, whose whitened eigenvalues are under `least`.
@@ -77,60 +73,9 @@ def unseen_by(scatters: Iterable[tuple[np.ndarray, int]], covariance: np.ndarray
         if null.any() and np.count_nonzero(~null) < n_clusters - 1:  # or else it is just short of clusters
             found.append(axes[:, null])
     if not found:
-        return None
+        return []
     axes, lengths, _ = np.linalg.svd(np.hstack(found), full_matrices=False)
-    own = root @ axes[:, lengths > _SAME_DIRECTION]
-    return own @ own.T - _MOST_UNSEEN * covariance
-
-
-class _Clusters:
-    """One way of clustering under CR2, for whitened contrasts in the rows of a matrix.
-
-    Under the model, the estimated variance of a contrast is the sum of squares of one normal variable for each cluster.
-    Their covariance is ``sum(seen[g]**2)`` on the diagonal, and ``-shared[g] @ shared[h]`` off it (Bell and McCaffrey,
-    2002), so nothing here has the size of a cluster.
-    """
-
-    def __init__(self, roots: np.ndarray) -> None:
-        self.roots = roots
-        self.gains = cr2_gains(np.einsum("grp,grp->gr", roots, roots))[:, None]
-        stacked = roots.reshape(-1, roots.shape[-1])
-        self.known = np.eye(roots.shape[-1]) - stacked.T @ stacked  # a penalty's share, which is not estimated
-
-    def parts(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`seen` and `shared`, each by cluster and contrast."""
-        seen = contrasts @ self.roots.mT * (self.gains > 0)
-        return seen, seen * self.gains @ self.roots
-
-    def satterthwaite(self, contrasts: np.ndarray) -> np.ndarray:
-        """The degrees of freedom of each contrast alone."""
-        seen, shared = self.parts(contrasts)
-        diagonal, shared = np.einsum("gkr,gkr->kg", seen, seen), shared.swapaxes(0, 1)
-        n_clusters, n_coef = shared.shape[1:]
-        if n_coef < n_clusters and self.gains.max() < _MOST_GAIN:  # the smaller product has the same sum of squares
-            products, own = shared.mT @ shared, np.einsum("kgp,kgp->kg", shared, shared)
-        else:
-            products, own = shared @ shared.mT * (1 - np.eye(n_clusters)), np.zeros((1, 1))
-        squares = np.einsum("kij,kij->k", products, products) - (own**2).sum(axis=1) + (diagonal**2).sum(axis=1)
-        mean = diagonal.sum(axis=1) + (contrasts @ self.known * contrasts).sum(axis=1)
-        whole = (contrasts**2).sum(axis=1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(mean < (1 - _MOST_UNSEEN) * whole, nan, np.where(whole == 0, inf, mean**2 / squares))
-
-    def wishart(self, contrasts: np.ndarray) -> float:
-        """The degrees of freedom of the Wishart matrix with the same total variance (Pustejovsky and Tipton, 2018)."""
-        contrasts = np.linalg.qr(contrasts.T)[0].T
-        seen = self.parts(contrasts)[0]
-        shares, axes = np.linalg.eigh((seen @ seen.mT).sum(axis=0) + contrasts @ self.known @ contrasts.T)
-        if shares[0] < 1 - _MOST_UNSEEN:
-            return nan
-        seen, shared = self.parts((axes / np.sqrt(shares)).T @ contrasts)
-        variance = 0.0
-        for g in range(len(seen)):
-            blocks = -shared[g] @ shared.mT
-            blocks[g] = seen[g] @ seen[g].T
-            variance += (blocks * blocks.mT).sum() + (np.trace(blocks, axis1=1, axis2=2) ** 2).sum()
-        return len(contrasts) * (len(contrasts) + 1) / variance
+    return [unseen_along(root @ axes[:, lengths > _SAME_DIRECTION], covariance)]
 
 
 def _satterthwaite(covariance: np.ndarray, changes: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
@@ -150,11 +95,8 @@ class Reference(NamedTuple):
     """The degrees of freedom of a covariance. Contrasts are rows of multipliers of its working coefficients."""
 
     df: float  # infinite for z, and under CR2, where each contrast has its own
-    whitening: np.ndarray | None = None  # W, for which W' information W is the identity
-    # For each way under CR2, clusters x rank x coefficients. A cluster's rows are orthogonal, and their cross product
-    # is its part of that identity, so their squared lengths are its leverages.
-    roots: tuple[np.ndarray, ...] = ()
-    unseen: np.ndarray | None = None  # without CR2: c' unseen c is positive if the clusters cannot show c's variance
+    cr2: ClusterFreedom | KeptFreedom | None = None
+    unseen: tuple[np.ndarray, ...] = ()  # c' unseen c is positive for one of these if no cluster shows c's variance
     # For a linear mixed model: the covariance, and how it changes with one standard error of each of the independent
     # combinations of the estimated variances.
     changes: tuple[np.ndarray, np.ndarray] | None = None
@@ -162,29 +104,22 @@ class Reference(NamedTuple):
     @property
     def varies(self) -> bool:
         """Whether the degrees of freedom depend on the contrast."""
-        return bool(self.roots) or self.unseen is not None or self.changes is not None
+        return self.cr2 is not None or bool(self.unseen) or self.changes is not None
 
     def each(self, contrasts: np.ndarray) -> np.ndarray:
         """For each contrast alone; NaN where the clusters cannot show its variance."""
         if self.changes is not None:
             return _satterthwaite(*self.changes, contrasts)
-        df = np.full(len(contrasts), self.df)
-        if self.unseen is not None:
-            df[(contrasts @ self.unseen * contrasts).sum(axis=1) > 0] = nan
-        for roots in self.roots:
-            clusters, (n_clusters, _, n_coef) = _Clusters(roots), roots.shape
-            step = _AT_ONCE // (n_clusters * max(n_clusters, n_coef)) + 1
-            for start in range(0, len(df), step):
-                at = slice(start, start + step)
-                df[at] = np.minimum(df[at], clusters.satterthwaite(contrasts[at] @ self.whitening))
+        df = np.full(len(contrasts), self.df) if self.cr2 is None else self.cr2.each(contrasts)
+        for unseen in self.unseen:
+            df[(contrasts @ unseen * contrasts).sum(axis=1) > 0] = nan
         return df
 
     def joint(self, contrasts: np.ndarray) -> float:
         """For independent contrasts together; NaN where the clusters cannot show the variance of some combination."""
         if self.changes is not None:
             return _fai_cornelius(*self.changes, contrasts)
-        if self.unseen is not None:
-            axes = np.linalg.qr(contrasts.T)[0]
-            if np.linalg.eigvalsh(axes.T @ self.unseen @ axes)[-1] > 0:
-                return nan
-        return float(np.min([self.df, *(_Clusters(roots).wishart(contrasts @ self.whitening) for roots in self.roots)]))
+        axes = np.linalg.qr(contrasts.T)[0]
+        if any(np.linalg.eigvalsh(axes.T @ unseen @ axes)[-1] > 0 for unseen in self.unseen):
+            return nan
+        return self.df if self.cr2 is None else self.cr2.joint(contrasts)

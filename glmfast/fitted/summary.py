@@ -85,7 +85,7 @@ def heading_of(fit: Fitted) -> list[Line]:
     if sandwich or fit.method.observed_information:
         lines.append(("Standard errors", sandwich.label if sandwich else "observed information"))
     if sandwich and sandwich.n_clusters:
-        df = "Satterthwaite's" if sandwich.roots else f"{reference_of(fit).df:,.0f}"
+        df = "Satterthwaite's" if sandwich.cr2 else f"{reference_of(fit).df:,.0f}"
         lines.append(("Tests", f"t on {df} degrees of freedom"))
     if fit.random and uses_t(fit):
         lines.append(("Tests", "t on Satterthwaite's degrees of freedom"))
@@ -169,7 +169,7 @@ def columns_of(fit: Fitted) -> dict[str, Column]:
     p_values = two_sided(ratios, df)
     columns["Std. Error"] = Column(_aligned(errors, 4), errors)
     columns[f"{statistic} value"] = Column(list(map(_statistic, ratios)), ratios)
-    if (fit.sandwich and fit.sandwich.roots) or (fit.random and uses_t(fit)):
+    if (fit.sandwich and fit.sandwich.cr2) or (fit.random and uses_t(fit)):
         df = np.where(np.isnan(errors), np.nan, df)
         columns["df"] = Column(list(map(_statistic, df)), df)
     columns[f"Pr(>|{statistic}|)"] = Column(list(map(_p_value, p_values)), p_values)

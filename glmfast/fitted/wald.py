@@ -6,10 +6,11 @@ from math import inf, nan
 
 import numpy as np
 
-from glmfast.base.errors import choose
+from glmfast.base.errors import choose, warn
 from glmfast.engine.estimate import Covariance
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.covariance import as_contrasts, coefficient_errors, contrast_variances, full_matrix, scaled
+from glmfast.fitted.cr2 import KeptFreedom
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import Reference, critical_value
 
@@ -61,8 +62,19 @@ def reference_of(fit: Fitted, method: str | None = None) -> Reference:
     if not (sandwich := fit.sandwich) or not sandwich.n_clusters:
         return Reference(float(fit.df_resid))
     # Under CR2, a second way with too many clusters for it has more degrees of freedom anyway.
-    df = inf if sandwich.roots else min(sandwich.n_clusters) - 1.0
-    return Reference(df, sandwich.whitening, sandwich.roots, sandwich.unseen)
+    df = inf if sandwich.cr2 else min(sandwich.n_clusters) - 1.0
+    return Reference(df, sandwich.cr2, sandwich.unseen)
+
+
+def warn_of_least_df(fit: Fitted, contrasts: np.ndarray | None = None) -> None:
+    """Say so if a stored fit has only a bound on the degrees of freedom of these contrasts, or of all but a few."""
+    kept = fit.sandwich and fit.sandwich.cr2
+    if isinstance(kept, KeptFreedom) and (contrasts is None or not kept.knows(contrasts)):
+        warn(
+            "This CR2 fit was saved or pickled, which leaves out its clusters. So intervals and tests of anything but "
+            f"a single coefficient are conservative: they use {kept.least:.3g} degrees of freedom, the fewest that "
+            "any could have. For the exact ones, fit again."
+        )
 
 
 def untestable(fit: Fitted) -> np.ndarray | None:
@@ -79,6 +91,7 @@ def untestable(fit: Fitted) -> np.ndarray | None:
 
 def errors_and_df(fit: Fitted, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The standard error of each contrast, which is NaN where a sandwich shows none, and the df of its test."""
+    warn_of_least_df(fit, contrasts)
     variances, df = contrast_variances(covariance_of(fit), contrasts), reference_of(fit).each(contrasts)
     floor = 0 if (least := least_covariance(fit)) is None else contrast_variances(least, contrasts)
     return np.sqrt(np.where((variances < floor) | np.isnan(df), nan, variances)), df

@@ -29,7 +29,7 @@ from glmfast.formula.spelling import folded
 
 _MOST_LABELS_KEPT = 1000  # of a column that only feeds an expression; more would amount to keeping its rows
 _MOSTLY = 0.9  # a column with more labels than this share of its rows is an id
-_FEW_LABELS = 20  # are kept even where most rows have their own
+_FEW_LABELS = 20  # are known to a fit even where most rows have their own, but never stored
 
 
 class Variable(NamedTuple):
@@ -42,6 +42,14 @@ class Variable(NamedTuple):
     low: float | None = None  # the range of a number in the training rows
     high: float | None = None
     unit: str | None = None  # NumPy's name for that of a date or duration, such as "ns"
+    is_id: bool = False  # whether most rows have a level to themselves, though the levels have no coefficients
+
+    def kept(self) -> Variable:
+        """What a file or a pickle holds."""
+        return Variable(self.name, self.kind, ()) if self.is_id else self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, tuple(self.kept())
 
 
 class Extent(NamedTuple):
@@ -182,7 +190,8 @@ def describe_variables(recipe: Recipe, survey: Survey, codings: Sequence[Coding]
             variables[name] = Variable(name, "factor", levels, levels[coded[name].base])
         elif isinstance(found, Seen):
             levels = found.levels() if len(found.used) <= most_labels else ()
-            variables[name] = Variable(name, "factor", levels, levels[0] if levels else None)
+            is_id = 2 * len(levels) > survey.n_rows
+            variables[name] = Variable(name, "factor", levels, levels[0] if levels else None, is_id=is_id)
         elif found.kind == "number":
             variables[name] = Variable(name, "number", None, None, found.low, found.high)
         elif found.kind == "boolean":

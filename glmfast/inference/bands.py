@@ -25,7 +25,7 @@ from glmfast.fitted.labels import by_row
 from glmfast.fitted.prediction import checked_means, for_each_row, inestimable, limit_means, linear_predictor
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import NO_VARIANCE, Reference, critical_value
-from glmfast.fitted.wald import covariance_of, least_covariance, reference_of
+from glmfast.fitted.wald import covariance_of, least_covariance, reference_of, warn_of_least_df
 
 _MOST_SHOWN = 10  # rows of a band, in its repr
 _ROWS_AT_ONCE = 16_384
@@ -130,6 +130,8 @@ def _band_and_width(
     as_asked = None if method is None else reference_of(fit, method)
     fit.require(Ability.WALD, "intervals")
     fit.require(Ability.BANDS, "intervals")
+    if method != "z":
+        warn_of_least_df(fit)
     separation = fit.estimate.separation
     finiteness = separation.probe if separation else None
     covariance, least = covariance_of(fit), least_covariance(fit)

@@ -16,6 +16,7 @@ from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk, weighted
 from glmfast.data.spelling import tidy
 from glmfast.families.base import Terms
+from glmfast.fitted.cr2 import ClusterFreedom
 from glmfast.fitted.record import Fitted
 from glmfast.inference.cr2 import Moments, cluster_moments, members_of, reduced_bias, whitening_of
 
@@ -32,8 +33,7 @@ class Clustering(NamedTuple):
     names: tuple[str | None, ...]  # this and the next two have an entry for each way
     counts: tuple[int, ...]
     codes: tuple[np.ndarray, ...]  # of each row; none for rows that are not in memory
-    whitening: np.ndarray | None  # as in a `Reference`
-    roots: tuple[np.ndarray, ...]
+    cr2: ClusterFreedom | None
     unadjusted: tuple[_Scatter, ...]  # of the ways that have no CR2
 
 
@@ -276,16 +276,17 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
     if min(counts) < 2:
         raise ValueError("cluster puts every row in one cluster. Clustered errors need at least two, and better many.")
     scatters = [scatter * (count / (count - 1)) for scatter, count in zip(plain, counts, strict=True)]
-    whitening, roots = None, {}
+    cr2 = None
     if few := [grouping for grouping, count in enumerate(counts) if count < reduce_bias_below]:
         information = scores.source.reduce(partial(_information, scores.fit)) + smoothing_ridge(fit)
         whitening = whitening_of(information)
         if fit.estimate.n_equations:  # keep to the directions that they leave free
             whitening = fit.estimate.covariance.matrix @ information @ whitening
+        adjusted = {}
         for grouping in few:
-            scatters[grouping], roots[grouping] = reduced_bias(scores.moments(grouping), information, whitening)
+            scatters[grouping], adjusted[grouping] = reduced_bias(scores.moments(grouping), information, whitening)
+        cr2 = ClusterFreedom(whitening, tuple(adjusted[grouping] for grouping in few if grouping < len(ways)))
     signs = [1 if len(chosen) % 2 else -1 for chosen in _groupings(ways)]
     total = reduce(operator.add, map(operator.mul, signs, scatters))
-    of_ways = tuple(roots[grouping] for grouping in few if grouping < len(ways))
     unadjusted = tuple((plain[way], counts[way]) for way in range(len(ways)) if way not in few)
-    return Clustering(total, names, counts[: len(ways)], scores.codes, whitening, of_ways, unadjusted)
+    return Clustering(total, names, counts[: len(ways)], scores.codes, cr2, unadjusted)

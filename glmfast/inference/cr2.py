@@ -14,7 +14,7 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.data.basis import Basis
 from glmfast.data.design import Design, Numeric, Piece, Sparse, Splines
-from glmfast.fitted.reference import cr2_gains
+from glmfast.fitted.cr2 import Clusters, cr2_gains
 
 Moments = tuple[np.ndarray, np.ndarray]  # a cluster's score and information
 _COPIED_AT_ONCE = 1 << 20  # numbers
@@ -73,10 +73,8 @@ def _leverages(information: np.ndarray, whitening: np.ndarray) -> tuple[np.ndarr
     return leverages[real], span @ axes[:, real]
 
 
-def reduced_bias(
-    clusters: Iterable[Moments], total: np.ndarray, whitening: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The scatter of the adjusted scores, and the `roots` of a `Reference`. `total` is the whole information."""
+def reduced_bias(clusters: Iterable[Moments], total: np.ndarray, whitening: np.ndarray) -> tuple[np.ndarray, Clusters]:
+    """The scatter of the adjusted scores, and what their degrees of freedom need. `total` is the whole information."""
     adjusted, roots = [], []
     for score, information in clusters:
         leverages, axes = _leverages(information, whitening)
@@ -87,4 +85,4 @@ def reduced_bias(
     for place, root in zip(padded, roots, strict=True):
         place[: len(root)] = root
     scores = total @ whitening @ np.transpose(adjusted)
-    return scores @ scores.T, padded
+    return scores @ scores.T, Clusters(padded)

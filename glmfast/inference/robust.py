@@ -19,7 +19,7 @@ from glmfast.fitted.absorption import partialled
 from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.findings import lost_errors
 from glmfast.fitted.record import Fitted
-from glmfast.fitted.reference import unseen_by
+from glmfast.fitted.reference import unseen_along, unseen_by
 from glmfast.fitted.wald import least_dispersion
 from glmfast.inference.clusters import cluster_scores, nests_levels, smoothing_ridge
 from glmfast.inference.influence import row_leverage
@@ -73,7 +73,7 @@ def _by_rows(fit: Fitted, kind: str) -> Fitted:
 def _by_clusters(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     if kind in ("HC2", "HC3"):
         raise ValueError(f"With cluster, kind must be 'CR2', 'HC0' or 'HC1', not {kind!r}.")
-    bread, unseen = fit.estimate.covariance.matrix, None
+    bread, unseen = fit.estimate.covariance.matrix, []
     if not len(bread):  # every coefficient is separated, so there is nothing to adjust
         kind = "HC0"
     found = cluster_scores(fit, cluster, _FEW_CLUSTERS if kind is None else inf if kind == "CR2" else 0)
@@ -82,8 +82,11 @@ def _by_clusters(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     if kind is None and found.unadjusted and np.isfinite(bread).all():  # by name, HC0 and HC1 give the textbook numbers
         known = fit.dispersion * smoothing_ridge(fit)
         unseen = unseen_by([(own + known, count) for own, count in found.unadjusted], bread, least_dispersion(fit))
-    label = f"clustered by {' and '.join(groups)}, {'CR2' if found.roots else kind or 'HC0'}"
-    sandwich = Sandwich(_sandwich(fit, scatter), label, found.counts, found.whitening, found.roots, unseen, found.codes)
+    if cr2 := found.cr2:
+        covariance = cr2.whitening @ cr2.whitening.T
+        unseen += [unseen_along(cr2.whitening @ way.own.T, covariance) for way in cr2.ways if len(way.own)]
+    label = f"clustered by {' and '.join(groups)}, {'CR2' if cr2 else kind or 'HC0'}"
+    sandwich = Sandwich(_sandwich(fit, scatter), label, found.counts, cr2, tuple(unseen), found.codes)
     return replace(fit, sandwich=sandwich)
 
 

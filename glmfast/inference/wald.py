@@ -25,6 +25,7 @@ from glmfast.fitted.wald import (
     reference_of,
     untestable,
     uses_t,
+    warn_of_least_df,
 )
 from glmfast.inference.combinations import wald_figures
 
@@ -225,7 +226,9 @@ def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | floa
     chi2 = wald_statistic(fit, matrix, values)
     if np.isnan(chi2) or not (n_clusters(fit) or reference_of(fit).varies):
         return refer(fit, chi2, len(matrix), test)
-    df_covariance = reference_of(fit).joint(as_contrasts(covariance_of(fit), matrix))
+    contrasts = as_contrasts(covariance_of(fit), matrix)
+    warn_of_least_df(fit, contrasts if len(contrasts) == 1 else None)
+    df_covariance = reference_of(fit).joint(contrasts)
     return refer(fit, nan if np.isnan(df_covariance) else chi2, len(matrix), test, df_covariance)
 
 

@@ -13,7 +13,9 @@ from glmfast.engine.edge import EdgeRows
 from glmfast.engine.estimate import Absorption, Covariance, Estimate, Separation, Smoothing
 from glmfast.engine.records import Figures
 from glmfast.fitted.abilities import Ability, Method
-from glmfast.fitted.covariance import Sandwich
+from glmfast.fitted.absorption import without_projections
+from glmfast.fitted.covariance import Sandwich, as_contrasts
+from glmfast.fitted.cr2 import KeptFreedom
 from glmfast.fitted.figures import fill_totals
 from glmfast.fitted.fingerprint import Fingerprints
 from glmfast.fitted.prediction import Predictor
@@ -27,6 +29,7 @@ from glmfast.saving.validation import expect
 def describe_fit(fit: Fitted) -> SavedFit:
     """What a file holds of a fit."""
     fill_totals(fit)
+    fit = without_projections(fit)
     estimate, data, figures, totals = fit.estimate, fit.data, fit.estimate.figures, fit.totals
     saved: SavedFit = {
         "basis": _describe_basis(estimate.basis),
@@ -72,13 +75,13 @@ def describe_fit(fit: Fitted) -> SavedFit:
         "separation": None,
     }
     if robust := fit.sandwich:
+        cr2 = robust.kept_cr2
         saved["robust"] = {
             "basis": _describe_basis(robust.covariance.basis),
             "matrix": robust.covariance.matrix,
             "name": robust.label,
             "n_clusters": robust.n_clusters,
-            "whitening": robust.whitening,
-            "roots": robust.roots,
+            "cr2": cr2 and {"whitening": cr2.whitening, "df": cr2.df, "least_df": cr2.least},
             "unseen": robust.unseen,
         }
     if edge := estimate.edge:
@@ -133,8 +136,9 @@ def restore_fit(saved: SavedFit, model: Predictor) -> Fitted:
     description = Description(data["response"], data["n_dropped"], data["weightings"], data["fractional_trials"])
     sandwich = None
     if robust:
-        clustering = robust["n_clusters"], robust["whitening"], robust["roots"], robust["unseen"]
-        sandwich = Sandwich(_restore_covariance(robust, n_columns), robust["name"], *clustering)
+        covariance, cr2 = _restore_covariance(robust, n_columns), robust["cr2"]
+        kept = KeptFreedom(cr2["whitening"], as_contrasts(covariance), cr2["df"], cr2["least_df"]) if cr2 else None
+        sandwich = Sandwich(covariance, robust["name"], robust["n_clusters"], kept, robust["unseen"])
     responses, weights = data["response_checksum"], data["weights_checksum"]
     totals = Totals(
         at_a_pole=figures["at_a_pole"],

@@ -39,7 +39,7 @@ def _covariance(old: dict[str, Any]) -> dict[str, Any]:
 def _fit(old: dict[str, Any]) -> dict[str, Any]:
     estimate, record, later = old["estimate"], old["record"], old["figures"]
     figures, edge, probe = estimate["figures"], estimate["edge"], estimate["probe"]
-    unclustered = {"name": record["robust"], "n_clusters": (), "whitening": None, "roots": (), "unseen": None}
+    unclustered = {"name": record["robust"], "n_clusters": (), "cr2": None, "unseen": ()}
     return {
         "basis": _basis(estimate["basis"]),
         "coef": estimate["coef"],

@@ -54,7 +54,7 @@ def describe_table(encoder: FormulaEncoder) -> TableDesign:
         ),
         "parts": tuple(cast(Any, part._asdict()) for part in recipe.parsed.parts),
         "arguments": cast(Any, recipe.arguments),
-        "variables": tuple(map(_describe_variable, encoder.variables.values())),
+        "variables": tuple(_describe_variable(variable.kept()) for variable in encoder.variables.values()),
         "constants": scope.values,
         "states": scope.states,
         "functions": tuple(needed),

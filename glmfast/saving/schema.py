@@ -181,12 +181,17 @@ class SavedCovariance(TypedDict):
     matrix: Matrix | SavedCompact
 
 
+class SavedFreedom(TypedDict):
+    whitening: Matrix
+    df: Vector
+    least_df: float
+
+
 class SavedRobust(SavedCovariance):
     name: str
     n_clusters: tuple[int, ...]
-    whitening: Matrix | None
-    roots: tuple[Matrices, ...]
-    unseen: Matrix | None
+    cr2: SavedFreedom | None
+    unseen: tuple[Matrix, ...]
 
 
 class SavedAliasing(TypedDict):

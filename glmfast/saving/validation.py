@@ -112,7 +112,7 @@ def _check_fit(fit: SavedFit, n_columns: int, n_levels: list[int]) -> None:
         _check_robust(robust, n_columns)
         expect(np.shape(cast(Any, robust["matrix"])) == (len(fit["covariance"]["basis"]["columns"]),) * 2, "fit.robust")
     if absorption := fit["absorption"]:
-        shapes = [(len(fit["coef"]), size) for size in n_levels]
+        shapes = [(len(fit["coef"]), size) for size in n_levels if absorption["variances"] is not None]
         expect([each.shape for each in absorption["projections"]] == shapes, "fit.absorption.projections")
         expect(
             absorption["variances"] is None or [len(absorption["variances"])] == n_levels, "fit.absorption.variances"
@@ -135,11 +135,12 @@ def _check_covariance(covariance: SavedCovariance, n_columns: int, place: str) -
 
 def _check_robust(robust: SavedRobust, n_columns: int) -> None:
     _check_covariance(robust, n_columns, "fit.robust")
-    rank, whitening, roots = len(robust["matrix"]), robust["whitening"], robust["roots"]
+    square = (len(robust["matrix"]),) * 2
     expect(len(robust["n_clusters"]) <= 3 and min(robust["n_clusters"], default=2) >= 2, "fit.robust.n_clusters")
-    expect(not roots if whitening is None else whitening.shape == (rank, rank), "fit.robust.whitening")
-    expect(all(len(each) and each.shape[2] == rank for each in roots), "fit.robust.roots")
-    expect(robust["unseen"] is None or robust["unseen"].shape == (rank, rank), "fit.robust.unseen")
+    if cr2 := robust["cr2"]:
+        shaped = cr2["whitening"].shape == square and len(cr2["df"]) == n_columns
+        expect(shaped and cr2["least_df"] >= 1 and robust["n_clusters"], "fit.robust.cr2")
+    expect(all(each.shape == square for each in robust["unseen"]), "fit.robust.unseen")
 
 
 def _rank(basis: SavedBasis, n_columns: int, place: str) -> int:

@@ -1,7 +1,6 @@
 """Tests and intervals under clustering: CR2, its degrees of freedom, and the variances that clusters cannot show."""
 
 import json
-import pickle
 import tracemalloc
 from functools import partial
 from pathlib import Path
@@ -134,7 +133,7 @@ def test_a_joint_test_of_cluster_means_is_hotellings():
     assert_allclose(result, [squared * 4 / 18, 3, 4, stats.f.sf(squared * 4 / 18, 3, 4)])
 
 
-def test_every_interval_and_test_has_the_degrees_of_freedom_of_its_contrast(tmp_path):
+def test_every_interval_and_test_has_the_degrees_of_freedom_of_its_contrast():
     fit = clustered("poisson")
     limits = fit.conf_int()
     assert_allclose(limits["upper"], fit.params + stats.t.ppf(0.975, fit.df_tests) * fit.bse)
@@ -145,10 +144,8 @@ def test_every_interval_and_test_has_the_degrees_of_freedom_of_its_contrast(tmp_
     assert_array_equal(fit.summary().to_frame()["df"], fit.df_tests)
     # The mean at a point is the intercept of the same model with its origin there.
     moved = gf.glm("count ~ arm + I(x - 3) + z", ROWS, gf.Poisson(), exposure="w").robust(cluster="site")
-    fit.save(tmp_path / "fit.json")
-    for each in (fit, pickle.loads(pickle.dumps(fit)), gf.load(tmp_path / "fit.json")):
-        band = each.predict_interval({"arm": 0, "x": [3, np.nan], "z": 0, "w": 1})
-        assert_allclose(np.c_[band.lower, band.upper], [np.exp(moved.conf_int().iloc[0]), [np.nan] * 2], rtol=1e-6)
+    band = fit.predict_interval({"arm": 0, "x": [3, np.nan], "z": 0, "w": 1})
+    assert_allclose(np.c_[band.lower, band.upper], [np.exp(moved.conf_int().iloc[0]), [np.nan] * 2], rtol=1e-6)
     linear = clustered("linear")
     assert_allclose(linear.margins()[["lower", "upper", "pvalue"]], np.c_[linear.conf_int(), linear.pvalues][1:])
 

@@ -123,7 +123,7 @@ def test_penalised_and_bounded_fits_come_back(options, path):
 
 
 def test_a_robust_covariance_comes_back(path):
-    assert_round_trip(poisson("x + a").robust(cluster="c"), path)
+    assert_round_trip(poisson("x + a").robust("HC0", cluster="c"), path)
     assert_round_trip(poisson("x + a").robust("HC1", cluster=("c", "y")), path)
 
 
