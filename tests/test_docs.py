@@ -1,10 +1,11 @@
-"""Run the examples in the README, the docs and the docstrings."""
+"""Run the examples in the README, the docs and the docstrings, and build the site."""
 
 import doctest
 import importlib
 import pkgutil
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,27 +14,43 @@ import glmfast
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# An example, and what it prints if a block of text comes next.
+BLOCK = re.compile(r"^```python\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
 MODULES = [
     module.name for module in pkgutil.walk_packages(glmfast.__path__, "glmfast.") if "_native" not in module.name
 ]
+RESULTS = [
+    "Fit", "Model", "Posterior", "api.path.Path", "api.validation.Validation", "bayes.marginal.Marginal",
+    "export.rating.RatingTable", "fitted.summary.Summary", "inference.bands.Band", "inference.means.Means",
+    "inference.ranges.PredictorRange", "inference.wald.HypothesisTest", "many.fits.Fits",
+    "many.resampling.Bootstrap", "sklearn.GLMClassifier", "sklearn.GLMRegressor",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
-def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run_and_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "__main__"}
-    for code in BLOCK.findall(page.read_text("utf-8")):
+    for code, shown in BLOCK.findall(page.read_text("utf-8")):
         exec(compile(code, page.name, "exec"), namespace)
+        printed = [line.rstrip() for line in capsys.readouterr().out.splitlines()]
+        assert not shown or printed == shown.splitlines()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_between_pages_resolve(page):
-    targets = re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_readme_shows_what_its_first_example_prints():
+    assert "Estimate" in BLOCK.search(PAGES[0].read_text("utf-8"))[2]
+
+
+def test_the_readmes_links_resolve():
+    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", PAGES[0].read_text("utf-8"))
+    assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)[1] == glmfast.__version__
 
 
 def test_docstring_examples_hold():
@@ -42,6 +59,29 @@ def test_docstring_examples_hold():
     assert sum(result.failed for result in results) == 0
 
 
-def test_the_api_page_is_up_to_date():
-    script = runpy.run_path(str(ROOT / "docs/make_api.py"))
-    assert script["render"]() == script["PAGE"].read_text("utf-8"), "run python docs/make_api.py"
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    """The HTML of each entry of the API reference, by its path. The build fails on a broken link or docstring."""
+    pytest.importorskip("mkdocstrings")
+    site = tmp_path_factory.mktemp("site")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", site]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    pages = "".join(page.read_text("utf-8") for page in (site / "api").glob("*.html"))
+    return dict(re.findall(r'<h\d id="glmfast\.([\w.]+)"(.*?)(?=<h\d|</article>)', pages, re.DOTALL))
+
+
+def test_the_reference_has_every_public_name_and_member(reference):
+    names = set(glmfast.__all__) - {"__version__", "links"}
+    for module in "links", "plots", "sklearn":
+        names |= {f"{module}.{name}" for name in importlib.import_module(f"glmfast.{module}").__all__}
+    assert names - {"links.Link"} - set(reference) == set()  # that one is also glmfast.Link
+    assert [path for path in reference if re.search(r"\._[a-z]", path)] == []
+
+    missing = []
+    for path in RESULTS:
+        ours = [base for base in pkgutil.resolve_name(f"glmfast.{path}").__mro__ if "glmfast." in base.__module__]
+        members = {name for base in ours for name in vars(base) if not re.match(r"_|set_\w+_request|from_table", name)}
+        attributes = re.findall(r"\w+", " ".join(re.findall(r"<b><code>(.*?)</code>", reference[path])))
+        missing += [f"{path}.{name}" for name in members - set(attributes) if f"{path}.{name}" not in reference]
+    assert missing == []
