@@ -73,6 +73,7 @@ def reference(tmp_path_factory):
 
 def test_the_reference_has_every_public_name_and_member(reference):
     names = set(glmfast.__all__) - {"__version__", "links"}
+    names |= {f"Family.{name}" for name in ("variance", "deviance", "log_density", "cdf", "quantile", "sample")}
     for module in "links", "plots", "sklearn":
         names |= {f"{module}.{name}" for name in importlib.import_module(f"glmfast.{module}").__all__}
     assert names - {"links.Link"} - set(reference) == set()  # that one is also glmfast.Link

@@ -76,7 +76,7 @@ class Fit(Effects, Hypotheses, Diagnostics, Deployment, Plots, RandomEffects):
 
     @property
     def bse(self) -> Any:
-        """Standard errors, from the expected information. They are NaN where Wald tests do not hold."""
+        """Standard errors: those of the model, or after `robust` the sandwich's. NaN where Wald tests do not hold."""
         return by_coefficient(self.record.encoder, self._errors)
 
     @property

@@ -167,7 +167,8 @@ def glm(
     ----------
     formula : str
         Such as ``"claims ~ region * log(age) + offset(log(years))"``. The response may be a number, a boolean, a
-        factor of two levels, of which the second is modelled, or ``successes + failures``.
+        factor of two levels, of which the second is modelled, or ``successes + failures``. It may have smooths,
+        ``s(x)``; random effects, ``(1 + x | g)``; and absorbed factors, ``| firm + year``. See docs/formulas.md.
     data : pandas or polars DataFrame, Arrow table, or dict of columns
         An Arrow dataset, a polars LazyFrame or a Dask DataFrame is read in parts; see docs/scale.md.
     family : Family or str

@@ -68,7 +68,7 @@ class Posterior(Facade["FittedPosterior"]):
 
     @property
     def summary_hyperpar(self) -> Any:
-        """The same for "precision", "theta" and "power", where the family has them. Each mode is on its own scale."""
+        """As `summary_fixed`, for any "precision", "theta" and "power". Each mode is on its own scale."""
         return _summary_frame(list(self.record.hyper.values()), self.hyperparameters)
 
     @property
@@ -103,7 +103,7 @@ class Posterior(Facade["FittedPosterior"]):
 
     @property
     def p_dic(self) -> float:
-        """That mean, less -2 log-likelihood at the posterior means: an effective number of parameters."""
+        """The effective number of parameters: the posterior mean of -2 log-likelihood, less its value at the means."""
         return self.record.criteria.p_dic
 
     @property
