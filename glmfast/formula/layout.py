@@ -84,7 +84,7 @@ def lay_out(
             raise too_many_columns(title, sum(widths), first)
         for sets, width in zip(products, widths, strict=True):
             if width:
-                blocks.append(_block(sets, codings, len(names), width))
+                blocks.append(_block(sets, codings, len(names)))
                 spelt = [[labels[atom] + suffix for suffix in chosen.suffixes] for atom, chosen in sets]
                 names += spelt[0] if len(spelt) == 1 else [":".join(each[::-1]) for each in product(*spelt[::-1])]
         if len(names) > first:
@@ -190,24 +190,25 @@ def _row_products(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
     return products.reshape(fast.shape[1] * slow.shape[1], len(fast)).T
 
 
-def _block(sets: list[tuple[int, ColumnSet]], codings: Sequence[Coding], start: int, width: int) -> Block:
-    factors = [axis for axis, (atom, _) in enumerate(sets) if codings[atom].levels is not None]
-    numbers = [axis for axis in range(len(sets)) if axis not in factors]
-    grid = np.arange(start, start + width, dtype=np.int32)
-    grid = grid.reshape([len(chosen.suffixes) for _, chosen in sets], order="F")
-    table = None
-    if any(sets[axis][1].table is not None for axis in factors):
-        table = np.ascontiguousarray(reduce(np.kron, [_as_table(sets[axis][1]) for axis in factors[::-1]]))
-    else:
-        for axis in factors:
-            if (omitted := sets[axis][1].omitted) >= 0:
-                grid = np.insert(grid, omitted, -1, axis)
-    n_combinations = prod([grid.shape[axis] for axis in numbers])
-    columns = np.ascontiguousarray(grid.transpose((factors + numbers)[::-1])).reshape(n_combinations, -1)
+def _block(sets: list[tuple[int, ColumnSet]], codings: Sequence[Coding], start: int) -> Block:
+    factors, numbers, stride = list[tuple[int, ColumnSet, int]](), list[tuple[int, ColumnSet, int]](), 1
+    for atom, chosen in sets:
+        (numbers if codings[atom].levels is None else factors).append((atom, chosen, stride))
+        stride *= len(chosen.suffixes)
+    table, columns, n_combinations = None, [start], 1
+    if any(chosen.table is not None for _, chosen, _ in factors):
+        table = np.ascontiguousarray(reduce(np.kron, [_as_table(chosen) for _, chosen, _ in factors[::-1]]))
+    for atom, chosen, stride in factors + numbers:
+        steps = list(range(0, len(chosen.suffixes) * stride, stride))
+        if codings[atom].levels is None:
+            n_combinations *= len(steps)
+        elif table is None and chosen.omitted >= 0:
+            steps.insert(chosen.omitted, -1)
+        columns = [-1 if step < 0 or column < 0 else column + step for step in steps for column in columns]
     return Block(
-        tuple([sets[axis][0] for axis in factors]),
-        tuple([(sets[axis][0], sets[axis][1].omitted + 1) for axis in numbers]),
-        columns,
+        tuple([atom for atom, _, _ in factors]),
+        tuple([(atom, chosen.omitted + 1) for atom, chosen, _ in numbers]),
+        np.array(columns, np.int32).reshape(n_combinations, -1),
         table,
     )
 

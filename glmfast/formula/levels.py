@@ -48,9 +48,11 @@ class Seen(NamedTuple):
 
     def levels(self) -> tuple[Label, ...]:
         """The labels in use, tidied: as declared, or else sorted, whole numbers as numbers even if they are text."""
-        used = dict.fromkeys(map(tidy, self.used))
         if self.declared:
-            return tuple(dict.fromkeys(label for label in map(tidy, self.declared) if label in used))
+            declared = list(map(tidy, self.declared))
+            used = {tidied for label, tidied in zip(self.declared, declared, strict=True) if label in self.used}
+            return tuple(dict.fromkeys([label for label in declared if label in used]))
+        used = set(map(tidy, self.used))
         labels: list[Any] = sorted(used, key=lambda label: (isinstance(label, str), label))
         if all(isinstance(label, str) and _INTEGER.fullmatch(label) for label in labels):
             labels.sort(key=int)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -94,7 +95,7 @@ def _knots(margin: Margin, default: int, position: int, which: str) -> Learning[
     return tuple(knots.tolist())
 
 
-def _diagonalised(knots: tuple[float, ...], cyclic: bool) -> tuple[np.ndarray, np.ndarray]:
+def _diagonalised(knots: tuple[float, ...], cyclic: bool) -> tuple[np.ndarray, list[float]]:
     """The B-spline coefficients of a margin's columns, and the penalty on each."""
     table, nullity = cardinal(knots, cyclic), 1 if cyclic else 2
     width = table.shape[1]
@@ -104,8 +105,9 @@ def _diagonalised(knots: tuple[float, ...], cyclic: bool) -> tuple[np.ndarray, n
     vectors[:, 0], penalty[:nullity] = width**-0.5, 0
     if not cyclic:
         line = (np.array(knots) - knots[0]) / (knots[-1] - knots[0])
-        vectors[:, 1] = (line - line.mean()) / (line.std() * width**0.5)
-    return table @ vectors * width**0.5, penalty
+        line -= line.sum() / width
+        vectors[:, 1] = line / (line @ line) ** 0.5
+    return table @ vectors * width**0.5, penalty.tolist()
 
 
 def smooth_value(x: Sequence[np.ndarray], state: Mapping[str, Any]) -> Spline:
@@ -135,7 +137,7 @@ def learn_smooth(name: str, count: int, /, **options: Any) -> Learning[dict[str,
     sums = yield partial(_sums, state), np.add
     centred = table - sums[:-1] / sums[-1]  # the B-splines add up to one
     centred[:, 0] = 1
-    return state | {"table": centred, "penalties": np.array(np.meshgrid(*penalties, indexing="ij")).reshape(count, -1)}
+    return state | {"table": centred, "penalties": np.array(list(product(*penalties))).T.copy()}
 
 
 def is_sound(state: Mapping[str, Any], count: int) -> bool:

@@ -26,4 +26,6 @@ def tidy_all(values: Any) -> Any:
 
 def folded(text: str) -> str:
     """A key that is the same for labels that only look alike, as in another case. They stay apart, with a warning."""
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).split()).casefold()
+    if not (text.isascii() and text.isprintable()):
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    return " ".join(text.split()).casefold()

@@ -20,7 +20,7 @@ from glmfast.data.lazy import is_lazy
 from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 
-_LONG = 100_000  # rows
+_LONG = 30_000  # rows, from which hashing text on two threads pays for starting them
 
 
 class Table:
