@@ -1,10 +1,11 @@
-"""The compiled modules, at the fastest instruction-set level that this machine runs.
+"""The compiled modules, at the fastest instruction-set level that was built and that this machine runs.
 
 The environment variable ``GLMFAST_LEVEL`` (``baseline``, ``avx2`` or ``avx512``) overrides the choice.
 """
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,11 +24,13 @@ except ModuleNotFoundError:
 
 # A processor lists AVX even where the operating system has it off. xsimd asks only the first, and NumPy asks both.
 _lacking = np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ())
-LEVELS = [level for level in _offered if _NEEDS[level].isdisjoint(_lacking)]
+LEVELS = [level for level in _offered if _NEEDS[level].isdisjoint(_lacking) and find_spec(f"{__name__}.rows_{level}")]
+if not LEVELS:
+    raise ImportError("glmfast was built for no level that this machine runs. Build it without GLMFAST_BUILD_LEVELS.")
 
 LEVEL = os.environ.get("GLMFAST_LEVEL") or LEVELS[0]
 if LEVEL not in LEVELS:
-    raise ImportError(f"GLMFAST_LEVEL is {LEVEL!r}, but this machine runs only {', '.join(LEVELS)}.")
+    raise ImportError(f"GLMFAST_LEVEL is {LEVEL!r}, but this build on this machine runs only {', '.join(LEVELS)}.")
 
 if TYPE_CHECKING:
     from glmfast._native import elementwise, rows, solver
