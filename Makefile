@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := setup.py $(wildcard src/*)
+PYTEST_ARGS ?= -q -n auto
+VARIANTS := test-oldest test-clang test-sanitized test-aarch64 test-free-threaded
 
-.PHONY: build demo test lint bench test-install test-oldest test-sanitized clean
+.PHONY: build demo test lint docs bench test-install $(VARIANTS) clean
 
 build: .venv/built
 
@@ -10,13 +12,16 @@ demo: build
 	@$(BIN)/python examples/first_fit.py
 
 test: lint
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_ARGS)
 
 lint: build .venv/group-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint src/*
 	$(BIN)/mypy
+
+docs: build .venv/group-test
+	PATH="$(BIN):$$PATH" mkdocs build --strict
 
 # Rewrites docs/speed.md and its chart. ONLY="dense wide" reruns just those.
 bench: build .venv/group-bench
@@ -26,13 +31,10 @@ bench: build .venv/group-bench
 test-install: .venv/group-test
 	PYTHON=$(PYTHON) tests/install.sh $(FROM)
 
-# The oldest NumPy and SciPy that pyproject.toml declares.
-test-oldest:
-	PYTHON=$(PYTHON) tests/variant.sh "numpy==2.0.0 scipy==1.14.0"
-
-# Bounds checks and AddressSanitizer; this needs GCC.
-test-sanitized:
-	GLMFAST_SANITIZE=1 PYTHON=$(PYTHON) tests/variant.sh
+# The tests, on a build of its own. docs/building.md says what each needs.
+test-free-threaded: PYTHON = python3.14t
+$(VARIANTS): test-%:
+	PYTHON=$(PYTHON) tests/variant.sh $* $(PYTEST_ARGS)
 
 clean:
 	rm -rf .venv build dist *.egg-info glmfast/_native/*.so

@@ -20,12 +20,13 @@ for route in "${@:-wheel}"; do
   "${PYTHON:-python3}" -m venv "$route"
   python="$work/$route/bin/python"
   "$python" -m pip install -q --disable-pip-version-check "glmfast @ $url"
-  example 1 | "$python" - > summary.txt
+  example 2 | "$python" - > summary.txt
   grep -q "AIC: *63.2" summary.txt
   "$python" -c 'import glmfast, importlib.resources as r; assert (r.files(glmfast) / "py.typed").is_file()'
-  if { example 1; example 2; } | "$python" - > /dev/null 2> error.log; then exit 1; fi
+  if example 1 | "$python" - > /dev/null 2> error.log; then exit 1; fi
   grep -q "ImportError.*'formula' extra" error.log
   "$python" -m pip install -q --disable-pip-version-check "glmfast[formula,plot]"  # adds the extras to what is installed
-  { example 1; example 2; } | MPLBACKEND=Agg "$python" - > /dev/null
+  { example 1; example 3; } | MPLBACKEND=Agg "$python" - > formula.txt
+  grep -q "AIC: *63.2" formula.txt
   echo "Installed from the $route, and ran the README's examples with and without extras."
 done
