@@ -1,22 +1,28 @@
 """Loops over whole arrays, with no design: the links and families of the sweep, and a few scans."""
 
 cimport numpy as cnp
-from libc.math cimport copysign, sqrt
+from libc.math cimport INFINITY, M_PI, copysign, floor, sqrt
 from libc.string cimport memset
 
-from arrays cimport as_doubles, checked, data, doubles, new_vector
+from arrays cimport as_doubles, checked, data, doubles, new_matrix, new_vector
 from block cimport BLOCK, Codes, read_codes
 from codes cimport DETA, DMU, ETA_OF_MU, MU_OF_ETA, LinkFunction, LinkKind
+from elementary cimport log
 from families cimport Family, Terms, detail_needed, family_of, terms_of
 from layout cimport parse_codes
 from links cimport LEVEL, MEAN_ONLY, Detail, Link, Mean, derivative_of, fill_tails, mean_of, predictor_of
-from observations cimport Observations, parse_observations
+from observations cimport Model, Observations, parse_model, parse_observations
 from ragged cimport load_part, store_part
-from simd cimport LANES, Vec, all_lanes
+from simd cimport LANES, Mask, Vec, all_lanes, fma, load, select, store
+from stirling cimport Remainder, remainder_of
 from tally cimport TALLY_LENGTH, tally_rows
 from third cimport observed_slope
+from tweedie cimport compound_peak
 
 cnp.import_array()
+
+cdef enum:
+    STENCIL = 8  # the nodes that each value is shared among; LANES divides it
 
 
 cdef inline Vec evaluate(Link link, LinkFunction function, Vec x) noexcept nogil:
@@ -98,6 +104,39 @@ def row_terms(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.nda
     return result.reshape(5, n)
 
 
+def unit_deviances(model, cnp.ndarray y not None, cnp.ndarray weights not None, cnp.ndarray eta not None):
+    """The deviances for a matrix of predictors with a column for each response; infinite where one is not valid."""
+    cdef Model given = parse_model(model)
+    cdef Detail detail = detail_needed(given.family)
+    cdef Py_ssize_t i, k, j, count, first = 0, n = len(y), size = len(eta) * n
+    cdef const double* at = doubles(eta, size)
+    # A run of predictors goes on from one row of the matrix to the next, so the responses wrap round.
+    cdef cnp.ndarray wrapped = as_doubles((y, weights)).take(
+        cnp.PyArray_Arange(0, n + 8 * LANES, 1, cnp.NPY_INTP), axis=1, mode="wrap")
+    cdef const double* response = doubles(wrapped, 2 * (n + 8 * LANES))
+    cdef const double* prior = response + n + 8 * LANES
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(eta.ndim, eta.shape, cnp.NPY_FLOAT64, 0)
+    cdef double* out = data(result)
+    cdef Mean means[8]  # as in add_row_terms
+    cdef Mask valid[8]
+    cdef Terms terms
+    cdef Vec x
+    with nogil:
+        while first < size:
+            count, j = min((size - first + LANES - 1) // LANES, 8), first % n
+            for k in range(count):
+                i = first + k * LANES
+                x = load_part(at + i, size - i)
+                valid[k] = (x > given.eta_lower) & (x < given.eta_upper)
+                mean_of(given.link, select(valid[k], x, Vec(given.eta_inside)), detail, &means[k])
+            for k in range(count):
+                i = first + k * LANES
+                terms_of(given.family, load(response + j + k * LANES), load(prior + j + k * LANES), &means[k], &terms)
+                store_part(out + i, select(valid[k], terms.deviance, Vec(INFINITY)), size - i)
+            first += 8 * LANES
+    return result
+
+
 def observed_slopes(tuple link, tuple family, cnp.ndarray y not None, weights, cnp.ndarray eta not None):
     """The derivative in eta of each row's observed information, per unit of weight."""
     cdef Py_ssize_t i = 0, left, n = len(y)
@@ -120,6 +159,69 @@ def observed_slopes(tuple link, tuple family, cnp.ndarray y not None, weights, c
             store_part(out + i, slope, left)
             i += LANES
     return result
+
+
+def gamma_peaks(given, int order):
+    """x log(x) - x - lgamma(x) at each positive value; for order 1 its derivative, and for 2 minus the next."""
+    cdef cnp.ndarray values = as_doubles(given)
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.NPY_FLOAT64, 0)
+    cdef Py_ssize_t i = 0, n = cnp.PyArray_SIZE(values)
+    cdef const double* first = data(values)
+    cdef double* out = data(result)
+    cdef Remainder rest
+    cdef Vec x
+    with nogil:
+        while i < n:
+            x = load_part(first + i, n - i)
+            remainder_of(x, &rest)
+            if order == 0:
+                x = log(x * (0.5 / M_PI)) * 0.5 - rest.value
+            else:
+                x = (Vec(0.5) - rest.slope) / x if order == 1 else (rest.bend + 0.5) / (x * x)
+            store_part(out + i, x, n - i)
+            i += LANES
+    return result
+
+
+def compound_peaks(double power, cnp.ndarray log_xi not None):
+    """families.tweedie_density.log_peak, for a power between 1 and 2 and a xi that is not tiny."""
+    cdef Py_ssize_t i = 0, n = len(log_xi)
+    cdef const double* given = doubles(log_xi, n)
+    cdef cnp.ndarray result = new_vector(n)
+    cdef double* out = data(result)
+    with nogil:
+        while i < n:
+            store_part(out + i, compound_peak(power, load_part(given + i, n - i)), n - i)
+            i += LANES
+    return result
+
+
+def share_among_nodes(cnp.ndarray values not None, weights, cnp.ndarray polynomials not None, double first,
+                      Py_ssize_t n_nodes):
+    """Add each value's weight to the eight nodes from its whole part less `first`.
+
+    Row k of `polynomials` has the coefficients of the k-th power of its fraction, in each of those nodes' shares.
+    """
+    cdef Py_ssize_t i, j, k, n = len(values)
+    cdef const double* given = doubles(values, n)
+    cdef const double* repeats = doubles(weights, n)
+    cdef const double* table = doubles(polynomials, STENCIL * STENCIL)
+    cdef cnp.ndarray result = new_matrix(1, n_nodes)
+    cdef double* out = data(result)
+    cdef double* nodes
+    cdef double whole
+    cdef Vec shares
+    with nogil:
+        for i in range(n):
+            whole = floor(given[i])
+            if not 0 <= whole - first <= n_nodes - STENCIL:
+                raise IndexError("A value lies outside the nodes.")
+            for j in range(STENCIL // LANES):
+                shares, nodes = Vec(0.0), out + <Py_ssize_t>(whole - first) + j * LANES
+                for k in range(STENCIL - 1, -1, -1):
+                    shares = fma(shares, Vec(given[i] - whole), load(table + k * STENCIL + j * LANES))
+                store(nodes, fma(shares, Vec(repeats[i] if repeats else 1.0), load(nodes)))
+    return result[0]
 
 
 def signed_roots(cnp.ndarray squares not None, weights, cnp.ndarray signs not None, double side):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from math import log, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast.bayes.arrays import along, on_threads
 from glmfast.bayes.expansion import DIVERGENT, Expansion, expand, second_order, simplified_marginals
 from glmfast.bayes.grid import Grid
 from glmfast.bayes.importance import ImportanceSample, Sampler
@@ -19,6 +22,7 @@ STRATEGIES = AUTO, SIMPLIFIED, LAPLACE, CUBATURE = "auto", "simplified", "laplac
 
 # Up to these values of Expansion.roughness, each method stayed within 0.01 posterior sd in simulated models.
 SIMPLIFIED_LIMIT, LAPLACE_LIMIT = 0.02, 0.3
+_UNSEEN = SIMPLIFIED_LIMIT / 50  # a part's share times its roughness, under which the mixture cannot show its error
 _POLYNOMIAL_LIMIT = 3.0  # up to this roughness, a marginal's quantiles are often a polynomial in the normal's
 _SECOND_ORDER_LIMIT = 5.0  # beyond this roughness, the second-order term of log p(y) is no better than nothing
 MOST_COEFFICIENTS = 64  # for importance sampling to be tried, away from an edge
@@ -57,14 +61,11 @@ def _corrected_grid(mode: Mode, expansion: Expansion) -> Grid:
     return mode.grid._replace(log_density=mode.grid.log_density + second_order(mode, expansion) * growth)
 
 
-def _polynomial_marginals(mode: Mode, sample: ImportanceSample, effort: float) -> dict[int, Marginal]:
-    """Smooth every coefficient's marginal, or none if a polynomial does not fit them all."""
-    found = {}
-    for j, row in enumerate(mode.target.to_user):
-        if (marginal := from_smooth_points(sample.points @ row, sample.weights, _TOLERANCE / sqrt(effort))) is None:
-            return {}
-        found[j] = marginal
-    return found
+def _read_off(mode: Mode, sample: ImportanceSample, chosen: list[int], read: Callable[..., Any]) -> dict[int, Any]:
+    """Apply `read` to the values and weights of each chosen coefficient."""
+    params = list(along(sample.points, mode.target.to_user[chosen]))
+    found = on_threads(lambda values: read(values, sample.weights), params, mode.target.threads)
+    return dict(zip(chosen, found, strict=True))
 
 
 def _importance_sample(
@@ -87,7 +88,8 @@ def _importance_sample(
     if 2 * fewer < size and roughest < _POLYNOMIAL_LIMIT and not expansion.near_edge:
         found = sampler.sample(fewer)
         sound = found and found.ess > aim / 2 and not long_tailed(found)
-        if found and sound and (marginals := _polynomial_marginals(mode, found, effort)):
+        smoothed = partial(from_smooth_points, tolerance=_TOLERANCE / sqrt(effort))
+        if found and sound and all((marginals := _read_off(mode, found, list(range(n_coef)), smoothed)).values()):
             return found, marginals
     found = sampler.sample(size)
     if found is None or not (forced or found.ess > effort * (USABLE_ESS if roughest > DIVERGENT else _TRUSTED_ESS)):
@@ -101,6 +103,8 @@ def conditional(mode: Mode, strategy: str, share: float = 1.0, seed: int = 0) ->
     expansion, effort = expand(mode), max(share, LEAST_EFFORT)
     plateau, roughness = find_plateau(mode, expansion.sd), expansion.roughness
     doubtful = (roughness > (SIMPLIFIED_LIMIT if strategy == SIMPLIFIED else LAPLACE_LIMIT)) | expansion.near_edge
+    if strategy == AUTO and not expansion.near_edge and share * roughness.max() < _UNSEEN:
+        strategy = SIMPLIFIED
     sample = None
     smoothed: dict[int, Marginal] = {}
     if strategy in (AUTO, CUBATURE):
@@ -116,10 +120,11 @@ def conditional(mode: Mode, strategy: str, share: float = 1.0, seed: int = 0) ->
         refuse_long_profiles(mode, int((methods == LAPLACE).sum()))
     grid = _corrected_grid(mode, expansion) if sample is None else sample.grid
     found: dict[int, Marginal] = {}
-    for j, method in enumerate(methods):
-        if method == CUBATURE and sample is not None:
-            found[j] = smoothed.get(j) or from_points(sample.points @ mode.target.to_user[j], sample.weights)
-        elif method == LAPLACE and (marginal := laplace_marginal(mode, expansion, grid, j, plateau.ceiling)):
+    if sample is not None:
+        chosen = np.flatnonzero(methods == CUBATURE).tolist()
+        found = {j: smoothed[j] for j in chosen} if smoothed else _read_off(mode, sample, chosen, from_points)
+    for j in np.flatnonzero(methods == LAPLACE).tolist():
+        if marginal := laplace_marginal(mode, expansion, grid, j, plateau.ceiling):
             found[j] = marginal
     if rest := [j for j in range(len(methods)) if j not in found]:
         methods[rest] = SIMPLIFIED

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from math import log
+from functools import partial
+from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.bayes.arrays import TINY
+from glmfast.bayes.arrays import TINY, along, on_threads
 from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.grid import Grid
 from glmfast.bayes.integrand import Integrand
@@ -33,9 +34,10 @@ class ImportanceSample(NamedTuple):
     sd_errors: np.ndarray  # the relative standard error of each coefficient's sd, were the points random
 
 
-def _sd_errors(params: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    squares = (params - weights @ params) ** 2
-    return np.sqrt(weights**2 @ (squares / (weights @ squares + TINY) - 1) ** 2) / 2
+def _sd_error(values: np.ndarray, weights: np.ndarray) -> float:
+    squares = np.square(values - np.einsum("i,i", weights, values))
+    errors = weights * (squares / (np.einsum("i,i", weights, squares) + TINY) - 1)
+    return sqrt(np.einsum("i,i", errors, errors)) / 2
 
 
 class Sampler:
@@ -62,9 +64,10 @@ class Sampler:
         log_total = drawn.log_weights.max() - log(weights.max() * n_points * mode.grid.step)
         kept = weights > _NEGLIGIBLE
         points, weights = drawn.points[kept], weights[kept]
-        masses, levels = self._precisions(drawn.deviances[kept], weights, drawn.uniform[kept])
+        masses, levels = self._precisions(drawn.deviances[kept], weights, drawn.origins[kept])
         grid = mode.grid._replace(log_density=np.log(masses + TINY) + log_total)
-        errors = _sd_errors(points @ mode.target.to_user.T, weights)
+        params = list(along(points, mode.target.to_user))
+        errors = np.array(on_threads(partial(_sd_error, weights=weights), params, mode.target.threads))
         return ImportanceSample(points, weights, levels, grid, ess, self.integrand.complete, errors)
 
     def _precisions(
@@ -76,6 +79,8 @@ class Sampler:
         rung = np.minimum(place.astype(int), len(joint) - 2)
         above = weights * (place - rung)
         masses = (np.bincount(rung, weights - above, len(joint)) + np.bincount(rung + 1, above, len(joint))) @ given
+        if len(masses) == 1:
+            return masses, np.zeros(len(weights), int)
         # One search serves all the points, with each rung's distribution function raised by its number.
         rung, steps = np.rint(place).astype(int), given.cumsum(1) + np.arange(len(given))[:, None]
         return masses, np.clip(np.searchsorted(steps.ravel(), rung + uniform) - rung * len(masses), 0, len(masses) - 1)

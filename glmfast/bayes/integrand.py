@@ -14,17 +14,17 @@ import numpy as np
 
 from glmfast._native import rows
 from glmfast._native.enums import Want
-from glmfast.bayes.arrays import TERMS_VALUES, TINY, unit_deviances
+from glmfast.bayes.arrays import BLOCK_VALUES, TINY, along, as_design, unit_deviances
 from glmfast.bayes.expansion import DIVERGENT, EDGE_REACH, Peak, row_shape
 from glmfast.bayes.mode import Mode
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
-from glmfast.data.design import Design, Numeric
 from glmfast.engine.sums import Request, chunk_sums
 
 EXACT_ROWS = 2048  # bounds the cost of a point
 _EDGE_FIRST = 1e100  # ranks a row within 1.5 * EDGE_REACH of the edge above any other
-_LADDER = np.expm1(np.linspace(0, log(1e7), 400))  # deviances above the least, times the precision
+_RUNG = log(1e7) / 399
+_LADDER = np.expm1(_RUNG * np.arange(400))  # deviances above the least, times the precision
 
 
 class _RoughRows(NamedTuple):
@@ -70,6 +70,11 @@ def _merge(first: _Selection, second: _Selection) -> _Selection:
     return _RoughRows._make(field[kept] for field in both), first[1] + second[1] + both.tilts[~kept] @ both.X[~kept]
 
 
+def _log_sums(logs: np.ndarray) -> np.ndarray:
+    top = logs.max(axis=1)
+    return top + np.log(np.exp(logs - top[:, None]).sum(axis=1))
+
+
 class Integrand:
     """The posterior of the coefficients, with the precision integrated out."""
 
@@ -81,8 +86,7 @@ class Integrand:
         self.X, self.totals = np.ascontiguousarray(rough.X), rough.weights * rough.freq_weights
         self.complete = len(self.y) == problem.tally.n_present
         basis = plain_basis(n_coef)
-        design = Design((Numeric(basis.columns, self.X),), len(self.y), n_coef, False)
-        self.chunk = chunk = Chunk(design, self.y, self.weights, rough.freq_weights, self.offset)
+        self.chunk = chunk = Chunk(as_design(self.X), self.y, self.weights, rough.freq_weights, self.offset)
         if not self.complete:
             request = Request(mode.coef, Want.OBSERVED)
             whole, kept = problem.sweep(request), chunk_sums(basis, self.family, request, chunk)
@@ -92,19 +96,15 @@ class Integrand:
 
     def deviances(self, points: np.ndarray) -> np.ndarray:
         """Return the deviance at each point: infinite where a row has no valid mean, or above the ceiling."""
-        domain, size = self.family.predictor_domain, max(TERMS_VALUES // len(self.y), 1)
-        deviances = np.full(len(points), np.inf)
+        kernel = rows.Rows(self.chunk.design, plain_basis(points.shape[1]), self.chunk)
+        size, deviances = max(BLOCK_VALUES // len(self.y), 1), np.empty(len(points))
         for start in range(0, len(points), size):
-            eta = points[start : start + size] @ self.X.T
-            eta += self.offset
-            valid = domain.contains(eta).all(axis=1) if domain.restricted else slice(None)
-            if (eta := eta[valid]).size:
-                deviances[start : start + size][valid] = (
-                    unit_deviances(self.family, self.y, self.weights, eta) @ self.totals
-                )
+            eta = kernel.predict(np.ascontiguousarray(points[start : start + size]))
+            each = unit_deviances(self.family, self.y, self.weights, eta)
+            deviances[start : start + size] = np.einsum("ij,j->i", each, self.totals)
         if not self.complete:
             away = points - self.mode.coef
-            deviances += self.level + ((away @ self.information + self.slope) * away).sum(1)
+            deviances += self.level + np.einsum("ij,ij->i", along(away, self.information).T + self.slope, away)
         deviances[~(deviances < self.ceiling)] = np.inf
         return deviances
 
@@ -114,7 +114,8 @@ class Integrand:
         excess, unit = (deviances - least) * mode.precision, max(mode.target.problem.tally.nobs, 1)
         joint = self.log_base - np.outer(least + _LADDER / mode.precision, np.exp(mode.grid.t) / 2)
         # The log density is all but linear in this coordinate.
-        return joint, np.interp(np.log1p(excess / unit), np.log1p(_LADDER / unit), np.arange(len(_LADDER)))
+        marks, rung = np.log1p(_LADDER / unit), np.minimum(np.log1p(excess) / _RUNG, len(_LADDER) - 2).astype(int)
+        return joint, rung + np.minimum((np.log1p(excess / unit) - marks[rung]) / np.diff(marks)[rung], 1)
 
     def log_density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log density at each point, and the deviance."""
@@ -124,6 +125,9 @@ class Integrand:
                 likelihood = self.log_base[0] - mode.precision * deviances / 2
             else:
                 joint, place = self.ladder(deviances)
-                likelihood = np.interp(place, np.arange(len(joint)), np.logaddexp.reduce(joint, axis=1))
+                rung, heights = np.minimum(place.astype(int), len(joint) - 2), _log_sums(joint)
+                likelihood = heights[rung] + (place - rung) * np.diff(heights)[rung]
                 likelihood[place == len(joint) - 1] = -np.inf
-        return likelihood + log(mode.grid.step) - mode.target.prior_terms(points)[0] / 2, deviances
+        away = along(points - mode.target.centre, mode.target.to_user)
+        penalties = np.einsum("j,ji,ji->i", mode.target.priors.precision, away, away)
+        return likelihood + log(mode.grid.step) - penalties / 2, deviances

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast._native.enums import Status
+from glmfast.bayes.curves import akima_slopes, hermite, spline_slopes
 from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.grid import Grid
 from glmfast.bayes.marginal import Marginal, from_density, stretched
@@ -88,8 +89,6 @@ def refuse_long_profiles(mode: Mode, n_profiles: int) -> None:
 
 def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceiling: float) -> Marginal | None:
     """Find coefficient j's marginal from one profile at the modal precision, or None if an edge leaves no room."""
-    from scipy.interpolate import Akima1DInterpolator, CubicSpline
-
     row, direction = mode.target.to_user[j], expansion.directions[j]
     below, above = (_trace(mode, row, direction, side, ceiling) for side in (-1.0, 1.0))
     nodes = [*below[::-1], _Node(0.0, mode.coef, float(mode.local.deviance), mode.information), *above]
@@ -99,7 +98,7 @@ def laplace_marginal(mode: Mode, expansion: Expansion, grid: Grid, j: int, ceili
     log_density = _integrate_others(mode, grid, row, coef, deviance, information)
     fine = stretched(z[0], z[-1])
     # The spline finds the mode far better, but rings beside a cliff.
-    curves = (kind(z, log_density - log_density.max()) for kind in (CubicSpline, Akima1DInterpolator))
-    smooth, safe = (curve(fine, extrapolate=True) for curve in curves)
+    log_density -= log_density.max()
+    smooth, safe = (hermite(z, log_density, slopes(z, log_density), fine) for slopes in (spline_slopes, akima_slopes))
     curve = smooth if np.abs(smooth - safe).max() < _RINGING else safe
     return from_density(fine, np.exp(np.minimum(curve, 1)), float(row @ mode.coef), float(expansion.sd[j]))

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
+from glmfast.bayes.curves import hermite, spline_slopes
+
 COLUMNS = ("mean", "sd", "0.025quant", "0.5quant", "0.975quant", "mode")
 _LEVELS = np.array([0.025, 0.5, 0.975])
 _N_POINTS = 321  # in the table of a marginal
@@ -109,15 +111,13 @@ def _read_points(values: np.ndarray, weights: np.ndarray) -> Marginal:
     """Tabulate weighted points at _SCORES. The density is still that of the normal score."""
     from scipy.special import ndtr
 
-    levels, mean = ndtr(_SCORES), float(weights @ values)
-    x, sd = weighted_quantiles(values, weights, levels), sqrt(weights @ (values - mean) ** 2)
+    levels, mean = ndtr(_SCORES), float(np.einsum("i,i", weights, values))
+    x, sd = weighted_quantiles(values, weights, levels), sqrt(np.einsum("i,i", weights, (values - mean) ** 2))
     return Marginal(x, np.exp(-(_SCORES**2) / 2) / sqrt(2 * pi), levels, mean, sd)
 
 
 def from_points(values: np.ndarray, weights: np.ndarray) -> Marginal:
     """Make a marginal of any shape from points with positive weights that sum to 1. Only the density is smoothed."""
-    from scipy.interpolate import CubicSpline
-
     raw, edges = _read_points(values, weights), _SCORES[::_SCORES_PER_BIN]
     slopes = np.maximum(np.diff(raw.x[::_SCORES_PER_BIN]) / np.diff(edges), _LEAST_SLOPE * raw.sd)
     # The log of dx / d(normal score) is constant for a normal and a parabola beside an edge, so Whittaker's smoother
@@ -125,7 +125,8 @@ def from_points(values: np.ndarray, weights: np.ndarray) -> Marginal:
     masses = np.diff(raw.probability[::_SCORES_PER_BIN])
     differences = np.diff(np.eye(len(masses)), 3, axis=0)
     smooth = np.linalg.solve(np.diag(masses) + _SMOOTHING * differences.T @ differences, masses * np.log(slopes))
-    log_slope = CubicSpline((edges[1:] + edges[:-1]) / 2, smooth)(_SCORES)
+    middles = (edges[1:] + edges[:-1]) / 2
+    log_slope = hermite(middles, smooth, spline_slopes(middles, smooth), _SCORES)
     return raw._replace(density=raw.density * np.exp(-log_slope))
 
 

@@ -88,8 +88,10 @@ def quadratic(
 class Target:
     """A problem with its priors, in working coordinates. `precision` is the precision's prior, or its fixed value."""
 
-    def __init__(self, problem: Problem, priors: NormalPriors, precision: Hyperprior | float) -> None:
-        self.problem, self.priors, self.precision = problem, priors, precision
+    def __init__(
+        self, problem: Problem, priors: NormalPriors, precision: Hyperprior | float, threads: int | None
+    ) -> None:
+        self.problem, self.priors, self.precision, self.threads = problem, priors, precision, threads
         self.to_user = np.ascontiguousarray(problem.basis.matrix())
         self.ridge = (self.to_user.T * priors.precision) @ self.to_user
         self.centre = problem.basis.from_user(priors.mean)

@@ -130,9 +130,9 @@ def nest(
     if PRECISION in hyper:
         precision = (max(pilot.df_resid, 0) + 2 * inner.shape) / (max(pilot.least_deviance, 0) + 2 * inner.rate)
     problem, start = _first_problem(source, pilot, priors, precision)
-    outer, width = shape_name(family), sqrt(2 / (pilot.nobs + 2))
+    outer, width, threads = shape_name(family), sqrt(2 / (pilot.nobs + 2)), pilot.training.threads
     if outer is None:
-        mode = find_mode(Target(problem, priors, inner), start, precision)
+        mode = find_mode(Target(problem, priors, inner, threads), start, precision)
         if PRECISION not in hyper or mode.drift < _MOST_DRIFT:
             part = conditional(mode, strategy)
             marginals = {name: part.grid.marginal(prior) for name, prior in hyper.items()}
@@ -145,7 +145,7 @@ def nest(
 
     def mode_at(value: float, near: Mode | None) -> Mode:
         own = Problem(source, family_at(family, value), problem.basis, problem.tally)
-        target = Target(own, priors, value if outer == PRECISION else inner)
+        target = Target(own, priors, value if outer == PRECISION else inner, threads)
         mode = find_mode(target, *((start, precision) if near is None else (near.coef, near.precision)))
         if not np.abs(mode.coef).max() < _RUNAWAY * (1 + np.abs(start).max()):
             raise ValueError(_NO_PEAK)

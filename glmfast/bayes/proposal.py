@@ -7,9 +7,10 @@ from math import ceil, log, log2, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # loads scipy.special on first use
 
 from glmfast._native import rows
-from glmfast.bayes.arrays import TINY
+from glmfast.bayes.arrays import BLOCK_VALUES, TINY, along, on_threads
 from glmfast.bayes.expansion import Expansion
 from glmfast.bayes.integrand import Integrand
 from glmfast.bayes.mode import Mode
@@ -18,7 +19,6 @@ from glmfast.engine import tasks
 from glmfast.engine.edge import as_constraints
 from glmfast.engine.starts.valid import valid_start
 
-_MOST_KEPT = 2**19  # coefficients, in a set of points that is kept for the next fit
 _CLOSE = 2.5  # a row's mean distance from the edge over its sd, under which the edge shapes the posterior
 _DISTINCT = 0.1  # the share of a row's variance that the folded rows must leave, for it to be folded too
 _SOBOL_BITS = 30  # the points are multiples of 2**-30, and half of that keeps them off zero
@@ -33,29 +33,35 @@ _TEMPERING = 1.5  # divides the log weights at each step
 _JITTER = 1e-9  # keeps a standardised distance or variance positive
 
 
-def sobol_points(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return, for each point, a standard normal vector and a uniform number."""
-    from scipy.special import ndtri
+def _unit_points(n_coef: int, n_points: int, seed: int) -> np.ndarray:
     from scipy.stats import qmc
 
-    unit = qmc.Sobol(n_coef + 1, bits=_SOBOL_BITS, seed=seed).random(n_points) + 2.0 ** -(_SOBOL_BITS + 1)
-    return ndtri(unit[:, :-1]), unit[:, -1].copy()
+    return qmc.Sobol(n_coef + 1, bits=_SOBOL_BITS, seed=seed).random(n_points) + 2.0 ** -(_SOBOL_BITS + 1)
 
 
-def _long_tailed(n_coef: int, n_points: int, seed: int, stretch: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return points with long tails, their log density, and a uniform number for each.
+def sobol_points(n_coef: int, n_points: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each point, a standard normal vector and a uniform number."""
+    unit = _unit_points(n_coef, n_points, seed)
+    return scipy.special.ndtri(unit[:, :-1]), unit[:, -1].copy()
+
+
+def _long_tailed(unit: np.ndarray, stretch: float) -> tuple[np.ndarray, np.ndarray]:
+    """Turn uniform points into ones with long tails, and return their log density too.
 
     Stretching normal points along their radius gives tails that fall as a power. Unlike Student's t it takes no
     further coordinate, which would cost Sobol's sequence much of its evenness.
     """
-    normal, uniform = sobol_points(n_coef, n_points, seed)
+    normal, n_coef = scipy.special.ndtri(unit), unit.shape[1]
     squares, rate = np.einsum("ij,ij->i", normal, normal), stretch / sqrt(2 * n_coef)
     log_stretch = rate * (squares - n_coef)
     log_density = -(squares + n_coef * log(2 * pi)) / 2 - n_coef * log_stretch - np.log1p(2 * rate * squares)
-    return normal * np.exp(log_stretch)[:, None], log_density, uniform
+    return normal * np.exp(log_stretch)[:, None], log_density
 
 
-_kept_points = lru_cache(maxsize=6)(_long_tailed)
+@lru_cache(maxsize=4)
+def _pilot_points(n_coef: int, stretch: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the points of every round of adaptation, as `_long_tailed` does."""
+    return _long_tailed(_unit_points(n_coef, _pilot_size(n_coef), 0)[:, :-1], stretch)
 
 
 class _Fold(NamedTuple):
@@ -71,8 +77,8 @@ class _Fold(NamedTuple):
 
     def apply(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the folded points, and the log of the Jacobian at each."""
-        lifts = np.logaddexp(0, self.limits - points @ self.normals.T)
-        return points + lifts @ self.moves, -lifts.sum(1)
+        lifts = np.logaddexp(0, self.limits - along(points, self.normals).T)
+        return points + along(lifts, self.moves.T).T, -lifts.sum(1)
 
     def undo(self, points: np.ndarray) -> np.ndarray:
         distances = np.maximum(points @ self.normals.T - self.limits, _JITTER)
@@ -91,23 +97,22 @@ class _Skew(NamedTuple):
     def apply(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the skewed points, and the log of the Jacobian at each."""
         moves, jacobian = np.zeros((len(self.slopes), len(points))), np.ones(len(points))
-        starts, overlaps = self.directions @ points.T, self.directions @ self.directions.T
+        starts, overlaps = along(points, self.directions), self.directions @ self.directions.T
         for k, slope in enumerate(self.slopes):
-            u = starts[k] + overlaps[k, :k] @ moves[:k]
+            u = starts[k] + np.einsum("j,ji", overlaps[k, :k], moves[:k])
             radius = np.sqrt(u * u + _SKEW_WIDTH**2)
             moves[k] = slope * (radius - sqrt(1 + _SKEW_WIDTH**2))
             jacobian *= 1 + slope * u / radius
-        return points + moves.T @ self.directions, np.log(jacobian)
+        return points + along(moves.T, self.directions.T).T, np.log(jacobian)
 
 
 class Weighed(NamedTuple):
     """Points from a proposal, with what the posterior makes of each."""
 
-    standard: np.ndarray  # before the proposal's mean, root and fold are applied
     points: np.ndarray
     log_weights: np.ndarray
     deviances: np.ndarray
-    uniform: np.ndarray  # a further coordinate, with which to draw a precision
+    origins: np.ndarray  # what each point was made from, as `Proposal.weigh` or `Proposal.pilot` says
 
 
 class Proposal(NamedTuple):
@@ -120,18 +125,30 @@ class Proposal(NamedTuple):
     skew: _Skew | None = None  # applied first
 
     def weigh(self, integrand: Integrand, n_points: int, seed: int) -> Weighed:
-        """Lay out points and find their importance weights."""
-        make = _kept_points if n_points * len(self.mean) <= _MOST_KEPT else _long_tailed
-        standard, own, uniform = make(len(self.mean), n_points, seed, self.stretch)
+        """Lay out points and find their importance weights. Of each origin, only a spare uniform number is kept."""
+        unit = _unit_points(len(self.mean), n_points, seed)
+
+        def weighed(batch: np.ndarray) -> Weighed:
+            return self._weighed(integrand, *_long_tailed(batch[:, :-1], self.stretch))._replace(origins=batch[:, -1])
+
+        batches = np.array_split(unit, ceil(unit.size / BLOCK_VALUES))
+        parts = on_threads(weighed, batches, integrand.mode.target.threads)
+        return Weighed._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def pilot(self, integrand: Integrand) -> Weighed:
+        """Weigh a few points. Their origins are as they were before the mean, root and fold were applied."""
+        return self._weighed(integrand, *_pilot_points(len(self.mean), self.stretch))
+
+    def _weighed(self, integrand: Integrand, standard: np.ndarray, own: np.ndarray) -> Weighed:
         if self.skew is not None:
             standard, log_jacobian = self.skew.apply(standard)
             own = own - log_jacobian
-        points = self.mean + standard @ self.root.T
+        points = self.mean + along(standard, self.root).T
         if self.fold is not None:
             points, log_jacobian = self.fold.apply(points)
             own = own - log_jacobian
         log_density, deviances = integrand.log_density(points)
-        return Weighed(standard, points, log_density - own + np.linalg.slogdet(self.root)[1], deviances, uniform)
+        return Weighed(points, log_density - own + np.linalg.slogdet(self.root)[1], deviances, standard)
 
 
 def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -140,7 +157,7 @@ def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
         return np.zeros(len(log_weights)), 0.0
     weights = np.exp(log_weights - top)
     weights /= weights.sum()
-    return weights, float(1 / (weights @ weights))
+    return weights, float(1 / np.einsum("i,i", weights, weights))
 
 
 def _first_proposal(integrand: Integrand, near_edge: bool) -> Proposal:
@@ -185,7 +202,7 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> tuple[Proposal, float]
     n_points = _pilot_size(n_coef)
     best, enough = (proposal, 0.0), max(n_points / 16, 2 * n_coef)
     for _ in range(_MOST_ROUNDS):
-        standard, _, log_weights, *_ = proposal.weigh(integrand, n_points, 0)
+        _, log_weights, _, standard = proposal.pilot(integrand)
         ess = normalised(log_weights)[1]
         settled = ess > _GOOD * n_points or enough < ess < _ROUND_GAIN * best[1] * n_points
         best = max(best, (proposal, ess / n_points), key=lambda pair: pair[1])
@@ -234,7 +251,7 @@ def best_proposal(integrand: Integrand, expansion: Expansion) -> tuple[Proposal,
         return max(best, skewed, key=lambda pair: pair[1])
     n_points = _pilot_size(n_coef := len(best[0].mean))
     for _ in range(_MOST_FOLDS):
-        _, points, log_weights, *_ = latest[0].weigh(integrand, n_points, 0)
+        points, log_weights, *_ = latest[0].pilot(integrand)
         if best[1] > _GOOD or (n_valid := np.isfinite(log_weights).sum()) < 4 * n_coef:
             break
         weights = _tempered(log_weights, min(n_valid / 2, n_points / 8))[0]

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from scipy.interpolate import Akima1DInterpolator, CubicSpline
 
 import glmfast as gf
+from glmfast.bayes import curves
 from glmfast.bayes.marginal import from_smooth_points
 from tests.bayes import exact
 
@@ -271,3 +273,12 @@ def test_a_polynomial_is_refused_for_two_peaks():
     smooth = from_smooth_points(law.ppf(levels), weights, 0.02)
     assert np.abs(smooth.density - law.pdf(smooth.x)).max() < 0.004
     assert from_smooth_points(stats.norm.ppf(levels) + 5 * (np.arange(20_000) % 4 == 0), weights, 0.02) is None
+
+
+@pytest.mark.parametrize("n_nodes", [5, 6, 30])
+def test_cubics_are_scipys(n_nodes):
+    rng = np.random.default_rng(n_nodes)
+    x, y, at = rng.uniform(0.1, 2, n_nodes).cumsum(), rng.normal(size=n_nodes), np.linspace(-1, 1.2 * n_nodes, 200)
+    for slopes, kind in (curves.spline_slopes, CubicSpline), (curves.akima_slopes, Akima1DInterpolator):
+        wanted = kind(x, y)(at, extrapolate=True)
+        np.testing.assert_allclose(curves.hermite(x, y, slopes(x, y), at), wanted, rtol=1e-7, atol=1e-9)
