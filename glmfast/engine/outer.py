@@ -28,12 +28,13 @@ from glmfast.families.calculus import rounded_inwards
 from glmfast.families.checks import checked_tally
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Estimated, FirstFit, Parameter
-from glmfast.families.totals import present_rows, repeated_sum
+from glmfast.families.totals import present_rows
 
 _SAMPLE_ROWS = 10_000
 _SCAN_TOL = 1e-4  # the error of a likelihood is about its square
-_DIFFERENCE = 2e-3  # in t, for a family that does not know the derivatives
-_LONGEST_GUESS = 0.3  # in t, of a step taken on those differences
+_HELD_TOL = 2e-3  # in t, of a climb at fixed means, whose last step leaves about the square of it
+_SAME_PEAK = 0.3  # in t; such a climb that goes further may have left a peak that refits would keep
+_NEAREST, _FURTHEST = 1e-6, 1e-3  # in t: two scores this far apart give the profile's curvature
 
 
 class Slope(NamedTuple):
@@ -42,6 +43,7 @@ class Slope(NamedTuple):
     step: float  # roughly Newton's
     information: float
     drift: np.ndarray | None = None  # d params / d t, where the two are not orthogonal
+    score: float = 0.0
 
 
 Predictor = Callable[[Chunk], np.ndarray]  # each row's eta, offset included
@@ -62,21 +64,18 @@ _PLAIN = Refit()
 
 
 def _shape_sums(family: ShapedFamily, basis: Basis, predictor: Predictor, chunk: Chunk) -> tuple[Any, ...]:
-    """The score and information for t, and the information that it shares with the coefficients (or 0)."""
+    """The information that t shares with the coefficients (or 0), and then the family's own sums."""
     y, weights, repeats = present_rows(chunk)
-    if not len(y):
-        return 0.0, 0.0, 0.0
     present = slice(None) if chunk.present is None else chunk.present
     eta = predictor(chunk)[present]
     with np.errstate(all="ignore"):
         mu = rounded_inwards(family.mean_domain, family.link.inverse(eta))
-        score, information, shared = family.shape_terms(y, mu, weights)
-        sums = repeated_sum(score, repeats, len(y)), repeated_sum(information, repeats, len(y))
-    if shared is None:
-        return *sums, 0.0
+        sums = family.shape_sums(y, mu, weights, repeats)
+    if not family.shared_information:
+        return 0.0, *sums
     spread = np.zeros(chunk.design.n_rows)
-    spread[present] = shared * family.link.inverse_derivative(eta) / mu * (1 if repeats is None else repeats)
-    return *sums, rows.Rows(chunk.design, basis).accumulate(spread)[0]
+    spread[present] = family.link.inverse_derivative(eta) / mu * (1 if repeats is None else repeats)
+    return family.shared_information * rows.Rows(chunk.design, basis).accumulate(spread)[0], *sums
 
 
 class Profile:
@@ -104,18 +103,17 @@ class Profile:
         loglike = self.family.at(value).max_loglike(self.source, found.figures.deviance, found.nobs)
         return -inf if isnan(loglike) else loglike
 
-    def slope(self, parameter: Parameter, t: float) -> Slope:
-        if not self.family.has_shape_terms:
-            below, above, here = (self.loglike(parameter.value(t + side * _DIFFERENCE)) for side in (-1, 1, 0))
-            score, information = (above - below) / (2 * _DIFFERENCE), (2 * here - below - above) / _DIFFERENCE**2
-            return Slope(score / max(information, abs(score) / _LONGEST_GUESS, 1e-300), information)
-        family, found, drift = self.family.at(value := parameter.value(t)), self.fit(value), None
+    def slope(self, value: float, refit: bool = True) -> Slope:
+        """Without a `refit`, it is at the means of the last fit."""
+        family, found, drift = self.family.at(value), self.fit(value) if refit else self.last, None
         task = partial(_shape_sums, family, found.basis, self.refit.predictor(found))
-        score, information, shared = self.source.reduce(task, add_fields)
+        shared, *sums = self.source.reduce(task, add_fields)
+        score, information = family.shape_derivatives(tuple(sums), found.nobs)
         if np.ndim(shared) and found.separation is None and found.covariance.basis is found.basis:
             move = -found.covariance.matrix @ shared * value
             information, drift = information + float(shared @ move), found.basis.to_user(move)
-        return Slope(family.shape_step(score, information, self.tally.y_sum / self.tally.weight), information, drift)
+        step = family.shape_step(score, information, self.tally.y_sum / self.tally.weight)
+        return Slope(step, information, drift, score)
 
 
 def _sampled_rows(predictor: Predictor, every: int, chunk: Chunk) -> list[np.ndarray]:
@@ -143,22 +141,36 @@ class Peak(NamedTuple):
     slope: Slope
     settled: bool
     start: np.ndarray | None  # the coefficients there
+    neighbour: tuple[float, float] | None = None  # a position close by, and its score
 
 
-def _peak(profile: Profile, parameter: Parameter, t: float, tol: float) -> Peak:
+def _peak(profile: Profile, parameter: Parameter, t: float, tol: float, refit: bool = True) -> Peak:
     lower, upper = parameter.position(parameter.lower.value), parameter.position(parameter.upper.value)
     trail: dict[float, tuple[Slope, np.ndarray | None]] = {}
 
     def criterion(position: np.ndarray) -> Height:
         """The family's own step stands in for the gradient. The likelihood itself would cost another pass."""
         t = float(position[0])
-        slope = profile.slope(parameter, t)
+        slope = profile.slope(parameter.value(t), refit)
         trail[t] = slope, profile.start
         return Height(nan, np.array([min(slope.step, upper - lower)]), np.eye(1))
 
     summit = climb(criterion, np.array([t]), Limits(lower, upper, inf), tol)
     slope, start = trail[t := float(summit.position[0])]
-    return Peak(t, slope, summit.settled, start)
+    near = [(abs(at - t), at, found.score) for at, (found, _) in trail.items() if _NEAREST < abs(at - t) < _FURTHEST]
+    return Peak(t, slope, summit.settled, start, min(near)[1:] if near else None)
+
+
+def _closer(profile: Profile, parameter: Parameter, peak: Peak) -> tuple[float, np.ndarray | None]:
+    """From a peak of a sample's profile to a position and coefficients that are near those for all the rows."""
+    start, t = profile.start, peak.t
+    if not profile.family.shared_information:  # the means then hardly move with t, and a pass is cheaper than a refit
+        found = _peak(profile, parameter, t, _HELD_TOL, refit=False)
+        if abs(found.slope.step) < _HELD_TOL and abs(found.t - t) < _SAME_PEAK:
+            t = found.t + found.slope.step
+    elif start is not None and peak.start is not None and profile.source.sample.design.intercept:
+        start = np.r_[start[0] + peak.start[0], start[1:]]
+    return t, start
 
 
 def _candidates(profile: Profile, parameter: Parameter) -> list[tuple[float, np.ndarray | None]]:
@@ -172,7 +184,14 @@ def _candidates(profile: Profile, parameter: Parameter) -> list[tuple[float, np.
     found = [(parameter.position(parameter.scan[k]), starts[k] if starts else scout.start) for k in peaks or [0]]
     if scout is profile:
         return found
-    return [(_peak(scout, parameter, t, 1e-2).t, profile.start) for t, _ in found]
+    return [_closer(profile, parameter, _peak(scout, parameter, t, 1e-2)) for t, _ in found]
+
+
+def _with_profile_curvature(profile: Profile, parameter: Parameter, peak: Peak) -> Peak:
+    """The score at fixed means is the profile's too, but only a second score shows how the means move."""
+    t = peak.t - _FURTHEST / 10
+    t, score = peak.neighbour or (t, profile.slope(parameter.value(t)).score)
+    return peak._replace(slope=peak.slope._replace(information=(score - peak.slope.score) / (peak.t - t)))
 
 
 def reported(parameter: Parameter, peak: Peak, name: str) -> tuple[Estimated, str | None]:
@@ -201,6 +220,8 @@ def _highest(profile: Profile, parameter: Parameter) -> tuple[Estimated, str | N
 
     best = max(peaks, key=height) if len(peaks) > 1 else peaks[0]
     profile.start = best.start
+    if profile.family.profiled_error:
+        best = _with_profile_curvature(profile, parameter, best)
     return reported(parameter, best, profile.family.parameter_name)
 
 

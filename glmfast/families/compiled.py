@@ -13,7 +13,7 @@ from glmfast._native import elementwise
 from glmfast._native.enums import FamilyKind, LinkKind
 from glmfast.families.base import Family
 from glmfast.families.parameters import Estimated, FirstFit, Parameter
-from glmfast.families.totals import PerRow
+from glmfast.families.totals import PerRow, repeated_sum
 from glmfast.links import Link
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ _FORMULAS = frozenset(
 )
 
 
-# Each row's score for the log of a parameter, its information, and the information shared with log(mu), if any.
-ShapeTerms = tuple[np.ndarray, PerRow, float | None]
+ShapeTerms = tuple[np.ndarray, PerRow]  # each row's score for the log of a parameter, and its information
+ShapeSums = tuple[Any, ...]  # what gives those for many rows; each field adds across chunks
 LONGEST_SHAPE_STEP = 1.5  # in the log of the parameter; further out, the likelihood is no parabola
 
 
@@ -95,7 +95,8 @@ class ShapedFamily(CompiledFamily):
 
     parameter_name: ClassVar[str]
     first_guess: ClassVar[float]  # a value at which the fit is easy
-    has_shape_terms: ClassVar[bool] = True
+    shared_information: ClassVar[float] = 0.0  # in each row, between the log of the parameter and log(mu)
+    profiled_error: ClassVar[bool] = False  # whether the standard error is from the profile, not at fixed means
     _value: float | None = None
 
     @staticmethod
@@ -147,8 +148,16 @@ class ShapedFamily(CompiledFamily):
         """Each row's part of the derivatives of the log-likelihood in the log of the parameter."""
         raise NotImplementedError
 
+    def shape_sums(self, y: np.ndarray, mu: np.ndarray, weights: PerRow, repeats: np.ndarray | None) -> ShapeSums:
+        """What `shape_derivatives` needs of these rows."""
+        return tuple(repeated_sum(terms, repeats, len(y)) for terms in self.shape_terms(y, mu, weights))
+
+    def shape_derivatives(self, sums: ShapeSums, nobs: float) -> tuple[float, float]:
+        """The score and the information for the log of the parameter, at fixed means."""
+        return sums[0], sums[1]
+
     def shape_step(self, score: float, information: float, mean: float) -> float:
-        """A Newton step for the log of the parameter, from the sums of `shape_terms` and the mean response."""
+        """A Newton step for the log of the parameter, from `shape_derivatives` and the mean response."""
         if not information > 0:
             return float(np.sign(score))
         return float(np.clip(score / information, -LONGEST_SHAPE_STEP, LONGEST_SHAPE_STEP))

@@ -266,7 +266,7 @@ class NegativeBinomial(_CountsOrRates, ShapedFamily):
         slope, curvature, reciprocal = per_distinct_count(of_count, y)
         excess, scale = (y - mu) / (mu + theta), weights * theta
         score = (np.log1p(excess) - excess + slope) * scale
-        return score, (curvature - excess * excess * reciprocal) * (scale * theta) - score, None
+        return score, (curvature - excess * excess * reciprocal) * (scale * theta) - score
 
     def shape_step(self, score: float, information: float, mean: float) -> float:
         """The likelihood is nearly a parabola in the log of the variance over the mean, right up to the Poisson."""

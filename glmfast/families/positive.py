@@ -56,7 +56,7 @@ class LogNormal(_JointDispersion):
     link : str or Link, optional
     """
 
-    kind = FamilyKind.LOG_NORMAL
+    kind, shared_information = FamilyKind.LOG_NORMAL, -0.5
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
         from glmfast.families.laws.continuous import LogNormalLaw
@@ -69,7 +69,7 @@ class LogNormal(_JointDispersion):
     def shape_terms(self, y: np.ndarray, mu: np.ndarray, weights: PerRow) -> ShapeTerms:
         spread = self.parameter / weights
         residual = np.log(y / mu) + spread / 2
-        return (residual * (residual / spread - 1) - 1) / 2, 0.5 + spread / 4, -0.5
+        return (residual * (residual / spread - 1) - 1) / 2, 0.5 + spread / 4
 
 
 class InverseGamma(_JointDispersion):
@@ -83,7 +83,7 @@ class InverseGamma(_JointDispersion):
     link : str or Link, optional
     """
 
-    kind = FamilyKind.INVERSE_GAMMA
+    kind, shared_information = FamilyKind.INVERSE_GAMMA, -1.0
 
     def distribution(self, mu: np.ndarray, dispersion: np.ndarray) -> Law:
         from glmfast.families.laws.continuous import GammaLaw, ReciprocalLaw
@@ -98,7 +98,7 @@ class InverseGamma(_JointDispersion):
         shape = 1 + precision
         ratio = mu / y * (precision / shape)
         score = precision * (ratio - 1 - np.log(ratio) - gamma_peak_slope(shape)) + (ratio - 1)
-        return score, precision * precision * gamma_peak_curvature(shape) + 1 / shape, -1.0
+        return score, precision * precision * gamma_peak_curvature(shape) + 1 / shape
 
 
 class Weibull(CompiledFamily):

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
-from math import inf, log
+from math import exp, inf, log
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmfast._native.enums import FamilyKind
+from glmfast._native import elementwise
+from glmfast._native.enums import FamilyKind, LinkKind
 from glmfast.base.interval import POSITIVE
 from glmfast.families import parameters
-from glmfast.families.compiled import ShapedFamily
+from glmfast.families.compiled import ShapedFamily, ShapeSums
 from glmfast.families.continuous import AMOUNTS, Gamma, InverseGaussian
 from glmfast.families.discrete import COUNTS
-from glmfast.families.totals import PerRow, present_rows, search_dispersion
+from glmfast.families.totals import PerRow, present_rows, repeated_sum
+from glmfast.families.tweedie_density import Lattice, likeliest, log_peak
 from glmfast.links import Link
 
 if TYPE_CHECKING:
@@ -29,28 +32,43 @@ _SPECIAL_POWERS: dict[float | None, FamilyKind] = {
     2: FamilyKind.GAMMA,
     3: FamilyKind.INVERSE_GAUSSIAN,
 }
-_Condensed = tuple[np.ndarray, np.ndarray, float]  # points and weights as from `condense`, and the sum of log(y)
+_DIFFERENCE = 2e-3  # in log(power - 1), for the likelihood's derivatives
+_LONGEST_GUESS = 0.3  # in the same, of a step taken on those differences
 
 
-def _positive_rows(power: float, y: np.ndarray, weights: PerRow) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The positions of the positive rows, log(y), and log(xi) at a dispersion of 1. A zero is certain at mu = 0."""
+def _positive_rows(y: np.ndarray, weights: PerRow) -> tuple[np.ndarray, np.ndarray, PerRow]:
+    """The positions of the positive rows, and the logs of their responses and weights. A zero is certain at mu = 0."""
     rows = np.flatnonzero(y > 0)
-    log_y = np.log(y[rows])
-    return rows, log_y, (power - 2) * log_y - np.log(np.take(weights, rows) if np.ndim(weights) else weights)
+    return rows, np.log(y[rows]), np.log(np.take(weights, rows) if np.ndim(weights) else weights)
 
 
-def _condensed(power: float, chunk: Chunk) -> _Condensed:
-    from glmfast.families.tweedie_density import condense
+@dataclass(frozen=True)
+class _Responses:
+    """All that the likelihood needs of some rows at each of a few powers, but for their deviance."""
 
-    y, weights, freq_weights = present_rows(chunk)
-    rows, log_y, log_xi = _positive_rows(power, y, weights)
-    freq_weights = np.ones(len(rows)) if freq_weights is None else freq_weights[rows]
-    return *condense(power, log_xi, freq_weights), float((log_y * freq_weights).sum())
+    lattices: list[Lattice]
+    log_y: float
+
+    @classmethod
+    def of(cls, powers: list[float], y: np.ndarray, weights: PerRow, repeats: np.ndarray | None) -> _Responses:
+        rows, log_y, log_weights = _positive_rows(y, weights)
+        repeats = None if repeats is None else repeats[rows]
+        lattices = [Lattice.of(power, (power - 2) * log_y - log_weights, repeats) for power in powers]
+        return cls(lattices, repeated_sum(log_y, repeats, len(rows)))
+
+    def __add__(self, other: _Responses) -> _Responses:
+        return _Responses(list(map(Lattice.joined, self.lattices, other.lattices)), self.log_y + other.log_y)
+
+    def likeliest(self, k: int, power: float, deviance: float, nobs: float) -> tuple[float, float]:
+        """The highest log-likelihood at the k-th power, and the dispersion that gives it."""
+        if not (n_nodes := len(self.lattices[k].weights)) or deviance <= 0:
+            return inf if n_nodes else 0.0, deviance / nobs
+        height, dispersion = likeliest(power, self.lattices[k], deviance, nobs)
+        return height - self.log_y, dispersion
 
 
-def _merge_condensed(first: _Condensed, second: _Condensed) -> _Condensed:
-    points, places = np.unique(np.concatenate([first[0], second[0]]), return_inverse=True)
-    return points, np.bincount(places, np.concatenate([first[1], second[1]])), first[2] + second[2]
+def _responses(power: float, chunk: Chunk) -> _Responses:
+    return _Responses.of([power], *present_rows(chunk))
 
 
 class Tweedie(ShapedFamily):
@@ -66,7 +84,7 @@ class Tweedie(ShapedFamily):
 
     default_link, parameter_name = "log", "power"
     mean_domain, support = POSITIVE, COUNTS
-    first_guess, declare, has_shape_terms = 1.5, staticmethod(parameters.power), False
+    first_guess, declare, profiled_error = 1.5, staticmethod(parameters.power), True
 
     def __init__(self, power: float | None = None, link: str | Link | None = None) -> None:
         if power is not None:
@@ -110,29 +128,37 @@ class Tweedie(ShapedFamily):
         return (Gamma() if self.kind == FamilyKind.GAMMA else InverseGaussian()).distribution(mu, dispersion)
 
     def saturated_loglike(self, y: np.ndarray, weights: PerRow, dispersion: float) -> PerRow:
-        from glmfast.families.tweedie_density import log_peak
-
-        loglike, (rows, log_y, log_xi) = np.zeros(len(y)), _positive_rows(self.parameter, y, weights)
-        loglike[rows] = log_peak(self.parameter, log_xi + log(dispersion)) - log_y
+        loglike, (rows, log_y, log_weights) = np.zeros(len(y)), _positive_rows(y, weights)
+        loglike[rows] = log_peak(self.parameter, (self.parameter - 2) * log_y + (log(dispersion) - log_weights)) - log_y
         return loglike
 
     def _likeliest(self, source: Source, deviance: float, nobs: float) -> tuple[float, float]:
-        """The highest log-likelihood and the dispersion that gives it, from one pass over the rows."""
-        from glmfast.families.tweedie_density import lattice_peaks, log_peak
-
-        points, weights, log_y = source.responses().reduce(partial(_condensed, self.parameter), _merge_condensed)
-        if not len(points) or deviance <= 0:
-            return inf if len(points) else 0.0, deviance / nobs
-
-        def loglike(dispersion: float) -> float:
-            saturated = float(weights @ log_peak(self.parameter, points + log(dispersion))) - log_y
-            return saturated - deviance / (2 * dispersion)
-
-        starts = lattice_peaks(self.parameter, points, weights, deviance, nobs)
-        return max((loglike(peak), peak) for peak in (search_dispersion(loglike, *start) for start in starts))
+        responses = source.responses().reduce(partial(_responses, self.parameter))
+        return responses.likeliest(0, self.parameter, deviance, nobs)
 
     def best_dispersion(self, source: Source, deviance: float, nobs: float) -> float:
         return self._likeliest(source, deviance, nobs)[1]
 
     def max_loglike(self, source: Source, deviance: float, nobs: float) -> float:
         return self._likeliest(source, deviance, nobs)[0]
+
+    @property
+    def _neighbours(self) -> list[float]:
+        return [1 + (self.parameter - 1) * exp(side * _DIFFERENCE) for side in (-1, 0, 1)]
+
+    def shape_sums(self, y: np.ndarray, mu: np.ndarray, weights: PerRow, repeats: np.ndarray | None) -> ShapeSums:
+        """The deviances and the responses at three powers, to be differenced."""
+        codes = [(_SPECIAL_POWERS.get(power, FamilyKind.TWEEDIE), power) for power in self._neighbours]
+        terms = (elementwise.row_terms((LinkKind.IDENTITY, 0.0), code, y, None, mu) for code in codes)
+        deviances = np.array([repeated_sum(each[0] * weights, repeats, len(y)) for each in terms])
+        return deviances, _Responses.of(self._neighbours, y, weights, repeats)
+
+    def shape_derivatives(self, sums: ShapeSums, nobs: float) -> tuple[float, float]:
+        deviances, responses = sums
+        below, here, above = (
+            responses.likeliest(k, power, deviances[k], nobs)[0] for k, power in enumerate(self._neighbours)
+        )
+        return (above - below) / (2 * _DIFFERENCE), (2 * here - below - above) / _DIFFERENCE**2
+
+    def shape_step(self, score: float, information: float, mean: float) -> float:
+        return score / max(information, abs(score) / _LONGEST_GUESS, 1e-300)

@@ -6,65 +6,27 @@ By scale invariance, y times the density at mu = y depends on one number alone, 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from math import exp, inf, pi
+from math import ceil, exp, floor, inf, log, pi
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from glmfast.families.special import gamma_peak, per_distinct_count
+from glmfast._native import elementwise
+from glmfast.families.special import gamma_peak
 
 _SADDLEPOINT_BELOW = 1e-6  # of xi; the first term left out is of order xi^2
 _BUMPY_BELOW = 1.25  # the power under which a claim's size varies little enough to leave gaps between counts
-_MOST_PEAKS = 3  # of a scan over the dispersion, that are then climbed
-_MANY_ROWS = 256  # fewer are not worth a grid to interpolate on
-_ONE_TABLE = 1000  # rows; fewer are quicker padded to one length than sorted by it
-_STENCIL = np.arange(-2, 4)
+_MANY_ROWS = 256  # fewer are not worth a lattice to interpolate on
+_STENCIL = np.arange(-3, 5)  # the nodes that a value is interpolated from, counting from the one below it
 _FROM_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # polynomial coefficients from values
+_MOST_DIRECT = 1e6  # products in a correlation, beyond which it goes through the Fourier transform
 BATCH = 1 << 16  # values in a table of rows by nodes
-
-
-def log_poisson(count: np.ndarray, rate: np.ndarray, times: float = 1.0) -> np.ndarray:
-    """log(k P(N = k)) at k = times * count, whole or not, for a Poisson N of mean times * rate."""
-    ratio, peak = count / rate, per_distinct_count(lambda k: gamma_peak(times * k), count.ravel())
-    return peak.reshape(count.shape) - times * rate * (ratio * np.log(ratio) - (ratio - 1))
-
-
-def claim_counts(
-    centre: np.ndarray, shape: float, half_width: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Batches of rows, a table of the counts within `half_width` of each one's `centre`, and the stride between them.
-
-    Where the terms of a sum vary slowly, a stride of half their width loses nothing, if they have died away by zero.
-    """
-    stride = np.maximum(1, np.floor(0.5 * np.sqrt(centre / (1 + shape))) * (centre > 30))
-    first = np.maximum(1, np.floor(centre - half_width))
-    lengths = np.ceil((centre + half_width - first) / stride)
-    if len(centre) < _ONE_TABLE:
-        lengths[:] = lengths.max(initial=0)
-    for length in np.unique(lengths):
-        alike = np.flatnonzero(lengths == length)
-        for rows in np.array_split(alike, 1 + len(alike) * int(length) // BATCH):
-            yield rows, first[rows] + stride[rows] * np.arange(length + 1)[:, None], stride[rows]
-
-
-def _compound_peak(power: float, xi: np.ndarray) -> np.ndarray:
-    shape, rate = (2 - power) / (power - 1), 1 / (xi * (2 - power))
-    argument = rate * (shape * rate) ** shape
-    # SciPy's function is exact in this region. Beyond it, it loses digits or its argument overflows.
-    sound = (argument > 1e-200) & (argument <= 1) & (shape < 50)
-    peak = np.full(len(xi), -inf)
-    peak[sound] = special.log_wright_bessel(shape, 0, argument[sound]) - (1 + shape) * rate[sound]
-    rest, rate = np.flatnonzero(~sound), rate[~sound]
-    for rows, count, stride in claim_counts(rate, shape, 9 * np.sqrt(rate / (1 + shape)) + 2 + 16 / (1 + shape)):
-        terms = log_poisson(count, rate[rows]) + log_poisson(count, rate[rows], shape)
-        top = terms.max(axis=0)
-        peak[rest[rows]] = top + np.log(stride * (np.exp(terms - top) / count).sum(axis=0))
-    return peak
 
 
 def _stable_peak(power: float, xi: np.ndarray) -> np.ndarray:
     """Zolotarev's integral over an angle, by the trapezium rule on its logit."""
+    from scipy import special
+
     index, size = (power - 2) / (power - 1), 1 / (xi * (power - 1) * (power - 2))
     step = 0.25 / (power - 1)
     logit = np.arange(-40, 5 + max(0, 5 - np.log(index * size.min())) / (power - 1), step)
@@ -80,76 +42,112 @@ def _stable_peak(power: float, xi: np.ndarray) -> np.ndarray:
 
 
 def _exact_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
-    xi = np.exp(log_xi)
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        peak = xi * (power * (power - 3) / 24) - 0.5 * (log_xi + np.log(2 * pi))
+        xi = np.exp(log_xi)
+        peak = xi * (power * (power - 3) / 24) - 0.5 * (log_xi + log(2 * pi))
         if power == 2:
             return gamma_peak(1 / xi)
         if (wide := xi > _SADDLEPOINT_BELOW).any():
-            peak[wide] = (_compound_peak if power < 2 else _stable_peak)(power, xi[wide])
+            peak[wide] = elementwise.compound_peaks(power, log_xi[wide]) if power < 2 else _stable_peak(power, xi[wide])
     return peak
 
 
-def _grid(power: float, log_xi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Nodes for quintic interpolation, each value's cell, and its place in the cell; None if that saves nothing."""
-    width = min(1 / 32, (power - 1) / 24)  # towards power 1 the density grows a bump for each count
-    scaled = log_xi / width
-    cells = np.floor(scaled)
-    if len(cells) < _MANY_ROWS or not (span := cells.max() - (first := cells.min())) < len(cells) / 2:
-        return None
-    return (
-        (first + np.arange(_STENCIL[0], span + _STENCIL[-1] + 1)) * width,
-        (cells - first).astype(np.intp),
-        scaled - cells,
-    )
+def _spacing(power: float) -> float:
+    """Of the nodes in log(xi). Towards power 1 the density grows a bump for each count."""
+    return min(1 / 16, (power - 1) / 12)
+
+
+def _at_nodes(power: float, first: int, count: int) -> np.ndarray:
+    return _exact_peak(power, np.arange(first, first + count) * _spacing(power))
 
 
 def log_peak(power: float, log_xi: np.ndarray) -> np.ndarray:
     """log(y * density) at mu = y. For many rows it is interpolated, to about 1e-10."""
-    if (grid := _grid(power, log_xi)) is None:
+    scaled = log_xi / _spacing(power)
+    cells = np.floor(scaled)
+    if len(cells) < _MANY_ROWS or not (span := cells.max() - (first := cells.min())) < len(cells) / 2:
         return _exact_peak(power, log_xi)
-    nodes, cells, places = grid
-    windows = np.lib.stride_tricks.sliding_window_view(_exact_peak(power, nodes), len(_STENCIL))
-    peak = np.zeros(len(cells))
-    for coefficients in (_FROM_POWERS @ windows.T)[::-1]:
+    table = _at_nodes(power, int(first) + _STENCIL[0], int(span) + len(_STENCIL))
+    peak, places, cells = np.zeros(len(cells)), scaled - cells, (cells - first).astype(np.intp)
+    for coefficients in (_FROM_POWERS @ np.lib.stride_tricks.sliding_window_view(table, len(_STENCIL)).T)[::-1]:
         peak *= places
         peak += coefficients.take(cells)
     return peak
 
 
-def condense(power: float, log_xi: np.ndarray, freq_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few points and weights that give the same sum of `log_peak` as these rows, at any dispersion."""
-    if (grid := _grid(power, log_xi)) is None:
-        return log_xi, freq_weights
-    nodes, cells, places = grid
-    moments = []
-    for _ in _STENCIL:
-        moments.append(np.bincount(cells, freq_weights))
-        freq_weights = freq_weights * places
-    weights = np.zeros(len(nodes))
-    for k, shares in enumerate(_FROM_POWERS.T @ moments):
-        weights[k : k + len(shares)] += shares
-    return nodes[weights != 0], weights[weights != 0]
+class Lattice(NamedTuple):
+    """Weights on evenly spaced values of log(xi), which give the same sum of `log_peak` as some rows do.
+
+    The dispersion shifts every row's log(xi) alike, so the same weights serve for any.
+    """
+
+    first: int
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, power: float, log_xi: np.ndarray, freq_weights: np.ndarray | None) -> Lattice:
+        if not len(scaled := log_xi / _spacing(power)):
+            return cls(0, np.zeros(0))
+        first = floor(scaled.min())
+        n_nodes = floor(scaled.max()) - first + len(_STENCIL)
+        weights = elementwise.share_among_nodes(scaled, freq_weights, _FROM_POWERS, first, n_nodes)
+        return cls(first + int(_STENCIL[0]), weights)
+
+    def joined(self, other: Lattice) -> Lattice:
+        """That of the rows of both."""
+        if len(parts := [part for part in (self, other) if len(part.weights)]) < 2:
+            return parts[0] if parts else self
+        first = min(self.first, other.first)
+        weights = np.zeros(max(part.first + len(part.weights) for part in parts) - first)
+        for part in parts:
+            weights[part.first - first :][: len(part.weights)] += part.weights
+        return Lattice(first, weights)
+
+    def sums(self, power: float, lower: int, upper: int) -> np.ndarray:
+        """The sum of `log_peak` with the log dispersion at each node from `lower` up to `upper`."""
+        table = _at_nodes(power, self.first + lower, len(self.weights) + upper - lower - 1)
+        if len(self.weights) * (upper - lower) < _MOST_DIRECT:
+            return np.correlate(table, self.weights)
+        size = 1 << (len(table) - 1).bit_length()
+        return np.fft.irfft(np.fft.rfft(table, size) * np.fft.rfft(self.weights, size).conj())[: upper - lower]
 
 
-def lattice_peaks(
-    power: float, points: np.ndarray, weights: np.ndarray, deviance: float, nobs: float
-) -> list[tuple[float, ...]]:
-    """Near each peak of the likelihood that could be the highest: a dispersion, and any first step in its logarithm.
+def _between_nodes(heights: np.ndarray) -> tuple[float, float]:
+    """The peak of the polynomial through the heights at _STENCIL, which is within a node of zero, and its place."""
+    coefficients, place = (_FROM_POWERS @ (heights - heights.max()))[::-1].tolist(), 0.0
+    for _ in range(6):  # Newton's method, with the derivatives by Horner's rule
+        at, value, slope, bend = place, 0.0, 0.0, 0.0
+        for coefficient in coefficients:
+            value, slope, bend = value * at + coefficient, slope * at + value, bend * at + 2 * slope
+        place = min(max(at - slope / bend, -1), 1) if bend < 0 else at
+    return value + float(heights.max()), at
+
+
+def likeliest(power: float, lattice: Lattice, deviance: float, nobs: float) -> tuple[float, float]:
+    """The most that the sum of `log_peak` less deviance / (2 dispersion) can be, and the dispersion that gives it.
 
     Towards power 1 the responses gather at multiples of the dispersion, and any that suits them makes a peak. The gain
     is at most log(shape) / 2 in a row, which bounds how far from the mean deviance such a peak can win.
     """
-    if not 1 < power < _BUMPY_BELOW:
-        return [(deviance / nobs,)]
-    shape = (2 - power) / (power - 1)
-    step = min(0.1, 1 / shape)
-    scan = np.arange(-2, 1.5 + np.log(shape), step)
-    batches = np.array_split(scan + np.log(deviance / nobs), 1 + len(scan) * len(points) // (16 * BATCH))
-    heights = [
-        log_peak(power, np.add.outer(part, points).ravel()).reshape(-1, len(points)) @ weights for part in batches
-    ]
-    height = np.r_[-inf, np.concatenate(heights) - nobs / 2 * np.exp(-scan), -inf]
-    peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:]))
-    highest = peaks[np.argsort(-height[1:-1][peaks])[:_MOST_PEAKS]]
-    return [(deviance / nobs * exp(scan[k]), step / 4) for k in highest] or [(deviance / nobs,)]
+    spacing, below, above = _spacing(power), 0.5, 0.5
+    if power < _BUMPY_BELOW:
+        below, above = 2.0, 1.5 + log((2 - power) / (power - 1))
+    lower = floor((log(deviance / nobs) - below) / spacing)
+    upper = ceil((log(deviance / lattice.weights.sum()) + above) / spacing)
+    while True:
+        heights = lattice.sums(power, lower, upper) - deviance / 2 * np.exp(np.arange(lower, upper) * -spacing)
+        best = int(heights.argmax())
+        if not np.isfinite(heights[best]):
+            return -inf, deviance / nobs
+        if best < len(_STENCIL) // 2:
+            lower -= upper - lower
+        elif best >= len(heights) - len(_STENCIL) // 2:
+            upper += upper - lower
+        else:
+            break
+    around = np.arange(len(_STENCIL) // 2, len(heights) - len(_STENCIL) // 2)
+    peaks = around[(heights[around] >= heights[around - 1]) & (heights[around] >= heights[around + 1])]
+    # A peak between two nodes is higher than either by less than its second difference.
+    peaks = peaks[3 * heights[peaks] - heights[peaks - 1] - heights[peaks + 1] >= heights[best]]
+    (height, place), k = max((_between_nodes(heights[k + _STENCIL]), k) for k in {best, *peaks.tolist()})
+    return height, exp((lower + k + place) * spacing)

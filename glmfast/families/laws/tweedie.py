@@ -2,15 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import inf
 
 import numpy as np
 
 from glmfast.families.laws.continuous import PowerVarianceLaw
 from glmfast.families.laws.gamma_tail import gamma_tail
-from glmfast.families.tweedie_density import BATCH, claim_counts, log_peak, log_poisson
+from glmfast.families.special import gamma_peak, per_distinct_count
+from glmfast.families.tweedie_density import BATCH, log_peak
 
 _UNDERFLOW = 740.0  # exp(-x) is zero from about here
+_ONE_TABLE = 1000  # rows; fewer are quicker padded to one length than sorted by it
+
+
+def _log_poisson(count: np.ndarray, rate: np.ndarray, times: float = 1.0) -> np.ndarray:
+    """log(k P(N = k)) at k = times * count, whole or not, for a Poisson N of mean times * rate."""
+    ratio, peak = count / rate, per_distinct_count(lambda k: gamma_peak(times * k), count.ravel())
+    return peak.reshape(count.shape) - times * rate * (ratio * np.log(ratio) - (ratio - 1))
+
+
+def _claim_counts(
+    centre: np.ndarray, shape: float, half_width: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Batches of rows, a table of the counts within `half_width` of each one's `centre`, and the stride between them.
+
+    Where the terms of a sum vary slowly, a stride of half their width loses nothing, if they have died away by zero.
+    """
+    stride = np.maximum(1, np.floor(0.5 * np.sqrt(centre / (1 + shape))) * (centre > 30))
+    first = np.maximum(1, np.floor(centre - half_width))
+    lengths = np.ceil((centre + half_width - first) / stride)
+    if len(centre) < _ONE_TABLE:
+        lengths[:] = lengths.max(initial=0)
+    for length in np.unique(lengths):
+        alike = np.flatnonzero(lengths == length)
+        for rows in np.array_split(alike, 1 + len(alike) * int(length) // BATCH):
+            yield rows, first[rows] + stride[rows] * np.arange(length + 1)[:, None], stride[rows]
 
 
 class TweedieLaw(PowerVarianceLaw):
@@ -38,8 +65,8 @@ class TweedieLaw(PowerVarianceLaw):
         # In the tail that is asked for, the counts that matter are those likeliest to have given y.
         centre = rate * (np.maximum if upper else np.minimum)(ratio, 1) ** (2 - self.power)
         centre = np.minimum(centre, 1000 + 8 * rate)  # the Poisson chances have underflowed by here
-        for rows, count, stride in claim_counts(centre, shape, 7 * np.sqrt(centre) + 6):
-            chance = np.exp(log_poisson(count, rate[rows])) * stride / count
+        for rows, count, stride in _claim_counts(centre, shape, 7 * np.sqrt(centre) + 6):
+            chance = np.exp(_log_poisson(count, rate[rows])) * stride / count
             total[rows] += (chance * gamma_tail(shape * count, shape * rate[rows] * ratio[rows], upper)).sum(axis=0)
         return total
 
