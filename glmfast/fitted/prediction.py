@@ -39,6 +39,11 @@ class Predictor:
         return self.encoder.names
 
     @property
+    def levels(self) -> tuple[Any, ...]:
+        """The categories, if there is a probability to predict for each."""
+        return ()
+
+    @property
     def estimability(self) -> np.ndarray | None:
         """The test with which `inestimable` finds the rows that need an aliased column, if any can."""
         return None

@@ -17,10 +17,11 @@ from glmfast.fitted.prediction import checked_means, for_each_row, inestimable, 
 from glmfast.fitted.record import Fitted
 from glmfast.formula.tables import Table, no_such_column
 from glmfast.inference.delta import (
-    ALIASED,
-    Quantity,
+    Flaw,
+    Quantities,
     absorbed_direction,
     aliasing_probe,
+    category_column,
     check_request,
     compared,
     effect_columns,
@@ -30,8 +31,8 @@ from glmfast.inference.variables import variables_of
 
 
 @singledispatch
-def row_quantities(fit: Fitted, chunk: Chunk) -> np.ndarray:
-    """The fields of each row's `Quantity`: the mean, the drift, whether it is unbounded, and then the gradient."""
+def row_quantities(fit: Fitted, code: int | None, chunk: Chunk) -> np.ndarray:
+    """Each row's mean or probability of a category, its drift, whether it is unbounded, and then its gradient."""
     eta, separation = linear_predictor(fit.params, chunk), fit.estimate.separation
     mean, slope = checked_means(fit.family, eta, chunk, "raise"), np.zeros(len(eta))
     finite = np.isfinite(eta)
@@ -41,9 +42,14 @@ def row_quantities(fit: Fitted, chunk: Chunk) -> np.ndarray:
     return np.vstack([mean, slope * (0 if direction is None else direction), unbounded, dense_rows(chunk) * slope])
 
 
-def _means(fit: Fitted, encoded: Encoded) -> list[Quantity]:
-    figures = for_each_row(encoded, partial(row_quantities, fit.without_rows())).T
-    return [Quantity(row[0], row[3:], np.nan_to_num(row[1]), "", row[2] != 0 or np.isnan(row[0])) for row in figures]
+def _means(fit: Fitted, code: int | None, encoded: Encoded) -> Quantities:
+    figures = for_each_row(encoded, partial(row_quantities, fit.without_rows(), code))
+    (sizes, drifts, unbounded), flaws = figures[:3], np.zeros(figures.shape[1], int)
+    return Quantities(sizes, figures[3:].T, np.nan_to_num(drifts), flaws, (unbounded != 0) | np.isnan(sizes))
+
+
+def _n_rows(encoded: Encoded) -> int:
+    return encoded.design.n_rows if encoded.present is None else len(encoded.present)
 
 
 def _completed(fit: Fitted, new: Any, reference: Any) -> Any:
@@ -79,22 +85,27 @@ def contrast(
     """As `Fit.contrast`."""
     check_request(fit, scale, alpha, method)
     encoded = fit.encode(new, offset, exposure, options)
-    means = _means(fit, encoded)
     others = fit.encode(_completed(fit, new, reference), offset, exposure, options)
-    references = _means(fit, others)
-    if len(references) not in (1, len(means)):
-        raise ValueError(f"reference must have one row, or one for each of {len(means):,}; it has {len(references):,}.")
+    if _n_rows(others) not in (1, n_rows := _n_rows(encoded)):
+        raise ValueError(f"reference must have one row, or one for each of {n_rows:,}; it has {_n_rows(others):,}.")
     if fit.random and not all(map(_same_levels, encoded.design.groups, others.design.groups)):
         raise ValueError(
             "The rows and their reference have different levels of a random effect, whose errors this cannot allow "
             "for. Give them the same levels, or see effects and effect_errors."
         )
-    quantities = [compared(mean, references[k % len(references)], scale) for k, mean in enumerate(means)]
+    aliased, tables = np.zeros(n_rows, bool), []
     if (probe := aliasing_probe(fit)) is not None:
         first, second = (
             for_each_row(each._replace(offset=None), partial(linear_predictor, probe)) for each in (encoded, others)
         )
-        for row in np.flatnonzero(np.abs(first - second) > 1):
-            quantities[row] = quantities[row]._replace(flaw=ALIASED)
-    sizes, figures = figures_of(fit, quantities, "contrast", [f"row {k}" for k in range(len(means))], alpha, method)
-    return pd.DataFrame(effect_columns(sizes, figures, scale), encoded.index, copy=False)
+        aliased = np.abs(first - second) > 1
+    for code in range(len(fit.levels)) or [None]:
+        found = compared(_means(fit, code, encoded), _means(fit, code, others), scale)
+        found.flaws[aliased] = Flaw.ALIASED
+        tables.append(effect_columns(*figures_of(fit, found, "contrast", "row {}".format, alpha, method), scale))
+    columns = {
+        title: pd.Index(fit.levels).take(np.tile(range(len(tables)), n_rows)) for title in category_column(fit, ())
+    }
+    columns |= {title: np.stack([table[title] for table in tables], axis=1).ravel() for title in tables[0]}
+    index = pd.RangeIndex(n_rows) if encoded.index is None else encoded.index
+    return pd.DataFrame(columns, index.repeat(len(tables)) if fit.levels else index, copy=False)

@@ -21,7 +21,7 @@ from glmfast.formula.groups import coded
 from glmfast.formula.levels import Seen, match_labels
 from glmfast.formula.survey import Variable
 from glmfast.formula.tables import no_such_column
-from glmfast.inference.delta import ALIASED, Quantity
+from glmfast.inference.delta import Flaw, Quantities
 from glmfast.inference.scenarios import Sum, population_of
 from glmfast.inference.variables import (
     Columns,
@@ -35,11 +35,7 @@ Setting = dict[str, Any]  # a value for each of some variables
 Subgroup = tuple[Label, ...]  # one label for each column of `by`
 
 _MOST_SUBGROUPS = 1000  # more come from a measurement or an id, which is no way to group
-_FLAWS = {
-    Sum.N_INVALID: "some rows have no valid mean at that value. See valid_interval()",
-    Sum.N_UNDETERMINED: ALIASED,
-    Sum.N_ROUGH: "the model jumps or is infinitely steep at the values of some rows, so it has no slope there",
-}
+_FLAWS = {Sum.N_INVALID: Flaw.INVALID, Sum.N_UNDETERMINED: Flaw.ALIASED, Sum.N_ROUGH: Flaw.ROUGH}
 
 
 class Question(NamedTuple):
@@ -87,7 +83,7 @@ def subgroup_columns(by: Any) -> tuple[str, ...]:
 
 
 class _Sums(NamedTuple):
-    """The lines of sums of each subgroup, one for each question, and the labels that the columns of `by` have."""
+    """The lines of sums of each subgroup, by question and category, and the labels in the columns of `by`."""
 
     lines: dict[Subgroup, np.ndarray]
     seen: tuple[Seen, ...] = ()
@@ -127,7 +123,8 @@ def _sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...], chunk
                 lines.append(population.mean(changes))
             else:
                 lines.append((population.slope if kind == "slope" else population.mean_one_up)(name, changes))
-    return _Sums(dict(zip(subgroups, np.stack(lines, axis=1), strict=True)), tuple(map(Seen.of, factors)))
+    stacked = np.stack(lines, axis=1).reshape(len(subgroups), len(lines), -1, Sum.GRADIENT + len(fit.params))
+    return _Sums(dict(zip(subgroups, stacked, strict=True)), tuple(map(Seen.of, factors)))
 
 
 def _matrix_sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...], chunk: Chunk) -> _Sums:
@@ -137,17 +134,17 @@ def _matrix_sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]
     return _sums(fit, questions, by, chunk, {name: Column("number", kernel.predict(units[name])) for name in names})
 
 
-def _quantity(fit: Fitted, name: str, line: np.ndarray) -> Quantity:
-    average = line / line[Sum.WEIGHT]
-    flaw = next((text for place, text in _FLAWS.items() if line[place]), "")
-    # A level with no events spoils its own mean, and leaves those of the variable's other levels as they are.
-    lost = fit.runaways
-    unbounded = bool(lost[list(fit.columns_reading(name))].any() and line[Sum.GRADIENT :][lost].any())
-    return Quantity(average[Sum.SIZE], average[Sum.GRADIENT :], average[Sum.DRIFT], flaw, unbounded)
+def _quantities(fit: Fitted, questions: Sequence[Question], lines: np.ndarray) -> Quantities:
+    average = lines / lines[..., Sum.WEIGHT, None]
+    flaws = np.select([lines[..., place] != 0 for place in _FLAWS], list(_FLAWS.values()))
+    unbounded = lines[..., Sum.GRADIENT :][..., lost := fit.runaways].any(axis=-1)
+    if lost.any():  # a level with no events spoils its own mean, and not those of the variable's other levels
+        unbounded &= np.array([[lost[list(fit.columns_reading(each.name))].any()] for each in questions])
+    return Quantities(average[..., Sum.SIZE], average[..., Sum.GRADIENT :], average[..., Sum.DRIFT], flaws, unbounded)
 
 
-def averages(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]) -> dict[Subgroup, list[Quantity]]:
-    """The answer to each question in each subgroup, from one pass over the rows."""
+def averages(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]) -> tuple[list[Subgroup], Quantities]:
+    """The subgroups, and from one pass the answers by subgroup, question and category. A mean is one category."""
     encoder, bare = fit.encoder, fit.without_rows()
     if isinstance(encoder, FormulaEncoder):
         names = dict.fromkeys([*encoder.variables, *by, *(name for each in questions for name in each.setting)])
@@ -158,7 +155,4 @@ def averages(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]) ->
         sums = fit.checked_rows().reduce(partial(_matrix_sums, bare, questions, by), _Sums.merge)
     ranks = [{level: place for place, level in enumerate(seen.levels())} for seen in sums.seen]
     ordered = sorted(sums.lines, key=lambda key: [rank[tidy(label)] for rank, label in zip(ranks, key, strict=True)])
-    return {
-        key: [_quantity(fit, question.name, line) for question, line in zip(questions, sums.lines[key], strict=True)]
-        for key in ordered
-    }
+    return ordered, _quantities(fit, questions, np.array([sums.lines[key] for key in ordered]))

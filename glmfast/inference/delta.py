@@ -2,32 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Collection
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from glmfast.base.errors import choose, listing, warn
+from glmfast.base.errors import choose, warn
 from glmfast.data.design import Design
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import critical_value, two_sided, wald_ratios
 from glmfast.fitted.wald import reference_of
-from glmfast.inference.combinations import WaldFigures, wald_figures
+from glmfast.inference.combinations import Label, WaldFigures, named, wald_figures
 
 EffectScale = Literal["difference", "ratio", "odds_ratio"]
-ALIASED = "the data cannot tell it, as the change leads to combinations or classes that the fit does not determine"
-_NOT_POSITIVE = "a ratio needs two positive means"
 _CANCELLED = 1e-9  # a difference under this share of its parts is rounding
 
 
-class Quantity(NamedTuple):
-    """A function of the coefficients, at their estimates."""
+class Flaw(IntEnum):
+    """Why a quantity has no value."""
 
-    size: float
-    gradient: np.ndarray  # in the user's coefficients
-    drift: float = 0.0  # its slope along `absorbed_direction`
-    flaw: str = ""  # why it has no value
-    unbounded: bool = False  # whether it rests on a coefficient with no finite estimate
+    NONE = 0
+    INVALID = 1
+    ALIASED = 2
+    ROUGH = 3
+    NOT_POSITIVE = 4
+
+
+_REASONS = {
+    Flaw.INVALID: "some rows have no valid mean at that value. See valid_interval()",
+    Flaw.ALIASED: (
+        "the data cannot tell it, as the change leads to combinations or classes that the fit does not determine"
+    ),
+    Flaw.ROUGH: "the model jumps or is infinitely steep at the values of some rows, so it has no slope there",
+    Flaw.NOT_POSITIVE: "a ratio needs two positive means",
+}
+
+
+class Quantities(NamedTuple):
+    """Functions of the coefficients, at their estimates. Each field has an entry for each function."""
+
+    sizes: np.ndarray
+    gradients: np.ndarray  # in the user's coefficients, along the last axis
+    drifts: np.ndarray  # the slopes along `absorbed_direction`
+    flaws: np.ndarray
+    unbounded: np.ndarray  # whether it rests on a coefficient with no finite estimate
+
+    def take(self, index: Any) -> Quantities:
+        return Quantities(*(field[index] for field in self))
+
+    def flat(self) -> Quantities:
+        """Along one axis."""
+        return Quantities(*(field.reshape(self.sizes.size, *field.shape[self.sizes.ndim :]) for field in self))
 
 
 def absorbed_direction(fit: Fitted, design: Design) -> np.ndarray | None:
@@ -49,6 +75,11 @@ def aliasing_probe(fit: Fitted) -> np.ndarray | None:
     return fit.dropped * (2 + np.sin(np.arange(len(fit.params)))) / _CANCELLED
 
 
+def category_column(fit: Fitted, others: Collection[str]) -> list[str]:
+    """The title of a table's first column, if its figures are the probabilities of each category."""
+    return ["category_" if "category" in others else "category"] * bool(fit.levels)
+
+
 def check_request(fit: Fitted, scale: str, alpha: float, method: str | None) -> None:
     """Refuse bad arguments before any pass over the rows."""
     choose("scale", scale, ("difference", "ratio", "odds_ratio"))
@@ -57,53 +88,49 @@ def check_request(fit: Fitted, scale: str, alpha: float, method: str | None) -> 
         raise ValueError(f"Odds need means that are probabilities, unlike a {fit.family.name}'s. Use scale='ratio'.")
 
 
-def transformed(quantity: Quantity, size: float, slope: float) -> Quantity:
-    """A function of a quantity, from that function's value and derivative."""
-    return quantity._replace(size=size, gradient=quantity.gradient * slope, drift=quantity.drift * slope)
+def _logged(means: Quantities, scale: str) -> Quantities:
+    if scale == "difference":
+        return means
+    rest = 1 - means.sizes if scale == "odds_ratio" else 1.0
+    positive = (means.sizes > 0) & (rest > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sizes, slopes = np.where(positive, (np.log(means.sizes / rest), 1 / (means.sizes * rest)), 0.0)
+    flaws = np.where(positive | (means.flaws > 0), means.flaws, Flaw.NOT_POSITIVE)
+    return Quantities(sizes, means.gradients * slopes[..., None], means.drifts * slopes, flaws, means.unbounded)
 
 
-def _logged(mean: Quantity, scale: str) -> Quantity:
-    if scale == "difference" or mean.flaw:
-        return mean
-    rest = 1 - mean.size if scale == "odds_ratio" else 1.0
-    if not (mean.size > 0 and rest > 0):
-        return mean._replace(flaw=_NOT_POSITIVE)
-    return transformed(mean, np.log(mean.size / rest), 1 / (mean.size * rest))
-
-
-def compared(mean: Quantity, reference: Quantity, scale: str) -> Quantity:
-    """The difference of two means, or the logarithm of their ratio or odds ratio."""
-    first, second = _logged(mean, scale), _logged(reference, scale)
-    drift = first.drift - second.drift
-    return Quantity(
-        first.size - second.size,
-        first.gradient - second.gradient,
-        drift if abs(drift) > _CANCELLED * abs(first.drift) else 0.0,
-        first.flaw or second.flaw,
-        first.unbounded or second.unbounded,
+def compared(means: Quantities, references: Quantities, scale: str) -> Quantities:
+    """The differences of means, or the logarithms of their ratios or odds ratios. The two broadcast."""
+    first, second = _logged(means, scale), _logged(references, scale)
+    drifts = first.drifts - second.drifts
+    return Quantities(
+        first.sizes - second.sizes,
+        first.gradients - second.gradients,
+        np.where(np.abs(drifts) > _CANCELLED * np.abs(first.drifts), drifts, 0.0),
+        np.where(first.flaws, first.flaws, second.flaws),
+        first.unbounded | second.unbounded,
     )
 
 
 def figures_of(
-    fit: Fitted, quantities: Sequence[Quantity], noun: str, labels: Sequence[str], alpha: float, method: str | None
+    fit: Fitted, quantities: Quantities, noun: str, label: Label, alpha: float, method: str | None
 ) -> tuple[np.ndarray, WaldFigures]:
     """The sizes with their Wald figures. A warning says why any is NaN, and calls each the `noun` of its label."""
-    flaws = np.array([each.flaw for each in quantities], object)
-    for flaw in filter(None, dict.fromkeys(flaws)):
-        warn(f"The {noun} of {listing(dict.fromkeys(np.compress(flaws == flaw, labels)))} is NaN: {flaw}.")
-    if (drifting := np.array([each.drift != 0 and not each.flaw for each in quantities], bool)).any():
+    sizes, gradients, drifts, flaws, unbounded = quantities
+    flawed = flaws > 0
+    for flaw in dict.fromkeys(flaws[flawed].tolist()):
+        warn(f"The {noun} of {named(flaws == flaw, label)} is NaN: {_REASONS[flaw]}.")
+    if (drifting := (drifts != 0) & ~flawed).any():
         warn(
-            f"The {noun} of {listing(dict.fromkeys(np.compress(drifting, labels)))} has no interval: it depends on the "
-            "absorbed effects, which have no covariance. Ratios under the log link and differences under the identity "
-            "do not. Otherwise write the factors as ordinary terms, with C()."
+            f"The {noun} of {named(drifting, label)} has no interval: it depends on the absorbed effects, which have "
+            "no covariance. Ratios under the log link and differences under the identity do not. Otherwise write the "
+            "factors as ordinary terms, with C()."
         )
-    sizes = np.array([np.nan if each.flaw else each.size for each in quantities])
-    lost = drifting | np.array([bool(each.flaw or each.unbounded) for each in quantities], bool)
-    gradients = np.reshape([each.gradient for each in quantities], (len(quantities), len(fit.params)))
+    lost = drifting | flawed | unbounded
     fixed = ~gradients.any(axis=1) & ~lost  # as for a row against itself
-    figures = wald_figures(fit, gradients, lost | fixed, alpha, method, labels)
+    figures = wald_figures(fit, gradients, lost | fixed, alpha, method, label)
     figures.errors[fixed] = figures.half_widths[fixed] = 0
-    return sizes, figures
+    return np.where(flawed, np.nan, sizes), figures
 
 
 def effect_columns(sizes: np.ndarray, figures: WaldFigures, scale: str) -> dict[str, np.ndarray]:

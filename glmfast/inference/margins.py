@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,9 @@ from glmfast.fitted.record import Fitted
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.inference.counterfactual import Question, Setting, averages, settings_of, subgroup_columns
 from glmfast.inference.delta import (
-    ALIASED,
-    Quantity,
+    Flaw,
+    Quantities,
+    category_column,
     check_request,
     compared,
     comparison_label,
@@ -37,8 +39,10 @@ class _Effect(NamedTuple):
 
     variable: str
     contrast: str
-    place: tuple[Any, ...]  # its subgroup, and then its values of `at`
-    quantity: Quantity
+    place: tuple[Any, ...]  # any category, its subgroup, and then its values of `at`
+
+
+_Effects = tuple[list[_Effect], Quantities]
 
 
 def _linear_columns(encoder: Encoder) -> dict[str, int]:
@@ -66,20 +70,21 @@ def _mean_derivatives(fit: Fitted, chunk: Chunk) -> np.ndarray:
     return np.concatenate([[weights.sum(), (weights * link.inverse_derivative(eta)).sum()], gradient])
 
 
-def _linear_effects(fit: Fitted, columns: dict[str, int]) -> Iterator[_Effect]:
+def _linear_effects(fit: Fitted, columns: dict[str, int]) -> _Effects:
     """The plain slopes of `_linear_columns`, all from one pass however many there are."""
-    source, test, separation = fit.checked_rows(), fit.estimability, fit.estimate.separation
+    source, test = fit.checked_rows(), fit.estimability
     sums = source.reduce(partial(_mean_derivatives, fit.without_rows()))
     tied = np.zeros(len(fit.params), bool)
     if test is not None:  # moving one column of a dependency leaves the data behind
         extents = tasks.extents(source, plain_basis(len(test)))
         tied = np.abs(test) * np.where(extents, extents, 1) > 1
-    slope, slope_gradient = sums[1] / sums[0], sums[2:] / sums[0]
-    for name, column in columns.items():
-        gradient = fit.params[column] * slope_gradient
-        gradient[column] += slope
-        flaw, unbounded = ALIASED if tied[column] else "", bool(separation and separation.unbounded[column])
-        yield _Effect(name, "slope", (), Quantity(fit.params[column] * slope, gradient, 0.0, flaw, unbounded))
+    slope, own = sums[1] / sums[0], list(columns.values())
+    gradients = np.outer(fit.params[own], sums[2:] / sums[0])
+    gradients[range(len(own)), own] += slope
+    found = Quantities(
+        fit.params[own] * slope, gradients, np.zeros(len(own)), tied[own] * Flaw.ALIASED, fit.runaways[own]
+    )
+    return [_Effect(name, "slope", ()) for name in columns], found
 
 
 def _is_banded(encoder: Encoder, name: str) -> bool:
@@ -109,17 +114,27 @@ def _questions(encoder: Encoder, name: str, setting: Setting, scale: str) -> dic
 
 def _counterfactual_effects(
     fit: Fitted, names: list[str], settings: Sequence[Setting], by: tuple[str, ...], scale: str
-) -> Iterator[_Effect]:
+) -> _Effects:
     asked = [(name, setting, _questions(fit.encoder, name, setting, scale)) for name in names for setting in settings]
     questions = [question for *_, own in asked for question in own.values()]
-    for subgroup, answers in averages(fit, questions, by).items():
-        remaining = iter(answers)
-        for name, setting, own in asked:
-            found = dict(zip(own, remaining, strict=False))
-            for contrast, answer in found.items():
-                if contrast is not None:
-                    quantity = compared(answer, found[None], scale) if None in found else answer
-                    yield _Effect(name, contrast, (*subgroup, *setting.values()), quantity)
+    subgroups, answers = averages(fit, questions, by)
+    lines, means, references, positions = [], [], [], count()
+    for name, setting, own in asked:
+        found = dict(zip(own, positions, strict=False))
+        reference = found.pop(None, -1)
+        lines += [(name, contrast, tuple(setting.values())) for contrast in found]
+        means += found.values()
+        references += [reference] * len(found)
+    bases = answers.take(np.s_[:, references])
+    for field in bases:
+        field[:, np.less(references, 0)] = 0  # a slope is compared with nothing
+    effects = [
+        _Effect(name, contrast, (*category, *subgroup, *values))
+        for subgroup in subgroups
+        for name, contrast, values in lines
+        for category in list(zip(fit.levels)) or [()]
+    ]
+    return effects, compared(answers.take(np.s_[:, means]), bases, scale).flat()
 
 
 def _wanted(encoder: Encoder, names: Any, setting: Setting) -> list[str]:
@@ -143,16 +158,22 @@ def margins(fit: Fitted, names: Any, at: Any, by: Any, scale: str, alpha: float,
     """As `Fit.margins`."""
     check_request(fit, scale, alpha, method)
     settings, by = settings_of(fit, at), subgroup_columns(by)
-    wanted, effects = _wanted(fit.encoder, names, settings[0]), list[_Effect]()
+    wanted = _wanted(fit.encoder, names, settings[0])
     linear = {} if at or by or scale != "difference" or fit.family.several else _linear_columns(fit.encoder)
+    parts: list[_Effects] = [
+        ([], Quantities(np.zeros(0), np.zeros((0, len(fit.params))), np.zeros(0), *np.zeros((2, 0), bool)))
+    ]
     if columns := {name: linear[name] for name in wanted if name in linear}:
-        effects += _linear_effects(fit, columns)
+        parts.append(_linear_effects(fit, columns))
     if others := [name for name in wanted if name not in linear]:
-        effects += _counterfactual_effects(fit, others, settings, by, scale)
-    order = {name: place for place, name in enumerate(wanted)}
-    effects.sort(key=lambda effect: order[effect.variable])
-    labels = [f"{effect.variable} ({effect.contrast})" for effect in effects]
-    sizes, figures = figures_of(fit, [effect.quantity for effect in effects], "marginal effect", labels, alpha, method)
+        parts.append(_counterfactual_effects(fit, others, settings, by, scale))
+    effects, ranks = [effect for own, _ in parts for effect in own], {name: k for k, name in enumerate(wanted)}
+    order = sorted(range(len(effects)), key=lambda k: ranks[effects[k].variable])
+    quantities = Quantities(*map(np.concatenate, zip(*(own for _, own in parts), strict=True))).take(order)
+    effects = [effects[k] for k in order]
+    sizes, figures = figures_of(
+        fit, quantities, "marginal effect", lambda k: "{} ({})".format(*effects[k]), alpha, method
+    )
     shown = {"contrast": [effect.contrast for effect in effects]} | effect_columns(sizes, figures, scale)
     index = pd.Index([effect.variable for effect in effects], name="variable")
-    return table_of([effect.place for effect in effects], [*by, *at], shown, index)
+    return table_of([effect.place for effect in effects], [*category_column(fit, [*by, *at]), *by, *at], shown, index)

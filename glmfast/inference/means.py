@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import combinations
 from typing import Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
@@ -17,7 +16,8 @@ from glmfast.formula.tables import no_such_column
 from glmfast.inference.counterfactual import Question, averages, settings_of, subgroup_columns
 from glmfast.inference.delta import (
     EffectScale,
-    Quantity,
+    Quantities,
+    category_column,
     check_request,
     compared,
     comparison_label,
@@ -35,8 +35,9 @@ class _Standardised(NamedTuple):
 
     fit: Fitted
     levels: list[Any]
-    keys: list[str]  # of `by` and `at`
-    means: dict[tuple[Any, ...], list[Quantity]]  # at each level, for each subgroup and setting
+    keys: list[str]  # of any category, `by` and `at`
+    places: list[tuple[Any, ...]]  # each combination of their values
+    means: Quantities  # by place and level
     alpha: float
     method: str | None
 
@@ -61,24 +62,25 @@ class Means(pd.DataFrame):
         pandas.DataFrame
             By contrast: `effect`, `se`, `lower`, `upper` and `pvalue`.
         """
-        fit, levels, keys, means, alpha, method = self._standardised
+        fit, levels, keys, places, means, alpha, method = self._standardised
         choose("adjust", adjust, get_args(Adjustment))
         check_request(fit, scale, alpha, method)
         if len(levels) < 2:
             raise ValueError("There is only one mean, and so no pair. Give at= two or more values of the variable.")
-        pairs, tables = list(combinations(range(len(levels)), 2)), []
-        labels = [comparison_label(levels[later], levels[earlier], scale) for earlier, later in pairs]
-        for place, own in means.items():
-            quantities = [compared(own[later], own[earlier], scale) for earlier, later in pairs]
-            sizes, figures = figures_of(fit, quantities, "comparison", labels, alpha, method)
-            df = figures.df
-            if method is not None and not (reference := reference_of(fit, method)).varies:
-                df = np.full(len(pairs), reference.df)
-            half = figures.errors * simultaneous_critical_values(alpha, df, len(levels), adjust)
-            shown = effect_columns(sizes, figures._replace(half_widths=half), scale)
-            shown["pvalue"] = adjusted_pvalues(wald_ratios(sizes, figures.errors), figures.df, len(levels), adjust)
-            tables.append(table_of([place] * len(pairs), keys, shown, pd.Index(labels, name="contrast")))
-        return pd.concat(tables)
+        earlier, later = np.triu_indices(len(levels), 1)
+        labels = [comparison_label(levels[j], levels[i], scale) for i, j in zip(earlier, later, strict=True)] * len(
+            places
+        )
+        quantities = compared(means.take(np.s_[:, later]), means.take(np.s_[:, earlier]), scale).flat()
+        sizes, figures = figures_of(fit, quantities, "comparison", labels.__getitem__, alpha, method)
+        df = figures.df
+        if method is not None and not (reference := reference_of(fit, method)).varies:
+            df = np.full(len(labels), reference.df)
+        half = figures.errors * simultaneous_critical_values(alpha, df, len(levels), adjust)
+        shown = effect_columns(sizes, figures._replace(half_widths=half), scale)
+        ratios, df = (each.reshape(len(places), -1) for each in (wald_ratios(sizes, figures.errors), figures.df))
+        shown["pvalue"] = adjusted_pvalues(ratios, df, len(levels), adjust).ravel()
+        return table_of([place for place in places for _ in later], keys, shown, pd.Index(labels, name="contrast"))
 
 
 def _usual_values(fit: Fitted, name: str) -> Any:
@@ -110,26 +112,16 @@ def standardised_means(fit: Fitted, name: str, at: Any, by: Any, alpha: float, m
     levels = [setting[name] for setting in settings_of(fit, {name: given})]
     settings = settings_of(fit, {key: values for key, values in at.items() if key != name})
     questions = [Question("mean", name, setting | {name: level}) for setting in settings for level in levels]
-    means = {
-        (*subgroup, *setting.values()): answers[k * len(levels) : (k + 1) * len(levels)]
-        for subgroup, answers in averages(fit, questions, by).items()
-        for k, setting in enumerate(settings)
-    }
-    index, keys = pd.Index(levels * len(means), name=name), [*by, *settings[0]]
-    labels = [f"{name} = {level}" for level in index]
-    sizes, figures = figures_of(fit, [each for own in means.values() for each in own], "mean", labels, alpha, method)
+    subgroups, answers = averages(fit, questions, by)
+    categories = list(zip(fit.levels)) or [()]
+    places = [(*each, *group, *setting.values()) for each in categories for group in subgroups for setting in settings]
+    order = np.moveaxis(np.arange(answers.sizes.size).reshape(answers.sizes.shape), -1, 0)  # the category first
+    means = answers.flat().take(order.reshape(len(places), len(levels)))
+    index, keys = pd.Index(levels * len(places), name=name), [*by, *settings[0]]
+    keys = category_column(fit, keys) + keys
+    sizes, figures = figures_of(fit, means.flat(), "mean", lambda k: f"{name} = {index[k]}", alpha, method)
     lower, upper = _limits(fit, sizes, figures.half_widths)
     shown = {"mean": sizes, "se": figures.errors, "lower": lower, "upper": upper}
-    table = Means(table_of([place for place in means for _ in levels], keys, shown, index))
-    table._standardised = _Standardised(fit.without_rows(), levels, keys, means, alpha, method)
-    return table
-
-
-def joined_means(tables: dict[Any, Means], key: str) -> Means:
-    """Tables of the same means of several responses as one, with a first column `key` for the response."""
-    first = next(iter(tables.values()))
-    table = Means(pd.concat(tables.values()))
-    table.insert(0, f"{key}_" if key in table else key, [label for label in tables for _ in range(len(first))])
-    means = {(label, *place): own for label, each in tables.items() for place, own in each._standardised.means.items()}
-    table._standardised = first._standardised._replace(keys=[key, *first._standardised.keys], means=means)
+    table = Means(table_of([place for place in places for _ in levels], keys, shown, index))
+    table._standardised = _Standardised(fit.without_rows(), levels, keys, places, means, alpha, method)
     return table

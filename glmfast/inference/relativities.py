@@ -156,7 +156,7 @@ class _Rating:
         if separation := fit.estimate.separation:
             lost |= used[:, separation.unbounded].any(axis=1)
         method = None if self.method == "profile" else self.method
-        half = wald_figures(fit, multipliers, lost, self.alpha, method, [term] * len(lost)).half_widths
+        half = wald_figures(fit, multipliers, lost, self.alpha, method, lambda _: term).half_widths
         estimates = multipliers @ fit.params
         half[~used.any(axis=1)] = 0
         return np.column_stack([estimates, estimates - half, estimates + half])

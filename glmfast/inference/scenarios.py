@@ -39,7 +39,7 @@ class Sum(IntEnum):
     GRADIENT = 6
 
 
-class _Scenario(NamedTuple):
+class Scenario(NamedTuple):
     kernel: rows.Rows
     shifts: dict[int, np.ndarray]  # for a model of a matrix, what is added to some of the kernel's columns
     offset: np.ndarray | None  # as far as the variables decide it
@@ -54,15 +54,18 @@ class _Scenario(NamedTuple):
 class _Secant(NamedTuple):
     """A central difference of eta in each row."""
 
-    below: _Scenario
-    above: _Scenario
+    below: Scenario
+    above: Scenario
     width: np.ndarray
     rate: np.ndarray
     rounding: np.ndarray  # of the rate
 
 
 class Population:
-    """The rows, with the subgroup of each. Its methods give a line of sums, laid out as `Sum`, for each subgroup."""
+    """The rows, with the subgroup of each. Its methods give a line of sums, laid out as `Sum`, for each subgroup.
+
+    For a response of categories, each subgroup has a line for each of them.
+    """
 
     def __init__(self, fit: Fitted, chunk: Chunk, columns: Columns, groups: np.ndarray | None, n_groups: int) -> None:
         self.fit, self.chunk, self.columns, self.groups, self.n_groups = fit, chunk, columns, groups, n_groups
@@ -71,33 +74,34 @@ class Population:
         self.direction = absorbed_direction(fit, chunk.design)
         self.test = aliasing_probe(fit)
 
-    def _scenario(self, changes: Columns) -> _Scenario:
+    def scenario(self, changes: Columns) -> Scenario:
+        """The rows with these variables changed."""
         encoder = self.fit.encoder
         if isinstance(encoder, FormulaEncoder):
             encoded = encode(encoder, {**self.columns, **changes}, self.n_rows)
-            return _Scenario(rows.Rows(encoded.design, self.basis), {}, encoded.offset)
+            return Scenario(rows.Rows(encoded.design, self.basis), {}, encoded.offset)
         shifts = {
             encoder.terms[name][0]: np.where(self.present, column.values - self.columns[name].values, 0.0)
             for name, column in changes.items()
         }
-        return _Scenario(rows.Rows(self.chunk.design, self.basis), shifts, None)
+        return Scenario(rows.Rows(self.chunk.design, self.basis), shifts, None)
 
     @cached_property
     def _rest(self) -> np.ndarray | float:
         """The part of eta that no variable decides: that of offsets which came as values."""
         if self.chunk.offset is None:
             return 0.0
-        return linear_predictor(self.fit.params, self.chunk) - self._scenario({}).eta(self.fit.params)
+        return linear_predictor(self.fit.params, self.chunk) - self.scenario({}).eta(self.fit.params)
 
     @cached_property
     def _usual_breach(self) -> np.ndarray | float:
         """What the rows as they are give under the test for aliased columns."""
-        return 0.0 if self.test is None or self.fit.estimability is not None else self._scenario({}).times(self.test)
+        return 0.0 if self.test is None or self.fit.estimability is not None else self.scenario({}).times(self.test)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return values.sum(keepdims=True) if self.groups is None else np.bincount(self.groups, values, self.n_groups)
 
-    def _gradient(self, scenario: _Scenario, values: np.ndarray) -> np.ndarray:
+    def _gradient(self, scenario: Scenario, values: np.ndarray) -> np.ndarray:
         """The sum of the scenario's rows, each times its value."""
         if self.groups is None:
             sums = scenario.kernel.accumulate(values)[0][None]
@@ -107,7 +111,7 @@ class Population:
             sums[:, column] += self.total(values * shift)
         return sums
 
-    def _lines(self, scenario: _Scenario, sizes: np.ndarray, slopes: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    def _lines(self, scenario: Scenario, sizes: np.ndarray, slopes: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """Of a figure of each row, with its derivative in eta."""
         lines, slopes = np.zeros((self.n_groups, Sum.GRADIENT + len(self.fit.params))), self.weights * slopes
         lines[:, Sum.WEIGHT], lines[:, Sum.SIZE] = self.total(self.weights), self.total(self.weights * sizes)
@@ -121,7 +125,7 @@ class Population:
             lines[:, Sum.N_UNDETERMINED] = self.total(self.present & (np.abs(breach) > 1))
         return lines
 
-    def _valid_eta(self, scenario: _Scenario) -> tuple[np.ndarray, np.ndarray]:
+    def _valid_eta(self, scenario: Scenario) -> tuple[np.ndarray, np.ndarray]:
         """With a stand-in for the rows that have no valid mean, and a mask of the others."""
         eta = scenario.eta(self.fit.params) + self._rest
         valid = self.fit.family.predictor_domain.contains(eta)
@@ -130,8 +134,11 @@ class Population:
 
     def mean(self, changes: Columns) -> np.ndarray:
         """Of the means, with these variables changed."""
-        family, scenario = self.fit.family, self._scenario(changes)
-        eta, valid = self._valid_eta(scenario)
+        return self.mean_in(self.scenario(changes))
+
+    def mean_in(self, scenario: Scenario) -> np.ndarray:
+        """Of the means in a scenario."""
+        family, (eta, valid) = self.fit.family, self._valid_eta(scenario)
         return self._lines(scenario, means(family, eta), family.link.inverse_derivative(eta), valid)
 
     def values_of(self, name: str, changes: Columns) -> np.ndarray:
@@ -140,28 +147,28 @@ class Population:
     def mean_one_up(self, name: str, changes: Columns) -> np.ndarray:
         """Of the means, with these variables changed and then 1 added to the named one."""
         try:
-            moved = self._nudged(name, changes, 1.0, self.fit.params)[0]
+            scenario = self.nudged(name, changes, 1.0, self.fit.params)[1]
         except ValueError:  # the same rows encode without the step, so it led into a class that the fit never saw
             lines = self.mean(changes)
-            lines[:, Sum.N_UNDETERMINED] = 1
+            lines[..., Sum.N_UNDETERMINED] = 1
             return lines
-        return self.mean({**changes, name: Column("number", moved)})
+        return self.mean_in(scenario)
 
-    def _nudged(
+    def nudged(
         self, name: str, changes: Columns, step: np.ndarray | float, coef: np.ndarray
-    ) -> tuple[np.ndarray, _Scenario, np.ndarray]:
+    ) -> tuple[np.ndarray, Scenario, np.ndarray]:
         """A row stays where it is if the step would leave a transform's domain, as at a spline's last knot."""
         x = self.values_of(name, changes)
-        scenario = self._scenario({**changes, name: Column("number", moved := x + step)})
+        scenario = self.scenario({**changes, name: Column("number", moved := x + step)})
         if not (inside := np.isfinite(eta := scenario.eta(coef))).all():
-            scenario = self._scenario({**changes, name: Column("number", moved := np.where(inside, moved, x))})
+            scenario = self.scenario({**changes, name: Column("number", moved := np.where(inside, moved, x))})
             eta = scenario.eta(coef)
         return moved, scenario, eta
 
     def _secant(self, name: str, changes: Columns, step: np.ndarray) -> _Secant:
         coef, own = np.zeros(len(self.fit.params)), list(self.fit.encoder.columns_reading(name))
         coef[own] = self.fit.params[own]  # other terms are left out, or their rounding would swamp a small step
-        (left, below, low), (right, above, high) = (self._nudged(name, changes, each, coef) for each in (-step, step))
+        (left, below, low), (right, above, high) = (self.nudged(name, changes, each, coef) for each in (-step, step))
         width = right - left
         rate = np.where(self.present, (high - low) / width, 0.0)
         return _Secant(below, above, width, rate, 64 * np.finfo(float).eps * np.abs(high) / width)
@@ -192,7 +199,7 @@ class Population:
         """Of the means' derivatives in the named variable, with these variables changed."""
         link, (step, span) = self.fit.family.link, self.first_step(name, self.values_of(name, changes))
         (below, above, width, rate, _), rough = self._tangent(name, changes, step)
-        scenario = self._scenario(changes)
+        scenario = self.scenario(changes)
         eta, valid = self._valid_eta(scenario)
         slopes = link.inverse_derivative(eta)
         lines = self._lines(scenario, slopes * rate, link.inverse_second_derivative(eta) * rate, valid)

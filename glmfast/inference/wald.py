@@ -235,7 +235,7 @@ def tested(fit: Fitted, matrix: np.ndarray, test: str, values: np.ndarray | floa
 def _with_estimates(fit: Fitted, test: HypothesisTest, matrix: np.ndarray, alpha: float) -> WaldTest:
     estimates = matrix @ fit.params
     errors, _, half = wald_figures(
-        fit, matrix, np.count_nonzero(matrix, axis=1) == 0, alpha, None, ["a constraint"] * len(matrix)
+        fit, matrix, np.count_nonzero(matrix, axis=1) == 0, alpha, None, lambda _: "a constraint"
     )
     result, figures = WaldTest(*test), np.array([estimates, errors, estimates - half, estimates + half])
     result.estimate, result.se, result.lower, result.upper = figures[:, 0].tolist() if len(matrix) == 1 else figures

@@ -11,10 +11,9 @@ import scipy  # loads scipy.special on first use
 
 from glmfast.data.chunk import Chunk
 from glmfast.fitted.abilities import Ability
-from glmfast.fitted.covariance import as_contrasts
 from glmfast.fitted.prediction import Invalid, for_each_row, limit_means
 from glmfast.fitted.reference import critical_value
-from glmfast.fitted.wald import covariance_of, errors_and_df, reference_of
+from glmfast.fitted.wald import covariance_of, least_covariance, reference_of
 from glmfast.inference.bands import Band
 from glmfast.several.encoder import Role
 from glmfast.several.families import Beta, density_of
@@ -23,7 +22,7 @@ from glmfast.several.prediction import Target, labelled, predictions, target_of
 from glmfast.several.record import SeveralFitted
 from glmfast.several.rows import Evaluated, Response
 
-_NUMBERS_AT_ONCE = 1 << 20
+_NUMBERS_AT_ONCE, _LEAST_ROWS = 1 << 18, 64
 _ON_THE_PATH = 1e-8  # a probability this near 0 or 1, in a separated fit, is a point on the way to its limit
 Inverse = Callable[[np.ndarray], np.ndarray]
 
@@ -39,28 +38,30 @@ def _linearised(rows: Evaluated, place: int | None) -> tuple[Response, Inverse]:
     value, slopes = rows.response(place)
     if categorical or isinstance(density, Beta):
         rest = np.delete(rows.probabilities, place or 0, axis=0).sum(axis=0) if categorical else 1 - value
-        by_part = {key: slope / (value * rest) for key, slope in slopes.items()}
+        by_part = dict(zip(slopes, np.array(list(slopes.values())) / (value * rest), strict=True))
         return Response(np.log(value / rest), by_part), scipy.special.expit
     return Response(np.log(value), {key: slope / value for key, slope in slopes.items()}), np.exp
 
 
-def _band(fit: SeveralFitted, place: int | None, critical: float, invalid: Invalid, chunk: Chunk) -> np.ndarray:
-    rows = fit.evaluated(chunk)
+def _band(fit: SeveralFitted, target: Target, critical: float, invalid: Invalid, chunk: Chunk) -> np.ndarray:
+    rows, places = fit.evaluated(chunk), range(len(target.columns)) or [target.place]
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        mean = predictions(rows, Target(False, place), invalid)
-        linear, inverse = _linearised(rows, place)
-        jacobian = rows.jacobian(linear)
-        errors = errors_and_df(fit, as_contrasts(covariance_of(fit), jacobian))[0]
-        errors[at_a_limit(fit, rows, jacobian, place)] = np.nan
-        ends = inverse(linear.value - critical * errors), inverse(linear.value + critical * errors)
-    return np.array([mean, np.minimum(*ends), np.maximum(*ends), linear.value, errors])
+        mean = np.atleast_2d(predictions(rows, target, invalid))
+        responses, (inverse, *_) = zip(*(_linearised(rows, place) for place in places), strict=True)
+        variances = rows.variances(responses, covariance_of(fit))
+        if least := least_covariance(fit):
+            variances[variances < rows.variances(responses, least)] = np.nan
+        errors, linear = np.sqrt(variances), np.array([response.value for response in responses])
+        errors[np.array([at_a_limit(fit, rows, *each) for each in zip(responses, places, strict=True)])] = np.nan
+        ends = [inverse((linear + side * critical * errors).ravel()).reshape(errors.shape) for side in (-1, 1)]
+    return np.array([mean, np.minimum(*ends), np.maximum(*ends), linear, errors])
 
 
-def at_a_limit(fit: SeveralFitted, rows: Evaluated, jacobian: np.ndarray, place: int | None) -> np.ndarray:
+def at_a_limit(fit: SeveralFitted, rows: Evaluated, response: Response, place: int | None) -> np.ndarray:
     """The rows whose prediction has run off with the coefficients, and so has no Wald interval."""
     if fit.estimate.separation is None:
         return np.zeros(rows.n_rows, bool)
-    involved = jacobian[:, fit.estimate.separation.unbounded].any(axis=1)
+    involved = rows.jacobian(response)[fit.estimate.separation.unbounded].any(axis=0)
     if fit.levels:
         return np.asarray(involved & (rows.probabilities.min(axis=0) < _ON_THE_PATH))
     wanted = [k for k, part in enumerate(rows.parts) if fit.limits.get(part.name) is Limit.SEPARATION]
@@ -69,11 +70,10 @@ def at_a_limit(fit: SeveralFitted, rows: Evaluated, jacobian: np.ndarray, place:
 
 
 def _bands(fit: SeveralFitted, target: Target, critical: float, invalid: Invalid, chunk: Chunk) -> np.ndarray:
-    step = max(_NUMBERS_AT_ONCE // len(fit.params), 1)
-    pieces = [chunk.cut(start, start + step) for start in range(0, max(chunk.design.n_rows, 1), step)]
-    places = range(len(target.columns)) or [target.place]
-    found = [np.hstack([_band(fit, place, critical, invalid, piece) for piece in pieces]) for place in places]
-    return np.stack(found, axis=1) if target.columns else found[0]
+    step = _NUMBERS_AT_ONCE // max(len(fit.params), len(fit.levels) ** 2) + _LEAST_ROWS
+    pieces = (chunk.cut(start, start + step) for start in range(0, max(chunk.design.n_rows, 1), step))
+    found = np.concatenate([_band(fit, target, critical, invalid, piece) for piece in pieces], axis=-1)
+    return found if target.columns else found[:, 0]
 
 
 def mean_band(

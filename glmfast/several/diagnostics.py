@@ -20,6 +20,8 @@ from glmfast.several.laws import CategoryLaw, Parameters, ZeroLaw
 from glmfast.several.record import SeveralFitted
 from glmfast.several.rows import Evaluated
 
+_FAR_SCORE = 5.0
+
 
 class Responses:
     """The distributions of some rows, and where their responses fall in them."""
@@ -80,10 +82,12 @@ class Responses:
         """Dunn and Smyth's residuals; `uniform` places each within any jump of the distribution at y."""
         law, y, uniform = self.law, self.chunk.y[self.known], uniform[self.known]
         before = y - 1 if law.spacing is not None else np.where((y == 0) & self.rows.has_zeros, -1.0, y)
-        upto, above = law.cdf(y), law.sf(y)
-        low = upto - uniform * (upto - law.cdf(before))
-        high = above + uniform * (law.sf(before) - above)
-        return self.spread(np.where(low < 0.5, scipy.special.ndtri(low), -scipy.special.ndtri(high)))
+        jumps, upto = (before != y).any(), law.cdf(y)
+        scores = scipy.special.ndtri(upto - uniform * (upto - law.cdf(before)) if jumps else upto)
+        if (high := scores > _FAR_SCORE).any():  # 1 - cdf has lost its digits
+            above = law.sf(y)
+            scores[high] = -scipy.special.ndtri(above + uniform * (law.sf(before) - above))[high]
+        return self.spread(scores)
 
 
 def _residuals(fit: SeveralFitted, kind: str, entropy: int, chunk: Chunk) -> tuple[np.ndarray, float]:

@@ -115,7 +115,7 @@ def effect_plot(
     if strangers := [each for each in (name, by, *at) if each is not None and each not in variables]:
         raise ValueError(f"The model has no variable {strangers[0]!r}; it has {listing(known)}.")
     task = partial(_sample, _MOST_ROWS / fit.require_training().source.n_rows)
-    table = pd.concat(reduce_with_columns(one_response(fit, None), variables, task))
+    table = pd.concat(reduce_with_columns(one_response(fit), variables, task))
     numbers = {key for key, variable in variables.items() if variable.kind == "number"}
     typical = {key: table[key].median() if key in numbers else table[key].mode()[0] for key in variables} | dict(at)
     if name not in numbers and span is not None:

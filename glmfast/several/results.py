@@ -136,11 +136,11 @@ def _predict_lazily(
 
 
 @_answers
-def residuals(fit: SeveralFitted, kind: str, *, seed: Seed, dispersion: float | None) -> Any:
+def residuals(fit: SeveralFitted, kind: str | None, *, seed: Seed, dispersion: float | None) -> Any:
     from glmfast.several import diagnostics
 
     _refuse_dispersion(dispersion)
-    return diagnostics.residuals(fit, kind, seed)
+    return diagnostics.residuals(fit, "quantile" if kind is None else kind, seed)
 
 
 @_answers
@@ -182,15 +182,7 @@ def predict_interval(
     return mean_band(fit, new, alpha, method, invalid, options)
 
 
-# Effects and plots
-
-
-@_answers
-def margins(fit: SeveralFitted, names: Any, *, at: Any, by: Any, scale: str, alpha: float, method: str | None) -> Any:
-    from glmfast.inference.margins import margins
-    from glmfast.several.effects import by_category
-
-    return by_category(fit, lambda view: margins(view, names, {} if at is None else at, by, scale, alpha, method))
+# Plots
 
 
 @_answers
@@ -209,34 +201,6 @@ def plot_effect(
     if np.size(others):
         raise ValueError("With several linear predictors, plot_effect draws one fit. Pass the same ax= to each.")
     return effect_plot(fit, name, by, at or {}, span, alpha, ax)
-
-
-@_answers
-def means(fit: SeveralFitted, name: str, *, at: Any, by: Any, alpha: float, method: str | None) -> Any:
-    from glmfast.several.effects import standardised
-
-    return standardised(fit, name, {} if at is None else at, by, alpha, method)
-
-
-@_answers
-def contrast(
-    fit: SeveralFitted,
-    new: Any,
-    reference: Any,
-    *,
-    scale: str,
-    alpha: float,
-    method: str | None,
-    offset: Any,
-    exposure: Any,
-    **options: Any,
-) -> Any:
-    from glmfast.inference.contrasts import contrast
-    from glmfast.several.effects import by_category
-
-    return by_category(
-        fit, lambda view: contrast(view, new, reference, scale, alpha, method, offset, exposure, options)
-    )
 
 
 # Export

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ from glmfast._native.enums import Structure
 from glmfast.base.caching import cached
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
+from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
 from glmfast.families import Binomial
+from glmfast.fitted.covariance import as_contrasts
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import COUNTED, Hurdle, Multinomial, Ordinal, SeveralFamily, density_of
 from glmfast.several.kernel import Stack, compiled, likelihood_of
@@ -30,7 +33,7 @@ class Response(NamedTuple):
     """The expected response of each row, or its probability of one category."""
 
     value: np.ndarray
-    slopes: dict[int, np.ndarray]  # by each part's position: in its predictor, or in each threshold, one to a row
+    slopes: dict[int, np.ndarray]  # in each predictor that moves it, by its position in `Evaluated.predictors`
 
 
 class Evaluated:
@@ -132,39 +135,82 @@ class Evaluated:
 
     def probability(self, code: int) -> Response:
         """Of one category. Its slope is itself times the score that the row would have in that category."""
-        loglike, *scores = self.terms(self._unweighted(np.full(self.n_rows, code, np.uint8)))
-        value = np.where(np.isnan(self.eta).any(axis=0), np.nan, np.exp(np.nan_to_num(loglike, nan=-np.inf)))
-        slopes = value * np.where(value > 0, scores, 0.0)  # where it has underflowed, the score may have overflowed
         if isinstance(self.family, Multinomial):
-            return Response(value, dict(enumerate(slopes)))
-        by_threshold = np.zeros((self.likelihood.n_categories + 1, self.n_rows))
-        by_threshold[code : code + 2] = slopes[1:]
-        return Response(value, {0: slopes[0], 1: by_threshold[1:-1]})
+            chances, first = self.probabilities, self.likelihood.n_categories - len(self.parts)
+            slopes = -chances[code] * chances
+            slopes[code] = 0
+            slopes[code] = -slopes.sum(axis=0)  # where one less a probability would cancel
+            return Response(chances[code], dict(enumerate(slopes[first:])))
+        return self._grades[code]
+
+    @cached
+    def _grades(self) -> list[Response]:
+        return [self._grade(code) for code in range(self.likelihood.n_categories)]
+
+    def _grade(self, code: int) -> Response:
+        loglike, *scores = self.terms(self._unweighted(np.full(self.n_rows, code, np.uint8)))
+        value = np.where(np.isnan(self.eta[0]), np.nan, np.exp(np.fmax(loglike, -np.inf)))
+        eta, lower, upper = value * np.where(value > 0, scores, 0.0)  # an underflow's score may have overflowed
+        slopes = {0: eta, code: lower} if code else {0: eta}
+        return Response(value, slopes | {code + 1: upper} if code + 1 < self.likelihood.n_categories else slopes)
+
+    @cached
+    def expected(self) -> np.ndarray:
+        """A row for the mean, or for the probability of each category."""
+        return self.probabilities if self.likelihood.n_categories else self.mean().value[None]
 
     def response(self, code: int | None) -> Response:
         """The probability of a category, or with None the mean."""
         return self.mean() if code is None else self.probability(code)
 
-    def _kernel(self, part: Part) -> rows.Rows:
-        return rows.Rows(part.design_in(self.chunk.design), plain_basis(part.n_columns))
+    @cached
+    def predictors(self) -> list[Part]:
+        """The parts, with each threshold as a constant of its own."""
+        *others, last = self.parts
+        if last.role is not Role.THRESHOLDS:
+            return list(self.parts)
+        return others + [
+            last._replace(first=last.first + k, n_columns=1, intercept=True) for k in range(last.n_columns)
+        ]
 
-    def gradient(self, response: Response, weights: np.ndarray) -> np.ndarray:
-        """Of the weighted sum of a response over the rows, in the user's coefficients."""
-        total = np.zeros(len(self.params))
+    @cached
+    def _kernels(self) -> list[rows.Rows]:
+        return [rows.Rows(part.design_in(self.chunk.design), plain_basis(part.n_columns)) for part in self.predictors]
+
+    def _columns(self, place: int) -> np.ndarray:
+        """Those of a predictor that have coefficients, as columns x rows."""
+        return self._kernels[place].take(np.arange(self.n_rows, dtype=np.int64)).T[self.predictors[place].first < 0 :]
+
+    def gradient(self, response: Response, weights: np.ndarray, groups: np.ndarray | None, n_groups: int) -> np.ndarray:
+        """Of the weighted sum of a response over each group of rows, in the user's coefficients."""
+        total, unused = np.zeros((n_groups, len(self.params))), np.flatnonzero(weights == 0)
         for place, slope in response.slopes.items():
-            part, weighted = self.parts[place], np.where(weights != 0, weights * slope, 0.0)
-            own = weighted.sum(axis=1) if slope.ndim == 2 else self._kernel(part).accumulate(weighted)[0]
-            total[part.columns] = own[part.first < 0 :]
+            part, kernel, values = self.predictors[place], self._kernels[place], weights * slope
+            values[unused] = 0
+            own = kernel.accumulate(values)[0][None] if groups is None else kernel.group_sums(values, groups, n_groups)
+            total[:, part.columns] = own[:, part.first < 0 :]
         return total
 
     def jacobian(self, response: Response) -> np.ndarray:
-        """The same for each row alone."""
-        matrix, every = np.zeros((self.n_rows, len(self.params))), np.arange(self.n_rows, dtype=np.int64)
+        """The same for each row alone, as coefficients x rows."""
+        matrix = np.zeros((len(self.params), self.n_rows))
         for place, slope in response.slopes.items():
-            part = self.parts[place]
-            own = slope.T if slope.ndim == 2 else self._kernel(part).take(every) * slope[:, None]
-            matrix[:, part.columns] = own[:, part.first < 0 :]
+            np.multiply(self._columns(place), slope, out=matrix[self.predictors[place].columns])
         return matrix
+
+    def variances(self, responses: Sequence[Response], covariance: Covariance) -> np.ndarray:
+        """Of each response in each row. They all come from the covariance of that row's few predictors."""
+        to_working, count = as_contrasts(covariance), len(self.predictors)
+        used = [np.flatnonzero(to_working[part.columns].any(axis=0)) for part in self.predictors]
+        own = [to_working[self.predictors[k].columns, used[k]].T @ self._columns(k) for k in range(count)]
+        places, columns = np.concatenate(used), np.vstack(own)
+        owners = np.eye(count).repeat(list(map(len, used)), axis=1)
+        between = [owners @ (covariance.matrix[places][:, used[k]] @ own[k] * columns) for k in range(count)]
+        slopes = np.zeros((len(responses), count, self.n_rows))
+        for line, response in zip(slopes, responses, strict=True):
+            line[list(response.slopes)] = list(response.slopes.values())
+        slopes = np.ascontiguousarray(slopes.transpose(2, 0, 1))
+        return np.einsum("nka,nka->kn", slopes @ np.ascontiguousarray(np.transpose(between)), slopes)
 
 
 def score_sums(stack: Stack, chunk: Chunk, scores: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:

@@ -22,13 +22,17 @@ class OneResponse(Fitted):
     """It has one prediction for each row, and the encoder that reads the rows. It keeps all the coefficients."""
 
     whole: SeveralFitted  # without its rows
-    code: int | None  # of the category whose probability it predicts; None for the mean
+    code: int | None  # of the category whose probability it predicts; None for the mean, or for them all
     labels: tuple[Level, ...] | None = None  # of the values of a response that is read with it
 
     @classmethod
     def of(cls, fit: SeveralFitted, code: int | None = None) -> OneResponse:
         given: dict[str, Any] = common_fields(fit) | {"encoder": fit.encoder.inner}
         return cls(**given, whole=fit.without_rows(), code=code, labels=fit.encoder.inner.outcomes)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.whole.levels
 
     def encode(self, new: Any, offset: Any, exposure: Any, options: Mapping[str, Any]) -> Encoded:
         return self.whole.encode(new, offset, exposure, options)

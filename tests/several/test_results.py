@@ -134,7 +134,8 @@ def test_draws_follow_the_model_and_their_quantile_residuals_are_normal(name):
     draws = fit.simulate(seed=1)
     again = fitted(name, data.assign(**{response: draws}), weights=fit.record.encoder.arguments.get("weights"))
     assert np.abs((again.params - fit.params) / again.bse).max() < 4
-    assert stats.kstest(again.residuals("quantile"), "norm").pvalue > 1e-3
+    assert stats.kstest(again.residuals(), "norm").pvalue > 1e-3
+    assert again.residuals().equals(again.residuals("quantile"))
     assert again.pearson_chi2 / len(data) == pytest.approx(draws.nunique() - 1 if draws.dtype == "category" else 1, 0.2)
     assert fit.simulate(2, seed=1).shape == (len(data), 2)
 

@@ -16,12 +16,13 @@ class Diagnostics(FitMethods):
     """The methods of `Fit` that examine or resample its rows."""
 
     @for_one_predictor
-    def residuals(self, kind: str = "deviance", *, seed: Seed = 0, dispersion: float | None = None) -> Any:
+    def residuals(self, kind: str | None = None, *, seed: Seed = 0, dispersion: float | None = None) -> Any:
         """A residual for each training row. With frequency weights, it is that of one copy of the row.
 
         Parameters
         ----------
-        kind : str
+        kind : str, optional
+            The default is "deviance", or with several linear predictors "quantile".
             "response" is ``y - mu``, and "working" that on the link scale. The squares of "pearson" and "deviance"
             sum to `pearson_chi2` and `deviance`. "standardised" and "standardised_pearson" divide those two by
             ``sqrt(dispersion * (1 - leverage))``. "quantile" is the normal score of y in its fitted distribution,
@@ -37,7 +38,7 @@ class Diagnostics(FitMethods):
         """
         from glmfast.inference.residuals import residuals
 
-        return residuals(self.record, kind, seed, dispersion)
+        return residuals(self.record, "deviance" if kind is None else kind, seed, dispersion)
 
     @for_one_predictor
     def leverage(self) -> Any:

@@ -11,6 +11,7 @@ from glmfast.api.facade import for_one_predictor
 from glmfast.api.methods.base import Method, Wald
 from glmfast.api.methods.intervals import Intervals
 from glmfast.base.errors import require
+from glmfast.fitted.record import Fitted
 
 if TYPE_CHECKING:
     from glmfast.inference.delta import EffectScale
@@ -20,7 +21,14 @@ if TYPE_CHECKING:
 class Effects(Intervals):
     """The methods of `Fit` that give effects on the scale of the response."""
 
-    @for_one_predictor
+    def _for_effects(self) -> Fitted:
+        require("formulaic", "formula")
+        if not self.family.several:
+            return self.record
+        from glmfast.several.effects import one_response
+
+        return one_response(self.record)
+
     def margins(
         self,
         names: Any = None,
@@ -56,12 +64,11 @@ class Effects(Intervals):
             By variable: a column for each of `by` and `at`, `contrast`, `effect`, `se` (by the delta method), `lower`,
             `upper` and `pvalue`.
         """
-        require("formulaic", "formula")
+        record = self._for_effects()
         from glmfast.inference.margins import margins
 
-        return margins(self.record, names, {} if at is None else at, by, scale, alpha, method)
+        return margins(record, names, {} if at is None else at, by, scale, alpha, method)
 
-    @for_one_predictor
     def means(
         self,
         name: str,
@@ -86,12 +93,11 @@ class Effects(Intervals):
             A DataFrame by level of `mean`, `se`, `lower` and `upper`, whose method `pairwise` compares the levels. The
             interval is built on the link scale.
         """
-        require("formulaic", "formula")
+        record = self._for_effects()
         from glmfast.inference.means import standardised_means
 
-        return standardised_means(self.record, name, {} if at is None else at, by, alpha, method)
+        return standardised_means(record, name, {} if at is None else at, by, alpha, method)
 
-    @for_one_predictor
     def contrast(
         self,
         new: Any,
@@ -121,10 +127,10 @@ class Effects(Intervals):
         pandas.DataFrame
             By new row: `effect`, `se`, `lower`, `upper` and `pvalue`.
         """
-        require("formulaic", "formula")
+        record = self._for_effects()
         from glmfast.inference.contrasts import contrast
 
-        return contrast(self.record, new, reference, scale, alpha, method, offset, exposure, options)
+        return contrast(record, new, reference, scale, alpha, method, offset, exposure, options)
 
     @for_one_predictor
     def relativities(self, alpha: float = 0.05, method: Method = None, *, at: Mapping[str, Any] | None = None) -> Any:
