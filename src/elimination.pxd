@@ -12,6 +12,19 @@ cdef struct Slots:  # for each leading level, the other columns that it meets, i
     const Py_ssize_t* dense_rows  # entry (a, b) of the complement is at dense_rows[a] + b
 
 
+cdef inline void mix(
+    double* out, double scale, const double* matrix, Py_ssize_t size, bint transposed, const double* rows, Py_ssize_t n
+) noexcept nogil:
+    """Add to `out` the product of a small square matrix, or of its transpose, with as many `rows` of n values."""
+    cdef Py_ssize_t i, j
+    cdef double factor
+    for i in range(size):
+        for j in range(size):
+            factor = matrix[j * size + i if transposed else i * size + j]
+            if factor != 0:
+                add_multiple(out + i * n, scale * factor, rows + j * n, n)
+
+
 cdef inline void invert_blocks(double* blocks, Py_ssize_t width, Py_ssize_t n, double* pivots) noexcept nogil:
     """Gauss-Jordan elimination in place, on all levels at once. A block is definite if its pivots are positive."""
     cdef Py_ssize_t i, j, k, level

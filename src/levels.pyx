@@ -3,12 +3,11 @@
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, log
-from libc.string cimport memcpy
 
 import numpy as np
 
 from arrays cimport checked, data, doubles, integers, new_matrix, new_vector, scratch
-from block cimport BLOCK, predict_block
+from block cimport BLOCK, convert, predict_block
 from codes cimport DEVIANCE, SCORE_ONLY, Want
 from layout cimport spread
 from observations cimport (
@@ -118,7 +117,7 @@ cdef class Levels:
                 add_block(sweep, &request, &rows, out)
                 add_by_level(&self.part, span, rows.score, rows.working, lead_sums, rest_sums)
                 if working:
-                    memcpy(working + span.first, rows.working, span.n * sizeof(double))
+                    convert(<const double*>rows.working, sizeof(double), span.n, 0.0, working + span.first)
                 if measuring:
                     predict_block(&sweep.layout.block, sweep.move, sweep.layout.block.n_dense, change)
                     add_effects(&self.part, span, on_lead[1], on_rest[1], change)

@@ -1,46 +1,32 @@
-"""The passes over the rows and the levels of a model with random effects. None holds the GIL while it works."""
+"""The passes over the rows of a model with random effects. None holds the GIL while it works."""
 
 cimport numpy as cnp
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from arrays cimport checked, data, doubles, integers, new_matrix, new_vector, scratch
-from block cimport BLOCK
+from arrays cimport data, doubles, integers, new_matrix, new_vector, scratch
+from block cimport BLOCK, convert
 from codes cimport N_TOTALS, Want
-from elimination cimport Slots, complete_inverse, eliminate, invert_blocks
 from families cimport Terms, detail_needed, terms_of
-from incidence cimport Entries, Entry, gather, scatter
+from incidence cimport Entries, Entry, are_within, checked_starts, find_runs, gather, scatter, times_entry
+from lines cimport Lines, add_lines, load_lines, new_lines, open_lines
 from links cimport Mean, mean_of
 from observations cimport (
     Model, Observations, RowValues, Running, add_given_terms, check_domain, finish_running, measure_movement,
     parse_model, parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
-from quadrature cimport Moments, Rule, SortedRows, integrate_level
-from simd cimport LANES, Vec, load, select, store
+from quadrature cimport Curvature, Moments, Rule, SortedRows, Work, add_curvature, integrate_level
+from simd cimport LANES, Vec, fabs, lesser, load, select, store
 from sums cimport Request
 from third cimport observed_slope
 from vectors cimport round_up
 
 cnp.import_array()
 
-
-cdef inline bint are_within(const int* codes, Py_ssize_t n, Py_ssize_t stop) noexcept nogil:
-    cdef unsigned highest = 0
-    cdef Py_ssize_t i
-    for i in range(n):
-        highest = max(highest, <unsigned>codes[i])
-    return n == 0 or <Py_ssize_t>highest < stop
+cdef double DIFFERENCE = 1e-6  # of a row's scale, for the fourth derivative, which is only a part of a correction
 
 
-cdef inline const Py_ssize_t* checked_starts(cnp.ndarray starts, Py_ssize_t n_items) except NULL:
-    """Where each level's items start, and then their number."""
-    cdef const Py_ssize_t* first = <Py_ssize_t*>checked(starts, cnp.NPY_INTP, len(starts))
-    cdef Py_ssize_t k, last = len(starts) - 1
-    cdef bint sound = last >= 0 and first[0] == 0 and first[last] == n_items
-    for k in range(last):
-        sound &= first[k] <= first[k + 1]
-    if not sound:
-        raise ValueError(f"The kernel needs starts that rise from 0 to {n_items}.")
-    return first
+cdef inline void copy(double* out, const double* values, Py_ssize_t n) noexcept nogil:
+    convert(values, sizeof(double), n, 0.0, out)
 
 
 cdef class Incidence:
@@ -75,8 +61,11 @@ cdef class Incidence:
         cdef const double* given = doubles(values, self.n_rows)
         cdef cnp.ndarray result = new_matrix(1, self.n_columns)
         cdef double* out = data(result)
+        cdef Py_ssize_t b
         with nogil:
-            scatter(self.entries, 0, self.n_rows, given, out)
+            for b in range((self.n_rows + BLOCK - 1) // BLOCK):
+                scatter(self.entries, b * BLOCK, min(<Py_ssize_t>BLOCK, self.n_rows - b * BLOCK), given + b * BLOCK,
+                        out)
         return result[0]
 
 
@@ -136,7 +125,7 @@ def sweep(
             n = min(<Py_ssize_t>BLOCK, n_rows - start)
             padded = round_up(n, LANES)
             read_observations(&observations, start, n, &rows)
-            memcpy(rows.eta, base + start, n * sizeof(double))
+            copy(rows.eta, base + start, n)
             gather(design.entries, start, n, request.coef, rows.eta)
             if not check_domain(&model, &rows, padded, out[0]):
                 break
@@ -144,9 +133,9 @@ def sweep(
                 add_given_terms(&model, &rows, written + start, n_rows, n, request.want, out[0])
             else:
                 add_derivatives(&model, &rows, padded, request.want, out[0], spare)
-                memcpy(kept + 2 * n_rows + start, spare, n * sizeof(double))
-            memcpy(kept + start, rows.score, n * sizeof(double))
-            memcpy(kept + n_rows + start, rows.working, n * sizeof(double))
+                copy(kept + 2 * n_rows + start, spare, n)
+            copy(kept + start, rows.score, n)
+            copy(kept + n_rows + start, rows.working, n)
             scatter(design.entries, start, n, rows.score, out[1])
             scatter(pairs.entries, start, n, rows.working, out[2])
             if request.move:
@@ -157,72 +146,102 @@ def sweep(
     return totals, score[0], gram[0]
 
 
-def invert(cnp.ndarray blocks not None):
-    """Invert width x width x levels blocks in place, and give their pivots."""
-    cdef Py_ssize_t width = len(blocks), n = blocks.size // (width * width)
-    cdef double* own = doubles(blocks, width * width * n)
-    cdef cnp.ndarray pivots = new_vector(width * n)
-    cdef double* out = data(pivots)
+cdef inline void curve_weights(
+    const Model* model, RowValues* rows, Py_ssize_t padded, const double* slopes, const double* forms
+) noexcept nogil:
+    """Take from each working weight its second derivative times its form."""
+    cdef Mean mean
+    cdef Vec eta, scale, moved, weights, slope
+    cdef Py_ssize_t k, at
+    for k in range(padded // LANES):
+        at = k * LANES
+        weights = load(rows.weights + at)
+        eta = select(weights > 0.0, load(rows.eta + at), Vec(model.eta_inside))
+        scale = lesser(lesser(eta - model.eta_lower, Vec(model.eta_upper) - eta), fabs(eta) + model.unit)
+        moved = eta + scale * DIFFERENCE
+        mean_of(model.link, moved, detail_needed(model.family), &mean)
+        slope = observed_slope(model.link, model.family, load(rows.y + at), load(rows.prior + at), moved, &mean)
+        slope = select((weights > 0.0) & (moved > eta), (weights * slope - load(slopes + at)) / (moved - eta), Vec(0.0))
+        store(rows.working + at, load(rows.working + at) - slope * load(forms + at))
+
+
+def curvature_sums(
+    capsule, Incidence design not None, Incidence pairs not None, cnp.ndarray fixed not None,
+    cnp.ndarray derivatives not None, cnp.ndarray effects not None, cnp.ndarray covariance not None,
+    cnp.ndarray shift not None, double precision, Py_ssize_t n_free
+):
+    """For one factor, each level's sums of hessian.pxd, and each row's c.
+
+    `capsule` is the sweeper of the fixed columns, and `derivatives` are from a sweep at these `effects`. The pairs'
+    product with `covariance` is -h / 2, and `shift` is L v.
+    """
+    cdef Py_ssize_t n_rows = design.n_rows, q = design.entries.count, n_sums = 2 * q + pairs.entries.count
+    cdef list owners = []
+    cdef Lines lines = open_lines(capsule, n_rows, max(n_free, q), owners)
+    cdef Py_ssize_t n_levels = design.n_columns // q, length = lines.length, start = 0, n, r, k, n_runs
+    cdef const int* codes = design.entries.each[0].codes
+    if pairs.n_rows != n_rows or not are_within(codes, n_rows, n_levels):
+        raise ValueError("The kernel needs the effects and the pairs of one factor.")
+    cdef const double* base = doubles(fixed, n_rows)
+    cdef const double* kept = doubles(derivatives, 3 * n_rows)
+    cdef const double* given[3]
+    given[:] = [doubles(effects, design.n_columns), doubles(covariance, pairs.n_columns),
+                doubles(shift, design.n_columns)]
+    cdef cnp.ndarray sums = new_lines(n_levels, n_sums * length), weights = new_vector(n_rows)
+    cdef double* by_level = data(sums)
+    cdef double* by_row = data(weights)
+    cdef const Entry* entry
+    cdef const double* values
+    cdef int starts[BLOCK + 1]
+    cdef double slopes[BLOCK]
+    cdef double spare[BLOCK]
+    cdef RowValues rows
     with nogil:
-        invert_blocks(own, width, n, out)
-    return pivots
+        memset(&rows, 0, sizeof(rows))
+        memset(slopes, 0, sizeof(slopes))
+        while start < n_rows:
+            load_lines(&lines, start)
+            n = lines.n
+            read_observations(&lines.sweep.observations, start, n, &rows)
+            copy(rows.eta, base + start, n)
+            copy(rows.working, kept + n_rows + start, n)
+            copy(slopes, kept + 2 * n_rows + start, n)
+            gather(design.entries, start, n, given[0], rows.eta)
+            memset(spare, 0, sizeof(spare))
+            gather(pairs.entries, start, n, given[1], spare)
+            curve_weights(&lines.sweep.model, &rows, round_up(n, LANES), slopes, spare)
+            memset(spare, 0, sizeof(spare))
+            gather(design.entries, start, n, given[2], spare)
+            for r in range(n):
+                by_row[start + r] = (rows.working[r] + slopes[r] * spare[r]) * precision
+            for k in range(q):
+                for r in range(n):
+                    lines.values[r * length + lines.p + k] = times_entry(design.entries.each + k, start + r, 1)
+            for r in range(n):
+                if rows.weights[r] == 0:  # an absent row may hold anything
+                    by_row[start + r] = 0
+                    memset(lines.values + r * length, 0, length * sizeof(double))
+            n_runs = find_runs(codes + start, n, starts)
+            for k in range(n_sums):
+                entry = design.entries.each + k % q if k < 2 * q else pairs.entries.each + k - 2 * q
+                values = kept + n_rows + start if k < q else by_row + start if k < 2 * q else &slopes[0]
+                for r in range(n):
+                    spare[r] = times_entry(entry, start + r, values[r] * (1 if q <= k < 2 * q else precision))
+                for r in range(n_runs):
+                    add_lines(by_level + (codes[start + starts[r]] * n_sums + k) * length, length,
+                              lines.values + starts[r] * length, starts[r + 1] - starts[r], spare + starts[r], 1)
+            start += BLOCK
+    return sums.reshape(n_levels, n_sums, length), weights
 
 
-cdef class Elimination:
-    """The pattern of elimination.Slots, for a complement that is held in `size` numbers."""
-
-    cdef Slots slots
-    cdef Py_ssize_t size
-    cdef tuple owners
-
-    def __cinit__(self, Py_ssize_t width, cnp.ndarray starts not None, cnp.ndarray columns not None,
-                  cnp.ndarray dense_rows not None, Py_ssize_t size):
-        cdef Py_ssize_t n_slots = len(columns), level, a, row
-        self.owners, self.size = (starts, columns, dense_rows), size
-        self.slots = Slots(len(starts) - 1, n_slots, width, checked_starts(starts, n_slots), integers(columns, n_slots),
-                           <Py_ssize_t*>checked(dense_rows, cnp.NPY_INTP, len(dense_rows)))
-        cdef const int* met = self.slots.columns
-        cdef bint sound = are_within(met, n_slots, len(dense_rows))
-        for level in range(self.slots.n_levels if sound else 0):
-            for a in range(self.slots.starts[level], self.slots.starts[level + 1]):
-                row = self.slots.dense_rows[met[a]]
-                sound &= 0 <= row + met[self.slots.starts[level]] and row + met[a] < size
-                sound &= a == self.slots.starts[level] or met[a - 1] < met[a]
-        if not sound:
-            raise ValueError("The kernel needs each level's columns to ascend, within one dense block.")
-
-    def eliminate(self, cnp.ndarray inverses not None, cnp.ndarray shared not None, cnp.ndarray dense not None):
-        """Turn `dense` into the Schur complement, and give the multipliers."""
-        cdef Py_ssize_t width = self.slots.width
-        cdef const double* blocks = doubles(inverses, width * width * self.slots.n_levels)
-        cdef const double* given = doubles(shared, width * self.slots.n_slots)
-        cdef double* complement = doubles(dense, self.size)
-        cdef cnp.ndarray multipliers = new_matrix(width, self.slots.n_slots)
-        cdef double* out = data(multipliers)
-        with nogil:
-            eliminate(&self.slots, blocks, given, out, complement)
-        return multipliers
-
-    def complete(self, cnp.ndarray multipliers not None, cnp.ndarray dense not None, cnp.ndarray leading not None):
-        """Turn `leading` into its part of the whole inverse, and give the shared part."""
-        cdef Py_ssize_t width = self.slots.width
-        cdef const double* given = doubles(multipliers, width * self.slots.n_slots)
-        cdef const double* inverse = doubles(dense, self.size)
-        cdef double* blocks = doubles(leading, width * width * self.slots.n_levels)
-        cdef cnp.ndarray shared = new_matrix(width, self.slots.n_slots)
-        cdef double* out = data(shared)
-        with nogil:
-            complete_inverse(&self.slots, given, inverse, out, blocks)
-        return shared
-
-
-def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None):
+def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None, capsule=None):
     """The quadrature.Moments of each level of a slab, as four columns, and each row's mean score.
 
-    The rule's nodes and weights have one row for all levels, or one for each.
+    The rule's nodes and weights have one row for all levels, or one for each. With the `capsule` of the fixed columns,
+    a third result has the `weights` of a Curvature, the rest of the information, and the drift, parameters x levels.
     """
     cdef Model model = parse_model(kernel_model)
-    cdef Py_ssize_t n_rows = len(fixed), n_levels = len(slab.starts) - 1, level, longest = 0
+    cdef Py_ssize_t n_rows = len(fixed), n_levels = len(slab.starts) - 1, level, longest = 0, p, length, j, k
     cdef Py_ssize_t n_rules = len(given.nodes), n_nodes = given.nodes.shape[1]
     if n_nodes % LANES or n_rules not in (1, n_levels):
         raise ValueError(f"The kernel needs a multiple of {LANES} nodes, for all levels or for each.")
@@ -237,15 +256,34 @@ def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None)
     cdef const double* scales = doubles(<cnp.ndarray?>given.scales, n_levels)
     for level in range(n_levels):
         longest = max(longest, starts[level + 1] - starts[level])
-    cdef cnp.ndarray work = new_vector((longest + 2) * n_nodes), moments = new_matrix(n_levels, 4)
-    cdef cnp.ndarray mean_scores = new_vector(n_rows)
-    cdef double* room = data(work)
+    cdef cnp.ndarray room = new_lines(2 * longest + 3, n_nodes), moments = new_matrix(n_levels, 4)
+    cdef cnp.ndarray mean_scores = new_vector(n_rows), weights, information, drift
     cdef double* scores = data(mean_scores)
+    cdef double* rates = NULL
     cdef Moments* out = <Moments*>data(moments)
+    cdef Work work = Work(data(room), data(room) + n_nodes, data(room) + 2 * n_nodes, data(room) + 3 * n_nodes, NULL)
+    cdef Curvature curvature
+    cdef list owners = []
+    if capsule is not None:
+        curvature.lines = open_lines(capsule, n_rows, 1, owners)
+        p, length = curvature.lines.p, curvature.lines.length
+        weights, information, drift = new_vector(n_rows), new_lines(p + 2, length), new_matrix(p + 1, n_levels)
+        curvature.weights, curvature.information, rates = data(weights), data(information), data(drift)
+        curvature.with_root, work.observed = data(information) + (p + 1) * length, work.scores + longest * n_nodes
+        curvature.spare = <double*>scratch(owners, (length + 1) * (n_nodes + 1) * sizeof(double))
     with nogil:
         for level in range(n_levels):
             rule.centre, rule.scale = centres[level], scales[level]
-            out[level] = integrate_level(&model, &rows, starts[level], starts[level + 1], &rule, room, scores)
+            out[level] = integrate_level(&model, &rows, starts[level], starts[level + 1], &rule, &work, scores)
+            if work.observed:
+                add_curvature(&rows, starts[level], starts[level + 1], &rule, &work, &curvature, rates + level,
+                              n_levels)
             if n_rules > 1:
                 rule.nodes, rule.log_weights = rule.nodes + n_nodes, rule.log_weights + n_nodes
-    return moments, mean_scores
+    if capsule is None:
+        return moments, mean_scores, None
+    information[p] += information[p + 1]
+    for j in range(p + 1):
+        for k in range(j):
+            curvature.information[k * length + j] = curvature.information[j * length + k]
+    return moments, mean_scores, (weights, information[:p + 1, :p + 1], drift)

@@ -16,13 +16,6 @@ class Incidence:
     def times(self, vector: np.ndarray) -> np.ndarray: ...
     def sums(self, values: np.ndarray) -> np.ndarray: ...
 
-class Elimination:
-    def __init__(
-        self, width: int, starts: np.ndarray, columns: np.ndarray, dense_rows: np.ndarray, size: int
-    ) -> None: ...
-    def eliminate(self, inverses: np.ndarray, shared: np.ndarray, dense: np.ndarray) -> np.ndarray: ...
-    def complete(self, multipliers: np.ndarray, dense: np.ndarray, leading: np.ndarray) -> np.ndarray: ...
-
 def sweep(
     chunk: Chunk,
     kernel_model: KernelModel,
@@ -33,7 +26,23 @@ def sweep(
     derivatives: np.ndarray,
     terms: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
-def invert(blocks: np.ndarray) -> np.ndarray: ...
-def integrate(
-    kernel_model: KernelModel, slab: Any, fixed: np.ndarray, given: Any, terms: np.ndarray | None = None
+def curvature_sums(
+    capsule: object,
+    design: Incidence,
+    pairs: Incidence,
+    fixed: np.ndarray,
+    derivatives: np.ndarray,
+    effects: np.ndarray,
+    covariance: np.ndarray,
+    shift: np.ndarray,
+    precision: float,
+    n_free: int,
 ) -> tuple[np.ndarray, np.ndarray]: ...
+def integrate(
+    kernel_model: KernelModel,
+    slab: Any,
+    fixed: np.ndarray,
+    given: Any,
+    terms: np.ndarray | None = None,
+    capsule: object = None,
+) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray] | None]: ...

@@ -10,6 +10,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from glmfast._native import solver
+
 _MOST_ROUNDS = 200
 _MOST_TRIALS = 40  # in one line search
 _ROUNDING = 1e-12  # of a criterion's value, relative
@@ -18,6 +20,7 @@ _TRUSTED_ROUNDS = 4  # an approximation that has not arrived by then is correcte
 _LEAST_CURVATURE = 0.2  # Powell's damping: the share of the approximation's curvature that a correction must leave
 _MOST_OVERSHOOT = 0.9  # Wolfe's condition: a step may end on a downward slope of this share of its first
 _FLATTEST = 1e-12  # the least eigenvalue of an information with a unit diagonal
+_CLEARLY_DEFINITE = 1e-9  # the least ratio of a pivot to its diagonal entry
 
 
 class Evaluation(Protocol):
@@ -64,8 +67,15 @@ class Limits(NamedTuple):
     longest: np.ndarray | float = 2.0
 
 
+def is_definite(information: np.ndarray) -> bool:
+    """Whether the matrix is positive definite, by a clear margin."""
+    return bool(solver.Factorisation(np.ascontiguousarray(information), _CLEARLY_DEFINITE).kept.all())
+
+
 def positive(information: np.ndarray) -> np.ndarray:
     """The matrix with each eigenvalue replaced by its size, so that a Newton step leads away from a saddle."""
+    if is_definite(information):
+        return information
     scale = np.sqrt(np.abs(information.diagonal()))
     scale[scale == 0] = 1.0
     values, vectors = np.linalg.eigh(information / scale / scale[:, None])
@@ -85,6 +95,10 @@ def _corrected(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -> n
 def _newton_step(information: np.ndarray, gradient: np.ndarray, position: np.ndarray, limits: Limits) -> np.ndarray:
     """The step on the quadratic model, in which a parameter that meets its limit stays there."""
     least, most = limits.lower - position, limits.upper - position
+    factor = solver.Factorisation(np.ascontiguousarray(information))
+    step = factor.solve(np.ascontiguousarray(gradient))
+    if (factor.kept & (least < np.minimum(step, 0)) & (np.maximum(step, 0) < most)).all():
+        return step
     step, free = np.zeros(len(position)), np.where(gradient > 0, most > 0, least < 0) | (gradient == 0)
     while free.any():
         onward = np.zeros(len(position))
@@ -102,7 +116,7 @@ def _newton_step(information: np.ndarray, gradient: np.ndarray, position: np.nda
 
 def _shortened(step: np.ndarray, gradient: np.ndarray, longest: np.ndarray | float) -> np.ndarray:
     """The step within its longest. A parameter on a plateau must not hold the others back, so each is cut alone."""
-    if (excess := np.max(np.abs(step) / longest)) <= 1:
+    if (excess := (np.abs(step) / longest).max()) <= 1:
         return step
     clipped = np.clip(step, -longest, longest)
     return clipped if gradient @ clipped >= gradient @ step / excess else step / excess
@@ -141,14 +155,16 @@ def climb(
     least_gain: float = 0.0,
     most_rounds: int = _MOST_ROUNDS,
     accuracy: float = _ROUNDING,
+    exact: bool = False,
 ) -> Summit[Found]:
     """The peak that is uphill of `start`, within the limits.
 
     The climb has settled once the next step is under `tol` in every parameter, or its product with the gradient is
     under `least_gain`. For a log-likelihood, that product is the square of the step's length in standard errors.
-    `accuracy` is the share of the value to which it agrees with the gradient.
+    `accuracy` is the share of the value to which it agrees with the gradient. If the information is meant to be
+    `exact`, secants correct it only once the climb proves slow.
     """
-    position = np.clip(start, limits.lower, limits.upper)
+    position = np.minimum(np.maximum(start, limits.lower), limits.upper)
     here, information = criterion(position), np.eye(len(position))
     secants: list[tuple[np.ndarray, np.ndarray]] = []
     for n_rounds in range(most_rounds + 1):
@@ -157,7 +173,7 @@ def climb(
         if here.information is not None:
             information = positive(here.information)
             if n_rounds < _TRUSTED_ROUNDS:
-                secants = [each for each in secants if (np.abs(each[0]) < _SHORT).all()]
+                secants = [each for each in secants if not exact and (np.abs(each[0]) < _SHORT).all()]
         for secant in secants[-1 if here.information is None else -len(position) :]:
             information = _corrected(information, *secant)
         step = _newton_step(information, here.gradient, position, limits)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from glmfast._native.enums import Total, Want
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
-from glmfast.data.source import Result, Source
+from glmfast.data.source import Result, Source, add_fields
+from glmfast.effects.taking import chunk_at
 from glmfast.engine.sums import Request, python_terms
 from glmfast.families.base import Family
 from glmfast.families.third import observed_slope
@@ -24,6 +26,7 @@ from glmfast.mixed.layout import Layout
 
 _LEAST_ROWS = 20_000  # in a batch, to be worth waking a thread
 _MOST_ROWS = 1_500_000  # which bounds a task's temporaries, and the wait for Ctrl-C
+_SORTED_ROWS = 50_000  # in a batch that has levels of its own, whose derivatives then stay in cache
 _ROWS_PER_SUM = 2  # each batch has sums of its own for every level, which must cost less than its rows do
 
 RowScores = Callable[["Batch"], np.ndarray]
@@ -37,6 +40,10 @@ class Point(NamedTuple):
     effects: np.ndarray
 
 
+def _merged_totals(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return rows.merge_sums(first, second, 0)
+
+
 class LevelSums(NamedTuple):
     """What a sweep gives, at a dispersion of 1."""
 
@@ -46,14 +53,22 @@ class LevelSums(NamedTuple):
 
     def merge(self, other: LevelSums) -> LevelSums:
         score, gram = (np.add(own, more, out=more) for own, more in zip(self[1:], other[1:], strict=True))
-        return LevelSums(rows.merge_sums(self.totals, other.totals, 0), score, gram)
+        return LevelSums(_merged_totals(self.totals, other.totals), score, gram)
 
 
 class Batch:
-    """Some rows, which keep their derivatives at the last point swept. Use one in one thread at a time."""
+    """Some rows, which keep their derivatives at the last point swept. Use one in one thread at a time.
 
-    def __init__(self, layout: Layout, basis: Basis, chunk: Chunk) -> None:
-        self.chunk, self.layout, self.fixed_design = chunk, layout, rows.Rows(chunk.design, basis, chunk)
+    With `levels`, it has all the rows of those levels of a lone factor, in order. Its layout, its codes and its sums
+    are then of those levels alone.
+    """
+
+    def __init__(self, layout: Layout, basis: Basis, chunk: Chunk, levels: slice | None = None) -> None:
+        self.n_levels, self.levels = layout.factors[0].n_levels, levels
+        if levels is not None:
+            layout = layout.of_levels(levels.stop - levels.start)
+        self.chunk, self.layout, self.basis = chunk, layout, basis
+        self.fixed_design = rows.Rows(chunk.design, basis, chunk)
         self.values = [factor.values(chunk) for factor in layout.factors]
         codes = [factor.codes(chunk) for factor in layout.factors]
         entries = [
@@ -77,6 +92,14 @@ class Batch:
         self._point: Point | None = None
         self._fixed: tuple[np.ndarray, np.ndarray] | None = None  # the coefficients, and their predictor
 
+    def own(self, values: np.ndarray) -> np.ndarray:
+        """Its share of a vector of effects or of entries."""
+        return values if self.levels is None else values.reshape(-1, self.n_levels)[:, self.levels].ravel()
+
+    def sweeper(self, family: Family) -> object:
+        """The fixed columns and the observations, as a kernel reads them."""
+        return rows.Rows(self.chunk.design, self.basis, self.chunk, family.kernel_model).sweeper_capsule()
+
     def fixed(self, coef: np.ndarray) -> np.ndarray:
         """eta without the effects."""
         if self._fixed is None or self._fixed[0] is not coef:
@@ -86,7 +109,10 @@ class Batch:
     def sweep(self, point: Point, request: Request) -> LevelSums:
         """The sums for a request whose coefficients are the point's effects."""
         family, fixed = point.family, self.fixed(point.coef)
-        terms = None if family.compiled else python_terms(family, self.chunk, fixed + self.design.times(point.effects))
+        if self.layout.factors[0].n_levels < self.n_levels:
+            move = None if request.move is None else self.own(request.move)
+            request = request._replace(coef=self.own(request.coef), move=move)
+        terms = None if family.compiled else python_terms(family, self.chunk, fixed + self.design.times(request.coef))
         self._point = point if request.want == Want.OBSERVED else None
         return LevelSums(
             *kernel.sweep(
@@ -104,7 +130,8 @@ class Batch:
         if point.family.compiled:
             return self.derivatives(point)[2]
         chunk, slopes = self.chunk, np.zeros(self.design.n_rows)
-        present, eta = np.flatnonzero(chunk.total_weights), self.fixed(point.coef) + self.design.times(point.effects)
+        present = np.flatnonzero(chunk.total_weights)
+        eta = self.fixed(point.coef) + self.design.times(self.own(point.effects))
         prior = None if chunk.weights is None else chunk.weights[present]
         slopes[present] = observed_slope(point.family, chunk.y[present], prior, eta[present])
         return slopes * chunk.total_weights
@@ -115,7 +142,7 @@ class Batch:
 
     def tilts(self, point: Point, covariance: np.ndarray) -> np.ndarray:
         """The slope of each row's information, times its quadratic form in the entries of `covariance`."""
-        forms = self.pairs.times(covariance)
+        forms = self.pairs.times(self.own(covariance))
         return np.multiply(forms, self._slopes(point), out=forms)
 
     def level_tilts(self, point: Point, covariance: np.ndarray) -> np.ndarray:
@@ -128,12 +155,12 @@ class Batch:
         own, working, _ = self.derivatives(point)
         total = self.tilts(point, covariance)
         total += own if scores is None else scores(self)
-        moved = self.design.times(shift)
+        moved = self.design.times(self.own(shift))
         total -= np.multiply(moved, working, out=moved)
         return self.fixed_design.accumulate(total)[0]
 
     def fixed_information(self, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """X' score, X'WX and Z'WX."""
+        """X' score, X'WX and X'WZ."""
         score, working, _ = self.derivatives(point)
         shared = []
         for factor, columns in zip(self.layout.factors, self.values, strict=True):
@@ -141,7 +168,7 @@ class Batch:
             for column in columns:
                 weights = working if column is None else working * column
                 shared.append(self.fixed_design.group_sums(weights, codes, factor.n_levels))
-        return *self.fixed_design.accumulate(score, working), np.concatenate(shared)
+        return *self.fixed_design.accumulate(score, working), np.concatenate(shared).T
 
 
 def _largest(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
@@ -152,36 +179,96 @@ def _on_chunk(layout: Layout, basis: Basis, task: Callable[[Batch], Result], chu
     return task(Batch(layout, basis, chunk))
 
 
+def _even_count(count: int) -> int:
+    """Of batches. It depends on the data alone, so the threads never change a result."""
+    return count // 2 * 2 or 1
+
+
+def _batches_in_place(layout: Layout, basis: Basis, chunk: Chunk) -> list[Batch]:
+    n_rows = chunk.design.n_rows
+    most = max(2, n_rows // _MOST_ROWS, n_rows // (_ROWS_PER_SUM * (layout.n_effects + layout.n_entries)))
+    size = ceil(n_rows / _even_count(min(n_rows // _LEAST_ROWS, most)))
+    return [Batch(layout, basis, chunk.cut(start, start + size)) for start in range(0, n_rows, size)]
+
+
+def _sorted_batches(layout: Layout, basis: Basis, chunk: Chunk, threads: int | None) -> list[Batch]:
+    """Copies of the present rows, level by level."""
+    factor, n_rows = layout.factors[0], chunk.design.n_rows
+    shift = n_rows.bit_length()
+    keys = np.left_shift(factor.codes(chunk), shift, dtype=np.int64)  # a plain sort is much quicker than an argsort
+    keys |= np.arange(n_rows)
+    keys = keys if (present := chunk.present) is None else keys[present]
+    keys.sort()
+    count = _even_count(min(len(keys) // _LEAST_ROWS, max(2, len(keys) // _SORTED_ROWS)))
+    firsts = sorted({int(keys[k * len(keys) // count]) >> shift for k in range(count)})
+
+    def batch(ends: tuple[int, int]) -> list[Batch]:
+        start, stop = keys.searchsorted([end << shift for end in ends])
+        own = chunk_at(chunk, keys[start:stop] & (1 << shift) - 1)
+        for groups in own.design.groups:
+            np.subtract(groups.codes, ends[0], out=groups.codes)
+        return [Batch(layout, basis, own, slice(*ends))]
+
+    return reduce_in_order(batch, list(pairwise([0, *firsts[1:], factor.n_levels])), operator.iadd, threads)
+
+
 class Batches:
     """All the rows. Those in memory stay in their batches, and the others are put in new ones for each pass."""
 
     def __init__(
-        self, source: Source, layout: Layout, basis: Basis, threads: int | None, report: Callable[[float], None] | None
-    ) -> None:
+        self, source: Source, layout: Layout, basis: Basis, threads: int | None, report: Callable[[float], None] | None,
+        sort: bool = False,
+    ) -> None:  # fmt: skip
+        """With `sort`, rows in memory that have a lone factor are copied into batches with levels of their own."""
         self.source, self.layout, self.basis, self.threads, self.report = source, layout, basis, threads, report
+        self.sorted = sort and not source.lazy and len(layout.factors) == 1
         self.held: list[Batch] = []
-        if not source.lazy:  # their number depends on the shape alone, so the threads never change a result
-            most = max(
-                2, source.n_rows // _MOST_ROWS, source.n_rows // (_ROWS_PER_SUM * (layout.n_effects + layout.n_entries))
-            )
-            count = min(source.n_rows // _LEAST_ROWS, most) // 2 * 2 or 1
-            size = ceil(source.n_rows / count)
-            starts = range(0, source.n_rows, size)
-            self.held = [Batch(layout, basis, source.sample.cut(start, start + size)) for start in starts]
+        if self.sorted:
+            self.held = _sorted_batches(layout, basis, source.sample, threads)
+        elif not source.lazy:
+            self.held = _batches_in_place(layout, basis, source.sample)
         self.extents = self.reduce(Batch.extents, _largest)
 
     def reduce(
         self, task: Callable[[Batch], Result], merge: Callable[[Result, Result], Result] = operator.add
     ) -> Result:
-        """As `Source.reduce`."""
+        """As `Source.reduce`, for what is not by level."""
         if self.held:
             return reduce_in_order(task, self.held, merge, self.threads)
         return self.source.reduce(partial(_on_chunk, self.layout, self.basis, task), merge)
 
+    def each(self, task: Callable[[Batch], Result]) -> list[Result]:
+        """The result for each batch in memory."""
+        return self.reduce(lambda batch: [task(batch)], operator.iadd)
+
+    def joined(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Sorted batches' own effects or entries, along the last axis, as those of all levels."""
+        if len(parts) == 1:
+            return parts[0]
+        before, each = parts[0].shape[:-1], zip(parts, self.held, strict=True)
+        blocks = [part.reshape(*before, -1, batch.layout.factors[0].n_levels) for part, batch in each]
+        return np.concatenate(blocks, axis=-1).reshape(*before, -1)
+
+    def level_sums(self, task: Callable[[Batch], np.ndarray]) -> np.ndarray:
+        """For a task that gives a sum for each effect."""
+        return self.joined(self.each(task)) if self.sorted else self.reduce(task)
+
     def sweep(self, point: Point, request: Request | None = None) -> LevelSums:
         """The sums at a point, by default with the observed information."""
-        request = request or Request(point.effects, Want.OBSERVED)
-        sums = self.reduce(partial(Batch.sweep, point=point, request=request), LevelSums.merge)
+        task = partial(Batch.sweep, point=point, request=request or Request(point.effects, Want.OBSERVED))
+        if self.sorted and len(self.held) > 1:
+            totals, scores, grams = zip(*self.each(task), strict=True)
+            sums = LevelSums(reduce(_merged_totals, totals), self.joined(scores), self.joined(grams))
+        else:
+            sums = self.reduce(task, LevelSums.merge)
         if self.report is not None:
             self.report(sums.totals[Total.DEVIANCE])
         return sums
+
+    def fixed_information(self, point: Point) -> tuple[np.ndarray, ...]:
+        """X' score, X'WX and X'WZ."""
+        task = partial(Batch.fixed_information, point=point)
+        if not self.sorted:
+            return self.reduce(task, add_fields)
+        scores, grams, shared = zip(*self.each(task), strict=True)
+        return sum(scores), sum(grams), self.joined(shared)

@@ -6,8 +6,8 @@ import numpy as np
 
 from glmfast.data.source import add_fields
 from glmfast.mixed.batches import Batch, Batches
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout
-from glmfast.mixed.system import mirror_blocks
 
 _DEPENDENT = 1e-11  # an eigenvalue of the patterns' correlations
 _INVOLVED = 1e-4  # an entry of its vector
@@ -28,7 +28,7 @@ def _pattern_sums(batch: Batch) -> tuple[np.ndarray, np.ndarray, float]:
 
 def _products(layout: Layout, gram: np.ndarray) -> np.ndarray:
     """The trace of the product of each two patterns, Z E Z', where E is symmetric and marks one parameter."""
-    mirror_blocks(layout, gram)
+    algebra.mirror_blocks(layout, gram)
     blocks = {}
     for pair in layout.pairs:
         (i, j), (k, m) = (np.nonzero(layout.factors[side].free) for side in (pair.left, pair.right))
@@ -44,7 +44,11 @@ def confounded(batches: Batches, with_dispersion: bool) -> tuple[str, ...]:
     layout = batches.layout
     if layout.scalar and not with_dispersion:
         return ()
-    gram, scaled, trace = batches.reduce(_pattern_sums, add_fields)
+    if batches.sorted:
+        grams, scaled_grams, traces = zip(*batches.each(_pattern_sums), strict=True)
+        gram, scaled, trace = batches.joined(grams), batches.joined(scaled_grams), sum(traces)
+    else:
+        gram, scaled, trace = batches.reduce(_pattern_sums, add_fields)
     products = _products(layout, gram)
     if with_dispersion:
         own = zip(layout.factors, layout.pairs, strict=False)

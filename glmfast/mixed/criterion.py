@@ -5,21 +5,22 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from glmfast._native.enums import Total
+from glmfast.base.caching import cached
 from glmfast.engine.climb import Limits
 from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Family
 from glmfast.mixed.batches import Batches, LevelSums, Point
 from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout
 from glmfast.mixed.roots import RootParameters, explained
-from glmfast.mixed.system import System, diagonal_of
+from glmfast.mixed.system import System
 
 _LEAST_WITHIN = 1e-10  # of the dispersion without effects: the least guess at that within levels
 
@@ -36,6 +37,13 @@ class State(NamedTuple):
     covariance: np.ndarray | None = None  # of the coefficients, where the criterion profiles them out
 
 
+class Curvature(NamedTuple):
+    """Roughly minus a criterion's Hessian."""
+
+    information: np.ndarray
+    n_exact: int = 0  # the first parameters, among which it is exact
+
+
 @dataclass(eq=False)
 class Evaluation:
     """A criterion at one point, as `engine.climb` asks for it. The information is worked out only when it is wanted."""
@@ -44,7 +52,7 @@ class Evaluation:
     value: float
     gradient: np.ndarray
     _state: State | None = None
-    _inform: Callable[[], np.ndarray] | None = None
+    _inform: Callable[[], Curvature] | None = None
 
     @classmethod
     def impossible(cls, position: np.ndarray) -> Evaluation:
@@ -55,10 +63,14 @@ class Evaluation:
         assert self._state is not None
         return self._state
 
-    @cached_property
-    def information(self) -> np.ndarray:
+    @cached
+    def curvature(self) -> Curvature:
         assert self._inform is not None
         return self._inform()
+
+    @property
+    def information(self) -> np.ndarray:
+        return self.curvature.information
 
     def revisit(self) -> None:
         """Make this again the point that `Criterion.near` starts from, after a search elsewhere."""
@@ -66,16 +78,10 @@ class Evaluation:
         self._inform()
 
 
-def level_products(layout: Layout, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-    """For each factor, the sum of the outer products of its levels' parts of two vectors, or of two stacks of them."""
-    first, second = np.atleast_2d(first, second)
-    return [np.einsum("kin,kjn->ij", factor.part(first), factor.part(second)) for factor in layout.factors]
-
-
 def _within_levels(layout: Layout, sums: LevelSums, plain: Estimate) -> float:
     """A guess at the dispersion: what is left once the leading factor has a coefficient for each level."""
     leading, pearson = layout.factors[0], sums.totals[Total.PEARSON]
-    between = explained(leading.part(sums.score), leading.part(diagonal_of(layout, sums.gram)))[0]
+    between = explained(leading.part(sums.score), leading.part(algebra.diagonal(layout, sums.gram)))[0]
     if (df := plain.nobs - leading.n_levels) < 1 or between > pearson:
         return pearson / plain.nobs / 2
     return max((pearson - between) / df, _LEAST_WITHIN * pearson / plain.nobs)
@@ -89,7 +95,7 @@ class Criterion(ABC):
     of_roots: slice  # the parameters of the effects' covariances, among all
     n_nodes: int  # of quadrature: 1 for Laplace's method, and 0 where the integral is exact
     roots: RootParameters
-    accuracy = 1e-12  # as `engine.climb` takes it
+    accuracy, exact = 1e-12, False  # as `engine.climb` takes them
 
     def __init__(self, batches: Batches, crossing: Crossing | None, family: Family, plain: Estimate) -> None:
         self.batches, self.layout, self.crossing, self.family, self.plain = (

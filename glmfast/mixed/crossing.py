@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from glmfast.base.errors import listing
-from glmfast.mixed.kernel import kernel
+from glmfast.mixed.kernel import algebra, kernel
 from glmfast.mixed.layout import Layout
 
 MOST_CROSSED = 5_000  # effects in one block, which takes 200 MB, and which a fit factors dozens of times
@@ -82,7 +82,7 @@ class Crossing:
         self.levels, self.shared_entries = levels[order].astype(np.int32), entries.take(order, axis=1)
         columns, level_starts = columns[order].astype(np.int32), np.bincount(levels + 1, minlength=leading.n_levels + 1)
         self.columns = kernel.Incidence([(columns, 0, None, None)], len(parts))
-        self.elimination = kernel.Elimination(leading.width, level_starts.cumsum(), columns, dense_rows, self.size)
+        self.elimination = algebra.Elimination(leading.width, level_starts.cumsum(), columns, dense_rows, self.size)
 
     def _places_of(self, position: int, levels: np.ndarray) -> np.ndarray:
         """Where the effects of some levels of a factor stand in the dense blocks, as columns x levels."""

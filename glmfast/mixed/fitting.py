@@ -32,13 +32,13 @@ from glmfast.mixed.batches import Batches, Point
 from glmfast.mixed.confounding import confounded
 from glmfast.mixed.criterion import Criterion, State
 from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout, lay_out
 from glmfast.mixed.linear import LinearCriterion
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES, WHOLE_VECTORS
 from glmfast.mixed.roots import ZERO
 from glmfast.mixed.search import Optimum, maximise, refined
-from glmfast.mixed.system import diagonal_of
 
 _SAME_HEIGHT = 1e-6  # of two log-likelihoods
 # Laplace's method is doubtful if quadrature moves its peak by more standard errors than the first, or a level's edge is
@@ -181,7 +181,7 @@ def solve(training: Training, family: Family, options: Options, how: Integration
             "The model fits every row exactly without its random effects, which leaves nothing to estimate their "
             "variances from. Use fewer coefficients or more rows."
         )
-    batches = Batches(source, layout, plain.basis, training.threads, options.report)
+    batches = Batches(source, layout, plain.basis, training.threads, options.report, not is_linear(family))
     if is_linear(family) and profiled:
         criterion = LinearCriterion(batches, crossing, family, plain, how.reml is None or bool(how.reml))
         return Solution(criterion, maximise(criterion, options), family)
@@ -239,7 +239,9 @@ def _laplace_is_doubtful(solution: Solution) -> bool:
     assert isinstance(criterion, MarginalCriterion)
     state = optimum.found.state
     for side in (-_CLEAR_OF_EDGE, _CLEAR_OF_EDGE):
-        effects = criterion.layout.times(state.system.roots, state.modes + side * np.sqrt(state.system.inverse))
+        effects = algebra.times(
+            criterion.layout, state.system.roots, state.modes + side * np.sqrt(state.system.inverse)
+        )
         if criterion.batches.sweep(Point(state.family, state.coef, effects)).totals[Total.INVALID]:
             return True
     return refined(criterion, optimum.found, optimum.free, WHOLE_VECTORS)[1] > _DOUBTFUL_SHIFT
@@ -254,8 +256,8 @@ def fit_mixed(training: Training, family: Family, options: Options, how: Integra
     matrices = criterion.roots.exact_matrices(position)
     roots = [factor.whitening @ matrix for factor, matrix in zip(layout.factors, matrices, strict=True)]
     effects, errors = (
-        layout.times(roots, state.modes),
-        np.sqrt(state.scale * diagonal_of(layout, state.system.covariance(roots))),
+        algebra.times(layout, roots, state.modes),
+        np.sqrt(state.scale * algebra.diagonal(layout, state.system.covariance(roots))),
     )
     singular = [(criterion.roots.diagonal & (position == ZERO))[own].any() for own in criterion.roots.slices]
     part = RandomPart(
@@ -271,7 +273,7 @@ def fit_mixed(training: Training, family: Family, options: Options, how: Integra
         confounded=confounded(criterion.batches, is_linear(family)),
         doubtful=how.nodes is None and _laplace_is_doubtful(solution),
     )
-    estimate = _estimate(solution, state, layout.times(matrices, state.modes), covariance)
+    estimate = _estimate(solution, state, algebra.times(layout, matrices, state.modes), covariance)
     fitted = given_effects(
         training, _by_grouping(layout, widths, [factor.part(effects).T for factor in layout.factors])
     )

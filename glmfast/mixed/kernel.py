@@ -1,4 +1,4 @@
-"""The compiled module of random effects, which loads only when they are used."""
+"""The compiled modules of random effects, which load only when they are used."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,7 +7,8 @@ from glmfast._native import LEVEL
 
 if TYPE_CHECKING:
     from glmfast._native import mixed as kernel
+    from glmfast._native import system as algebra
 else:
-    kernel = import_module(f"glmfast._native.mixed_{LEVEL}")
+    kernel, algebra = (import_module(f"glmfast._native.{name}_{LEVEL}") for name in ("mixed", "system"))
 
-__all__ = ["kernel"]
+__all__ = ["algebra", "kernel"]

@@ -83,23 +83,19 @@ class Layout(NamedTuple):
     factors: tuple[RandomFactor, ...]
     pairs: tuple[Pair, ...]
     meetings: tuple[Meeting, ...]
+    n_effects: int
     n_entries: int
-
-    @property
-    def n_effects(self) -> int:
-        return self.factors[-1].stop
 
     @property
     def scalar(self) -> bool:
         """Whether each row has a single effect."""
         return len(self.factors) == 1 and self.factors[0].width == 1
 
-    def times(self, matrices: Sequence[np.ndarray], effects: np.ndarray) -> np.ndarray:
-        """Each level's effects times its factor's matrix, along the last axis."""
-        out = np.empty(effects.shape)
-        for factor, matrix in zip(self.factors, matrices, strict=True):
-            np.einsum("ij,...jn->...in", matrix, factor.part(effects), out=factor.part(out))
-        return out
+    def of_levels(self, n_levels: int) -> Layout:
+        """The layout of some of a lone factor's levels."""
+        factor = self.factors[0]._replace(n_levels=n_levels)
+        pair = Pair(0, 0, (factor.width, factor.width, n_levels), 0)
+        return Layout((factor,), (pair,), (), factor.stop, factor.width * factor.stop)
 
 
 def columns_of(groups: Groups) -> np.ndarray:
@@ -176,4 +172,4 @@ def lay_out(source: Source, groupings: Sequence[Grouping]) -> Layout:
     for (left, right), count in zip([(k, k) for k in range(len(factors))] + crossed, counts, strict=True):
         pairs.append(Pair(left, right, (factors[left].width, factors[right].width, count), n_entries))
         n_entries += factors[left].width * factors[right].width * count
-    return Layout(tuple(factors), tuple(pairs), meetings, n_entries)
+    return Layout(tuple(factors), tuple(pairs), meetings, factors[-1].stop, n_entries)

@@ -6,28 +6,28 @@ allows for the way in which the modes move with them by one more solve, which gi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from math import exp, inf, isfinite, log
 from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.data.source import add_fields
 from glmfast.data.tally import Tally
-from glmfast.engine.climb import Limits
+from glmfast.engine.climb import Limits, is_definite
 from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Parameter
 from glmfast.mixed.batches import Batch, Batches
-from glmfast.mixed.criterion import Criterion, Evaluation, State, level_products
+from glmfast.mixed.criterion import Criterion, Curvature, Evaluation, State
 from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.curvature import Adjustment, Hessian, laplace_hessian, working_hessian
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.modes import ModeProblem, Modes, Setting
 from glmfast.mixed.quadrature import Integral, Quadrature, laplace
 from glmfast.mixed.roots import RootParameters
 from glmfast.mixed.streamed import StreamedQuadrature
-from glmfast.mixed.system import inner
 
 # In the log of a dispersion or shape, whose derivatives are central differences with seven digits. Each family has them
 # in a formula of its own, and the Tweedie density has too few digits for a shorter step.
@@ -36,6 +36,7 @@ _WIDEST_START = 1.5  # the standard deviation of effects that have no units
 _LONGEST_COEF_STEP = 10.0
 _DISPERSION_RANGE = 30.0  # in its logarithm, either side of the start
 _TRUNCATED_ACCURACY = 1e-3  # near an edge the gradient is that of the integral itself, and the value that of the rule
+_FAR = 0.1  # a relative change of the variances, in a step of EM, at which the average information is the better guide
 _CENTRING, _VANISHING = 1.0, 1e-8  # weights of the barrier: for the centre of the nodes, and for the modes themselves
 
 
@@ -47,15 +48,31 @@ class _Change(NamedTuple):
     score: np.ndarray  # of the modes' score
 
 
+class _Slope(NamedTuple):
+    """A gradient, with what went into it that the curvature needs too."""
+
+    gradient: np.ndarray
+    adjustment: Adjustment
+    moments: list[np.ndarray]
+    changes: list[_Change]
+    hessian: Hessian | None  # if the quadrature gave one
+
+
 class _Anchor(NamedTuple):
     """A point from which the modes at others are predicted."""
 
     position: np.ndarray
     modes: np.ndarray
-    drift: np.ndarray  # parameters x effects
+    jacobian: np.ndarray  # of the parameters of a `Hessian`, in those before the family's
+    drift: np.ndarray  # that of a `Hessian`
+    family_drifts: list[np.ndarray]
 
     def predict(self, position: np.ndarray) -> np.ndarray:
-        return self.modes + np.einsum("i,in->n", position - self.position, self.drift)
+        step, size = position - self.position, len(self.jacobian)
+        modes = self.modes + algebra.combination(step[:size] @ self.jacobian, self.drift)
+        for length, drift in zip(step[size:], self.family_drifts, strict=True):
+            modes += length * drift
+        return modes
 
 
 class MarginalCriterion(Criterion):
@@ -77,6 +94,9 @@ class MarginalCriterion(Criterion):
         self.units = np.sqrt(np.where(sizes > 0, sizes, 1.0))
         span = np.eye(len(sizes)) if finite is plain.basis else plain.basis.from_user(finite.matrix().T)
         self.span, self.of_roots = span * self.units[:, None], slice(len(sizes), len(sizes) + self.roots.size)
+        self._jacobian = np.eye(self.of_roots.stop, len(plain.coef) + self.roots.size, len(plain.coef) - len(sizes))
+        self._jacobian[: len(sizes), : len(plain.coef)] = self.span
+        self.has_hessian = family.compiled and crossing is None  # an exact one, but for the family's parameters
         widest = np.arcsinh(_WIDEST_START / self.roots.units) if family.valid.unit else inf
         ranges = [(0.0, -inf, inf)] * len(sizes)
         ranges += zip(np.minimum(self.roots.start, widest), self.roots.lower, self.roots.upper, strict=True)
@@ -92,6 +112,10 @@ class MarginalCriterion(Criterion):
     def n_nodes(self) -> int:  # type: ignore[override]
         return 1 if self.quadrature is None else self.quadrature.n_nodes
 
+    @property
+    def exact(self) -> bool:  # type: ignore[override]
+        return self.has_hessian and len(self.start) == self.of_roots.stop
+
     def use_nodes(self, n_nodes: int) -> None:
         """Integrate with this many nodes from now on."""
         kind = StreamedQuadrature if self.batches.source.lazy else Quadrature
@@ -99,6 +123,7 @@ class MarginalCriterion(Criterion):
         self.quadrature.n_nodes = n_nodes
         if self.family.valid.predictors.restricted:
             self.accuracy = _TRUNCATED_ACCURACY
+        self.has_hessian &= self.batches.sorted and not self.family.valid.predictors.restricted
 
     def _scatter(self, position: np.ndarray) -> tuple[Family, float]:
         """The family and the dispersion."""
@@ -126,9 +151,9 @@ class MarginalCriterion(Criterion):
         yield self.origin.effects
 
     def __call__(self, position: np.ndarray) -> Evaluation:
-        return self._evaluation(position, self.problem.modes(self._setting(position), self._starts(position)))
+        return self._evaluation(position, self.problem.modes(self._setting(position), self._starts(position)), True)
 
-    def near(self, position: np.ndarray) -> Evaluation:
+    def near(self, position: np.ndarray, curving: bool = False) -> Evaluation:
         setting = self._setting(position)
         if self.anchor is None:
             return self(position)
@@ -138,7 +163,7 @@ class MarginalCriterion(Criterion):
             found, self.quadrature.held = self(position), None
             return found
         modes = self.problem.at(setting, self.anchor.predict(position))
-        return self._evaluation(position, modes) if modes.sound else self(position)
+        return self._evaluation(position, modes, curving) if modes.sound else self(position)
 
     def at_the_modes(self, found: Evaluation) -> State:
         """The state with the modes themselves, where a barrier had held them back from an edge."""
@@ -147,12 +172,11 @@ class MarginalCriterion(Criterion):
             return state
         return state._replace(modes=modes.values, system=modes.system)
 
-    def _integral(self, modes: Modes) -> Integral:
+    def _integral(self, modes: Modes, curving: bool = False) -> Integral:
         family, dispersion = modes.setting.family, modes.setting.dispersion
         if (key := (family.parameter, dispersion)) not in self._saturated:
             self._saturated[key] = family.total_loglike(self.batches.source, 0.0, dispersion)
-        integrate: Callable[[Modes], Integral] = self.quadrature or laplace
-        integral = integrate(modes)
+        integral = laplace(modes) if self.quadrature is None else self.quadrature(modes, curving)
         return integral._replace(value=integral.value + self._saturated[key])
 
     def _change(self, position: np.ndarray, modes: Modes, value: float, k: int) -> _Change:
@@ -171,43 +195,50 @@ class MarginalCriterion(Criterion):
             (values[1] - values[0]) / (2 * _DIFFERENCE), curvature, (scores[1] - scores[0]) / (2 * _DIFFERENCE)
         )
 
-    def _evaluation(self, position: np.ndarray, modes: Modes | None) -> Evaluation:
-        if modes is None or not isfinite((integral := self._integral(modes)).value):
+    def _evaluation(self, position: np.ndarray, modes: Modes | None, curving: bool = False) -> Evaluation:
+        if modes is None or not isfinite((integral := self._integral(modes, curving)).value):
             return Evaluation.impossible(position)
         layout, setting, system, u = self.layout, modes.setting, modes.system, modes.values
         covariance = system.half_covariance() * -integral.stretch
-        tilts = self.batches.reduce(partial(Batch.level_tilts, point=modes.point, covariance=covariance))
-        adjustment = system.solve(integral.pull + layout.times(modes.transposes, tilts))
+        tilts = self.batches.level_sums(partial(Batch.level_tilts, point=modes.point, covariance=covariance))
+        v = system.solve(integral.pull + modes.standardised(tilts))
+        shift = algebra.times(layout, setting.roots.matrices, v)
 
-        shift = layout.times(setting.roots.matrices, adjustment)
         task = partial(Batch.fixed_score, point=modes.point, covariance=covariance, shift=shift, scores=integral.scores)
         in_coef = self.span @ self.batches.reduce(task) / setting.dispersion
-        products = level_products(layout, np.array([u + adjustment, u + modes.score]), np.array([u, adjustment]))
-        moments = [own - lost + integral.excess for own, lost in zip(products, system.shrinkage(), strict=True)]
+        products = algebra.level_products(layout, [u + v, u + modes.score], [u, v])
+        each = zip(products, algebra.shrinkage(layout, system.inverse), strict=True)
+        moments = [own - lost + integral.excess for own, lost in each]
         changes = [self._change(position, modes, integral.value, k) for k in range(self.of_roots.stop, len(position))]
-        in_family = [change.slope + inner(adjustment, change.score) for change in changes]
+        in_family = [change.slope + algebra.inner(v, change.score) for change in changes]
 
         gradient = np.concatenate([in_coef, self.roots.gradient(setting.roots, moments), in_family])
         state = State(setting.family, setting.dispersion, setting.coef, u, system)
-        inform = partial(self._information, position, modes, moments, changes)
-        return Evaluation(position, integral.value + inner(adjustment, modes.score), gradient, state, inform)
+        slope = _Slope(gradient, Adjustment(covariance, shift, tilts, v), moments, changes, integral.hessian)
+        inform = partial(self._curvature, position, modes, slope)
+        return Evaluation(position, integral.value + algebra.inner(v, modes.score), gradient, state, inform)
 
-    def _information(
-        self, position: np.ndarray, modes: Modes, moments: list[np.ndarray], changes: list[_Change]
-    ) -> np.ndarray:
-        """That of the linear mixed model with the same working weights. The point becomes the anchor."""
-        setting, system, n_coef = modes.setting, modes.system, len(self.span)
-        _, gram, shared = self.batches.reduce(partial(Batch.fixed_information, point=modes.point), add_fields)
-        shared = self.layout.times(modes.transposes, np.einsum("ij,nj->in", self.span, shared))
-        moved, directions = self.roots.directions(setting.roots, modes.values)
-        drift = system.solve(np.vstack([-shared, directions, *(change.score for change in changes)]))
-        information, own = np.zeros((len(position),) * 2), self.of_roots
-        information[:n_coef, :n_coef] = self.span @ gram @ self.span.T / setting.dispersion
-        information[:n_coef, :n_coef] += np.einsum("in,jn->ij", shared, drift[:n_coef])
-        information[own, own] = np.einsum("in,jn->ij", directions, directions - drift[own]) / 2
-        information[own, own] += self.roots.bend(setting.roots, moments)
-        for k, change in enumerate(changes, own.stop):
-            information[k, k] = change.curvature - inner(change.score, drift[k])
-        drift[own] -= moved
-        self.anchor = _Anchor(position, modes.values, drift)
-        return information
+    def _curvature(self, position: np.ndarray, modes: Modes, slope: _Slope) -> Curvature:
+        """Exact near a peak, where that can be had, but for the family's parameters. The point becomes the anchor."""
+        roots, own, hessian = modes.setting.roots, self.of_roots, slope.hessian
+        far = np.abs(slope.moments[0]).max() > _FAR * self.layout.factors[0].n_levels
+        if far:
+            hessian = None
+        elif self.quadrature is None and self.has_hessian:
+            hessian = laplace_hessian(modes, self.roots, slope.adjustment)
+        jacobian, information = self._jacobian.copy(), np.zeros((len(position),) * 2)
+        jacobian[own, len(self.plain.coef) :] *= roots.slopes
+        known = information[: own.stop, : own.stop]
+        if hessian is not None:
+            known[:] = jacobian @ hessian.information @ jacobian.T
+            known[own, own] -= np.diag(slope.gradient[own] * np.tanh(position[own]))
+        if not (exact := hessian is not None and is_definite(known)):
+            hessian = working_hessian(modes, self.roots)
+            known[:] = jacobian @ hessian.information @ jacobian.T
+            known[own, own] += self.roots.bend(roots, slope.moments)
+        assert hessian is not None
+        drifts = [modes.system.solve(change.score) for change in slope.changes]
+        for k, (change, drift) in enumerate(zip(slope.changes, drifts, strict=True), own.stop):
+            information[k, k] = change.curvature - algebra.inner(change.score, drift)
+        self.anchor = _Anchor(position, modes.values, jacobian, hessian.drift, drifts)
+        return Curvature(information, own.stop * exact)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
 
 from glmfast._native.enums import Curvature, Status, Total, Want
+from glmfast.base.caching import cached
 from glmfast.data.tally import Tally
 from glmfast.engine.records import NO_PENALTY, Goal, Start, Traits
 from glmfast.engine.structure import Move, StructuredProblem
@@ -16,8 +17,9 @@ from glmfast.engine.sums import Request, Sums
 from glmfast.families.base import Family
 from glmfast.mixed.batches import Batches, LevelSums, Point
 from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.roots import Roots
-from glmfast.mixed.system import System, inner
+from glmfast.mixed.system import System
 
 # The criterion corrects for the last step, to first order, so that step needs no sweep of its own.
 _GOAL = Goal(tol=1e-7, row_tol=1e-4, skip_tol=1e-4, max_iter=200, final=Want.OBSERVED)
@@ -64,12 +66,18 @@ class Modes:
     ) -> None:
         self.batches, self.crossing, self.setting = problem.batches, problem.crossing, setting
         self.values, self.point, self.sums = values, point, sums
-        self.transposes = [matrix.T / setting.dispersion for matrix in setting.roots.matrices]
-        self.objective = sums.totals[Total.DEVIANCE] / setting.dispersion + inner(values, values)
-        self.score, self.ridge = self.batches.layout.times(self.transposes, sums.score) - values, None
+        self.square = algebra.inner(values, values)
+        self.objective = float(sums.totals[Total.DEVIANCE]) / setting.dispersion + self.square
+        self.score, self.ridge = self.standardised(sums.score) - values, None
         if setting.barrier is not None:
             value, push, self.ridge = setting.barrier.terms(values)
             self.objective, self.score = self.objective + value, self.score + push
+
+    def standardised(self, scores: np.ndarray) -> np.ndarray:
+        """From scores of the effects at a dispersion of 1, to those of the standardised effects."""
+        return algebra.times(
+            self.batches.layout, self.setting.roots.matrices, scores, True, 1 / self.setting.dispersion
+        )
 
     def _system(self, ridge: np.ndarray | None) -> System:
         setting = self.setting
@@ -77,14 +85,14 @@ class Modes:
             self.batches.layout, self.crossing, setting.roots.matrices, self.sums.gram, 1 / setting.dispersion, ridge
         )
 
-    @cached_property
+    @cached
     def system(self) -> System:
         return self._system(self.ridge)
 
     @property
     def sound(self) -> bool:
         """Whether every row is valid, and the likelihood curves down in every direction."""
-        return not self.sums.totals[Total.INVALID] and bool(np.isfinite(self.objective)) and self.system.definite
+        return not self.sums.totals[Total.INVALID] and isfinite(self.objective) and self.system.definite
 
     def factor(self, damping: float) -> _Stepper | None:
         system = self._system(damping * np.abs(self.system.diagonal)) if damping else self.system
@@ -105,13 +113,14 @@ class _Stepper(NamedTuple):
         setting, batches, step = self.modes.setting, self.modes.batches, self.system.solve(score)
         if (barrier := setting.barrier) is not None:
             step = np.clip(step, *(_MOST_ROOM * (edge - self.modes.values) for edge in barrier[:2]))
-        moves = np.abs(batches.layout.times(setting.roots.matrices, step))
-        each = zip(batches.layout.factors, batches.extents, strict=True)
-        changes = [np.einsum("j,jn->n", extents, factor.part(moves)) for factor, extents in each]
-        largest = sum(float(change.max()) for change in changes)
-        if largest > _LONGEST_STEP and len(changes) == 1 and setting.family.valid.unit:
-            levels = np.abs(batches.layout.factors[0].part(moves)).sum(axis=0)  # in a typical row
-            batches.layout.factors[0].part(step)[:] /= np.maximum(levels / _LONGEST_STEP, 1)
+        moves = algebra.times(batches.layout, setting.roots.matrices, step)
+        largest, (leading, *others) = (
+            algebra.largest_change(batches.layout, batches.extents, moves),
+            batches.layout.factors,
+        )
+        if largest > _LONGEST_STEP and not others and setting.family.valid.unit:
+            levels = np.abs(leading.part(moves)).sum(axis=0)  # in a typical row
+            leading.part(step)[:] /= np.maximum(levels / _LONGEST_STEP, 1)
         return Move(step, largest)
 
 
@@ -135,21 +144,20 @@ class ModeProblem(StructuredProblem):
         return Traits(valid.predictors, valid.finite, valid.unit, valid.share, 0.0, Curvature.GENERAL, 1.0, 4)
 
     def at(self, setting: Setting, values: np.ndarray, request: Request | None = None) -> Modes:
-        """Sweep at some standardised effects."""
+        """Sweep at some standardised effects. The information is always formed, as that costs next to nothing."""
         layout, matrices = self.batches.layout, setting.roots.matrices
-        point = Point(setting.family, setting.coef, layout.times(matrices, values))
+        point = Point(setting.family, setting.coef, algebra.times(layout, matrices, values))
         if request is not None:
-            move = None if request.move is None else layout.times(matrices, request.move)
-            request = request._replace(coef=point.effects, move=move)
+            move = None if request.move is None else algebra.times(layout, matrices, request.move)
+            request = Request(point.effects, request.want or Want.OBSERVED, move, *request[3:])
         return Modes(self, setting, values, point, self.batches.sweep(point, request))
 
     def structured_sweep(self, request: Request) -> tuple[Sums, Modes]:
-        want = request.want or Want.OBSERVED  # which costs next to nothing until it is factored
-        modes = self.at(self.setting, request.coef.copy(), request._replace(want=want))
-        if want == Want.OBSERVED:
+        modes = self.at(self.setting, request.coef, request)
+        if request.want in (Want.SCORE_ONLY, Want.OBSERVED):
             self.latest = modes
         values = np.concatenate([modes.sums.totals, np.zeros(self.n_coef), modes.score])
-        values[Total.PEARSON] = values[Total.PEARSON] / self.setting.dispersion + inner(modes.values, modes.values)
+        values[Total.PEARSON] = values[Total.PEARSON] / self.setting.dispersion + modes.square
         values[Total.MAGNITUDE] /= self.setting.dispersion
         values[Total.DEVIANCE] = modes.objective
         return Sums(values, self.n_coef), modes

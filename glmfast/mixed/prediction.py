@@ -22,8 +22,9 @@ from glmfast.fitted.record import Fitted
 from glmfast.fitted.wald import covariance_of
 from glmfast.inference.simulation import NewMeans
 from glmfast.inference.variables import formula_encoder
-from glmfast.mixed.batches import Batch, Batches, Point
+from glmfast.mixed.batches import Batches, Point
 from glmfast.mixed.crossing import Crossing
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout, columns_of, lay_out
 from glmfast.mixed.results import random_part, variances
 from glmfast.mixed.system import System
@@ -134,8 +135,7 @@ def _known_variances(fit: Fitted, chunk: Chunk) -> np.ndarray:
     roots = [np.linalg.solve(factor.whitening, _root(shown[factor.name].to_numpy())) for factor in layout.factors]
     crossing = Crossing(layout) if layout.meetings else None
     system = System(layout, crossing, roots, batches.sweep(point).gram, 1 / fit.dispersion)
-    shared = batches.reduce(partial(Batch.fixed_information, point=point), add_fields)[2]
-    drift = system.solve(layout.times([root.T / fit.dispersion for root in roots], np.ascontiguousarray(shared.T)))
+    drift = system.solve(algebra.times(layout, roots, batches.fixed_information(point)[2], True, 1 / fit.dispersion))
 
     codes, loadings = [factor.codes(chunk) for factor in layout.factors], []
     x = rows.Rows(chunk.design, basis).take(np.arange(chunk.design.n_rows, dtype=np.int64))

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from functools import cache, partial
-from itertools import pairwise
 from math import inf, log, pi
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmfast.base.threads import reduce_in_order
-from glmfast.data.design import cut
 from glmfast.families.base import Family
-from glmfast.mixed.batches import Batches, RowScores
+from glmfast.mixed.batches import Batch, Batches, RowScores
+from glmfast.mixed.curvature import Hessian, with_rows
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.modes import Barrier, Modes, Setting
 
 MOST_NODES = 256  # soon after, the outermost weights underflow
 WHOLE_VECTORS = 8  # nodes: a multiple of this fills the vectors of every instruction set
-_SLAB_ROWS = 16_384
 _TIE = 1e-3  # of the conditional standard deviation: edges this close count as one
 _JUST_INSIDE = 1e-12  # of the distance to the edge, or of its own size
 
@@ -32,6 +28,7 @@ class Integral(NamedTuple):
     stretch: np.ndarray | float = 1.0  # and in the log of each level's conditional standard deviation
     excess: float = 0.0  # what the rule adds to the moments of Laplace's method; see `RootParameters`
     scores: RowScores | None = None  # each row's mean score, in place of that at the modes
+    hessian: Hessian | None = None
 
 
 def laplace(modes: Modes) -> Integral:
@@ -42,9 +39,7 @@ def laplace(modes: Modes) -> Integral:
 class Slab(NamedTuple):
     """The present rows of some levels, level by level."""
 
-    levels: slice
     starts: np.ndarray
-    rows: np.ndarray  # their positions among all
     y: np.ndarray
     prior: np.ndarray | None
     weights: np.ndarray | None  # prior times frequency
@@ -97,13 +92,13 @@ def valid_terms(family: Family, y: np.ndarray, prior: np.ndarray | None, eta: np
     return terms
 
 
-def _integrate(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+def _integrate(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule, sweeper: object = None) -> tuple[Any, ...]:
     terms = None
     if not family.compiled:
         effects = slab.each_row(rule.root * (rule.centres[:, None] + rule.scales[:, None] * rule.nodes))
         eta = fixed[:, None] + effects * (1 if slab.z is None else slab.z[:, None])
         terms = valid_terms(family, slab.y, slab.prior, eta)
-    return kernel.integrate(family.kernel_model, slab, fixed, rule, terms)
+    return kernel.integrate(family.kernel_model, slab, fixed, rule, terms, sweeper)
 
 
 def integral_of(modes: Modes, moments: np.ndarray, scores: RowScores) -> Integral:
@@ -156,72 +151,68 @@ def _edge_densities(
     return np.where(finite & np.isfinite(there), np.exp(there - log_sums - log(2 * pi) / 2) / rule.scales, 0.0)
 
 
-def _sorted_rows(codes: np.ndarray) -> np.ndarray:
-    """A stable argsort, by way of a plain sort, which is several times as quick."""
-    keys = codes * np.int64(len(codes))
-    keys += np.arange(len(codes))
-    keys.sort()
-    return np.remainder(keys, len(codes), out=keys)
+def _slab_of(batch: Batch) -> Slab:
+    chunk, factor = batch.chunk, batch.layout.factors[0]
+    starts = factor.codes(chunk).searchsorted(np.arange(factor.n_levels + 1, dtype=np.int32))
+    weights = None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
+    return Slab(starts, chunk.y, chunk.weights, weights, batch.values[0][0])
 
 
 class Quadrature:
-    """Adaptive Gauss-Hermite quadrature, for rows in memory with one scalar effect."""
+    """Adaptive Gauss-Hermite quadrature, for sorted batches with one scalar effect."""
 
     held: np.ndarray | None = None  # coefficients that decide which rows set the edges, in place of the current ones
 
     def __init__(self, batches: Batches, n_nodes: int) -> None:
         self.batches, self.n_nodes = batches, n_nodes
-        chunk, factor = batches.source.sample, batches.layout.factors[0]
-        codes = factor.codes(chunk)
-        rows = _sorted_rows(codes)
-        rows = rows if chunk.present is None else rows[chunk.present[rows]]
-        starts = np.r_[0, np.bincount(codes[rows], minlength=factor.n_levels).cumsum()]
-        weights = None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
-        columns = [None if each is None else each[rows] for each in (chunk.weights, weights, *factor.values(chunk))]
-        y, self.slabs = chunk.y[rows], []
-        for first, stop in pairwise([*np.unique(starts[:-1] // _SLAB_ROWS, return_index=True)[1], factor.n_levels]):
-            own = slice(starts[first], starts[stop])
-            given = (cut(column, own.start, own.stop) for column in columns)
-            self.slabs.append(Slab(slice(first, stop), starts[first : stop + 1] - own.start, rows[own], y[own], *given))
-
-    def _fixed(self, coef: np.ndarray) -> np.ndarray:
-        return np.concatenate(self.batches.reduce(lambda batch: [batch.fixed(coef)]))
+        self.slabs = dict(zip(batches.held, batches.each(_slab_of), strict=True))
 
     def barrier(self, setting: Setting, weight: float) -> Barrier:
         """The barrier at the edges of each level's valid range."""
-        fixed, root = self._fixed(setting.coef), setting.roots.matrices[0].item()
-        edges = [[edge.place for edge in _edges(setting.family, slab, fixed[slab.rows], root)] for slab in self.slabs]
-        lower, upper = np.hstack(edges)
+
+        def places(batch: Batch) -> np.ndarray:
+            edges = _edges(
+                setting.family, self.slabs[batch], batch.fixed(setting.coef), setting.roots.matrices[0].item()
+            )
+            return np.array([edge.place for edge in edges])
+
+        lower, upper = self.batches.level_sums(places)
         return Barrier(lower, upper, weight)
 
-    def _slab(
-        self, modes: Modes, scales: np.ndarray, rows: np.ndarray, held: np.ndarray | None, slab: Slab
-    ) -> list[np.ndarray]:
-        """The moments of a slab's levels. In `rows`, the fixed part of each row's eta gives way to its mean score."""
-        setting, fixed, (nodes, log_weights) = modes.setting, rows.take(slab.rows), hermite(self.n_nodes)
-        centres, scales, root = modes.values[slab.levels], scales[slab.levels], setting.roots.matrices[0].item()
+    def _batch(
+        self, modes: Modes, scales: np.ndarray, curving: bool, batch: Batch
+    ) -> tuple[np.ndarray, np.ndarray, Hessian | None]:
+        """The moments of a batch's levels, each row's mean score, and if `curving`, its part of the Hessian."""
+        setting, slab, (nodes, log_weights) = modes.setting, self.slabs[batch], hermite(self.n_nodes)
+        family, fixed, root = setting.family, batch.fixed(setting.coef), setting.roots.matrices[0].item()
+        centres, scales = batch.own(modes.values), batch.own(scales)
         if restricted := setting.barrier is not None:
-            edges = _edges(setting.family, slab, fixed, root)
+            edges = _edges(family, slab, fixed, root)
             nodes, log_mass = _truncated(nodes, *((edge.place - centres) / scales for edge in edges))
             log_weights = log_weights + log_mass
         rule = Rule(nodes, log_weights + nodes**2 / 2, centres, scales, root, 1 / setting.dispersion)
-        moments, scores = _integrate(setting.family, slab, fixed, rule)
+        moments, scores, curvature = _integrate(family, slab, fixed, rule, batch.sweeper(family) if curving else None)
         if restricted:
-            setters = edges if held is None else _edges(setting.family, slab, held.take(slab.rows), root)
+            setters = edges if self.held is None else _edges(family, slab, batch.fixed_design.predict(self.held), root)
             z = np.ones(len(fixed)) if slab.z is None else np.where(slab.z == 0, inf, slab.z)
             for edge, setter, side in zip(edges, setters, (1, -1), strict=True):
                 if np.isfinite(edge.place).any():
-                    densities = _edge_densities(setting.family, slab, fixed, rule, edge, moments[:, 0])
+                    densities = _edge_densities(family, slab, fixed, rule, edge, moments[:, 0])
                     scores += (
                         slab.each_row(densities) * _shares(slab, setter, scales) / (z * side * root * rule.precision)
                     )
-        rows[slab.rows] = scores
-        return [moments]
+        if curvature is None:
+            return moments, scores, None
+        weights, information, drift = curvature
+        return moments, scores, Hessian(with_rows(batch, weights, information), drift)
 
-    def __call__(self, modes: Modes) -> Integral:
-        scales, rows, threads = np.sqrt(modes.system.inverse), self._fixed(modes.setting.coef), self.batches.threads
-        if (present := self.batches.source.sample.present) is not None:
-            rows[~present] = 0
-        task = partial(self._slab, modes, scales, rows, None if self.held is None else self._fixed(self.held))
-        moments = np.concatenate(reduce_in_order(task, self.slabs, operator.add, threads))
-        return integral_of(modes, moments, lambda batch: rows[batch.chunk.positions])
+    def __call__(self, modes: Modes, curving: bool = False) -> Integral:
+        """With `curving` it has a Hessian too, for a compiled family and a link with no edge."""
+        curving = curving and modes.setting.family.compiled and modes.setting.barrier is None
+        task = partial(self._batch, modes, np.sqrt(modes.system.inverse), curving)
+        moments, scores, hessians = zip(*self.batches.each(task), strict=True)
+        found = integral_of(modes, np.concatenate(moments), dict(zip(self.slabs, scores, strict=True)).__getitem__)
+        if not curving:
+            return found
+        informations, drifts = zip(*hessians, strict=True)
+        return found._replace(hessian=Hessian(sum(informations), self.batches.joined(drifts)))

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.mixed.batches import LevelSums
+from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout
-from glmfast.mixed.system import diagonal_of
 
 # A diagonal entry here stands for zero. Its square is lost beside the rows' own scatter, yet the factor has an inverse.
 ZERO = 1e-5
@@ -46,7 +46,7 @@ class RootParameters:
         independent = [len(factor.terms) > 1 or factor.free.sum() == factor.width > 1 for factor in layout.factors]
         self.independent = self.diagonal & np.repeat(independent, np.diff(stops, prepend=0))
         self.lower, self.upper = np.where(self.diagonal, ZERO, -FURTHEST), np.full(self.size, FURTHEST)
-        information, units, spreads = diagonal_of(layout, sums.gram), [], []
+        information, units, spreads = algebra.diagonal(layout, sums.gram), [], []
         for factor, (rows, _) in zip(layout.factors, self.places, strict=True):
             own = factor.part(information)
             units.append(np.sqrt(dispersion / own.mean(axis=1))[rows])
@@ -59,7 +59,10 @@ class RootParameters:
         for factor, place, own in zip(self.layout.factors, self.places, self.slices, strict=True):
             matrices.append(np.zeros(factor.free.shape))
             matrices[-1][place] = entries[own]
-        return Roots(matrices, [np.linalg.inv(matrix) for matrix in matrices], self.units * np.cosh(position))
+        inverses = [matrix.copy() for matrix in matrices]
+        for inverse in inverses:
+            algebra.invert(inverse)
+        return Roots(matrices, inverses, self.units * np.cosh(position))
 
     def covariances(self, position: np.ndarray) -> list[np.ndarray]:
         """Each factor's covariance in the user's own columns, with an entry that stands for zero taken as zero."""
@@ -81,13 +84,13 @@ class RootParameters:
         return np.concatenate([(inverse.T @ moment)[place] for inverse, moment, place in each]) * roots.slopes
 
     def directions(self, roots: Roots, modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """E u and (E + E') u for each parameter, where E is L^-1 times the derivative of L."""
+        """E u and (E + E') u for each free entry, where E is L^-1 times the derivative of L in it."""
         moved, both = np.zeros((2, self.size, len(modes)))
         for factor, inverse, place, own in zip(
             self.layout.factors, roots.inverses, self.places, self.slices, strict=True
         ):
             for k, (i, j) in enumerate(zip(*place, strict=True), own.start):
-                column = inverse[:, i] * roots.slopes[k]
+                column = inverse[:, i]
                 factor.part(moved)[k] = factor.part(both)[k] = column[:, None] * factor.part(modes)[j]
                 factor.part(both)[k, j] += np.einsum("i,in->n", column, factor.part(modes))
         return moved, both

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmfast._native import solver
 from glmfast.engine.climb import Summit, climb, positive
 from glmfast.engine.options import Options
 from glmfast.engine.records import DEFAULT_MAX_ITER
-from glmfast.mixed.criterion import Criterion, Evaluation
+from glmfast.mixed.criterion import Criterion, Curvature, Evaluation
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.quadrature import MOST_NODES
 from glmfast.mixed.roots import FURTHEST, ZERO
@@ -46,9 +47,7 @@ class Optimum(NamedTuple):
     @property
     def covariance(self) -> np.ndarray:
         """That of the parameters, with those on a limit taken as known."""
-        covariance, free = np.zeros_like(self.information), np.ix_(self.free, self.free)
-        covariance[free] = np.linalg.inv(self.information[free])
-        return covariance
+        return solver.Factorisation(self.information * (self.free & self.free[:, None]), 0).inverse()
 
 
 def refined(
@@ -57,7 +56,7 @@ def refined(
     """The same point with more nodes, which the criterion keeps, and how many standard errors they move the peak."""
     information = positive(coarse.information[np.ix_(free, free)])
     criterion.use_nodes(n_nodes)
-    fine = criterion.near(coarse.position)
+    fine = criterion.near(coarse.position, curving=True)
     change = (fine.gradient - coarse.gradient)[free]
     return fine, float(np.sqrt(change @ np.linalg.solve(information, change)))
 
@@ -80,16 +79,17 @@ class _Search:
         self, start: Evaluation, distance: float, information: np.ndarray | None = None, most_rounds: int | None = None
     ) -> Summit[Evaluation]:
         """To within this many standard errors of the peak, with any `information` in place of the criterion's own."""
+        evaluate = self.criterion.near if information is not None and self.criterion.exact else self.criterion
 
         def criterion(position: np.ndarray) -> Evaluation:
-            found = start if (position == start.position).all() else self.criterion(position)
+            found = start if (position == start.position).all() else evaluate(position)
             if information is not None:
-                found.information = information
+                found.curvature = Curvature(information)
             return found
 
         rounds = min(max(self.options.max_iter - self.n_iter, 0), most_rounds or self.options.max_iter)
-        limits, accuracy = self.criterion.limits, self.criterion.accuracy
-        summit = climb(criterion, start.position, limits, _LEAST_STEP, distance**2, rounds, accuracy)
+        limits, accuracy, exact = self.criterion.limits, self.criterion.accuracy, self.criterion.exact
+        summit = climb(criterion, start.position, limits, _LEAST_STEP, distance**2, rounds, accuracy, exact)
         self.n_iter += summit.n_rounds
         return summit
 
@@ -135,18 +135,19 @@ class _Search:
 
     def add_nodes(self, criterion: MarginalCriterion) -> float:
         """Double the nodes until that no longer matters. It gives the last shift, in standard errors."""
-        shift, climbed = 0.0, True
-        while self.settled and (n_nodes := criterion.n_nodes) < MOST_NODES:
+        shift, climbed, enough = 0.0, True, False
+        while self.settled and not enough and (n_nodes := criterion.n_nodes) < MOST_NODES:
             fine, shift = refined(criterion, self.found, self.free, 2 * n_nodes)
             allowed = _SETTLED_VALUE + _SETTLED_SHARE * abs(fine.value)
-            if shift > _SETTLED_SHIFT or abs(fine.value - self.found.value) > allowed:
+            if enough := shift <= _SETTLED_SHIFT and abs(fine.value - self.found.value) <= allowed:
+                criterion.use_nodes(n_nodes)
+                if climbed:
+                    self.found.curvature = fine.curvature if criterion.has_hessian else self.found.curvature
+                    break
+            else:
                 self.found, climbed = fine, False
                 if shift < _UNSETTLED_SHIFT and 2 * n_nodes < MOST_NODES:
                     continue
-            else:
-                criterion.use_nodes(n_nodes)
-                if climbed:
-                    break
             self.approach()
             climbed = True
         return shift
@@ -156,20 +157,31 @@ class _Search:
         position, limits = self.found.position, self.criterion.limits
         return (limits.lower < position) & (position < limits.upper)
 
-    def optimum(self, failure: str | None) -> Optimum:
-        """Take the Hessian, by differences of the gradient, and finish the climb on it."""
+    def _differences(self, n_exact: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The information, by differences of the gradient past the first parameters; and the `changes`."""
         found, criterion, free = self.found, self.criterion, self.free
         information, changes = np.diag(np.abs(found.information.diagonal())), []
         errors = 1 / np.sqrt(information.diagonal().clip(1e-300))
         steps = np.clip(_DIFFERENCE * self.root_levels * errors, *_DIFFERENCE_RANGE)
         of_family = slice(criterion.of_roots.indices(len(steps))[1], None)
         steps[of_family] = np.maximum(steps[of_family], _LEAST_FAMILY_DIFFERENCE)
-        for k in np.flatnonzero(free):
+        for k in np.flatnonzero(free[n_exact:]) + n_exact:
             moved = criterion.near(found.position + steps[k] * (np.arange(len(steps)) == k))
             information[k, free] = (found.gradient - moved.gradient)[free] / steps[k]
             if (before := found.state.covariance) is not None:
                 after = moved.state.covariance if np.isfinite(moved.value) else np.nan
                 changes.append((after - before) / steps[k])
+        information[:n_exact, n_exact:] = information[n_exact:, :n_exact].T
+        information[:n_exact, :n_exact] = found.information[:n_exact, :n_exact]
+        return np.where((free & free[:, None]) | np.eye(len(free), dtype=bool), information, 0), changes
+
+    def optimum(self, failure: str | None, trusted: bool) -> Optimum:
+        """Take the Hessian, and finish the climb on it. Only what is `trusted` of the criterion's own is kept."""
+        found, free = self.found, self.free
+        n_exact = found.curvature.n_exact * trusted
+        information, changes = (
+            (found.information, []) if n_exact == len(free) and free.all() else self._differences(n_exact)
+        )
         if not np.isfinite(information).all():
             information, self.settled = found.information, False
         information = positive((information + information.T) / 2)
@@ -205,4 +217,5 @@ def maximise(criterion: Criterion, options: Options, add_nodes: bool = False) ->
             f"quadrature has not settled at {criterion.n_nodes} nodes, as happens when a variance runs off towards "
             "infinity because the responses hardly vary within levels"
         )
-    return search.optimum(failure)
+    # A quadrature's Hessian is that of the integral itself, which a rule of the caller's need not be near.
+    return search.optimum(failure, criterion.n_nodes == 1 or (add_nodes and criterion.n_nodes < MOST_NODES))

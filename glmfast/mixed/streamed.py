@@ -70,14 +70,15 @@ class StreamedQuadrature:
     def __init__(self, batches: Batches, n_nodes: int) -> None:
         self.batches, self.n_nodes = batches, n_nodes
 
-    def __call__(self, modes: Modes) -> Integral:
+    def __call__(self, modes: Modes, curving: bool = False) -> Integral:
+        """It gives no Hessian."""
         setting, (nodes, log_weights), scales = modes.setting, hermite(self.n_nodes), np.sqrt(modes.system.inverse)
         root, precision = setting.roots.matrices[0].item(), 1 / setting.dispersion
         rule = Rule(nodes, log_weights + nodes**2 / 2, modes.values, scales, root, precision)
         sums = self.batches.reduce(partial(_node_sums, setting, rule), _NodeSums.merge).whole()
         # To the kernel, each level is one row, whose terms are given.
         zeros, starts = np.zeros(sums.n_levels), np.arange(sums.n_levels + 1)
-        slab = Slab(slice(None), starts, sums.levels, zeros, None, None, None)
+        slab = Slab(starts, zeros, None, None, None)
         moments = kernel.integrate(setting.family.kernel_model, slab, zeros, rule, sums.values)[0]
         objectives = sums.values[0] * precision + (modes.values[:, None] + scales[:, None] * nodes) ** 2
         with np.errstate(invalid="ignore"):  # a level may have no valid node

@@ -3,40 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from glmfast._native import solver
+from glmfast.base.caching import cached
 from glmfast.mixed.crossing import Crossing
-from glmfast.mixed.kernel import kernel
+from glmfast.mixed.kernel import algebra, kernel
 from glmfast.mixed.layout import Layout
 
 
-def inner(first: np.ndarray, second: np.ndarray) -> float:
-    """The product of two vectors. On long ones BLAS wakes its own threads, which take the cores from ours."""
-    return float(np.einsum("i,i", first, second))
-
-
-def _congruent(layout: Layout, matrices: Sequence[np.ndarray], entries: np.ndarray) -> np.ndarray:
-    """Each block between its factors' matrices: left @ block @ right'."""
-    out = np.empty(len(entries))
-    for pair in layout.pairs:
-        half = np.einsum("ij,jkn->ikn", matrices[pair.left], pair.part(entries))
-        np.einsum("lk,ikn->iln", matrices[pair.right], half, out=pair.part(out))
-    return out
-
-
-def diagonal_of(layout: Layout, entries: np.ndarray) -> np.ndarray:
-    """The diagonal of a matrix with the pattern of Z'WZ, as a vector of effects."""
-    return np.concatenate([pair.part(entries).diagonal().T.ravel() for pair in layout.pairs[: len(layout.factors)]])
-
-
-def mirror_blocks(layout: Layout, gram: np.ndarray) -> None:
-    """Fill in the upper triangles of the factors' own blocks, which a sweep leaves out."""
-    for factor, pair in zip(layout.factors, layout.pairs, strict=False):
-        for j in range(1, factor.width):
-            pair.part(gram)[:j, j] = pair.part(gram)[j, :j]
+def _are_sound(pivots: np.ndarray) -> bool:
+    return bool(pivots.min() > 0 and pivots.max() < np.inf)
 
 
 class System:
@@ -53,15 +31,11 @@ class System:
     ) -> None:
         """`gram` is scaled by `precision`, and any `ridge` is added to the diagonal of H."""
         self.layout, self.crossing, self.roots = layout, crossing, roots
-        own = list(zip(layout.factors, layout.pairs, strict=False))
-        mirror_blocks(layout, gram)
-        entries = _congruent(layout, [root.T * precision**0.5 for root in roots], gram)
-        for factor, pair in own:
-            pair.part(entries).reshape(-1, factor.n_levels)[:: factor.width + 1] += (
-                1.0 if ridge is None else 1.0 + factor.part(ridge)
-            )
-        self.diagonal, self._leading = diagonal_of(layout, entries), layout.pairs[0].part(entries)
-        self._pivots = kernel.invert(self._leading)
+        algebra.mirror_blocks(layout, gram)
+        entries = algebra.congruent(layout, roots, gram, True, precision)
+        self.diagonal, self._leading = algebra.diagonal(layout, entries, 1, 1, ridge), layout.pairs[0].part(entries)
+        self._pivots = algebra.invert(self._leading)
+        self.definite = _are_sound(self._pivots)
         if crossing is not None and self.definite:
             self._eliminate(crossing, entries)
 
@@ -75,10 +49,7 @@ class System:
             solver.Factorisation(dense[held].reshape(own.stop - own.start, -1), 0) for own, held in crossing.blocks
         ]
         self._pivots = np.concatenate([self._pivots, *(block.pivots for block in self._blocks)])
-
-    @property
-    def definite(self) -> bool:
-        return bool(0 < self._pivots.min() <= self._pivots.max() < np.inf)
+        self.definite = _are_sound(self._pivots)
 
     @property
     def log_determinant(self) -> float:
@@ -86,8 +57,7 @@ class System:
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """H^-1 times each vector along the last axis."""
-        leading, crossing, out = self.layout.factors[0], self.crossing, np.empty(vectors.shape)
-        np.einsum("ijn,...jn->...in", self._leading, leading.part(vectors), out=leading.part(out))
+        leading, crossing, out = self.layout.factors[0], self.crossing, algebra.leading_times(self._leading, vectors)
         if crossing is None:
             return out
         for given, found in zip(np.atleast_2d(np.ascontiguousarray(vectors)), np.atleast_2d(out), strict=True):
@@ -100,7 +70,7 @@ class System:
             found[leading.stop :] = rest[crossing.places]
         return out
 
-    @cached_property
+    @cached
     def inverse(self) -> np.ndarray:
         """The entries of H^-1 where Z'WZ has them."""
         if (crossing := self.crossing) is None:
@@ -115,14 +85,9 @@ class System:
         entries[crossing.other_entries] = dense[crossing.dense_entries]
         return entries
 
-    def shrinkage(self) -> list[np.ndarray]:
-        """For each factor, the sum over its levels of I less their block of H^-1."""
-        own = zip(self.layout.factors, self.layout.pairs, strict=False)
-        return [(np.eye(factor.width)[:, :, None] - pair.part(self.inverse)).sum(axis=2) for factor, pair in own]
-
     def covariance(self, roots: Sequence[np.ndarray]) -> np.ndarray:
         """The entries of the conditional covariance of the effects roots @ u."""
-        return _congruent(self.layout, roots, self.inverse)
+        return algebra.congruent(self.layout, roots, self.inverse)
 
     def half_covariance(self) -> np.ndarray:
         """The entries with which `Batch.pairs` gives half the conditional variance of each row's eta.
@@ -130,6 +95,5 @@ class System:
         Each entry off the diagonal stands for two.
         """
         entries = self.covariance(self.roots)
-        for factor, pair in zip(self.layout.factors, self.layout.pairs, strict=False):
-            pair.part(entries).reshape(-1, factor.n_levels)[:: factor.width + 1] /= 2
+        algebra.diagonal(self.layout, entries, 0.5)
         return entries

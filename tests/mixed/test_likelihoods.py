@@ -48,6 +48,30 @@ def test_the_gradient_matches_differences(family, terms, nodes):
     assert_allclose(criterion(position).gradient, differences, rtol=2e-5, atol=5e-5)
 
 
+@pytest.mark.parametrize(
+    ("family", "terms", "nodes"),
+    [
+        *((family, "(1 | g)", 1) for family in DENSITIES),
+        *((family, "(1 | g)", None) for family in (POISSON, gf.Binomial("cloglog"), gf.Gamma("log"))),
+        *((POISSON, terms, 1) for terms in ("(1 + x | g)", "(x || g)", "(x + I(x**2) | g)")),
+        (gf.Binomial("probit"), "(0 + x | g)", None),
+    ],
+    ids=str,
+)
+def test_the_hessian_of_one_factor_matches_differences(family, terms, nodes):
+    training = prepare_table(f"y ~ x + C(h) + {terms}", rows_for(family, slope=0.3), Arguments(freq_weights="w"))
+    criterion, optimum, _ = solve(training, family, Options(), Integration(nodes))
+    position, found = optimum.found.position, criterion(optimum.found.position)
+    information, n_exact = found.curvature
+    steps = 1e-4 * np.eye(len(position))[:n_exact]
+    differences = np.array(
+        [criterion(position - step).gradient - criterion(position + step).gradient for step in steps]
+    )
+    scales = np.sqrt(np.outer(*[information.diagonal()[:n_exact]] * 2))
+    assert n_exact == criterion.of_roots.stop
+    assert_allclose(information[:n_exact, :n_exact] / scales, differences[:, :n_exact] / 2e-4 / scales, atol=3e-4)
+
+
 def densities():
     yield from ((family, density) for family, density in DENSITIES.items() if not isinstance(family, gf.Tweedie))
     yield gf.Gamma(), DENSITIES[gf.Gamma("log")]
