@@ -60,7 +60,7 @@ def test_the_gradient_matches_differences(family, terms, nodes):
 )
 def test_the_hessian_of_one_factor_matches_differences(family, terms, nodes):
     training = prepare_table(f"y ~ x + C(h) + {terms}", rows_for(family, slope=0.3), Arguments(freq_weights="w"))
-    criterion, optimum, _ = solve(training, family, Options(), Integration(nodes))
+    criterion, optimum, _ = solve(training, family, Options(), Integration(nodes), profiled=False)
     position, found = optimum.found.position, criterion(optimum.found.position)
     information, n_exact = found.curvature
     steps = 1e-4 * np.eye(len(position))[:n_exact]
