@@ -10,7 +10,7 @@ FULL_LEVERAGE = 1 - 1e-9  # a cluster with more has a combination of the coeffic
 MOST_UNSEEN = 0.25
 _MOST_GAIN = 100.0  # of CR2's adjustment, for a difference of fourth powers to keep eight digits
 _PARALLEL = 1 - 1e-13  # a correlation
-_AT_ONCE = 1 << 20  # numbers
+_AT_ONCE = 1 << 16  # numbers
 
 
 def cr2_gains(leverages: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from glmfast.formula.splines import Spline
 from glmfast.formula.tables import TableRows
 
 _UNIT_SAMPLE = 200  # rows
+_FILTERING = threading.RLock()  # threads that overlap in catch_warnings leave its filter in place for good
 
 
 def replays(recipe: Recipe, atom: Atom, rows: TableRows, whole: Value) -> bool:
@@ -28,7 +30,7 @@ def replays(recipe: Recipe, atom: Atom, rows: TableRows, whole: Value) -> bool:
     agreed = False
     for subset in _subsets(rows):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with _FILTERING, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 part = recipe.evaluate(Interpreter(rows.take(subset), recipe.scope, lenient=True), atom)
         except ValueError:
             continue  # some functions need more than a row or two

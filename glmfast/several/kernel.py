@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -103,6 +104,11 @@ def _with_small_factors_dense(design: Design) -> Design:
     return design._replace(pieces=tuple(pieces))
 
 
+@lru_cache(maxsize=16)
+def _positions(first: int, sizes: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    return tuple(np.split(np.arange(first, first + sum(sizes), dtype=np.int32), np.cumsum(sizes[:-1], dtype=int)))
+
+
 class Stack(NamedTuple):
     """The parts of a model, each in its own basis. Their working coefficients follow one another."""
 
@@ -112,12 +118,9 @@ class Stack(NamedTuple):
     unit: float = 1.0  # of the first predictor; the others are logarithms
 
     @property
-    def positions(self) -> list[np.ndarray]:
+    def positions(self) -> tuple[np.ndarray, ...]:
         """For each part, as in `KernelPredictor`."""
-        found, start = [], self.parts[0].first
-        for basis in self.bases:
-            found.append(np.arange(start, start := start + len(basis.columns), dtype=np.int32))
-        return found
+        return _positions(self.parts[0].first, tuple([len(basis.columns) for basis in self.bases]))
 
     def predictors(self, chunk: Chunk) -> list[KernelPredictor]:
         """Those of a chunk that has responses, in the kernel's order."""
@@ -144,10 +147,12 @@ class Stack(NamedTuple):
         columns = columns[columns >= 0].astype(np.int32)
         combinations = np.zeros((len(columns), len(columns)))
         for basis, positions in zip(self.bases, every, strict=True):
-            own, held = basis.matrix()[basis.columns].T, positions < 0
-            combinations[np.ix_(positions[~held], positions[~held])] = own[np.ix_(~held, ~held)]
-            if held.any():  # the thresholds take up what centring would add to an intercept
-                combinations[np.ix_(positions[1:], every[-1])] = -own[1:, :1]
+            own, held = basis.matrix()[basis.columns].T, np.count_nonzero(positions < 0)
+            if len(positions) > held:
+                at = slice(positions[held], positions[-1] + 1)
+                combinations[at, at] = own[held:, held:]
+                if held:  # the thresholds take up what centring would add to an intercept
+                    combinations[at, every[-1]] = -own[1:, :1]
         replaced = np.flatnonzero(np.count_nonzero(combinations, axis=1) > 1).astype(np.int32)
         plain = Basis(last.first + last.n_columns, columns)
         return plain._replace(replaced=replaced, combinations=combinations[replaced]) if len(replaced) else plain

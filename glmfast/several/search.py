@@ -23,8 +23,9 @@ from glmfast.engine.remedies import in_working_basis
 from glmfast.engine.starts import thinning
 from glmfast.engine.starts.valid import within_bounds
 from glmfast.several import starts
+from glmfast.several.approach import approach
 from glmfast.several.encoder import Part, Role
-from glmfast.several.families import COUNTED, Categorical, SeveralFamily, ZeroInflated, density_of
+from glmfast.several.families import COUNTED, Categorical, Multinomial, SeveralFamily, ZeroInflated, density_of
 from glmfast.several.kernel import Stack, likelihood_of
 from glmfast.several.limits import at_the_limit, limit_of, predictor_span
 from glmfast.several.problem import SeveralProblem, rows_of
@@ -34,6 +35,7 @@ _TIE = 1e-6
 _SAME_PEAK = 0.05  # on a sample of the rows, after a rough search
 _CONTENDER = 20.0  # a peak that is this far below the best on a sample may yet be the highest on all the rows
 _CLEAR_INFLATION = 50.0  # a fit that gains this on the limit with no inflation needs no steep starts
+_DEAR_INFORMATION = 6.0  # in sweeps without it
 _SCOUTING = for_deviance(1e-4, max_iter=30)._replace(row_tol=inf)
 _LOST_VARIANCE = 1e10  # of a predictor: the rows behind it have lost their weight, though the steps came to rest
 _COLLAPSE = 15.0  # of the log dispersion under the pilot's, in a fit that did not converge
@@ -152,8 +154,13 @@ class Search:
         if penalty.constraints is not None:
             start = within_bounds(problem, start, penalty.constraints)
         tries = [Start(start)] if near else thinning.starts(problem, start, penalty)
+        cold, n_steps = not near and len(tries) == 1 and penalty.lasso is penalty.constraints is None, 0
+        if cold and isinstance(self.family, Multinomial) and problem.traits.information_cost > _DEAR_INFORMATION:
+            start, n_steps = approach(problem, self.rows.counts, penalty.ridge, goal.max_iter)
+            tries, goal = [Start(start)], goal._replace(max_iter=goal.max_iter - n_steps)
         testing = self.rank is None and penalty.ridge is None and penalty.lasso is None
-        return problem.solve(tries, driver.patient(goal, problem), penalty, check_rank=testing)
+        outcome = problem.solve(tries, driver.patient(goal, problem), penalty, check_rank=testing)
+        return outcome._replace(figures=outcome.figures._replace(n_iter=outcome.figures.n_iter + n_steps))
 
     def _settle(self, outcome: Outcome, goal: Goal) -> Estimate:
         problem, ridge = self.problem, outcome.penalty.ridge
