@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import glmfast
@@ -42,6 +43,21 @@ def test_the_examples_of_a_page_run_and_print_what_it_shows(page, tmp_path, monk
 
 def test_the_readme_shows_what_its_first_example_prints():
     assert "Estimate" in BLOCK.search(PAGES[0].read_text("utf-8"))[2]
+
+
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+def test_the_readmes_call_for_each_kind_of_model_fits():
+    rng, n = np.random.default_rng(0), 400
+    numbers = "dist", "x", "z", "age", "lon", "lat", "income", "share", "cost"
+    table = {name: rng.uniform(0.1, 0.9, n) for name in numbers}
+    table |= {name: rng.choice(list("abc"), n) for name in ["exporter", "importer", "year", "school", "area", "mode"]}
+    table |= {name: rng.negative_binomial(3, 0.3, n) * (rng.random(n) < 0.7) for name in ("trade", "claims", "visits")}
+    table["y"] = rng.random(n) < table["x"]
+    calls = re.findall(r"^\|.*? \| `(gf\..*?)`", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    assert len(calls) == 8
+    for call in calls:
+        model = eval(call.replace(r"\|", "|"), {"gf": glmfast, "table": table})
+        assert np.isfinite(model.predict(table)).all(axis=None), call
 
 
 def test_the_readmes_links_resolve():
