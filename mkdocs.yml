@@ -100,4 +100,5 @@ nav:
       - api/plots.md
       - api/errors.md
   - Development:
+      - building.md
       - architecture.md
