@@ -66,16 +66,17 @@ free-threaded() {
 
 # Debian's arm64 Python runs the tests under qemu. Cython, the compiler and pip run natively, which is far quicker.
 aarch64() {
-  local system=$work/system packages=$work/packages version
+  local system=$work/system packages=$work/packages version wanted
   [ -x "$system/usr/bin/python3" ] || mmdebstrap --quiet --variant=extract --architectures=arm64 \
     --include=python3,libpython3-dev,libstdc++6 "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" "$system"
   version=$(readlink "$system/usr/bin/python3" | sed 's/python//')
+  wanted=$(requirements run suite)
   install -r <(requirements build)
-  if ! requirements run suite | cmp -s - "$packages/installed"; then  # pip cannot update a --target
+  if ! cmp -s <(echo "$wanted") "$packages/installed"; then  # pip cannot update a --target
     rm -rf "$packages"
-    install -r <(requirements run suite) --target "$packages" --only-binary :all: --python-version "$version" \
+    install -r <(echo "$wanted") --target "$packages" --only-binary :all: --python-version "$version" \
       --platform=manylinux{2014,_2_{17..36}}_aarch64
-    requirements run suite > "$packages/installed"
+    echo "$wanted" > "$packages/installed"
   fi
   CC=${CC:-aarch64-linux-gnu-gcc} CXX=${CXX:-aarch64-linux-gnu-g++} \
     CPPFLAGS="-I$system/usr/include/python$version -I$packages/numpy/_core/include -idirafter $system/usr/include" \

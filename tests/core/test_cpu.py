@@ -8,6 +8,10 @@ import sys
 
 import pytest
 
+from glmfast import _native
+
+pytestmark = pytest.mark.skipif("baseline" not in _native.LEVELS, reason="needs a build with the baseline level")
+
 LEVELS = "from glmfast._native import LEVELS; print(*LEVELS)"
 
 

@@ -98,6 +98,7 @@ def test_weights_in_another_order_are_refused():
 
 ORDER = ["south", "west", "east", "north"]
 DECLARED = TABLE.astype({"a": pd.CategoricalDtype(ORDER)})
+ENUM = pl.from_pandas(TABLE).cast({"a": pl.Enum(ORDER)})
 
 
 @pytest.mark.parametrize(
@@ -105,8 +106,11 @@ DECLARED = TABLE.astype({"a": pd.CategoricalDtype(ORDER)})
     [
         DECLARED,
         pa.Table.from_pandas(DECLARED),
-        pl.from_pandas(TABLE).cast({"a": pl.Enum(ORDER)}),
-        pl.from_pandas(TABLE).cast({"a": pl.Enum(ORDER)}).to_arrow(),
+        ENUM,
+        pytest.param(
+            ENUM.to_arrow(),
+            marks=pytest.mark.skipif(not ENUM["a"].to_arrow().type.ordered, reason="this polars drops the order"),
+        ),
     ],
     ids=["pandas", "arrow", "polars", "arrow from polars"],
 )
@@ -183,7 +187,11 @@ def test_sorting_the_table_after_the_fit_does_not_mix_up_its_rows():
     fit = gf.glm("y ~ x + a", table, gf.Poisson())
     expected = fit.robust(cluster="c").bse
     table.iloc[:] = table.sort_values("z").reset_index(drop=True)
-    assert_allclose(fit.robust(cluster="c").bse, expected)
+    if pd.__version__.startswith("2."):  # with no copy on write, the fit's own columns have changed
+        with pytest.raises(ValueError, match="changed since the fit"):
+            fit.robust(cluster="c")
+    else:
+        assert_allclose(fit.robust(cluster="c").bse, expected)
 
 
 def test_a_frame_as_x_is_its_columns_unparsed():

@@ -246,6 +246,7 @@ def test_a_dataset_of_buffers_has_no_filesystem():
 
 @pytest.mark.parametrize("layout", ["ipc", "parquet"])
 def test_text_held_as_views(tmp_path, layout):
+    pytest.importorskip("pyarrow", minversion="21", reason="older versions cannot write views")
     table = claims(gaps=True)
     views = pa.Table.from_pandas(table)
     views = views.cast(pa.schema([f.with_type(pa.string_view()) if f.name == "region" else f for f in views.schema]))
