@@ -8,7 +8,7 @@ from libc.math cimport NAN, fabs
 from libc.string cimport memset
 
 from ragged cimport load_part
-from simd cimport LANES, Vec, select, store
+from simd cimport LANES, Mask, Vec, select, store
 from vectors cimport add_multiple, round_up
 
 cdef extern from "xsimd/xsimd.hpp" namespace "xsimd" nogil:
@@ -31,6 +31,7 @@ cdef extern from "xsimd/xsimd.hpp" namespace "xsimd" nogil:
 cdef enum:
     RUN = 4
     MOST_MARGINS = 3
+    MOST_ROWS = 256  # those of a block
 
 cdef struct Margin:  # data.splines.BSplines
     const double* knots
@@ -57,26 +58,39 @@ cdef inline Part part_of(const double* run, Py_ssize_t k) noexcept nogil:
     return Part.load_unaligned(run + k * PART)
 
 
-cdef inline void find_spans(const Margin* margin, const double* x, Py_ssize_t n, double* spans) noexcept nogil:
-    """Count the knots at or below each x. Whole vectors do that sooner than a search would."""
+cdef inline void find_spans(const Margin* margin, double* x, Py_ssize_t n, double* spans) noexcept nogil:
+    """Count the knots at or below each x, which becomes its place in that span. Whole vectors beat a search."""
     cdef Py_ssize_t r, k
-    cdef Vec values, count
+    cdef Vec values, count, origin, scale
+    cdef Mask past
     for r in range(round_up(n, LANES) // LANES):
         values, count = load_part(x + r * LANES, n - r * LANES), Vec(0.0)
+        origin, scale = Vec(margin.knots[0]), Vec(margin.scales[0])
         for k in range(margin.n_knots):
-            count = select(values >= margin.knots[k], count + 1.0, count)
+            past = values >= margin.knots[k]
+            count, origin = select(past, count + 1.0, count), select(past, Vec(margin.knots[k]), origin)
+            scale = select(past, Vec(margin.scales[k + 1]), scale)
         store(spans + r * LANES, count)
+        store(x + r * LANES, (values - origin) * scale)
 
 
-cdef inline int evaluate(const Margin* margin, double x, Py_ssize_t span, double* out) noexcept nogil:
-    """The four B-splines that are not zero at x. Returns the number of the first."""
-    cdef Py_ssize_t k, knot = max(span - 1, 0)
-    cdef const double* powers = margin.polynomials + span * RUN * RUN
-    cdef Part values, t = Part((x - margin.knots[knot]) * margin.scales[span])
+cdef inline void number_spans(
+    const Margin* margin, const double* spans, Py_ssize_t n, int* places, int* firsts
+) noexcept nogil:
+    """Where each row's polynomials stand, and the number of its first B-spline."""
+    cdef Py_ssize_t r
+    cdef int last = margin.n_knots - 2
+    for r in range(n):
+        places[r], firsts[r] = <int>spans[r] * (RUN * RUN), min(max(<int>spans[r] - 1, 0), last)
+
+
+cdef inline void evaluate(const double* powers, double place, double* out) noexcept nogil:
+    """The four B-splines that are not zero in a span."""
+    cdef Py_ssize_t k
+    cdef Part values, t = Part(place)
     for k in range(RUN // PART):
         values = (part_of(powers + 3 * RUN, k) * t + part_of(powers + 2 * RUN, k)) * t + part_of(powers + RUN, k)
         (values * t + part_of(powers, k)).store_unaligned(out + k * PART)
-    return min(knot, margin.n_knots - 2)
 
 
 cdef inline void start_runs(
@@ -85,8 +99,12 @@ cdef inline void start_runs(
     """One run for each row, from the last margin, whose B-splines vary fastest."""
     cdef Margin margin = spline.margins[spline.n_margins - 1]
     cdef Py_ssize_t r, at = spline.first_run, first = spline.first
+    cdef int places[MOST_ROWS]
+    cdef int firsts[MOST_ROWS]
+    number_spans(&margin, spans, n, places, firsts)
     for r in range(n):
-        runs.slots[at] = first + evaluate(&margin, x[r], <Py_ssize_t>spans[r], runs.values + at * RUN)
+        evaluate(margin.polynomials + places[r], x[r], runs.values + at * RUN)
+        runs.slots[at] = first + firsts[r]
         at += runs.count
 
 
@@ -97,11 +115,15 @@ cdef inline void multiply_runs(
     cdef Margin margin = spline.margins[axis]
     cdef Py_ssize_t r, q, j, k, at, slot, count = 1, stride = 1
     cdef double factors[RUN]
+    cdef int places[MOST_ROWS]
+    cdef int firsts[MOST_ROWS]
     cdef Part run
+    number_spans(&margin, spans, n, places, firsts)
     for j in range(axis + 1, spline.n_margins):
         count, stride = count * (RUN if j > axis + 1 else 1), stride * (spline.margins[j].n_knots + 2)
     for r in range(n):
-        slot = evaluate(&margin, x[r], <Py_ssize_t>spans[r], factors) * stride
+        evaluate(margin.polynomials + places[r], x[r], factors)
+        slot = firsts[r] * stride
         for q in range(count):
             at = r * runs.count + spline.first_run + q
             runs.slots[at] += slot

@@ -17,10 +17,10 @@ from glmfast.base.threads import reduce_in_order
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Result, Source, add_fields
+from glmfast.effects.slopes import observed_slopes
 from glmfast.effects.taking import chunk_at
 from glmfast.engine.sums import Request, python_terms
 from glmfast.families.base import Family
-from glmfast.families.third import observed_slope
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.layout import Layout
 
@@ -129,12 +129,8 @@ class Batch:
     def _slopes(self, point: Point) -> np.ndarray:
         if point.family.compiled:
             return self.derivatives(point)[2]
-        chunk, slopes = self.chunk, np.zeros(self.design.n_rows)
-        present = np.flatnonzero(chunk.total_weights)
         eta = self.fixed(point.coef) + self.design.times(self.own(point.effects))
-        prior = None if chunk.weights is None else chunk.weights[present]
-        slopes[present] = observed_slope(point.family, chunk.y[present], prior, eta[present])
-        return slopes * chunk.total_weights
+        return observed_slopes(point.family, self.chunk, eta) * self.chunk.total_weights
 
     def extents(self) -> list[np.ndarray]:
         """The largest size of each factor's working columns."""

@@ -27,6 +27,8 @@ _LEAST_WEIGHT = 1e-6  # of a row, in place of the weight that it has lost at a l
 class _Smoothness(smoothness.Search):
     """The observed information stands in for the expected throughout, as no row has a formula for that."""
 
+    n_sketches = 1
+
     def __init__(self, search: Search, penalties: Penalties) -> None:
         super().__init__(search.problem, penalties, search.options)
         self.search = search
@@ -38,6 +40,9 @@ class _Smoothness(smoothness.Search):
         self.guess = None if found.failure or found.separation else found.params
         self.ridge = ridge
         return found
+
+    def sketch(self, ridge: np.ndarray, tol: float) -> Estimate:
+        return self.first_fit()
 
     def approach(self) -> np.ndarray:
         return self.penalties.start if self.first_fit().separation else super().approach()
@@ -86,5 +91,5 @@ def estimate_smooths(search: Search, terms: Sequence[SmoothTerm]) -> tuple[Searc
     found, ridge = summit.found.estimate, outer.penalties.weighted(summit.position).sum(axis=0)
     if constraints:
         found = outer.fit(search.problem, ridge, Want.OBSERVED, constraints)
-    found = concluded(outer, summit, found, terms, information, constraints)
+    found = concluded(outer, summit, found, terms, constraints)
     return search, found if aliasing is None else aliasing.noted_on(found)

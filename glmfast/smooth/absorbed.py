@@ -59,6 +59,8 @@ def _slope(
 class _AbsorbedSearch(Search):
     """`solution` is that of the latest fit."""
 
+    n_sketches = 1
+
     def __init__(self, fitter: Fitter, family: Family, penalties: Penalties) -> None:
         super().__init__(
             Problem(fitter.rows.source, family, fitter.panel.basis, fitter.tally), penalties, fitter.options
@@ -78,6 +80,9 @@ class _AbsorbedSearch(Search):
         found = self.solution.estimate._replace(absorption=absorption_of(self.solution))
         self.n_iter += found.figures.n_iter
         return found._replace(failure=_ON_THE_EDGE) if fitter.edge_width else found
+
+    def sketch(self, ridge: np.ndarray, tol: float) -> Estimate:
+        return self.fit(self.problem, ridge, Want.OBSERVED)
 
     def predictor(self, found: Estimate) -> outer.Predictor:
         return self.fitter.predictor
@@ -104,7 +109,7 @@ def _solve(terms: Sequence[SmoothTerm], fitter: Fitter, family: Family) -> Solut
     squares = fitter.rows.source.reduce(partial(tasks.gram, plain_basis(basis.n_columns)), add_fields)[1].diagonal()
     penalties = Penalties.of(terms, np.maximum(information.diagonal(), _ALL_BUT_ABSORBED * squares))
     search = _AbsorbedSearch(fitter, at_first_guess(family), penalties)
-    family, found = best_fit(search, family, terms, information, None, refitting=True)
+    family, found = best_fit(search, family, terms, None, refitting=True)
     return search.solution._replace(family=family, estimate=found)
 
 

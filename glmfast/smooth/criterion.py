@@ -20,6 +20,7 @@ from glmfast.data.source import Source
 from glmfast.data.splines import SmoothTerm
 from glmfast.engine.climb import Height, Limits
 from glmfast.families.base import Family
+from glmfast.smooth.kernel import kernel
 
 _STIFFEST = 1e-5  # the least position: about the degrees of freedom that are left to a curve that is a straight line
 _LOOSEST = 1e7  # at the greatest position, the information in every column is this many times its penalty
@@ -43,18 +44,19 @@ class Penalties(NamedTuple):
     @classmethod
     def of(cls, terms: Sequence[SmoothTerm], information: np.ndarray) -> Penalties:
         """Scaled by the information in each of the design's columns, which need only be rough."""
-        diagonals, starts, uppers = [], [], []
+        diagonals = np.zeros((sum(len(term.penalties) for term in terms), len(information)))
+        informed, first = np.zeros(len(information), bool), 0
         for term in terms:
             own = information[term.columns]
-            informed = own > _NO_INFORMATION * own.max()
-            for penalty in term.penalties:
-                felt = informed & (penalty > 0)
-                ratios = penalty[felt] / own[felt] if felt.any() else np.ones(1)
-                diagonals.append(np.zeros(len(information)))
-                diagonals[-1][term.columns] = penalty / ratios.min()
-                starts.append(np.exp(np.log(ratios).mean()) / ratios.min())
-                uppers.append(_LOOSEST * ratios.max() / ratios.min())
-        return cls(np.array(diagonals), np.log1p(starts), Limits(_STIFFEST, np.log1p(uppers), _LONGEST_STEP))
+            informed[term.columns] = own > _NO_INFORMATION * own.max()
+            diagonals[first : (first := first + len(term.penalties)), term.columns] = term.penalties
+        felt = informed & (diagonals > 0)
+        ratios = np.divide(diagonals, information, out=np.ones(diagonals.shape), where=felt)
+        felt[~felt.any(axis=1)] = True  # with ratios of 1
+        least, most = ratios.min(axis=1, where=felt, initial=np.inf), ratios.max(axis=1, where=felt, initial=0)
+        starts = np.exp(np.log(ratios).sum(axis=1) / felt.sum(axis=1)) / least
+        limits = Limits(_STIFFEST, np.log1p(_LOOSEST * most / least), _LONGEST_STEP)
+        return cls(diagonals / least[:, None], np.log1p(starts), limits)
 
     def vanish(self, position: np.ndarray) -> bool:
         """Whether some weight is as low as it may go."""
@@ -124,19 +126,14 @@ def height(parts: np.ndarray, position: np.ndarray, mode: Mode, likelihood: Like
 
     The gradient is exact. The information leaves out how H moves with the coefficients.
     """
-    ridge, covariance = parts.sum(axis=0), mode.covariance
-    ridge[ridge == 0] = 1.0
-    shares, pulls = parts / ridge, parts * mode.params
-    # A move is minus d params / d log weight.
-    moves, sizes = pulls @ covariance, pulls @ mode.params / likelihood.dispersion
-    value = likelihood.value + (np.log(ridge).sum() - mode.log_determinant) / 2
     # First in the logarithms of the weights,
-    gradient = (shares.sum(axis=1) - parts @ covariance.diagonal() - sizes) / 2
-    hessian = moves @ pulls.T / likelihood.dispersion + likelihood.curvature * sizes * sizes[:, None]
-    hessian += (parts @ np.square(covariance) @ parts.T - shares @ shares.T) / 2
+    log_ridge, gradient, hessian, sizes, moves = kernel.penalty_terms(parts, *mode[:2], likelihood.dispersion)
+    if likelihood.curvature:
+        hessian += likelihood.curvature * sizes * sizes[:, None]
     # and then by the chain rule.
-    rates = 1 + 1 / np.expm1(position)
-    information = -(hessian + np.diag(gradient * (2 - 1 / rates))) * rates * rates[:, None]
+    rates = -1 / np.expm1(-position)
+    hessian.ravel()[:: len(rates) + 1] += gradient * (2 - 1 / rates)
     if mode.determinant_slope is not None:
         gradient += moves @ mode.determinant_slope / 2
-    return Height(float(value), -rates * gradient, information)
+    value = likelihood.value + (log_ridge - mode.log_determinant) / 2
+    return Height(float(value), -rates * gradient, hessian * -rates * rates[:, None])

@@ -34,6 +34,7 @@ from glmfast.smooth.criterion import Penalties
 from glmfast.smooth.search import Point, Search
 from glmfast.smooth.shape import search_with_shape
 
+_SAMPLED_ROWS = 20_000  # which are enough to scale the penalties
 _FLAT = 1e-2  # a gradient of the criterion that is under this everywhere marks its peak, if rounding hides the rest
 _HELD = 1e-6  # standard errors: a shape constraint with less slack than this holds the fit
 _PERFECT = 0.1  # a deviance under this, in rows of typical weight, leaves no row in any doubt
@@ -57,13 +58,23 @@ def _on_columns(problem: Problem, mask: np.ndarray) -> Problem:
     return problem.with_basis(centred_basis(problem.source, np.flatnonzero(mask).astype(np.int32)))
 
 
+def _rough_information(problem: Problem) -> np.ndarray:
+    """At a valid start. A sample of many rows will do, unless it misses some column."""
+    basis, start, every = problem.basis, valid_start(problem), int(problem.tally.n_present // _SAMPLED_ROWS)
+    information, own = np.zeros((basis.n_columns, basis.n_columns)), (basis.columns[:, None], basis.columns)
+    if every > 1 and (sample := problem.source.thinned(every)) is not None:
+        information[own] = problem.on(sample).sums(start, Want.EXPECTED).information * every
+    if not (information.diagonal()[basis.columns] > 0).all():
+        information[own] = problem.sums(start, Want.EXPECTED).information
+    if not np.isfinite(information).all():
+        check_design(problem.source)
+    return information
+
+
 def _prepared(problem: Problem, terms: Sequence[SmoothTerm]) -> tuple[Problem, np.ndarray, rank.Rank | None]:
     """The problem without its aliased columns, of which only those with no penalty can be, and a rough information."""
     basis, free, found = problem.basis, free_columns(terms, problem.basis), None
-    information = np.zeros((basis.n_columns, basis.n_columns))
-    information[basis.columns[:, None], basis.columns] = problem.sums(valid_start(problem), Want.EXPECTED).information
-    if not np.isfinite(information).all():
-        check_design(problem.source)
+    information = _rough_information(problem)
     if free.any() and not solver.Factorisation(information[np.ix_(free, free)], rank.SOUND_RATIO).kept.all():
         found = rank.find_rank(_on_columns(problem, free))
         kept = np.isin(np.arange(basis.n_columns), np.setdiff1d(basis.columns, found.dropped))
@@ -92,7 +103,6 @@ def _smoothing(
     terms: Sequence[SmoothTerm],
     found: Estimate,
     ridge: np.ndarray,
-    information: np.ndarray,
     dispersion: float,
     constraints: Constraints | None = None,
 ) -> Smoothing:
@@ -100,6 +110,7 @@ def _smoothing(
     basis, matrix = found.covariance
     covariance, edf = basis.covariance_to_user(matrix), np.zeros(len(ridge))
     edf[basis.columns] = 1
+    kept = basis._replace(shift=None).covariance_to_user(matrix)[basis.columns[:, None], basis.columns]
     flexibility = edf - np.square(covariance) @ ridge * ridge  # the diagonal of 2F - F F
     if constraints is not None:
         rows = constraints.rows
@@ -109,7 +120,10 @@ def _smoothing(
         edf, covariance = edf - projection.diagonal(), covariance - projection @ covariance
     edf -= covariance.diagonal() * ridge
     ranks = np.array([flexibility[term.columns].sum() for term in terms if not term.random])
-    metrics = tuple(information[np.ix_(term.columns, term.columns)] for term in terms if not term.random)
+    information = np.zeros(covariance.shape)
+    information[basis.columns[:, None], basis.columns] = solver.Factorisation(kept, 0).inverse()
+    information -= np.diag(ridge)
+    metrics = tuple(information[term.columns[:, None], term.columns] for term in terms if not term.random)
     return Smoothing(ridge, edf, ranks, metrics, dispersion)
 
 
@@ -118,7 +132,6 @@ def concluded(
     summit: Summit[Point],
     found: Estimate,
     terms: Sequence[SmoothTerm],
-    information: np.ndarray,
     constraints: Constraints | None,
 ) -> Estimate:
     """The last fit, with what the search adds to it."""
@@ -132,7 +145,7 @@ def concluded(
     return found._replace(
         figures=found.figures._replace(n_iter=search.n_iter),
         failure=failure,
-        smoothing=_smoothing(terms, found, ridge, information, point.dispersion, constraints),
+        smoothing=_smoothing(terms, found, ridge, point.dispersion, constraints),
     )
 
 
@@ -140,7 +153,6 @@ def best_fit(
     search: Search,
     family: Family,
     terms: Sequence[SmoothTerm],
-    information: np.ndarray,
     constraints: Constraints | None,
     refitting: bool = False,
 ) -> tuple[Family, Estimate]:
@@ -159,7 +171,7 @@ def best_fit(
     if refitting or constraints or (final == Want.EXPECTED and family.curvature == Curvature.GENERAL):
         found = search.fit(search.problem.with_family(family), ridge, final, constraints)
     found = found._replace(failure=found.failure or failure)
-    return family, concluded(search, summit, found, terms, information, constraints)
+    return family, concluded(search, summit, found, terms, constraints)
 
 
 def _estimate(
@@ -171,7 +183,7 @@ def _estimate(
     if search.is_separated():
         family, found = _in_the_limit(search, family, terms)
     else:
-        family, found = best_fit(search, family, terms, information, constraints)
+        family, found = best_fit(search, family, terms, constraints)
     return family, found if aliasing is None else aliasing.noted_on(found)
 
 

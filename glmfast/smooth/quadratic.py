@@ -51,20 +51,26 @@ def _inverted(matrix: np.ndarray, levels: np.ndarray | None) -> tuple[np.ndarray
 class Quadratic:
     """The penalised deviance near a fit, as a function of the ridge and the coefficients of centred columns."""
 
-    def __init__(self, found: Estimate, ridge: np.ndarray, penalties: Penalties) -> None:
+    def __init__(self, found: Estimate, ridge: np.ndarray, penalties: Penalties, slope: np.ndarray | None) -> None:
+        """Any `slope` is that of a `Mode`."""
         basis, covariance = found.covariance
         self.centred, unshifted = Basis(basis.n_columns, basis.columns, basis.shift), basis._replace(shift=None)
-        self.ridge, self.params, self.kept = ridge, unshifted.to_user(working_coef(found)), basis.columns
-        own = unshifted.covariance_to_user(covariance)[np.ix_(self.kept, self.kept)]
+        self.kept = basis.columns
+        self.ridge, self.params = ridge[self.kept], unshifted.to_user(working_coef(found))[self.kept]
+        own = unshifted.covariance_to_user(covariance).take(self.kept, 0).take(self.kept, 1)
         self.information = solver.Factorisation(own).inverse()  # with the ridge of the fit
-        self.pull = self.information @ self.params[self.kept]
-        penalised = penalties.diagonals[:, self.kept] > 0
+        self.pull = self.information @ self.params
+        self.slope = None if slope is None else slope @ self.centred.matrix()
+        self.penalties = penalties._replace(diagonals=penalties.diagonals.take(self.kept, 1))
+        penalised = self.penalties.diagonals > 0
         self.levels = _diagonal_block(self.information, penalised[penalised.sum(axis=1).argmax()])
 
     def mode(self, ridge: np.ndarray) -> tuple[Mode, float]:
-        """The best coefficients under another ridge, and how much that changes the penalised deviance."""
-        extra, kept = ridge - self.ridge, self.kept
-        inverse, log_determinant = _inverted(self.information + np.diag(extra[kept]), self.levels)
-        params, covariance = np.zeros(len(ridge)), np.zeros((len(ridge), len(ridge)))
-        params[kept], covariance[kept[:, None], kept] = inverse @ self.pull, inverse
-        return Mode(params, covariance, log_determinant), float(extra * self.params @ params)
+        """The best coefficients under another ridge on the kept columns, and the change in the penalised deviance."""
+        extra, matrix = ridge - self.ridge, self.information.copy()
+        matrix.ravel()[:: len(matrix) + 1] += extra
+        inverse, log_determinant = _inverted(matrix, self.levels)
+        params = inverse @ self.pull
+        if self.slope is not None:
+            log_determinant += self.slope @ (params - self.params)
+        return Mode(params, inverse, log_determinant, self.slope), float(extra * self.params @ params)

@@ -21,8 +21,8 @@ _STAND_IN = 0.5  # the share of a curve's worth that a stand-in must win back
 _RIPPLE = 1e-4  # of the criterion: a valley no deeper than this parts no peaks
 
 
-class _Line(NamedTuple):
-    """One penalty, in the coordinates in which a change of its weight acts on each alone."""
+class _Lines(NamedTuple):
+    """Penalties of one width, on the first axis, in coordinates on which a change of weight acts one by one."""
 
     columns: np.ndarray
     axes: np.ndarray  # of the coefficients of those columns, each of unit penalty
@@ -30,34 +30,34 @@ class _Line(NamedTuple):
     ridge_shares: np.ndarray  # its share of the ridge, in each column
 
     @classmethod
-    def of(cls, part: np.ndarray, ridge: np.ndarray, covariance: np.ndarray) -> _Line:
-        own = np.flatnonzero(part)
-        root = np.sqrt(part[own])[:, None]
-        shares, axes = np.linalg.eigh(covariance[own[:, None], own] * root * root.T)
-        return cls(own, axes * root, shares.clip(0, 1), part[own] / ridge[own])
+    def of(cls, parts: np.ndarray, ridge: np.ndarray, covariance: np.ndarray) -> _Lines:
+        felt = parts > 0
+        own, sizes = felt.nonzero()[1].reshape(len(parts), -1), parts[felt].reshape(len(parts), -1)
+        roots = np.sqrt(sizes)[:, :, None]
+        shares, axes = np.linalg.eigh(covariance[own[:, :, None], own[:, None]] * roots * roots.mT)
+        return cls(own, axes * roots, np.minimum(np.maximum(shares, 0), 1), sizes / ridge[own])
 
     def rises(self, params: np.ndarray, dispersion: float, factors: np.ndarray) -> np.ndarray:
-        """Of the criterion, when the weight is multiplied by each factor."""
-        factors = factors[:, None]
-        growth = 1 - self.shares + factors * self.shares
-        deviance = (factors - 1) / growth @ np.square(params[self.columns] @ self.axes)
-        determinants = np.log((1 - self.ridge_shares + factors * self.ridge_shares) / growth).sum(axis=1)
-        return (determinants - deviance / dispersion) / 2
+        """Of the criterion, when each weight in turn is multiplied by each of its factors."""
+        factors, shares, ridge_shares = factors[:, :, None], self.shares[:, None], self.ridge_shares[:, None]
+        growth = 1 - shares + factors * shares
+        deviances = (factors - 1) / growth * np.square(params[self.columns][:, None] @ self.axes)
+        return (np.log((1 - ridge_shares + factors * ridge_shares) / growth) - deviances / dispersion).sum(axis=2) / 2
 
-    def moved(self, mode: Mode, factor: float) -> Mode:
-        """The coefficients and their covariance after such a change, by Woodbury's identity."""
-        across = mode.covariance[:, self.columns] @ self.axes
-        pulled = across * ((factor - 1) / (1 - self.shares + factor * self.shares))
-        params = mode.params - pulled @ (mode.params[self.columns] @ self.axes)
-        return mode._replace(params=params, covariance=mode.covariance - pulled @ across.T)
+    def moved(self, k: int, mode: Mode, factor: float) -> Mode:
+        """The coefficients and their covariance after one such change, by Woodbury's identity."""
+        columns, axes, shares = self.columns[k], self.axes[k], self.shares[k]
+        across = mode.covariance[:, columns] @ axes
+        pulled = across * ((factor - 1) / (1 - shares + factor * shares))
+        return Mode(mode.params - pulled @ (mode.params[columns] @ axes), mode.covariance - pulled @ across.T, np.nan)
 
 
-def _other_peak(rises: np.ndarray, path: np.ndarray) -> Iterator[int]:
-    """On a path that leads away from a peak, the highest point that lies past a valley, if it is within reach."""
-    rises = rises[path]
-    beyond = np.where(rises > np.minimum.accumulate(np.minimum(rises, 0)) + _RIPPLE, rises, -np.inf)
-    if beyond.max(initial=-np.inf) > -_WITHIN_REACH:
-        yield int(path[beyond.argmax()])
+def _other_peaks(rises: np.ndarray, ahead: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Each path leads from a peak through the points `ahead`. This gives the highest past a valley, if within reach."""
+    valleys = np.minimum.accumulate(np.where(ahead, np.minimum(rises, 0), 0), axis=1)
+    beyond = np.where(ahead & (rises > np.maximum(valleys + _RIPPLE, -_WITHIN_REACH)), rises, -np.inf)
+    for k in np.flatnonzero(beyond.max(axis=1) > -np.inf):
+        yield k, beyond[k].argmax()
 
 
 def rival_starts(penalties: Penalties, position: np.ndarray, mode: Mode, dispersion: float) -> Iterator[np.ndarray]:
@@ -66,23 +66,31 @@ def rival_starts(penalties: Penalties, position: np.ndarray, mode: Mode, dispers
     Each has one weight at another peak of its own, or one curve straightened and another bent in its place.
     """
     parts, lowest = penalties.weighted(position), np.log(np.expm1(penalties.limits.lower))
-    grids = np.exp(lowest + np.outer(np.log(np.expm1(penalties.limits.upper)) - lowest, _GRID))
+    grids = np.exp(lowest + (np.log(np.expm1(penalties.limits.upper)) - lowest)[:, None] * _GRID)
     ridge, factors = parts.sum(axis=0), np.expm1(position[: len(parts), None]) / grids
-    narrow, points = np.flatnonzero(np.count_nonzero(parts, axis=1) <= _WIDEST), np.arange(len(_GRID))
+    widths = (parts > 0).sum(axis=1)
+    alike = [np.flatnonzero(widths == width) for width in sorted(set(widths.tolist())) if width <= _WIDEST]
 
     def start(changes: dict[int, int]) -> np.ndarray:
         changed = position.copy()
         changed[list(changes)] = np.log1p(grids[list(changes), list(changes.values())])
         return changed
 
-    for j in narrow:
-        line = _Line.of(parts[j], ridge, mode.covariance)
-        rises, looser = line.rises(mode.params, dispersion, factors[j]), factors[j] < 1
-        for path in points[looser], points[~looser][::-1]:
-            yield from (start({int(j): peak}) for peak in _other_peak(rises, path))
-        if _RIPPLE < (worth := -rises[0]) < _WEAK:
-            straight, stiffer = line.moved(mode, factors[j, 0]), ridge + (factors[j, 0] - 1) * parts[j]
-            for k in narrow[narrow != j]:
-                gains = _Line.of(parts[k], stiffer, straight.covariance).rises(straight.params, dispersion, factors[k])
+    def stand_ins(j: int, straight: Mode, worth: float) -> Iterator[np.ndarray]:
+        stiffer = ridge + (factors[j, 0] - 1) * parts[j]
+        for others in filter(len, (own[own != j] for own in alike)):
+            lines = _Lines.of(parts[others], stiffer, straight.covariance)
+            for k, gains in zip(others, lines.rises(straight.params, dispersion, factors[others]), strict=True):
                 if gains.max() > _STAND_IN * worth:
-                    yield start({int(j): 0, k: int(gains.argmax())})
+                    yield start({j: 0, k: gains.argmax()})
+
+    for own in alike:
+        lines, looser = _Lines.of(parts[own], ridge, mode.covariance), factors[own] < 1
+        rises = lines.rises(mode.params, dispersion, factors[own])
+        for k, peak in _other_peaks(
+            np.concatenate([rises, rises[:, ::-1]]), np.concatenate([looser, ~looser[:, ::-1]])
+        ):
+            yield start({own[k]: peak} if k < len(own) else {own[k - len(own)]: len(_GRID) - 1 - peak})
+        for k, worth in enumerate((-rises[:, 0]).tolist()):
+            if _RIPPLE < worth < _WEAK:
+                yield from stand_ins(own[k], lines.moved(k, mode, factors[own[k], 0]), worth)

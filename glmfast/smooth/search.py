@@ -1,13 +1,13 @@
 """Choose the penalties' weights, and any open shape parameter, with the outer optimiser.
 
-Most of the way is covered on the quadratic model of one fit's deviance, which needs no rows. The climb then goes on
+Most of the way is covered on quadratic models of rough fits' deviance, which need no rows. The climb then goes on
 from there on the exact criterion, which refits the coefficients at each point.
 """
 
 from __future__ import annotations
 
 from functools import cache, partial
-from math import inf
+from math import inf, isnan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +16,21 @@ from glmfast._native import rows, solver
 from glmfast._native.enums import Curvature, Want
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
+from glmfast.effects.slopes import observed_slopes
 from glmfast.engine import driver, outer, tasks
-from glmfast.engine.climb import Height, Limits, Summit, climb
+from glmfast.engine.climb import Limits, Summit, climb
+from glmfast.engine.conclusion import conclude
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem
-from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_estimate
+from glmfast.engine.records import Constraints, Penalty, Ridge, Start, for_estimate, for_start
 from glmfast.engine.remedies import in_working_basis
 from glmfast.engine.separation import is_separated_within
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Parameter
-from glmfast.families.third import observed_slope
 from glmfast.smooth.criterion import Likelihood, Mode, Penalties, height, normal_likelihood, restricted_likelihood
+from glmfast.smooth.kernel import kernel
 from glmfast.smooth.quadratic import Quadratic, log_determinant_of, working_coef
 from glmfast.smooth.rivals import rival_starts
 
@@ -36,6 +38,9 @@ _POSITION_TOL = 1e-7
 _LEAST_GAIN = 1e-6  # a step of a thousandth of a standard error
 # Past so many rows to a column, the first penalties weaken with this power of the rows: it gave the fewest sweeps.
 _ROWS_PER_COLUMN, _WEAKENING = 30, 1.5
+# The first rough fit has this `tol`, and the climb on its model this least gain. The second ends at this decrement.
+_FIRST_TOL, _ROUGH_GAIN, _NEAR_DECREMENT = 0.03, 1e-2, 1.0
+_MOST_ROUGH_STEPS = 25
 _SHAPE_DIFFERENCE = 1e-2  # in its position: long enough to stand clear of the tolerance of each fit
 _LEAST_DEVIANCE = 1e-290  # over any number of rows, it is still not zero
 _LONGEST_SHAPE_STEP = 1.0
@@ -55,21 +60,17 @@ class Point(NamedTuple):
 
 
 def determinant_slope(
-    family: Family, covariance: Covariance, coef: np.ndarray, chunk: Chunk, more: np.ndarray | float = 0.0
+    family: Family, covariance: Covariance, coef: np.ndarray, chunk: Chunk, more: np.ndarray | None = None
 ) -> np.ndarray:
     """The gradient of log|H + S| in the working coefficients: each row's variance times the slope of its weight.
 
     Any `more` variance comes from coefficients that have no columns.
     """
-    basis, matrix = covariance
-    kernel, present = rows.Rows(chunk.design, basis, chunk), chunk.present
-    used = slice(None) if present is None else present
-    eta, slopes = kernel.predict(coef)[used], np.zeros(chunk.design.n_rows)
-    if len(eta):
-        weights = None if chunk.weights is None else chunk.weights[used]
-        slopes[used] = observed_slope(family, chunk.y[used], weights, eta) * chunk.total_weights[used]
-        slopes[used] *= (kernel.quadratic(matrix) + more)[used]
-    return kernel.accumulate(slopes)[0]
+    (basis, matrix), slopes = covariance, None
+    design = rows.Rows(chunk.design, basis, chunk, family.kernel_model)
+    if not family.compiled:
+        slopes = observed_slopes(family, chunk, design.predict(coef))
+    return kernel.determinant_slope(design.sweeper_capsule(), coef, matrix, more, slopes)
 
 
 def as_penalty(ridge: np.ndarray, basis: Basis, constraints: Constraints | None = None) -> Penalty:
@@ -85,12 +86,16 @@ class Search:
     Another kind of problem overrides `fit`, and whichever of the methods that read a fit do not suit it.
     """
 
+    n_sketches = 2
+
     def __init__(self, problem: Problem, penalties: Penalties, options: Options) -> None:
         self.problem, self.penalties, self.options = problem, penalties, options
         free = penalties.diagonals.sum(axis=0) == 0
         self.n_free = int(free[problem.basis.columns].sum())
         self._runs_off = cache(partial(is_separated_within, problem, free, None))
-        self._first: tuple[Problem, Estimate] | None = None
+        self._first: Estimate | None = None
+        self._approached: tuple[Problem, np.ndarray] | None = None
+        self._latest: tuple[Problem, list[float], Point] | None = None
         self.shape: Parameter | None = None  # if set, it has the last position
         self.guess: np.ndarray | None = None  # user coefficients to start the next fit from
         self.n_iter = 0
@@ -113,22 +118,34 @@ class Search:
         goal = for_estimate(options.tol, options.max_iter, final)
         if constraints:  # which no earlier start need satisfy
             options, self.guess = options._replace(start=None), None
-        nearby = [] if self.guess is None else [Start(problem.basis.from_user(self.guess))]
-        outcome = driver.begin(problem, goal, penalty, options, nearby)
+        outcome = driver.begin(problem, goal, penalty, options, self._nearby(problem))
         found = driver.settle(outcome, goal, options, self._runs_off)
         self.n_iter += found.figures.n_iter
         self.guess = None if found.failure or found.edge else found.params
         return found
 
-    def first_fit(self) -> Estimate:
-        """The fit under `first_ridge`."""
-        if self._first is None or self._first[0] is not self.problem:
-            self._first = self.problem, self.fit(self.problem, self.first_ridge, Want.OBSERVED)
-        return self._first[1]
+    def sketch(self, ridge: np.ndarray, tol: float) -> Estimate:
+        """A rough fit, whose last step and covariance are those of the last point swept."""
+        problem, goal = self.problem, for_start(tol, _MOST_ROUGH_STEPS)._replace(final=Want.OBSERVED, skip_tol=inf)
+        penalty, starts = as_penalty(ridge, problem.basis), self._nearby(problem)
+        if not starts and self.options.start is None:  # a sample's information is too rough for the model
+            starts = [Start(start.coef) for start in driver.own_starts(problem, penalty)]
+        outcome = driver.begin(problem, goal, penalty, self.options, starts)
+        self.n_iter += outcome.figures.n_iter
+        return conclude(outcome, goal, None)
+
+    def _nearby(self, problem: Problem) -> list[Start]:
+        return [] if self.guess is None else [Start(problem.basis.from_user(self.guess))]
 
     def is_separated(self) -> bool:
         """Whether the unpenalised columns separate some rows, which leaves the criterion with no value."""
-        return bool(self.first_fit().failure) and self.problem.separable and self._runs_off()
+        return self.problem.separable and bool(self._point(self.approach()).estimate.failure) and self._runs_off()
+
+    def first_fit(self) -> Estimate:
+        """The fit under `first_ridge`."""
+        if self._first is None:
+            self._first = self.fit(self.problem, self.first_ridge, Want.OBSERVED)
+        return self._first
 
     def predictor(self, found: Estimate) -> outer.Predictor:
         """Each row's eta in the latest fit."""
@@ -159,6 +176,12 @@ class Search:
 
     def _point(self, position: np.ndarray, bare: bool = False) -> Point:
         """The criterion with its derivatives in the penalties alone, which are rough if it is `bare`."""
+        if (latest := self._latest) is None or latest[0] is not self.problem or latest[1] != position.tolist() or bare:
+            latest = self.problem, position.tolist(), self._new_point(position, bare)
+            self._latest = None if bare else latest
+        return latest[2]
+
+    def _new_point(self, position: np.ndarray, bare: bool) -> Point:
         problem, parts = self.problem_at(position), self.penalties.weighted(position)
         ridge = parts.sum(axis=0)
         found = self.fit(problem, ridge, Want.OBSERVED)
@@ -186,30 +209,46 @@ class Search:
         move = (above.estimate.params - below.estimate.params) / span
         return point._replace(gradient=gradient, information=information, shape_move=move)
 
-    def approach(self) -> np.ndarray:
-        """The best position on the quadratic model of the deviance at the first fit."""
-        problem, position, found = self.problem, self.penalties.start, self.first_fit()
-        ridge = self.first_ridge
-        if found.failure or found.edge or not np.isfinite(found.covariance.matrix).all():
-            return position
-        model = Quadratic(found, ridge, self.penalties)
+    def _on_model(self, position: np.ndarray, found: Estimate, ridge: np.ndarray, sloping: bool) -> np.ndarray:
+        """The best position on the quadratic model of the deviance at a fit. Its coefficients are the next guess."""
+        slope = self.mode(self.problem, found).determinant_slope if sloping else None
+        model = Quadratic(found, ridge, self.penalties, slope)
         deviance = _above_rounding(found.figures.deviance + ridge @ np.square(found.params), found)
-        likelihood = self.likelihood(problem, found, deviance)
+        likelihood = self.likelihood(self.problem, found, deviance)
 
-        def criterion(position: np.ndarray) -> Height:
-            parts = self.penalties.weighted(position)
+        def criterion(position: np.ndarray) -> Point:
+            parts = model.penalties.weighted(position)
             mode, change = model.mode(parts.sum(axis=0))
             own = Likelihood(-change / (2 * likelihood.dispersion), likelihood.dispersion)
             if likelihood.curvature:
                 own = normal_likelihood(_above_rounding(deviance + change, found), deviance / likelihood.dispersion)
-            at = height(parts, position, mode, own)
-            return at._replace(value=-inf) if np.isnan(at.value) else at
+            value, gradient, information = height(parts, position, mode, own)
+            assert information is not None
+            return Point(-inf if isnan(value) else value, gradient, information, found, mode=mode)
 
-        position = climb(criterion, position, self.penalties.limits, _POSITION_TOL, _LEAST_GAIN / 10).position
-        mode = model.mode(self.penalties.weighted(position).sum(axis=0))[0]
-        if not np.isnan(mode.log_determinant):
-            self.guess = model.centred.to_user(mode.params[model.kept])
-        return position
+        least_gain = _LEAST_GAIN / 10 if sloping or self.problem.curvature == Curvature.CONSTANT else _ROUGH_GAIN
+        summit = climb(criterion, position, self.penalties.limits, _POSITION_TOL, least_gain, exact=True)
+        if summit.found.value > -inf and summit.found.mode:
+            self.guess = model.centred.to_user(summit.found.mode.params)
+        return summit.position
+
+    def approach(self) -> np.ndarray:
+        """A position near the peak, from quadratic models of the deviance at rough fits, each nearer than the last."""
+        if self._approached is None or self._approached[0] is not self.problem:
+            position, ridge, constant = (
+                self.penalties.start,
+                self.first_ridge,
+                self.problem.curvature == Curvature.CONSTANT,
+            )
+            last_tol = sqrt(_NEAR_DECREMENT / self.problem.tally.n_present)
+            for tol, sloping in [(_FIRST_TOL, False), (last_tol, True)][: 1 if constant else self.n_sketches]:
+                found = self.sketch(ridge, tol)
+                if found.failure or found.edge or not np.isfinite(found.covariance.matrix).all():
+                    break
+                position = self._on_model(position, found, ridge, sloping)
+                ridge = self.penalties.weighted(position).sum(axis=0)
+            self._approached = self.problem, position
+        return self._approached[1]
 
     def summit(self, position: np.ndarray) -> Summit[Point]:
         """The highest peak of the exact criterion that is found from a position, or from the rivals of a peak."""
