@@ -2,8 +2,10 @@
 
 Each has six correlated numbers and a factor of six uneven levels. The Python peers are handed their dense design
 matrices, and scikit-learn gives no standard errors. R is timed inside its own process, where `Rscript` is on the path.
+The last rows fit ten copies of a table as one, against ten fits of it, and give the rise in peak resident size.
 """
 
+import pickle
 import shutil
 import subprocess
 import tempfile
@@ -20,7 +22,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import glmfast as gf
 from benchmarks.data import covariates
-from benchmarks.harness import Measurement, overall, timed, timed_peer
+from benchmarks.harness import Measurement, in_fresh_process, overall, timed, timed_peer
 
 NUMBERS = [f"x{k}" for k in range(6)]
 TERMS = " + ".join([*NUMBERS, "group"])
@@ -31,6 +33,15 @@ table <- transform(table, group = factor(group), y = ordered(y))
 library(ordinal)
 seconds <- system.time({{fit <- suppressWarnings(clm(y ~ {terms}, data = table)); vcov(fit)}})[["elapsed"]]
 cat(seconds, format(fit$logLik, digits = 15))
+"""
+TENFOLD = """
+import pickle, pandas as pd
+from benchmarks.harness import time_and_memory
+from glmfast import glm
+formula, table, family, parts = pickle.load(open({path!r}, "rb"))
+glm(formula, table[:20_000], family, **parts)
+table = pd.concat([table] * 10, ignore_index=True)
+print(time_and_memory(lambda: glm(formula, table, family, **parts).bse)[1])
 """
 
 
@@ -65,17 +76,31 @@ def compared(case: str, own: tuple[float, float], peers: dict[str, tuple[float, 
     return Measurement(case, own[0], {name: found[0] for name, found in peers.items()})
 
 
-def multinomial() -> Measurement:
-    rng, table, signal = draw(300_000, 0)
-    utilities = np.outer(signal, [0, 1, -1, 0.5, 2]) + 0.3 * table[NUMBERS[:5]].to_numpy() + [0, -0.3, 0.4, -1, -0.8]
-    table["y"] = y = (utilities + rng.gumbel(size=utilities.shape)).argmax(axis=1)
+def classes_table(n_rows: int, n_classes: int) -> pd.DataFrame:
+    rng, table, signal = draw(n_rows, 0)
+    slopes, shifts = np.resize([0, 1, -1, 0.5, 2], n_classes), np.resize([0, -0.3, 0.4, -1, -0.8], n_classes)
+    utilities = np.outer(signal, slopes) + 0.3 * table[NUMBERS].to_numpy()[:, np.arange(n_classes) % 6] + shifts
+    return table.assign(y=(utilities + rng.gumbel(size=utilities.shape)).argmax(axis=1))
+
+
+def inflated_table() -> pd.DataFrame:
+    rng, table, signal = draw(250_000, 2)
+    kept = rng.random(len(table)) > expit(0.8 * table.x0 - 0.5 * table.x1 - 1)
+    return table.assign(y=rng.poisson(rng.gamma(2, np.exp(signal + 0.7) / 2)) * kept.to_numpy())
+
+
+def multinomial(n_rows: int = 300_000, n_classes: int = 5) -> Measurement:
+    table = classes_table(n_rows, n_classes)
+    y = table["y"].to_numpy()
     X, peers = dense(table), {}
     for solver in ("lbfgs", "newton-cholesky"):
         seconds, fit = timed_peer(partial(LogisticRegression(C=np.inf, solver=solver, tol=1e-6).fit, X[:, 1:], y))
         found = seconds, float(fit.predict_log_proba(X[:, 1:])[np.arange(len(y)), y].sum())
         peers["scikit-learn"] = min(found, peers.get("scikit-learn", found))
-    peers["statsmodels"] = timed(partial(in_statsmodels, partial(MNLogit, y, X)))
-    return compared("Multinomial, 5 classes, 300,000 rows", timed(partial(ours, table, gf.Multinomial())), peers)
+    if n_classes <= 5:  # its time grows with their square
+        peers["statsmodels"] = timed(partial(in_statsmodels, partial(MNLogit, y, X)))
+    case = f"Multinomial, {n_classes} classes, {n_rows:,} rows"
+    return compared(case, timed(partial(ours, table, gf.Multinomial())), peers)
 
 
 def ordinal() -> Measurement:
@@ -90,10 +115,8 @@ def ordinal() -> Measurement:
 
 
 def inflated() -> Measurement:
-    rng, table, signal = draw(250_000, 2)
-    kept = rng.random(len(table)) > expit(0.8 * table.x0 - 0.5 * table.x1 - 1)
-    table["y"] = y = rng.poisson(rng.gamma(2, np.exp(signal + 0.7) / 2)) * kept.to_numpy()
-    X = dense(table)
+    table = inflated_table()
+    X, y = dense(table), table["y"].to_numpy()
     model = partial(ZeroInflatedNegativeBinomialP, y, X, exog_infl=X[:, :3])
     own = timed(partial(ours, table, gf.ZeroInflated(gf.NegativeBinomial()), zero="~ x0 + x1"))
     peers = {"statsmodels": timed(partial(in_statsmodels, model, maxiter=200))}
@@ -107,6 +130,22 @@ def beta() -> Measurement:
     return compared("Beta, 300,000 rows", timed(partial(ours, table, gf.Beta())), peers)
 
 
+def tenfold(case: str, table: pd.DataFrame, family: gf.Family, **parts: str) -> Iterator[Measurement]:
+    (once, llf), large = timed(partial(ours, table, family, **parts)), pd.concat([table] * 10, ignore_index=True)
+    seconds, large_llf = timed(partial(ours, large, family, **parts))
+    np.testing.assert_allclose(large_llf, 10 * llf, rtol=1e-9)
+    case = f"{case}, {len(large):,} rows"
+    yield Measurement(case, seconds, {"ten fits": 10 * once}, ("ten fits",))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model")).write_bytes(pickle.dumps((f"y ~ {TERMS}", table, family, parts)))
+        yield Measurement(
+            f"{case}: memory beyond the table", in_fresh_process(TENFOLD.format(path=str(path))), unit="MB"
+        )
+
+
 def run() -> Iterator[Measurement]:
     cases = multinomial, *[ordinal] * bool(shutil.which("Rscript")), inflated, beta
     yield from overall((case() for case in cases), with_uncontested=True)
+    yield multinomial(20_000, 25)
+    yield from tenfold("Multinomial", classes_table(300_000, 5), gf.Multinomial())
+    yield from tenfold("Zero-inflated", inflated_table(), gf.ZeroInflated(gf.NegativeBinomial()), zero="~ x0 + x1")

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmfast.api.facade import Facade, Shown, for_one_predictor
 from glmfast.api.names import family_of
-from glmfast.base.errors import require
+from glmfast.base.errors import choose, require
 from glmfast.base.interval import Interval
 from glmfast.data.arrays import ArrayEncoder
 from glmfast.data.inputs import as_numbers
@@ -113,6 +113,7 @@ class Model(Facade[Predictor]):
             If a row has no valid mean.
         """
         record = self.record
+        choose("scale", scale, ("response", "link", "terms"))
         if "effects" in options:
             from glmfast.mixed.prediction import predictor_for
 

@@ -10,9 +10,10 @@ import pandas as pd
 from glmfast.formula.columns import Label
 from glmfast.formula.evaluation import Interpreter
 from glmfast.formula.libraries import read_column
-from glmfast.formula.parsing import Atom, called
+from glmfast.formula.parsing import Atom
 from glmfast.formula.recipe import Recipe
 from glmfast.formula.scope import reached
+from glmfast.formula.syntax import called
 from glmfast.formula.tables import TableRows
 from glmfast.formula.transforms import STATEFUL
 

@@ -14,7 +14,7 @@ from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.groups import add_effects
-from glmfast.fitted.prediction import Predictor, for_each_row
+from glmfast.fitted.prediction import Predictor, check_options, for_each_row
 
 
 def dense_rows(chunk: Chunk) -> np.ndarray:
@@ -32,6 +32,7 @@ def _labelled(encoder: Encoder, encoded: Encoded, values: np.ndarray, titles: Se
 def design_matrix(model: Predictor, new: Any, options: dict[str, Any]) -> Any:
     """As `Model.design_matrix`."""
     encoder = model.encoder
+    check_options(encoder, options.keys() - {"offset", "exposure"})
     unused = {key: 1.0 for key in ("offset", "exposure") if key in encoder.arguments}
     encoded = encoder.encode(new, **unused, **options)
     return _labelled(encoder, encoded, for_each_row(encoded, dense_rows), encoder.names)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,6 +24,10 @@ from glmfast.fitted.labels import by_row
 Scale = Literal["response", "link"]
 Invalid = Literal["raise", "nan"]
 _EXPOSURE_LINKS = "log", "cloglog"
+_SPELLINGS = dict.fromkeys(("type", "which", "linear"), "scale='response', 'link' or 'terms', in predict()") | {
+    "se_fit": "predict_interval()",
+    "re_form": "effects='none'",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,12 +110,26 @@ def check_exposure_link(family: Family) -> None:
         )
 
 
+@cache
+def _options_of(kind: type[Encoder]) -> tuple[str, ...]:
+    return tuple(kind.encode.__kwdefaults__ or ())
+
+
+def check_options(encoder: Encoder, options: Iterable[str]) -> None:
+    """Refuse the options for new rows that this model has no use for."""
+    for name in options:
+        if name not in _options_of(type(encoder.first_encoder)) and name not in encoder.matrices:
+            advice = f"Use {_SPELLINGS[name]}" if name in _SPELLINGS else "Leave it out"
+            raise TypeError(f"This model takes no argument {name}= with new rows. {advice}.")
+
+
 def encode_new(
     family: Family, encoder: Encoder, new: Any, offset: Any, exposure: Any, options: Mapping[str, Any]
 ) -> Encoded:
     """Encode the rows that a user asks about."""
     if exposure is not None:
         check_exposure_link(family)
+    check_options(encoder, options)
     return encoder.encode(new, offset, exposure, **options)
 
 

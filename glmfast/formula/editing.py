@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from glmfast.base.errors import listing
-from glmfast.formula.parsing import _in_code, _mask, _unmask, parse_terms, split_formula
+from glmfast.formula.parsing import _in_code, parse_terms, split_formula
 from glmfast.formula.recipe import Recipe
+from glmfast.formula.syntax import mask, unmask
 
 _DEPTH = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 _R_PREFIX = re.compile(r"\s*(\.?\s*~)?\s*(\.\s*(?=[-+]|$))?")  # the ". ~ ." with which R's changes start
@@ -22,13 +23,13 @@ class Summand(NamedTuple):
 
 
 def _split(text: str, marks: str) -> Iterator[Summand]:
-    masked, quoted = _mask(text)
+    masked, quoted = mask(text)
     depth, start, sign = 0, 0, "+"
     for place, character in enumerate(masked + marks[0]):
         depth += _DEPTH.get(character, 0)
         if character in marks and (depth == 0 or place == len(masked)):
             if part := masked[start:place].strip():
-                yield Summand(sign, _unmask(part, quoted))
+                yield Summand(sign, unmask(part, quoted))
             start, sign = place + 1, character
 
 

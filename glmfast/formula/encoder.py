@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,19 +18,17 @@ from glmfast.data.design import READABLE, Design
 from glmfast.data.encoder import Encoded, Encoder
 from glmfast.data.groups import Grouping, Groups, add_effects
 from glmfast.data.inputs import add_exposure, make_chunk, per_row
-from glmfast.data.splines import RandomEffect, SmoothTerm
 from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
-from glmfast.formula.dates import in_unit, unit_of
+from glmfast.formula.conforming import conformed, in_training_units
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
 from glmfast.formula.groups import codes_among, given_factors
-from glmfast.formula.layout import Block, Input, Layout, Matched, lay_out, pieces_of
-from glmfast.formula.levels import Unseen, level_of_each_code, relabelled
+from glmfast.formula.layout import Input, Layout, Matched, lay_out, pieces_of
+from glmfast.formula.levels import Unseen, level_of_each_code
 from glmfast.formula.parsing import Atom, Parsed
+from glmfast.formula.penalised import penalised_terms, smooth_name
 from glmfast.formula.recipe import Recipe, argument, as_numbers
-from glmfast.formula.replay import counts_in_units
 from glmfast.formula.scope import is_smooth
-from glmfast.formula.smooths import smooth_terms
 from glmfast.formula.splines import Spline
 from glmfast.formula.survey import (
     Survey,
@@ -75,12 +72,12 @@ class FormulaEncoder(Encoder):
         self.recipe, self.codings, self.variables = recipe, tuple(codings), variables
         self.outcomes, self.unreplayable = outcomes, unreplayable
         self.formula, self.intercept = recipe.formula, parsed.intercept and not parsed.absorbs
-        smooth = {k: _smooth_name(atom) for k, atom in enumerate(parsed.atoms) if is_smooth(atom, recipe.scope)}
+        smooth = {k: smooth_name(atom) for k, atom in enumerate(parsed.atoms) if is_smooth(atom, recipe.scope)}
         names = smooth | {k: f"s({atom.tree.key})" for k, atom in enumerate(parsed.atoms) if atom.is_random}
         short = {k: name for k, name in names.items() if list(names.values()).count(name) == 1}
         self.labels = tuple(labels or [short.get(k, label) for k, label in enumerate(recipe.labels)])
         self._layout = lay_out(self.labels, codings, parsed.terms, self.intercept, parsed.absorbs, frozenset(smooth))
-        self.smooths = self._smooth_terms(smooth) if names else ()
+        self.smooths = penalised_terms(recipe, self.labels, codings, self._layout, smooth) if names else ()
         self._slopes = [lay_out(self.labels, codings, group.terms, group.intercept) for group in parsed.groups]
         self.groupings = tuple(
             Grouping(group.name, levels, slopes.names, group.random, group.correlated)
@@ -90,34 +87,6 @@ class FormulaEncoder(Encoder):
         for part in parsed.parts:
             own = replace(recipe, formula=part.formula, parsed=Parsed(parsed.atoms, part.terms, (), part.intercept))
             self.part_encoders[part.name] = FormulaEncoder(own, codings, variables, labels=labels)
-
-    def _smooth_terms(self, smooth: Mapping[int, str]) -> tuple[SmoothTerm, ...]:
-        """The curves and surfaces of the smooth atoms, which come by position with their names."""
-        parsed, terms = self.recipe.parsed, list[SmoothTerm]()
-        if any(not smooth.keys().isdisjoint(term) for group in parsed.groups for term in group.terms):
-            raise ValueError("A smooth cannot be a random slope. For a curve in each group, write s(x, by=g).")
-        for block in self._layout.blocks:
-            if any(parsed.atoms[atom].is_random for atom in block.factors):
-                terms.append(self._random_term(block))
-            elif block.numbers and (own := block.numbers[0][0]) in smooth:
-                stem = ":".join([smooth[own], *(self.labels[atom] for atom, _ in block.numbers[1:])])
-                levels = [[self.labels[k] + suffix for suffix in self.codings[k].full.suffixes] for k in block.factors]
-                names = [":".join([stem, *cell[::-1]]) for cell in product(*levels[::-1])]
-                terms += smooth_terms(names, block.columns, self.recipe.scope.states[parsed.atoms[own].tree.key])
-        if len({term.name for term in terms}) < len(terms):
-            raise ValueError(f"The formula has the same smooth twice, among {listing(term.name for term in terms)}.")
-        return tuple(terms)
-
-    def _random_term(self, block: Block) -> SmoothTerm:
-        atoms, slopes = self.recipe.parsed.atoms, [self.labels[atom] for atom, _ in block.numbers]
-        name = ":".join([*(self.labels[atom] for atom in block.factors), *slopes])
-        if len(block.columns) > 1 or not all(atoms[atom].is_random for atom in block.factors):
-            raise ValueError(f"Beside a smooth, a random slope must be that of one number, which it is not in {name}.")
-        cells = [cell[::-1] for cell in product(*(self.codings[atom].levels or () for atom in block.factors[::-1]))]
-        levels = tuple(cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in cells)
-        factor = ":".join(atoms[atom].tree.key for atom in block.factors)
-        effect = RandomEffect(factor, ":".join(slopes) or "Intercept", levels)
-        return SmoothTerm(name, block.columns[0], np.ones((1, len(levels))), None, effect)
 
     @classmethod
     def from_survey(
@@ -230,7 +199,7 @@ class FormulaEncoder(Encoder):
             parts = tuple(Design((), 0, len(each.names), each.intercept) for each in self.part_encoders.values())
             groups = tuple(Groups(np.zeros(0, np.int32), len(each.levels)) for each in self.groupings)
             return Encoded(Design((), 0, len(self.names), self.intercept, groups=groups, parts=parts))
-        interpreter = Interpreter(self._conformed(rows), self.recipe.scope, lenient=lenient)
+        interpreter = Interpreter(conformed(self.recipe, self.variables, rows), self.recipe.scope, lenient=lenient)
         design = self.design(interpreter, {}, unseen)
         offset, exposure = self._new_offset(interpreter), argument(rows, "exposure")
         if exposure is not None:
@@ -259,7 +228,9 @@ class FormulaEncoder(Encoder):
     def design_of(self, rows: TableRows) -> Design:
         """The design alone of complete rows, which need no exposure, and no known level of a grouping factor."""
         self.require_replayable("applied to new rows")
-        return self.without_levels().design(Interpreter(self._conformed(rows), self.recipe.scope), {}, "raise")
+        return self.without_levels().design(
+            Interpreter(conformed(self.recipe, self.variables, rows), self.recipe.scope), {}, "raise"
+        )
 
     def require_replayable(self, use: str) -> None:
         """Refuse what needs the formula's value in other rows than those of the fit."""
@@ -271,7 +242,7 @@ class FormulaEncoder(Encoder):
 
     def encode_training(self, rows: TableRows) -> Chunk:
         """Encode one batch of training rows, as `Recipe.read` gives them. It must have a row."""
-        return self.chunk(Interpreter(self._in_training_units(rows), self.recipe.scope), {})
+        return self.chunk(Interpreter(in_training_units(self.recipe, self.variables, rows), self.recipe.scope), {})
 
     def chunk(self, interpreter: Interpreter, values: Mapping[str, Value]) -> Chunk:
         """The interpreter's rows as a chunk. `values` has the atoms that are already evaluated."""
@@ -336,39 +307,6 @@ class FormulaEncoder(Encoder):
             return as_numbers(value, text, "The response")
         return level_of_each_code(value, self.outcomes, text, interpreter.rows)[0].astype(np.float64)[value.values]
 
-    def _conformed(self, rows: TableRows) -> TableRows:
-        """Give each column the type that it had in the fit, where that can be done without a guess."""
-        columns = dict(rows.columns)
-        for name, variable in self.variables.items():
-            column = columns[name]
-            if variable.kind == "factor":
-                if column.kind in ("number", "boolean") and variable.levels and isinstance(variable.levels[0], str):
-                    columns[name] = relabelled(column.coded(), variable.levels, name)
-                elif column.kind == "declared":  # the order of the new table's categories has no say
-                    columns[name] = column._replace(kind="categories")
-            elif column.labels is not None:
-                columns[name] = Column("number", as_numbers(column, name, "the model"))
-        return self._in_training_units(rows._replace(columns=columns))
-
-    def _in_training_units(self, rows: TableRows) -> TableRows:
-        """Give dates and durations the unit that they had in the fit, in which ``day.astype("int64")`` counts."""
-        for name, variable in self.variables.items():
-            if variable.unit is None or (column := rows.columns[name]).kind != "time":
-                continue
-            if unit_of(column.values) == variable.unit:
-                continue
-            values = in_unit(column.values, variable.unit)
-            lost = values.astype(column.values.dtype) != column.values
-            if not lost.any():
-                rows = rows._replace(columns=rows.columns | {name: column._replace(values=values)})
-            elif counts_in_units(self.recipe, rows, name, variable.unit):
-                row = int(lost.argmax())
-                raise ValueError(
-                    f"The formula counts {name} in the unit {variable.unit!r} of the fit, which cannot hold "
-                    f"{column.values[row]} in row {rows.position(row)}. Round or remove such values."
-                )
-        return rows
-
     def _by_position(self, new: Any) -> Any:
         """A model fitted to a data frame without a formula also takes a matrix of the same columns."""
         if self.formula is not None or not isinstance(new, np.ndarray | list | tuple):
@@ -383,11 +321,6 @@ class FormulaEncoder(Encoder):
 def _design(layout: Layout, intercept: bool, inputs: Sequence[Input], n_rows: int) -> Design:
     pieces = tuple([piece for block in layout.blocks for piece in pieces_of(block, inputs)])
     return Design(pieces, n_rows, len(layout.names), intercept)
-
-
-def _smooth_name(atom: Atom) -> str:
-    """A smooth goes by its variables, whatever its options."""
-    return f"{atom.tree.func.path}({', '.join(arg.key for arg in atom.tree.args)})"
 
 
 def _matrix(value: Value, text: str, width: int) -> np.ndarray | Spline:

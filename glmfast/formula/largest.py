@@ -11,8 +11,8 @@ from glmfast.formula.coding import FactorOptions
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.evaluation import Interpreter
 from glmfast.formula.levels import match_labels
-from glmfast.formula.parsing import called
 from glmfast.formula.recipe import Recipe, argument
+from glmfast.formula.syntax import called
 
 LARGEST = "largest"
 _LOGARITHMS = "log", "np.log", "numpy.log"

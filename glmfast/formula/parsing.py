@@ -1,15 +1,12 @@
 """The text of a formula as terms over atoms. An atom is one name or call, such as ``lot`` or ``log(conc)``.
 
-formulaic splits the text and does the algebra of terms. The Python inside an atom is parsed here, since formulaic
-reads ``^`` with the precedence of XOR and loses its way in strings that hold brackets.
+formulaic splits the text and does the algebra of terms.
 """
 
 from __future__ import annotations
 
 import ast
-import keyword
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -22,13 +19,8 @@ from formulaic.parser.algos.tokenize import tokenize
 from glmfast.data.design import MAX_COLUMNS
 from glmfast.formula.algebra import SelfProduct, expand
 from glmfast.formula.bars import split_bars
+from glmfast.formula.syntax import annotate, mask, read_python, spelt, unmask, unparse, unreadable
 from glmfast.formula.transforms import SMOOTHS
-
-_QUOTED = re.compile(r"""`[^`]+`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
-_MASK = re.compile(r"_quoted(\d+)_")
-_DOTTED_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
-# Python's reserved words that make good column names and can mean nothing else in an atom.
-_RESERVED = re.compile(r"\b(?:class|yield|return|lambda(?![\w\s,]*:)|global|pass|break|def|del|from|import|raise)\b")
 
 
 def _is_random(tree: ast.expr) -> bool:
@@ -133,15 +125,15 @@ class Sides(NamedTuple):
 def parse_atom(text: str, is_name: bool = False, own_factor: bool = False) -> Atom:
     """Parse one name, or one Python expression in which names may stand between backticks."""
     if is_name:
-        return Atom(text, _annotate(ast.Name(text), []), is_name=True)
-    tree, names = _python(text)
-    return Atom(_unparse(tree, names), _annotate(tree, names), own_factor=own_factor)
+        return Atom(text, annotate(ast.Name(text), []), is_name=True)
+    tree, names = read_python(text)
+    return Atom(unparse(tree, names), annotate(tree, names), own_factor=own_factor)
 
 
 @lru_cache(maxsize=512)
 def split_formula(formula: str) -> Sides:
     """Find the response and the atoms."""
-    masked, quoted = _mask(formula)
+    masked, quoted = mask(formula)
     left, tilde, right = masked.partition("~")
     if not (tilde and left.strip() and right.strip()):
         raise ValueError(f"A formula needs a response, a tilde and terms, as in 'y ~ x' or 'y ~ 1'; got {formula!r}.")
@@ -152,9 +144,9 @@ def split_formula(formula: str) -> Sides:
 
     try:
         groups = [GroupWords(words(own), words(slopes) if slopes else None, joint) for own, slopes, joint in bars]
-        return Sides(_response(_unmask(left.strip(), quoted)), words(right), tuple(groups))
+        return Sides(_response(unmask(left.strip(), quoted)), words(right), tuple(groups))
     except FormulaicError as error:
-        raise _unreadable(formula, error) from None
+        raise unreadable(formula, error) from None
 
 
 @lru_cache(maxsize=512)
@@ -180,7 +172,7 @@ def _with_penalised_effects(parsed: Parsed) -> Parsed:
             raise ValueError(
                 f"Beside a smooth, the random effects of {group.name} cannot be correlated. Write || in place of |."
             )
-        factors = [parse_atom(f"s({_spelt(atom.tree)}, bs='re')") for atom in group.factors]
+        factors = [parse_atom(f"s({spelt(atom.tree)}, bs='re')") for atom in group.factors]
         atoms |= {atom.text: atom for atom in factors if atom.text not in atoms}
         own = tuple(list(atoms).index(atom.text) for atom in factors)
         terms += [term for slope in effects if (term := (*own, *slope)) not in terms]
@@ -219,8 +211,8 @@ def whole_formula(formula: str, name: str, part: object) -> str:
     if not isinstance(part, str) or not part.lstrip().startswith("~"):
         error = ValueError if isinstance(part, str) else TypeError
         raise error(f"{name} must be a formula with no response, such as '~ x' or '~ 1'; not {part!r:.60}.")
-    masked, quoted = _mask(formula)
-    return _unmask(masked.partition("~")[0], quoted) + part.lstrip()
+    masked, quoted = mask(formula)
+    return unmask(masked.partition("~")[0], quoted) + part.lstrip()
 
 
 def with_part(parsed: Parsed, name: str, text: str, part: Parsed) -> Parsed:
@@ -267,7 +259,7 @@ def _expand(formula: str, response: tuple[Atom, ...], words: Words, others: tupl
             f"I({base}**{product.power}), or use poly(). Outside I(), ** and * make interactions."
         ) from None
     except (FormulaicError, TypeError) as error:
-        raise _unreadable(formula, error) from None
+        raise unreadable(formula, error) from None
     if any(name not in atoms and name != "1" for term in terms for name in term):
         raise ValueError(f"A number cannot multiply a term in {formula!r}. Put arithmetic inside I(), as in I(2 * x).")
     if len(response) == 1 and [numbers.get(response[0].text)] in terms:
@@ -283,13 +275,8 @@ def _expand(formula: str, response: tuple[Atom, ...], words: Words, others: tupl
     return parsed
 
 
-def called(node: Any) -> str | None:
-    """The dotted name of the function that a node calls on at least one argument, if it is such a call."""
-    return vars(node.func)["path"] if isinstance(node, ast.Call) and node.args else None
-
-
 def _in_code(atom: Atom) -> str:
-    return f"`{atom.text}`" if atom.is_name and not _DOTTED_NAME.fullmatch(atom.text) else atom.text
+    return spelt(atom.tree) if atom.is_name else atom.text
 
 
 def _check_subtractions(formula: str, words: Sequence[Atom | str]) -> None:
@@ -322,7 +309,7 @@ def _collect(terms: list[list[Atom]], intercept: bool) -> Parsed:
 
 def _words(masked: str, quoted: list[str]) -> Iterator[Atom | str]:
     for token in tokenize(masked):
-        text, kind = _unmask(token.token, quoted), token.kind.value  # type: ignore[union-attr]
+        text, kind = unmask(token.token, quoted), token.kind.value  # type: ignore[union-attr]
         if kind == "python":
             yield from _without_by(parse_atom(text))
         elif kind == "name":
@@ -348,21 +335,16 @@ def _without_by(atom: Atom) -> Iterator[Atom | str]:
         return
     if not by.path and isinstance(by, ast.Constant):
         raise ValueError(f"In {atom.text}, by= takes a column without quotes, as in s(x, by=region).")
-    others = [*map(_spelt, call.args), *(f"{name}={_spelt(value)}" for name, value in options.items())]
+    others = [*map(spelt, call.args), *(f"{name}={spelt(value)}" for name, value in options.items())]
     yield from ("(", parse_atom(f"{call.func.path}({', '.join(others)})"), ":")
     yield from (parse_atom(by.path, True) if by.path else parse_atom(by.key), ")")
-
-
-def _spelt(node: Any) -> str:
-    """An argument as a formula would have it."""
-    return f"`{node.path}`" if node.path and not _DOTTED_NAME.fullmatch(node.path) else node.key
 
 
 def _response(text: str) -> tuple[Atom, ...]:
     """The left-hand side is arithmetic, but for a sum of two, which gives successes and failures."""
     if re.fullmatch(r"[\w.]+|`[^`]+`", text):
         return (parse_atom(text.strip("`"), True),)
-    tree, names = _python(text)
+    tree, names = read_python(text)
     parts = [tree]
     if isinstance(tree, ast.Set) and len(tree.elts) == 1:
         parts = tree.elts
@@ -374,82 +356,4 @@ def _response(text: str) -> tuple[Atom, ...]:
             parts = []
     if len(parts) not in (1, 2):
         raise ValueError(f"The response {text!r} is not 'successes + failures'. For a sum, write I({text}).")
-    return tuple(parse_atom(_unparse(part, names)) for part in parts)
-
-
-def _python(text: str) -> tuple[ast.expr, list[str]]:
-    """The tree of an expression, with numbered stand-ins for the names that Python could not read."""
-    masked, quoted = _mask(text)
-
-    def stand_in(match: re.Match[str]) -> str:
-        quoted.append(f"`{match[0]}`")
-        return f"_quoted{len(quoted) - 1}_"
-
-    def readable(match: re.Match[str]) -> str:
-        # A lone keyword is Python's own, as in "a in b". Within a dotted name, as in is.male, it cannot be.
-        fine = keyword.iskeyword(match[0]) or all(map(_is_identifier, match[0].split(".")))
-        return match[0] if fine else stand_in(match)
-
-    code = _DOTTED_NAME.sub(readable, _RESERVED.sub(stand_in, masked)).replace("^", "**")
-    code = _MASK.sub(lambda match: match[0] if quoted[int(match[1])][0] == "`" else quoted[int(match[1])], code)
-    try:
-        return ast.parse(f"({code})", mode="eval").body, [name[1:-1] for name in quoted]
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise _unreadable(text, getattr(error, "msg", "it is nested too deeply")) from None
-
-
-def _is_identifier(name: str) -> bool:
-    """Whether Python reads a name as it stands. It would turn the micro sign into a Greek mu, for one."""
-    return name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
-
-
-def _unparse(tree: ast.AST, names: Sequence[str]) -> str:
-    spelt = [name if _is_identifier(name) else f"`{name}`" for name in names]
-    return _unmask(ast.unparse(tree), spelt)
-
-
-def _annotate(node: Any, names: Sequence[str]) -> Any:
-    """Give each node its text and its dotted name, and turn Q("a b") into that name."""
-    key = _unparse(node, names) if names or not isinstance(node, ast.Name) else node.id
-    match node:
-        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
-            node = ast.Name(name)
-    for field, child in ast.iter_fields(node):
-        if isinstance(child, list):
-            setattr(node, field, [_annotate(each, names) if isinstance(each, ast.AST) else each for each in child])
-        elif isinstance(child, ast.expr):
-            setattr(node, field, _annotate(child, names))
-    if isinstance(node, ast.expr):
-        path = None
-        if isinstance(node, ast.Name):
-            path = _unmask(node.id, names) if names else node.id
-        elif isinstance(node, ast.Attribute) and (stem := vars(node.value)["path"]):
-            path = f"{stem}.{_unmask(node.attr, names)}"
-        vars(node).update(key=path or key, path=path)
-    return node
-
-
-def _mask(text: str) -> tuple[str, list[str]]:
-    quoted: list[str] = []
-
-    def hide(match: re.Match[str]) -> str:
-        quoted.append(match[0])
-        return f"_quoted{len(quoted) - 1}_"
-
-    if _MASK.search(text):
-        raise _unreadable(text, "names of the form _quoted0_ are reserved")
-    return _QUOTED.sub(hide, text), quoted
-
-
-def _unmask(text: str, quoted: Sequence[str]) -> str:
-    return _MASK.sub(lambda match: quoted[int(match[1])], text)
-
-
-def _unreadable(text: str, cause: object) -> ValueError:
-    reason = str(cause).partition("\n")[0].rstrip(".")
-    if reason.startswith("Missing operator"):
-        reason = "an operator is missing between two terms"
-    return ValueError(
-        f"Cannot read {text!r}: {reason}. Arithmetic and comparisons go inside I(), and a name with spaces or symbols "
-        "between backticks: `a b`."
-    )
+    return tuple(parse_atom(unparse(part, names)) for part in parts)

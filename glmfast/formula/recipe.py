@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,6 @@ from glmfast.formula.parsing import (
     Atom,
     GroupTerm,
     Parsed,
-    called,
     parse_atom,
     parse_terms,
     split_formula,
@@ -26,6 +26,7 @@ from glmfast.formula.parsing import (
     with_part,
 )
 from glmfast.formula.scope import Scope, bind, caller_context, reached
+from glmfast.formula.syntax import called
 from glmfast.formula.tables import Table, TableRows, complete_rows
 
 
@@ -135,6 +136,12 @@ def make_recipe(
     if own_factor := callable(context.get("factor")):
         sides = sides._replace(response=_with_own_factor(sides.response))
     named = {key: value if isinstance(value, str) else None for key, value in arguments.items() if value is not None}
+    for key, name in named.items():
+        if name is not None and name not in table.names and (inner := re.fullmatch(r"[\w.]+\((.+)\)", name)):
+            remedy = "add it to the table"
+            if key == "offset":
+                remedy = f"add offset({name}) to the formula" + f", or pass exposure={inner[1]!r}" * ("log(" in name)
+            raise ValueError(f"{key}= takes the name of a column, and {name!r} is an expression: {remedy}.")
     inputs = {atom.text: bind(atom, table, context, scope) for atom in sides.response}
     others: tuple[str, ...] = ()
     if "." in sides.words:
@@ -144,6 +151,12 @@ def make_recipe(
         taken = set(named.values()).union(*inputs.values())
         others = tuple(name for name in table.names if name not in taken)
     parsed = parse_terms(formula, others)
+    for atom in parsed.grouping_factors:
+        if isinstance(atom.tree, ast.Subscript) and (factor := vars(atom.tree.value)["path"]) in table.names:
+            raise ValueError(
+                f"{atom.text} asks for a slope for each level, which cannot be absorbed. Put {factor} after the '|', "
+                f"and C({factor}):{vars(atom.tree.slice)['key']} among the terms."
+            )
     if own_factor:
         parsed = parsed._replace(atoms=_with_own_factor(parsed.atoms), offsets=_with_own_factor(parsed.offsets))
     # Subtracted names are bound too, so that a misspelt one is not left in the model in silence.

@@ -14,15 +14,14 @@ import numpy as np
 from glmfast._native import rows
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk, weighted
-from glmfast.data.spelling import tidy
 from glmfast.families.base import Terms
 from glmfast.fitted.cr2 import ClusterFreedom
 from glmfast.fitted.record import Fitted
 from glmfast.inference.cr2 import Moments, cluster_moments, members_of, reduced_bias, whitening_of
+from glmfast.inference.ids import cells_of, cluster_codes, intersection, ways_of
 
 _IN_CACHE, _SUMS_AT_ONCE = 1 << 16, 1 << 21  # numbers
 _MOST_PASSES = 16
-_MOST_WAYS = 3
 _Scatter = tuple[np.ndarray, int]  # with the number of clusters
 
 
@@ -35,71 +34,6 @@ class Clustering(NamedTuple):
     codes: tuple[np.ndarray, ...]  # of each row; none for rows that are not in memory
     cr2: ClusterFreedom | None
     unadjusted: tuple[_Scatter, ...]  # of the ways that have no CR2
-
-
-def _ways(cluster: Any) -> list[tuple[str | None, Any]]:
-    """Each way of clustering, as its name if it has one, and its ids or the name of their column."""
-    ways: list[tuple[str | None, Any]]
-    if hasattr(cluster, "columns") and getattr(cluster, "ndim", 2) == 2:  # a Dask Series has columns too
-        ways = [(str(name), cluster[name]) for name in getattr(cluster, "column_names", cluster.columns)]
-    elif getattr(cluster, "ndim", 1) == 2:
-        ways = [(None, cluster[:, k]) for k in range(min(cluster.shape[1], _MOST_WAYS + 1))]
-    else:
-        several = isinstance(cluster, list | tuple) and all(hasattr(ids, "__len__") for ids in cluster[:4])
-        # Four or more are too many ways, unless they are short enough to be the labels of rows.
-        given = cluster if several and (len(cluster) < 4 or np.size(cluster[0]) > len(cluster)) else [cluster]
-        ways = [(ids if isinstance(ids, str) else ids.name if hasattr(ids, "to_frame") else None, ids) for ids in given]
-    if not 1 <= len(ways) <= _MOST_WAYS:
-        raise ValueError("cluster must be one column of ids, or two or three of them to cluster in as many ways.")
-    return ways
-
-
-def _in_one_spelling(codes: np.ndarray, labels: Any) -> np.ndarray:
-    """Merge the codes of labels that a formula would take for one level, such as "a" and "a "."""
-    if (labels := np.asarray(labels)).dtype.kind not in "OUT":
-        return codes
-    seen: dict[object, int] = {}
-    return np.array([*(seen.setdefault(tidy(label), len(seen)) for label in labels.tolist()), -1])[codes]
-
-
-def _numbered(ids: np.ndarray) -> np.ndarray:
-    """A code from 0 for each id, under twice their number, and -1 for a missing one."""
-    if ids.dtype.kind in "iu" and int(ids.max()) - int(low := ids.min()) < 2 * len(ids):
-        return np.subtract(ids, low, dtype=np.int64, casting="unsafe")
-    try:
-        from pandas import factorize  # hashing is several times as quick as sorting
-    except ImportError:
-        seen: dict[Any, int] = {}
-        codes = [-1 if v is None or v != v else seen.setdefault(tidy(v), len(seen)) for v in ids.tolist()]
-        return np.array(codes, np.int64)
-    return _in_one_spelling(*factorize(ids)).astype(np.int64, copy=False)
-
-
-def _read_ids(fit: Fitted, ids: Any) -> np.ndarray:
-    """Values that are equal within a cluster."""
-    if (table := fit.require_training().table) is not None:
-        return table.codes(ids)[0]
-    if isinstance(ids, str):
-        raise ValueError(f"cluster={ids!r} names a column, but this fit is of arrays. Pass the ids themselves.")
-    if isinstance(ids, list | tuple):  # NumPy would turn 1 and "1" into one id, and a tuple into two
-        return np.fromiter(ids, object, len(ids))
-    if hasattr(ids, "factorize"):  # a pandas column has a quick way for each of its types
-        codes = _in_one_spelling(*ids.factorize())
-        return np.where(codes < 0, np.nan, codes) if codes.min(initial=0) < 0 else codes
-    return np.array(ids.tolist(), object) if np.ma.is_masked(ids) else np.asarray(ids)
-
-
-def _codes(fit: Fitted, ids: Any) -> np.ndarray:
-    """The cluster of each training row, or -1 for an absent row."""
-    chunk, values = fit.require_training().source.sample, _read_ids(fit, ids)
-    if values.shape != (chunk.design.n_rows,):
-        raise ValueError(
-            f"cluster must have one id for each of the {chunk.design.n_rows:,} rows, but its shape is {values.shape}."
-        )
-    codes, present = _numbered(values), chunk.present
-    if (missing := codes < 0 if present is None else (codes < 0) & present).any():
-        raise ValueError(f"cluster has no id in row {missing.argmax()}. Fill in such rows, or fit without them.")
-    return codes if present is None else np.where(present, codes, -1)
 
 
 def _scores(chunk: Chunk, terms: Terms) -> np.ndarray:
@@ -137,39 +71,16 @@ def _group_sums(fit: Fitted, chunk: Chunk, codes: np.ndarray, n_groups: int) -> 
     return fit.score_sums(chunk, fit.row_scores(chunk)[0], codes, n_groups)
 
 
-def _cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A code for each pair of codes."""
-    return np.where(first < 0, -1, first * (int(second.max()) + 1) + second)
-
-
-def _intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The same, with few codes unused."""
-    return np.where(first < 0, -1, _numbered(_cells(first, second)))
-
-
 def _groupings(ways: tuple[Any, ...]) -> list[tuple[Any, ...]]:
     """Each way alone, and then each combination of them."""
     return [chosen for size in range(1, len(ways) + 1) for chosen in combinations(ways, size)]
-
-
-def nests_levels(fit: Fitted, cluster: Any) -> bool:
-    """Whether each level of every absorbed factor is known to lie within one cluster, in every way."""
-    if (source := fit.require_training().source).lazy:
-        return False
-    for clusters in (_codes(fit, ids) for _, ids in _ways(cluster)):
-        for codes, n_levels, _ in source.sample.design.groups:
-            homes, present = np.zeros(n_levels, clusters.dtype), clusters >= 0
-            homes[codes[present]] = clusters[present]
-            if ((homes[codes] != clusters) & present).any():
-                return False
-    return True
 
 
 class _HeldScores:
     """The scores of rows in memory."""
 
     def __init__(self, fit: Fitted, ways: tuple[Any, ...]) -> None:
-        self.codes = tuple(_codes(fit, way) for way in ways)
+        self.codes = tuple(cluster_codes(fit, way) for way in ways)
         self.source, self.threads = fit.require_training().source, fit.threads
         self.fit = fit.without_rows()
         self.values = np.empty((*fit.row_scores(self.source.sample.cut(0, 1))[0].shape[:-1], self.source.n_rows))
@@ -217,9 +128,9 @@ class _HeldScores:
     def two_way(self, first: np.ndarray, second: np.ndarray) -> list[_Scatter]:
         """For each way, and then for their intersection."""
         shape = int(first.max()) + 1, int(second.max()) + 1
-        cells, n_cells = _cells(first, second), shape[0] * shape[1]
+        cells, n_cells = cells_of(first, second), shape[0] * shape[1]
         if n_cells * self.n_coef > _SUMS_AT_ONCE:
-            return [self.one_way(codes) for codes in (first, second, _intersection(first, second))]
+            return [self.one_way(codes) for codes in (first, second, intersection(first, second))]
         sums = self._sums(cells, n_cells)  # one pass serves all three
         used = np.bincount(cells + 1, minlength=n_cells + 1)[1:].reshape(shape) > 0
         grid = sums.reshape(*shape, self.n_coef)
@@ -230,11 +141,11 @@ class _HeldScores:
         """For each of the `_groupings`."""
         if len(self.codes) == 2:
             return self.two_way(*self.codes)
-        return [self.one_way(reduce(_intersection, chosen)) for chosen in _groupings(self.codes)]
+        return [self.one_way(reduce(intersection, chosen)) for chosen in _groupings(self.codes)]
 
     def moments(self, grouping: int) -> Iterator[Moments]:
         """Of each cluster, in one of the groupings that `scatters` lists."""
-        codes = reduce(_intersection, _groupings(self.codes)[grouping])
+        codes = reduce(intersection, _groupings(self.codes)[grouping])
         weights = self.source.map_rows(lambda chunk: _working_weights(chunk, self.fit.row_terms(chunk)[1]))
         for members in filter(len, members_of(codes)):
             yield cluster_moments(self.source.sample.design, self.basis, self.values, weights, members)
@@ -266,7 +177,7 @@ def cluster_scores(fit: Fitted, cluster: Any, reduce_bias_below: float) -> Clust
 
     A grouping into G clusters has CR2 if G is under `reduce_bias_below`, and otherwise the factor G / (G - 1).
     """
-    names, ways = zip(*_ways(cluster), strict=True)
+    names, ways = zip(*ways_of(cluster), strict=True)
     fit.require_training().labels.check(
         {"cluster": ways[0]} if len(ways) == 1 else {f"cluster[{k}]": way for k, way in enumerate(ways)}
     )

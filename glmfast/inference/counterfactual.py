@@ -137,7 +137,8 @@ def _matrix_sums(fit: Fitted, questions: Sequence[Question], by: tuple[str, ...]
 def _quantities(fit: Fitted, questions: Sequence[Question], lines: np.ndarray) -> Quantities:
     average = lines / lines[..., Sum.WEIGHT, None]
     flaws = np.select([lines[..., place] != 0 for place in _FLAWS], list(_FLAWS.values()))
-    unbounded = lines[..., Sum.GRADIENT :][..., lost := fit.runaways].any(axis=-1)
+    lost = fit.runaways
+    unbounded = np.asarray(lines[..., Sum.GRADIENT :][..., lost].any(axis=-1))
     if lost.any():  # a level with no events spoils its own mean, and not those of the variable's other levels
         unbounded &= np.array([[lost[list(fit.columns_reading(each.name))].any()] for each in questions])
     return Quantities(average[..., Sum.SIZE], average[..., Sum.GRADIENT :], average[..., Sum.DRIFT], flaws, unbounded)

@@ -13,27 +13,13 @@ import numpy as np
 
 from glmfast._native import rows
 from glmfast.data.basis import Basis
-from glmfast.data.design import Design, Numeric, Piece, Sparse, Splines
+from glmfast.data.design import Design
+from glmfast.effects.taking import design_at
 from glmfast.fitted.cr2 import Clusters, cr2_gains
 
 Moments = tuple[np.ndarray, np.ndarray]  # a cluster's score and information
 _COPIED_AT_ONCE = 1 << 20  # numbers
 _NO_LEVERAGE = 1e-14  # less is rounding
-
-
-def _piece_at(piece: Piece, positions: np.ndarray) -> Piece:
-    if isinstance(piece, Numeric):
-        return piece._replace(values=piece.values[positions])
-    if isinstance(piece, Sparse):
-        starts = piece.row_starts[positions]
-        lengths = piece.row_starts[positions + 1] - starts
-        row_starts = np.r_[0, lengths.cumsum()]
-        entries = np.arange(row_starts[-1]) + (starts - row_starts[:-1]).repeat(lengths)
-        return Sparse(piece.columns, row_starts, piece.indices[entries], piece.values[entries])
-    codes, values = (None if each is None else each[positions] for each in (piece.codes, piece.values))
-    if isinstance(piece, Splines):
-        return piece._replace(x=tuple(x[positions] for x in piece.x), codes=codes, values=values)
-    return piece._replace(codes=piece.codes[positions], values=values)
 
 
 def cluster_moments(
@@ -45,8 +31,7 @@ def cluster_moments(
     step = max(_COPIED_AT_ONCE // design.n_columns, 4096)
     for start in range(0, len(members), step):
         at = members[start : start + step]
-        part = design._replace(pieces=tuple(_piece_at(piece, at) for piece in design.pieces), n_rows=len(at))
-        more = rows.Rows(part, basis).accumulate(scores[at], weights[at])
+        more = rows.Rows(design_at(design, at), basis).accumulate(scores[at], weights[at])
         score += more[0]
         information += more[1]
     return score, information

@@ -118,11 +118,11 @@ def _counterfactual_effects(
     asked = [(name, setting, _questions(fit.encoder, name, setting, scale)) for name in names for setting in settings]
     questions = [question for *_, own in asked for question in own.values()]
     subgroups, answers = averages(fit, questions, by)
-    lines, means, references, positions = [], [], [], count()
+    lines, means, references, positions = [], list[int](), [], count()
     for name, setting, own in asked:
         found = dict(zip(own, positions, strict=False))
         reference = found.pop(None, -1)
-        lines += [(name, contrast, tuple(setting.values())) for contrast in found]
+        lines += [(name, str(contrast), tuple(setting.values())) for contrast in found]
         means += found.values()
         references += [reference] * len(found)
     bases = answers.take(np.s_[:, references])

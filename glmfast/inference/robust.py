@@ -21,7 +21,8 @@ from glmfast.fitted.findings import lost_errors
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import unseen_along, unseen_by
 from glmfast.fitted.wald import least_dispersion
-from glmfast.inference.clusters import cluster_scores, nests_levels, smoothing_ridge
+from glmfast.inference.clusters import cluster_scores, smoothing_ridge
+from glmfast.inference.ids import nests_levels
 from glmfast.inference.influence import row_leverage
 
 _FEW_CLUSTERS = 50  # with fewer, the default is CR2

@@ -81,7 +81,7 @@ def describe_fit(fit: Fitted) -> SavedFit:
             "matrix": robust.covariance.matrix,
             "name": robust.label,
             "n_clusters": robust.n_clusters,
-            "cr2": cr2 and {"whitening": cr2.whitening, "df": cr2.df, "least_df": cr2.least},
+            "cr2": {"whitening": cr2.whitening, "df": cr2.df, "least_df": cr2.least} if cr2 else None,
             "unseen": robust.unseen,
         }
     if edge := estimate.edge:

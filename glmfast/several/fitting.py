@@ -20,7 +20,7 @@ from glmfast.penalties.folds import Fold
 from glmfast.penalties.kinds import ElasticNet, Firth
 from glmfast.penalties.path import FittedPath, Nets, follow, for_a_path, warned
 from glmfast.several.encoder import StackedEncoder
-from glmfast.several.families import Categorical, Multinomial, Ordinal, SeveralFamily
+from glmfast.several.families import Categorical, Dispersed, Hurdle, Multinomial, Ordinal, SeveralFamily, ZeroInflated
 from glmfast.several.limits import limits_by_part
 from glmfast.several.net import SeveralNet, tested_deviances
 from glmfast.several.record import SeveralFitted
@@ -31,9 +31,14 @@ from glmfast.several.search import Responses, Search
 def _checked(training: Training, family: SeveralFamily) -> tuple[Responses, SeveralFamily]:
     encoder, sample = training.encoder, training.source.sample
     if encoder.groupings:
+        grouping = encoder.groupings[0]
+        cause = "dispersion=" if isinstance(family, Dispersed) else family.label
+        meant_zero = isinstance(family, ZeroInflated | Hurdle) and not grouping.random
         raise ValueError(
-            f"Absorbed and random effects, such as those of {encoder.groupings[0].name}, are for families with one "
-            f"linear predictor. With {family.label}, write the factor as an ordinary term, with C()."
+            f"Absorbed and random effects, such as those of {grouping.name}, are for models with one linear predictor. "
+            f"With {cause}, write the factor as an ordinary term, with C()."
+            + f" For the covariates of the zeros, pass zero='~ {grouping.name}'."
+            * meant_zero
         )
     if sample.origin.counted:
         raise ValueError(

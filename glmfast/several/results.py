@@ -13,10 +13,7 @@ import numpy as np
 from glmfast.base.errors import choose, require
 from glmfast.base.seeds import Seed
 from glmfast.fitted import figures
-from glmfast.fitted.abilities import Ability
-from glmfast.fitted.findings import findings
 from glmfast.fitted.prediction import Invalid, Predictor
-from glmfast.fitted.smooths import notes_on_k
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import Hurdle, density_of
 from glmfast.several.kernel import likelihood_of
@@ -106,21 +103,10 @@ def _title(fit: SeveralFitted, part: Part) -> str:
 
 @_answers
 def summary(fit: SeveralFitted) -> Summary:
-    from glmfast.fitted.summary import Summary, columns_of, figures_of, heading_of, with_smooths
+    from glmfast.fitted.summary import summarise
 
-    heading, notes = heading_of(fit), [text for _, text in findings(fit)]
-    after = 1 + next((k for k, (label, _) in enumerate(heading) if label == "Formula"), 0)
-    heading[after:after] = [
-        (name.capitalize(), each.formula) for name, each in fit.encoder.others.items() if each.formula
-    ]
-    if reason := fit.why_not(Ability.DEGREES_OF_FREEDOM):
-        notes.append(reason)
-    names, columns = with_smooths(fit, columns_of(fit))
-    shown = np.cumsum([0, *np.isin(fit.names, names)])  # a smooth has one line, at the end, in place of its own
-    sections = {int(shown[part.columns.start]): _title(fit, part) for part in fit.encoder.parts}
-    if fit.encoder.smooths:
-        sections[int(shown[-1])] = "Smooths:"
-    return Summary(heading, names, columns, figures_of(fit), notes + notes_on_k(fit), sections)
+    formulas = [(name.capitalize(), each.formula) for name, each in fit.encoder.others.items() if each.formula]
+    return summarise(fit, formulas, {part.columns.start: _title(fit, part) for part in fit.encoder.parts})
 
 
 # Rows

@@ -16,11 +16,13 @@ from glmfast.engine.estimate import Covariance
 from glmfast.engine.tasks import means
 from glmfast.families import Binomial
 from glmfast.fitted.covariance import as_contrasts
+from glmfast.links import as_link
 from glmfast.several.encoder import Part, Role
 from glmfast.several.families import COUNTED, Hurdle, Multinomial, Ordinal, SeveralFamily, density_of
 from glmfast.several.kernel import Stack, compiled, likelihood_of
 
 _LOGIT = Binomial().link
+_MIRRORED = {"cloglog": "loglog", "loglog": "cloglog"}  # 1 - F(x) is this link's F(-x); the others are symmetric
 
 
 def part_predictor(part: Part, params: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -76,9 +78,6 @@ class Evaluated:
             return np.exp(self.eta[-1])
         return np.full(self.n_rows, 1 / self.likelihood.precision)
 
-    def _unweighted(self, y: np.ndarray) -> Chunk:
-        return Chunk(self.chunk.design, y)
-
     def terms(self, chunk: Chunk) -> np.ndarray:
         """The log-likelihood of the responses of a chunk of these rows, then the score in each predictor."""
         eta = self.eta
@@ -92,7 +91,7 @@ class Evaluated:
         """The log probability of a zero under the count part alone, then its slope in each predictor of that part."""
         eta = np.delete(self.eta, 1, axis=0) if self.has_zeros else self.eta
         alone = self.likelihood._replace(structure=int(Structure.UNMIXED), n_predictors=len(eta))
-        return compiled.row_terms(alone, eta, self._unweighted(np.zeros(self.n_rows)))
+        return compiled.row_terms(alone, eta, Chunk(self.chunk.design, np.zeros(self.n_rows)))
 
     @property
     def truncated(self) -> bool:
@@ -125,34 +124,38 @@ class Evaluated:
         return np.vstack([np.zeros((self.likelihood.n_categories - len(self.parts), self.n_rows)), self.eta])
 
     @cached
+    def _gaps(self) -> np.ndarray:
+        """A row for each threshold of an ordinal model, less eta."""
+        return np.subtract.outer(self.params[self.parts[1].columns], self.eta[0])
+
+    @cached
+    def _densities(self) -> np.ndarray:
+        return np.asarray(self.family.link.inverse_derivative(self._gaps))
+
+    @cached
     def probabilities(self) -> np.ndarray:
         """A row for each category."""
         if isinstance(self.family, Ordinal):
-            return np.array([self.probability(code).value for code in range(self.likelihood.n_categories)])
+            link, gaps = self.family.link, self._gaps
+            below, above = link.inverse(gaps), as_link(_MIRRORED.get(link.name, link)).inverse(-gaps)
+            # Of the two differences, that of the smaller tails keeps its digits.
+            between = np.where(below[1:] < above[:-1], below[1:] - below[:-1], above[:-1] - above[1:])
+            return np.vstack([below[0], between, above[-1]])
         odds = self.log_odds
         np.exp(odds - odds.max(axis=0), out=odds)
         return np.asarray(odds / odds.sum(axis=0))
 
     def probability(self, code: int) -> Response:
-        """Of one category. Its slope is itself times the score that the row would have in that category."""
+        """Of one category."""
         if isinstance(self.family, Multinomial):
             chances, first = self.probabilities, self.likelihood.n_categories - len(self.parts)
             slopes = -chances[code] * chances
             slopes[code] = 0
             slopes[code] = -slopes.sum(axis=0)  # where one less a probability would cancel
             return Response(chances[code], dict(enumerate(slopes[first:])))
-        return self._grades[code]
-
-    @cached
-    def _grades(self) -> list[Response]:
-        return [self._grade(code) for code in range(self.likelihood.n_categories)]
-
-    def _grade(self, code: int) -> Response:
-        loglike, *scores = self.terms(self._unweighted(np.full(self.n_rows, code, np.uint8)))
-        value = np.where(np.isnan(self.eta[0]), np.nan, np.exp(np.fmax(loglike, -np.inf)))
-        eta, lower, upper = value * np.where(value > 0, scores, 0.0)  # an underflow's score may have overflowed
-        slopes = {0: eta, code: lower} if code else {0: eta}
-        return Response(value, slopes | {code + 1: upper} if code + 1 < self.likelihood.n_categories else slopes)
+        densities, last = self._densities, self.likelihood.n_categories - 1
+        slopes = ({code: -densities[code - 1]} if code else {}) | ({code + 1: densities[code]} if code < last else {})
+        return Response(self.probabilities[code], {0: -sum(slopes.values()), **slopes})  # type: ignore[dict-item]
 
     @cached
     def expected(self) -> np.ndarray:

@@ -141,3 +141,28 @@ def test_the_regressor_takes_an_exposure_a_power_and_firth():
     assert search.best_estimator_.result_.family == gf.Tweedie(search.best_params_["power"])
     with pytest.raises(ValueError, match="power goes with"):
         GLMRegressor("poisson", power=1.5).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options", "message"),
+    [
+        ("y ~ x | g", gf.ZeroInflated(gf.Poisson()), {}, "zero='~ g'"),
+        ("y ~ x + (1 | g)", "gaussian", {"dispersion": "~ x"}, "With dispersion="),
+        ("y ~ 1 | g[x]", "poisson", {}, r"C\(g\):x among the terms"),
+        ("y ~ g", "poisson", {"offset": "log(x)"}, r"offset\(log\(x\)\) to the formula, or pass exposure='x'"),
+        ("y ~ g", "poisson", {"weights": "sqrt(x)"}, "add it to the table"),
+    ],
+)
+def test_another_packages_formula_is_told_ours(formula, family, options, message):
+    table = {"y": [0, 2, 1, 0, 4, 3], "x": [1.0, 2, 3, 4, 5, 6], "g": [1, 1, 1, 2, 2, 2]}
+    with pytest.raises(ValueError, match=message):
+        gf.glm(formula, table, family, **options)
+
+
+def test_another_packages_way_to_predict_is_told_ours():
+    table = {"y": [0, 2, 1, 4], "x": [1.0, 2, 3, 4]}
+    for fit in gf.glm("y ~ x", table, "poisson"), gf.fit(table["x"], table["y"], "poisson"):
+        with pytest.raises(TypeError, match=r"no argument type= .* scale='response'"):
+            fit.predict(table, type="response")
+        with pytest.raises(ValueError, match="'link', 'terms', not 'linear'"):
+            fit.predict(table, scale="linear")

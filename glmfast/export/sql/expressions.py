@@ -17,7 +17,8 @@ from glmfast.export.sql import nodes
 from glmfast.export.sql.nodes import Operand, Sql
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.formula.operators import is_text
-from glmfast.formula.parsing import Atom, called
+from glmfast.formula.parsing import Atom
+from glmfast.formula.syntax import called
 
 _ARITHMETIC: dict[type, Callable[..., Sql]] = {
     ast.Add: nodes.add,
