@@ -21,6 +21,7 @@ cdef struct Polyhedron:  # normals . z >= limits; the first n_equal hold with eq
     double* along  # the entering normal in the basis,
     double* across  # its part outside the basis,
     double* exchange  # and the same normal as a combination of the active ones
+    Py_ssize_t* pending  # the constraints that were broken at the last look at them all
 
 
 cdef inline void allocate_polyhedron(
@@ -28,7 +29,8 @@ cdef inline void allocate_polyhedron(
 ) except *:
     cdef Py_ssize_t capacity = min(p, n) + 1
     shape.p, shape.stride, shape.n, shape.n_equal, shape.capacity = p, stride, n, n_equal, capacity
-    shape.active = <Py_ssize_t*>scratch(owners, capacity * sizeof(Py_ssize_t))
+    shape.active = <Py_ssize_t*>scratch(owners, (capacity + n) * sizeof(Py_ssize_t))
+    shape.pending = shape.active + capacity
     cdef Py_ssize_t size = (n + 4) * stride + 2 * n + capacity * (p + capacity + 3) + p
     shape.normals = <double*>scratch(owners, size * sizeof(double))
     shape.limits = shape.normals + (n + 4) * stride
@@ -142,23 +144,43 @@ cdef inline void polish(Polyhedron* shape, double* z) noexcept nogil:
         add_multiple(z, shape.along[k], shape.basis + k * shape.p, shape.p)
 
 
+cdef inline Py_ssize_t most_broken(
+    Polyhedron* shape, const double* z, double tolerance, Py_ssize_t* n_pending, double* most
+) noexcept nogil:
+    """The pending constraint that z is furthest from meeting, or -1. Those that it meets are no longer pending."""
+    cdef Py_ssize_t i, k, worst = -1, count = 0
+    cdef double shortfall
+    most[0] = tolerance
+    for k in range(n_pending[0]):
+        i = shape.pending[k]
+        shortfall = shape.limits[i] - dot(shape.normals + i * shape.stride, z, shape.p)
+        shape.pending[count] = i
+        count += shortfall > tolerance
+        if shortfall > most[0]:
+            most[0], worst = shortfall, i
+    n_pending[0] = count
+    return worst
+
+
 cdef inline bint project(Polyhedron* shape, double* z) noexcept nogil:
     """Move z to the nearest point of the polyhedron. False if that is empty."""
-    cdef Py_ssize_t i, worst, previous = -1, _
-    cdef double start = sqrt(dot(z, z, shape.p)), tolerance, shortfall, most
+    cdef Py_ssize_t i, worst, previous = -1, n_pending = 0, _
+    cdef double start = sqrt(dot(z, z, shape.p)), length, tolerance, most
     normalise(shape)
     shape.n_active = 0
     for i in range(shape.n_equal):
         if not enforce(shape, i, z, 1e-14 * start):
             return False
     for _ in range(20 * (shape.p + 10)):
-        polish(shape, z)
-        tolerance = most = 1e-14 * max(1e-3 * start, sqrt(dot(z, z, shape.p)))
-        worst = -1
-        for i in range(shape.n_equal, shape.n):
-            shortfall = shape.limits[i] - dot(shape.normals + i * shape.stride, z, shape.p)
-            if shortfall > most:
-                most, worst = shortfall, i
+        length = sqrt(dot(z, z, shape.p))
+        worst = most_broken(shape, z, 1e-9 * max(start, length), &n_pending, &most)  # far above what `polish` mends
+        tolerance = 1e-14 * max(1e-3 * start, length)
+        if worst < 0 or worst == previous:
+            polish(shape, z)
+            n_pending = shape.n - shape.n_equal
+            for i in range(n_pending):
+                shape.pending[i] = shape.n_equal + i
+            worst = most_broken(shape, z, tolerance, &n_pending, &most)
         if worst < 0 or worst == previous:  # the same again: only rounding is left
             return True
         if not enforce(shape, worst, z, tolerance):

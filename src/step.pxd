@@ -4,7 +4,7 @@ from libc.math cimport copysign, fabs
 from libc.string cimport memcpy, memset
 
 from cholesky cimport Cholesky, add_matrix, decompose, set_matrix, unwhiten, whiten, whiten_rows
-from descent cimport Lasso, descend, lasso_value
+from descent cimport Lasso, convexify_zeros, descend, factor_support, lasso_value
 from projection cimport Polyhedron, project
 from vectors cimport add_multiple, dot
 
@@ -120,8 +120,20 @@ cdef inline int keep_for_descent(Stepper* stepper, const double* information) ex
     if not stepper.convex:
         set_matrix(&stepper.factor, lasso.hessian)
         decompose(&stepper.factor, 1e-8, NULL)
+        if stepper.factor.indefinite and lasso.has_target:
+            return convexify_zeros(lasso, stepper.factor.lower)
         return stepper.factor.n_skipped == 0
     return 1
+
+
+cdef inline int decompose_curvature(Stepper* stepper, double least_ratio, const double* floors) except -1 nogil:
+    """Factor the matrix that has been set; 1 if it is positive definite. A lasso keeps its lower triangle."""
+    cdef Py_ssize_t j, p = stepper.p
+    for j in range(p if stepper.lasso.weights and not descends(stepper) else 0):
+        memcpy(stepper.lasso.hessian + j * p, stepper.factor.lower + j * stepper.factor.stride,
+               (j + 1) * sizeof(double))
+    decompose(&stepper.factor, least_ratio, floors)
+    return stepper.factor.n_skipped == 0
 
 
 cdef inline int factorise(
@@ -133,8 +145,7 @@ cdef inline int factorise(
     if descends(stepper):
         return keep_for_descent(stepper, information)
     set_curvature(stepper, information)
-    decompose(&stepper.factor, least_ratio, floors)
-    return stepper.factor.n_skipped == 0
+    return decompose_curvature(stepper, least_ratio, floors)
 
 
 cdef inline int factorise_damped(Stepper* stepper, const double* information, const double* reference) except -1 nogil:
@@ -154,8 +165,7 @@ cdef inline int factorise_damped(Stepper* stepper, const double* information, co
             diagonal = fabs(information[j * (stepper.p + 1)])
             diagonal = 1e-4 * diagonal if reference else diagonal if diagonal > 1e-290 else 1
             stepper.factor.lower[j * (stepper.factor.stride + 1)] += damping * diagonal
-        decompose(&stepper.factor, 1e-13, NULL)
-        if stepper.factor.n_skipped == 0:
+        if decompose_curvature(stepper, 1e-13, NULL):
             return 1
         damping *= 10
     return 0
@@ -174,49 +184,55 @@ cdef inline int factorise_on_face(Stepper* stepper, const double* information, c
             normal[j] = stepper.constraints.rows[i * p + j] if i < n else j == i - n  # past n, a lasso's zero
             length += normal[j] * normal[j] / reference[j * (p + 1)] if reference[j * (p + 1)] > 0 else 0
         for j in range(p if length > 0 else 0):
-            add_multiple(stepper.factor.lower + j * stepper.factor.stride, 1e3 / length * normal[j], normal, j + 1)
-    decompose(&stepper.factor, 1e-11, NULL)
-    return stepper.factor.n_skipped == 0
+            if normal[j]:
+                add_multiple(stepper.factor.lower + j * stepper.factor.stride, 1e3 / length * normal[j], normal, j + 1)
+    return decompose_curvature(stepper, 1e-11, NULL)
 
 
 cdef inline double slack_of(const Stepper* stepper, const double* coef, Py_ssize_t i) noexcept nogil:
     return dot(stepper.constraints.rows + i * stepper.p, coef, stepper.p) - stepper.constraints.limits[i]
 
 
-cdef inline int set_polyhedron(Stepper* stepper, const double* coef, double approach, bint restore) except -1 nogil:
-    """A row with a margin keeps at least `approach` of its slack; with `restore`, one well inside it moves out."""
+cdef inline void set_polyhedron(Stepper* stepper, const double* coef, double approach, bint restore) noexcept nogil:
+    """A row with a margin keeps at least `approach` of its slack; with `restore`, one well inside it moves out.
+
+    Under a lasso only the columns in its `members` move, and each penalised one keeps to its sign.
+    """
     cdef Constraints* constraints = &stepper.constraints
     cdef Polyhedron* shape = &constraints.shape
-    cdef Py_ssize_t i, p = stepper.p
+    cdef const Lasso* lasso = &stepper.lasso
+    cdef Py_ssize_t i, j, p = stepper.p
     cdef double slack, margin
+    shape.n, shape.p = constraints.n, lasso.support.p if lasso.weights else p
     for i in range(constraints.n):
         slack, margin = slack_of(stepper, coef, i), constraints.margins[i]
         shape.limits[i] = (max(margin, approach * slack) if margin > 0 else 0) - slack
         if i < constraints.n_equal or shape.limits[i] > 0 and not (restore and slack < margin / 2 and margin > 0):
             shape.limits[i] = 0
-        memcpy(shape.normals + i * shape.stride, constraints.rows + i * p, p * sizeof(double))
-    shape.n = constraints.n
-    for i in range(p if stepper.lasso.weights else 0):  # each penalised coefficient keeps to its sign
-        memset(shape.normals + shape.n * shape.stride, 0, p * sizeof(double))
-        shape.normals[shape.n * shape.stride + i] = stepper.lasso.signs[i]
-        shape.limits[shape.n] = -stepper.lasso.signs[i] * coef[i]
+        for j in range(shape.p):
+            shape.normals[i * shape.stride + j] = constraints.rows[i * p + (lasso.members[j] if lasso.weights else j)]
+    for i in range(shape.p if lasso.weights else 0):
+        j = lasso.members[i]
+        memset(shape.normals + shape.n * shape.stride, 0, shape.p * sizeof(double))
+        shape.normals[shape.n * shape.stride + i], shape.limits[shape.n] = lasso.signs[j], -lasso.signs[j] * coef[j]
         shape.n += 1
-    return whiten_rows(&stepper.factor, shape.normals, shape.n, False)
 
 
 cdef inline int constrain(
-    Stepper* stepper, const double* coef, const double* pull, double approach, Step* step
+    Stepper* stepper, const Cholesky* factor, const double* coef, const double* pull, double approach, Step* step
 ) except -1 nogil:
-    """The whitened move that `pull` asks for, projected onto the constraints."""
+    """The move that `pull` asks for, projected onto the constraints, and its size."""
     cdef Constraints* constraints = &stepper.constraints
     cdef Polyhedron* shape = &constraints.shape
     cdef Py_ssize_t i, k
     for k in range(2):  # the second polyhedron is never empty: it holds the zero move
-        whiten(&stepper.factor, pull, step.move)
+        whiten(factor, pull, step.move)
         set_polyhedron(stepper, coef, approach, k == 0)
+        whiten_rows(factor, shape.normals, shape.n, False)
         if project(shape, step.move):
             break
-    step.approaching = False
+    step.size, step.approaching = dot(step.move, step.move, factor.p), False
+    unwhiten(factor, step.move)
     for k in range(shape.n_active):
         i = shape.active[k]
         if i < constraints.n and 0 < constraints.margins[i] < approach * slack_of(stepper, coef, i):
@@ -224,25 +240,110 @@ cdef inline int constrain(
     return 0
 
 
-cdef inline int constrain_lasso(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
-    """For fixed signs the lasso is linear. Flip each sign that presses on zero harder than the penalty holds it."""
+cdef inline int constrain_members(Stepper* stepper, const double* coef, double approach, Step* step) except -1 nogil:
+    """Move the free coefficients, and those that have a sign. For fixed signs the lasso is linear."""
     cdef Lasso* lasso = &stepper.lasso
-    cdef Polyhedron* shape = &stepper.constraints.shape
-    cdef Py_ssize_t j, k, _
-    cdef bint flipped
+    cdef Py_ssize_t j, k, count = 0
     for j in range(stepper.p):
-        lasso.signs[j] = copysign(1.0, coef[j] if coef[j] != 0 else stepper.gradient[j]) if lasso.weights[j] > 0 else 0
-    for _ in range(100):
-        for j in range(stepper.p):
-            lasso.work[j] = stepper.gradient[j] - lasso.signs[j] * lasso.weights[j]
-        constrain(stepper, coef, lasso.work, approach, step)
-        flipped = False
-        for k in range(shape.n_active):
-            j = shape.active[k] - stepper.constraints.n
-            if j >= 0 and shape.multipliers[k] > 2.000001 * lasso.weights[j] * shape.lengths[shape.active[k]]:
+        if lasso.signs[j] != 0 or lasso.weights[j] == 0:
+            lasso.members[count], lasso.work[count] = j, stepper.gradient[j] - lasso.signs[j] * lasso.weights[j]
+            count += 1
+    factor_support(lasso, count)
+    constrain(stepper, &lasso.support, coef, lasso.work, approach, step)
+    memcpy(lasso.work, step.move, count * sizeof(double))
+    memset(step.move, 0, stepper.p * sizeof(double))
+    for k in range(count):
+        step.move[lasso.members[k]] = lasso.work[k]
+    return 0
+
+
+cdef inline bint flip_signs(Stepper* stepper) noexcept nogil:
+    """Flip each sign that presses on zero harder than the penalty holds it; say whether there was any."""
+    cdef Lasso* lasso = &stepper.lasso
+    cdef const Polyhedron* shape = &stepper.constraints.shape
+    cdef Py_ssize_t i, j, k
+    cdef bint flipped = False
+    for k in range(shape.n_active):
+        i = shape.active[k]
+        if i >= stepper.constraints.n:
+            j = lasso.members[i - stepper.constraints.n]
+            if shape.multipliers[k] > 2.000001 * lasso.weights[j] * shape.lengths[i]:
                 lasso.signs[j], flipped = -lasso.signs[j], True
-        if not flipped:
+    return flipped
+
+
+cdef inline bint give_signs(Stepper* stepper, const double* move) noexcept nogil:
+    """The same for the coefficients that were held at zero. Only the hardest pressed join at once."""
+    cdef Lasso* lasso = &stepper.lasso
+    cdef const Polyhedron* shape = &stepper.constraints.shape
+    cdef Py_ssize_t i, j, k, hardest, p = stepper.p
+    cdef double* pull = lasso.residual
+    cdef double* excess = lasso.work
+    memcpy(pull, stepper.gradient, p * sizeof(double))
+    for j in range(p):
+        if move[j]:
+            add_multiple(pull, -move[j], lasso.hessian + j * p, j)
+        pull[j] -= dot(lasso.hessian + j * p, move, j + 1)
+    for k in range(shape.n_active):
+        i = shape.active[k]
+        if i < stepper.constraints.n:
+            add_multiple(pull, shape.multipliers[k] / shape.lengths[i], stepper.constraints.rows + i * p, p)
+    for j in range(p):
+        excess[j] = fabs(pull[j]) / lasso.weights[j] if lasso.signs[j] == 0 and lasso.weights[j] > 0 else 0
+    for k in range(20 + lasso.support.p // 4):
+        hardest = 0
+        for j in range(p):
+            if excess[j] > excess[hardest]:
+                hardest = j
+        if not excess[hardest] > 1 + 1e-9:
+            return k > 0
+        lasso.signs[hardest], excess[hardest] = copysign(1.0, pull[hardest]), 0
+    return True
+
+
+cdef inline void list_zeros(Stepper* stepper) noexcept nogil:
+    """Leave every coefficient that the lasso holds at zero among the active constraints, as its column past n."""
+    cdef const Lasso* lasso = &stepper.lasso
+    cdef Polyhedron* shape = &stepper.constraints.shape
+    cdef Py_ssize_t j, k, n = stepper.constraints.n
+    for k in range(shape.n_active):
+        if shape.active[k] >= n:
+            shape.active[k] = n + lasso.members[shape.active[k] - n]
+    for j in range(stepper.p):
+        if lasso.signs[j] == 0 and lasso.weights[j] > 0:
+            shape.active[shape.n_active] = n + j
+            shape.n_active += 1
+
+
+cdef inline double gain_of(const Stepper* stepper, const double* coef, const double* move) noexcept nogil:
+    cdef double gain = dot(move, stepper.gradient, stepper.p)
+    cdef Py_ssize_t j
+    for j in range(stepper.p if stepper.lasso.weights else 0):
+        gain -= stepper.lasso.weights[j] * (fabs(coef[j] + move[j]) - fabs(coef[j]))
+    return gain
+
+
+cdef inline int constrain_lasso(
+    Stepper* stepper, const double* coef, double approach, double settled, Step* step
+) except -1 nogil:
+    """Solve on the nonzero coefficients, and let in others until the rest are held at zero by their penalty.
+
+    A step that is far too long to be the last need not be exact.
+    """
+    cdef Lasso* lasso = &stepper.lasso
+    cdef Py_ssize_t j, _
+    cdef double fall = 0, before
+    for j in range(stepper.p):
+        lasso.signs[j] = copysign(1.0, coef[j]) if lasso.weights[j] > 0 and coef[j] != 0 else 0
+    for _ in range(100 + stepper.p):
+        constrain_members(stepper, coef, approach, step)
+        before, fall = fall, gain_of(stepper, coef, step.move) - step.size / 2
+        if step.size > 1e6 * settled and 0 < fall < 1.05 * before:
             break
+        if not (flip_signs(stepper) | give_signs(stepper, step.move)):
+            break
+    list_zeros(stepper)
+    lasso.factored = lasso.has_target = False
     return 0
 
 
@@ -259,7 +360,6 @@ cdef inline int find_step(
     Stepper* stepper, const double* coef, const double* score, double approach, double settled, Step* step
 ) except -1 nogil:
     cdef Lasso* lasso = &stepper.lasso
-    cdef Py_ssize_t j
     step.approaching = False
     if not is_dense(stepper):
         stepper.structure.solve(stepper.structure.owner, score, settled, step)
@@ -268,18 +368,14 @@ cdef inline int find_step(
     set_gradient(stepper, coef, score)
     if descends(stepper):
         step.size = descend(lasso, coef, stepper.gradient, step.move)
+    elif lasso.weights:
+        constrain_lasso(stepper, coef, approach, settled, step)
+        land_on_zero(stepper, coef, step)
+    elif stepper.constraints.n:
+        constrain(stepper, &stepper.factor, coef, stepper.gradient, approach, step)
     else:
-        if lasso.weights:
-            constrain_lasso(stepper, coef, approach, step)
-        elif stepper.constraints.n:
-            constrain(stepper, coef, stepper.gradient, approach, step)
-        else:
-            whiten(&stepper.factor, stepper.gradient, step.move)
+        whiten(&stepper.factor, stepper.gradient, step.move)
         step.size = dot(step.move, step.move, stepper.p)
         unwhiten(&stepper.factor, step.move)
-        if lasso.weights:
-            land_on_zero(stepper, coef, step)
-    step.gain = dot(step.move, stepper.gradient, stepper.p)
-    for j in range(stepper.p if lasso.weights else 0):
-        step.gain -= lasso.weights[j] * (fabs(coef[j] + step.move[j]) - fabs(coef[j]))
+    step.gain = gain_of(stepper, coef, step.move)
     return 0

@@ -20,6 +20,7 @@ MARGIN = 1e-10
 _TOUCHING, _ON_EDGE = 4, 100  # margins: of a row that holds the fit, and of any that is counted with it
 _ROUNDING = 64 * np.finfo(float).eps
 _ROWS_NAMED = 10
+_MOST_HELD = 1 << 25  # values in the rows that touch the edge
 
 
 class EdgeRows(NamedTuple):
@@ -95,9 +96,13 @@ def find_edge(
     params = np.abs(basis.to_user(coef)[basis.columns])
     size = np.abs(found) @ np.maximum(params, np.abs(coef)) + np.abs(limits)
     margins = MARGIN * scale + _ROUNDING * (size if basis.shift is None else size + np.abs(basis.shift) @ params)
-    return Constraints(
-        np.r_[known.rows, found], np.r_[known.limits, limits], np.r_[known.margins, margins], known.n_equal
-    )
+    return joined(known, Constraints(found, limits, margins))
+
+
+def joined(known: Constraints, more: Constraints) -> Constraints:
+    """`known`, and then some rows of the edge."""
+    normals, limits, margins = (np.concatenate(pair) for pair in zip(known[:3], more[:3], strict=True))
+    return Constraints(normals, limits, margins, known.n_equal)
 
 
 def _on_edge(basis: Basis, valid: ValidRange, coef: np.ndarray, within: float, chunk: Chunk) -> EdgeRows:
@@ -107,6 +112,25 @@ def _on_edge(basis: Basis, valid: ValidRange, coef: np.ndarray, within: float, c
 
 def _merge_edge_rows(a: EdgeRows, b: EdgeRows) -> EdgeRows:
     return EdgeRows(a.n_rows + b.n_rows, (a.first + b.first)[:_ROWS_NAMED])
+
+
+def _held(basis: Basis, valid: ValidRange, coef: np.ndarray, within: float, chunk: Chunk) -> np.ndarray:
+    kernel = rows.Rows(chunk.design, basis, chunk)
+    eta = kernel.predict(coef)
+    chosen = np.flatnonzero(distances(valid, eta, chunk) <= within)[: _MOST_HELD // len(coef)]
+    return _distinct(np.column_stack(as_constraints(valid, kernel, chunk, chosen, eta)))
+
+
+def _distinct(*parts: np.ndarray) -> np.ndarray:
+    found = {row.tobytes(): row for part in parts for row in part}
+    return np.array(list(found.values())[: _MOST_HELD // parts[0].shape[1]]).reshape(-1, parts[0].shape[1])
+
+
+def holding_rows(source: Source, basis: Basis, valid: ValidRange, coef: np.ndarray, known: Constraints) -> Constraints:
+    """The distinct rows that touch the edge, as constraints in `basis`. They keep the widest margin that is `known`."""
+    margin = float(known.margins.max())
+    found = source.reduce(partial(_held, basis, valid, coef, _TOUCHING * margin), _distinct)
+    return Constraints(np.ascontiguousarray(found[:, :-1]), found[:, -1].copy(), np.full(len(found), margin))
 
 
 def edge_width(coef: np.ndarray, constraints: Constraints | None) -> float:

@@ -12,7 +12,7 @@ from glmfast.data.basis import Basis
 from glmfast.data.encoder import Encoder
 from glmfast.data.source import Source
 from glmfast.data.tally import check_design
-from glmfast.engine import driver
+from glmfast.engine import driver, edge
 from glmfast.engine.estimate import Covariance, Estimate
 from glmfast.engine.options import Options
 from glmfast.engine.problem import Problem, checked_problem
@@ -26,6 +26,8 @@ from glmfast.penalties.kinds import ElasticNet, Strengths
 _SCREEN_FROM = 400  # columns; below this, X'WX on all of them costs less than the passes that screening adds
 _LEAST_GROWTH = 100  # columns that may join the working set at once
 _LOOKAHEAD = 0.7  # admit what would enter at this share of alpha, so that the set lasts for several steps
+_EDGE_GROWTH = 4  # times as many join at an edge, where each new set costs about ten steps
+_BALANCED = 1e-7  # relative, of a gradient and the forces against it
 
 
 def _aliased(whole: Problem, free: np.ndarray, bounds: Constraints | None) -> np.ndarray:
@@ -54,14 +56,18 @@ class Net:
         self.params, self.alpha = options.start, inf
         self.part: Narrowed | None = None
         self.constraints: Constraints | None = None  # in the coordinates of `part`, with any rows on the edge
+        self.held: Constraints | None = None  # the rows that touch the edge, on all the columns
         self.resumable = False
         self.entry: np.ndarray | None = None
         self.runs_off = cache(partial(is_separated_within, whole, ~self.strengths.penalised, options.constraints))
 
     def _narrow(self, wanted: np.ndarray) -> None:
         self.part, self.resumable = Narrowed(self.whole, np.flatnonzero(wanted & ~self.aliased)), False
-        given = self.options.constraints
+        given, held = self.options.constraints, self.held
         self.constraints = None if given is None else given._replace(rows=given.rows @ self.part.basis.matrix())
+        if held is not None:
+            held = held._replace(rows=np.ascontiguousarray(held.rows[:, self.part.columns]))
+            self.constraints = held if self.constraints is None else edge.joined(self.constraints, held)
 
     def _run(self, alpha: float) -> Estimate:
         """Solve on the working set, and give the estimate in the coordinates of all the columns."""
@@ -82,13 +88,37 @@ class Net:
         basis = self.whole.basis if found.basis.shift is not None else self.whole.basis._replace(shift=None)
         return found._replace(basis=basis, coef=basis.from_user(self.params), covariance=nothing)
 
-    def _measure(self, alpha: float) -> np.ndarray:
+    def _measure(self, alpha: float, on_edge: bool) -> np.ndarray:
         """For each column, the alpha at which its coefficient would leave zero."""
         assert self.part is not None and self.params is not None
         gradient = self.part.score(self.params) - alpha * self.strengths.ridge_times(self.params)
         if not np.isfinite(gradient).all():
             check_design(self.whole.source)
+        self.held = None
+        if on_edge and self.constraints is not None:
+            whole, coef = self.whole, self.whole.basis.from_user(self.params)
+            self.held = edge.holding_rows(whole.source, whole.basis, whole.family.valid, coef, self.constraints)
+            if (push := self._push(self.held.rows, gradient, alpha * self.strengths.lasso)) is None:
+                return np.full(len(gradient), inf)
+            gradient += push
         return np.abs(gradient) / np.where(self.strengths.lasso > 0, self.strengths.lasso, inf)
+
+    def _push(self, rows: np.ndarray, gradient: np.ndarray, lasso: np.ndarray) -> np.ndarray | None:
+        """What the edge adds to each column's gradient, by the multipliers that balance the nonzero coefficients.
+
+        None if they do not prove the optimum of the working set, as when many sets of multipliers would balance them.
+        """
+        assert self.part is not None and self.params is not None
+        inside, bounds = self.part.columns, self.options.constraints
+        inside = inside if bounds is None else inside[~bounds.rows[:, inside].any(axis=0)]
+        moving = inside[(self.params[inside] != 0) | (lasso[inside] == 0)]
+        wanted, scales = lasso * np.sign(self.params) - gradient, np.linalg.norm(rows, axis=0) + 1e-300
+        multipliers, _, rank, _ = np.linalg.lstsq((rows[:, moving] / scales[moving]).T, (wanted / scales)[moving])
+        if bounds is not None and rank < len(rows):  # the bounded columns may need another set
+            return None
+        push, slack = np.maximum(multipliers, 0) @ rows, _BALANCED * (lasso + scales * np.linalg.norm(multipliers))
+        balanced = (np.abs(push - wanted) <= slack)[moving].all()
+        return push if balanced and (np.abs(gradient + push) <= lasso + slack)[inside].all() else None
 
     def _admit(self, entry: np.ndarray, alpha: float) -> bool:
         """Rebuild the working set if it lacks a column whose `entry` is above `alpha`."""
@@ -98,7 +128,10 @@ class Net:
         wanted = self.kept | (self.params != 0)
         # The strong rule of Tibshirani et al. (2012), looking several steps ahead since each new set costs an X'WX.
         ranked = np.flatnonzero(~wanted & (entry > _LOOKAHEAD * alpha))
-        wanted[ranked[np.argsort(-entry[ranked])[: max(_LEAST_GROWTH, wanted.sum() // 2)]]] = True
+        growth = max(_LEAST_GROWTH, wanted.sum() // 2) * (1 if self.held is None else _EDGE_GROWTH)
+        wanted[ranked[np.argsort(-entry[ranked])[:growth]]] = True
+        if np.isinf(entry).all() or (self.held is not None and wanted.mean() > 0.5):
+            wanted[:], self.screening = True, False
         self._narrow(wanted)
         return True
 
@@ -124,7 +157,7 @@ class Net:
     def solve(self, alpha: float) -> Estimate:
         if self.part is None:
             self._narrow(self.kept | (False if self.params is None else self.params != 0) | (not self.screening))
-        elif self.entry is not None and alpha < _LOOKAHEAD * self.alpha:
+        elif self.screening and self.entry is not None and alpha < _LOOKAHEAD * self.alpha:
             self._admit(self.entry, alpha)
         n_iter = 0
         while True:
@@ -132,11 +165,7 @@ class Net:
             n_iter += found.figures.n_iter
             if not self.screening or found.failure:
                 break
-            if found.edge:  # the edge's multipliers act on every column
-                self.screening, self.entry = False, None
-                self._narrow(np.ones(self.whole.n_coef, bool))
-                continue
-            self.entry = self._measure(alpha)
+            self.entry = self._measure(alpha, found.edge is not None)
             if not self._admit(self.entry, alpha):
                 break
         self.alpha = alpha

@@ -112,6 +112,32 @@ def test_screening_misses_no_column(family, storage):
         assert_optimal(fit, X, y, 0.9 * alpha, 0.1 * alpha)
 
 
+def sparse_signal(n_rows, n_columns):
+    rng = np.random.default_rng(n_columns)
+    X = rng.normal(size=(n_rows, n_columns)) + 0.7 * rng.normal(size=(n_rows, 1))
+    signal = X[:, :10] @ rng.normal(size=10)
+    return rng, X, signal / signal.std()
+
+
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize(("n_rows", "n_columns", "alpha"), [(400, 120, 0.01), (80, 420, 0.05), (60, 1100, 0.15)])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_wide_lasso_on_the_edge(n_rows, n_columns, alpha, repeats):
+    rng, X, signal = sparse_signal(n_rows, n_columns)
+    counts, events = rng.poisson(np.maximum(0, 1 + signal)), rng.random(n_rows) < np.exp(signal - 0.5)
+    for family, y in (gf.Poisson("identity"), counts), (gf.Binomial("log"), events):
+        rows = np.repeat(X, repeats, axis=0), np.repeat(y, repeats).astype(float)
+        fit = gf.fit(*rows, family, penalty=gf.ElasticNet(alpha, 1))
+        assert fit.on_boundary
+        assert_optimal(fit, X, y.astype(float), alpha)
+
+
+def test_a_lasso_whose_likelihood_curves_upwards_off_the_support():
+    rng, X, signal = sparse_signal(200, 450)
+    y = rng.gamma(2, np.maximum(0.1, 1 + signal) / 2)
+    assert_optimal(gf.fit(X, y, gf.Gamma("identity"), penalty=gf.ElasticNet(0.05, 1)), X, y, 0.05)
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_many_rows(l1_ratio):
     X, y = reference.simulate(np.random.default_rng(3), gf.Poisson(), 150_000, 10)
