@@ -10,6 +10,7 @@ cimport numpy as cnp
 from libc.math cimport NAN
 from libc.string cimport memset
 
+from ahead cimport Ahead, keep_pace, touch
 from simd cimport LANES, Vec, fma, load, store
 from splines cimport MOST_MARGINS, Runs, Spline, dot_runs, find_spans, multiply_runs, place_runs, start_runs
 from vectors cimport round_up
@@ -17,8 +18,7 @@ from vectors cimport round_up
 cdef enum:
     BLOCK = 256
     TILE_STRIDE = BLOCK + 8  # a power of two would map all columns to the same cache sets
-    LEVEL_1_BYTES = 24576  # half of each cache, or so
-    LEVEL_2_BYTES = 524288
+    STRIP = 32  # rows that are transposed together
 
 ctypedef fused Number:
     double
@@ -88,14 +88,13 @@ cdef struct Block:
     Compressed sparse
     bint intercept  # slot 0 is the constant
     bint by_rows  # the dense columns interleave in memory
+    bint long_rows  # and take many cache lines, most of which are wanted
     bint plain_rows  # and are all of the design: side by side, float64 and not centred
     bint has_entries
     bint plain_factors  # every entry is the 1 of a factor's level
     Py_ssize_t n_scores  # rows take turns among copies of the score, lest each wait for the last one's sum
     int* score_starts  # of each row's copy
-    bint uncached  # the design is too large to stay in cache
-    bint skipping  # most blocks will not be read
-    unsigned fetched  # keeps the compiler from dropping the reads of fetch()
+    Ahead* ahead
     # The rows now loaded.
     Py_ssize_t start, n, padded
     double* tile
@@ -165,19 +164,11 @@ cdef inline void read_contrast(const DenseColumn* column, Py_ssize_t start, Py_s
         out[i] = (out[i] * column.codes.values[start + i] if column.codes.values else out[i]) - column.shift
 
 
-cdef inline void read_strip(const Number* first, Py_ssize_t stride, double shift, double* out) noexcept nogil:
-    cdef double lanes[LANES]
-    cdef int k
-    for k in range(LANES):
-        lanes[k] = (<const Number*>(<const char*>first + k * stride))[0]
-    store(out, load(lanes) - shift)
-
-
 cdef inline void read_band(
     const Number* first, const DenseColumn* columns, Py_ssize_t width, Py_ssize_t n, double* out
 ) noexcept nogil:
     """Adjacent columns. Once they are packed, the compiler parts them with a few shuffles for each vector."""
-    cdef double packed[8 * BLOCK]
+    cdef double packed[8 * STRIP]
     cdef double shifts[8]
     cdef Py_ssize_t r, j, stride = columns.numbers.stride
     for j in range(width):
@@ -190,65 +181,37 @@ cdef inline void read_band(
             out[j * TILE_STRIDE + r] = packed[r * width + j] - shifts[j]
 
 
-cdef inline Py_ssize_t read_columns(
-    const Number* first, const DenseColumn* columns, Py_ssize_t n, double* out
-) noexcept nogil:
-    """Read the widest band that starts at this column, and return its width. `n` is a multiple of LANES."""
-    cdef Py_ssize_t k, stride = columns.numbers.stride
+cdef inline Py_ssize_t read_columns(const Number* first, const DenseColumn* columns, double* out) noexcept nogil:
+    """Read a strip of the widest band that starts at this column, and return its width."""
     if columns.n_adjacent >= 8:  # spelt out, so that the compiler knows each width
-        read_band(first, columns, 8, n, out)
+        read_band(first, columns, 8, STRIP, out)
         return 8
     if columns.n_adjacent >= 4:
-        read_band(first, columns, 4, n, out)
+        read_band(first, columns, 4, STRIP, out)
         return 4
-    for k in range(n // LANES):
-        read_strip(<const Number*>(<const char*>first + k * LANES * stride), stride, columns.shift, out + k * LANES)
+    if columns.n_adjacent >= 2:
+        read_band(first, columns, 2, STRIP, out)
+        return 2
+    read_band(first, columns, 1, STRIP, out)
     return 1
 
 
-cdef inline unsigned fetch(const char* first, Py_ssize_t n_bytes) noexcept nogil:
-    """Read one byte of each cache line. The hardware streams this at full speed, and strided reads at a third."""
-    cdef Py_ssize_t line
-    cdef unsigned total = 0
-    for line in range((n_bytes + 63) // 64):
-        total += first[64 * line]
-    return total
-
-
 cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
-    """Read all columns of a few rows at a time, so that memory is walked in order."""
-    cdef Py_ssize_t row = 0, stop, j, first = block.intercept, n_read = block.n_read
-    cdef Py_ssize_t stride = block.dense[first].numbers.stride
-    cdef const DenseColumn* dense = block.dense
-    cdef double* tile = block.tile
-    cdef const char* low = dense[first].numbers.data
-    cdef Py_ssize_t width = dense[n_read - 1].numbers.data - low + 1
-    # Fetch only rows that lie in one array and are mostly wanted.
-    cdef bint fetching = block.uncached and 0 < width <= min(stride, 32 * n_read)
+    """Read all columns of a strip of rows at a time, so that memory is walked in order."""
+    cdef Py_ssize_t row = 0, j, width
+    cdef const DenseColumn* column
+    cdef const Strided* lead = &block.dense[block.intercept].numbers
     while row < n:
-        stop = min(n, row + round_up(LEVEL_1_BYTES // min(stride, 32 * n_read) + 1, LANES))
-        if fetching and stride <= 2 * width:
-            block.fetched += fetch(low + (start + row) * stride, (stop - row - 1) * stride + width)
-        elif fetching:
-            for j in range(start + row, start + stop):
-                block.fetched += fetch(low + j * stride, width)
-        j = first
-        while j < n_read:
-            j += read_columns(<const Number*>(dense[j].numbers.data + (start + row) * stride), dense + j, stop - row,
-                              tile + j * TILE_STRIDE + row)
-        row = stop
-
-
-cdef inline void fetch_columns(Block* block, Py_ssize_t start) noexcept nogil:
-    """One block of a column is too short a run for the hardware to stream, so fetch several blocks at once."""
-    cdef Py_ssize_t j, span = min(LEVEL_2_BYTES // (8 * BLOCK * block.n_read), 32) * BLOCK
-    cdef const Strided* numbers
-    if span > BLOCK and start % span == 0:
-        for j in range(block.n_read):
-            numbers = &block.dense[j].numbers
-            if numbers.data != NULL and 0 < numbers.stride <= 8:
-                block.fetched += fetch(numbers.data + start * numbers.stride,
-                                       min(span, block.n_rows - start) * numbers.stride)
+        j = block.intercept
+        if block.long_rows:
+            touch(block.ahead, lead.data + (start + row) * lead.stride, (STRIP - 1) * lead.stride)
+        while j < block.n_read:
+            column = block.dense + j
+            width = read_columns(<const Number*>(column.numbers.data + (start + row) * column.numbers.stride), column,
+                                 block.tile + j * TILE_STRIDE + row)
+            keep_pace(block.ahead, 20 * width)
+            j += width
+        row += STRIP
 
 
 cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
@@ -256,19 +219,18 @@ cdef inline void read_dense(Block* block, Py_ssize_t start) noexcept nogil:
     cdef const DenseColumn* column
     cdef double* out
     if block.by_rows:
-        done = n - n % LANES
+        done = n - n % STRIP
         if block.dense[block.n_read - 1].numbers.kind == cnp.NPY_FLOAT64:
             transpose(block, <const double*>NULL, start, done)
         else:
             transpose(block, <const float*>NULL, start, done)
-    elif block.uncached and not block.skipping and n == BLOCK and block.n_read:
-        fetch_columns(block, start)
     if done == block.padded:
         return
     for j in range(block.n_read):
         column, out = &block.dense[j], block.tile + j * TILE_STRIDE
         if column.numbers.data:
             read_numbers(&column.numbers, start + done, n - done, column.shift, out + done)
+            keep_pace(block.ahead, n // 2)
         elif column.table:
             read_contrast(column, start, n, out)
         else:
@@ -376,6 +338,7 @@ cdef inline void add_dense_product(
                 sums[k] = fma(load(tile + j * TILE_STRIDE + i + k * LANES), factor, sums[k])
         for k in range(4):
             store(out + i + k * LANES, sums[k])
+        keep_pace(block.ahead, 3 * n_columns)
         i += 4 * LANES
 
 

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.math cimport NAN
 from libc.string cimport memset
 
+from ahead cimport Ahead, Stream, add_stream
 from arrays cimport checked, doubles, integers, scratch
 from block cimport BLOCK, TILE_STRIDE, Block, Bundle, Codes, DenseColumn, Entry, Factor, SplineInputs
 from bundles cimport add_bundle, join_coef, plan_bundles
@@ -269,6 +270,19 @@ cdef inline void note_adjacency(Block* block) noexcept:
         column.n_adjacent = 1 + (column[1].n_adjacent if column[1].numbers.data == column.numbers.data + size else 0)
 
 
+cdef inline void list_streams(Block* block, list owners) except *:
+    """The arrays worth fetching ahead, with room for four more. Those whose bytes are mostly unwanted are not."""
+    cdef Py_ssize_t j, stride, room = block.n_read + block.n_factors + 4
+    block.ahead = <Ahead*>scratch(owners, sizeof(Ahead) + room * sizeof(Stream))
+    block.ahead.streams = <Stream*>(block.ahead + 1)
+    for j in range(block.intercept, block.n_read):
+        stride = block.dense[j].numbers.stride
+        if stride <= 8 or block.by_rows and j == block.intercept and stride <= 16 * block.n_read:
+            add_stream(block.ahead, block.dense[j].numbers.data, stride)
+    for j in range(block.n_factors):
+        add_stream(block.ahead, block.factors[j].codes.data, block.factors[j].codes.size)
+
+
 cdef inline void lay_out(Layout* layout, object design, object basis, list owners) except *:
     cdef Block* block = &layout.block
     cdef Py_ssize_t j, n_coef = len(basis.columns)
@@ -311,9 +325,10 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     block.by_rows = interleaved(block)
     if block.by_rows:
         note_adjacency(block)
+        block.long_rows = 256 <= block.dense[block.intercept].numbers.stride <= 16 * block.n_read
         block.plain_rows = (choice.shift == NULL and block.dense[block.intercept].numbers.kind == cnp.NPY_FLOAT64
                             and block.dense[block.intercept].n_adjacent == block.n_slots - 2 - block.intercept)
-    block.uncached = block.n_rows * block.n_read > 100_000
+    list_streams(block, owners)
     block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
     for j in range(BLOCK * block.intercept):
         block.tile[j] = 1

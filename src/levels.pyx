@@ -111,7 +111,8 @@ cdef class Levels:
                 if given_terms:
                     add_given_terms(&sweep.model, &rows, given_terms + span.first - first, n, span.n, request.want, out)
                 else:
-                    add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, out, NULL)
+                    add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, out, NULL,
+                                  sweep.layout.block.ahead)
                 if barrier:
                     add_barrier(&sweep.model, &rows, span.n, barrier, out)
                 add_block(sweep, &request, &rows, out)

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy, memset
 
+from ahead cimport Ahead, add_stream, keep_pace
 from arrays cimport doubles
 from block cimport BLOCK, Strided, read_numbers
 from codes cimport (
@@ -74,6 +75,13 @@ cdef inline Observations parse_observations(object chunk, Py_ssize_t n_rows) exc
     out.freq_weights = doubles(chunk.freq_weights, n_rows)
     out.offset = doubles(chunk.offset, n_rows)
     return out
+
+
+cdef inline void add_streams(const Observations* source, Ahead* ahead) noexcept nogil:
+    add_stream(ahead, source.y.data, source.y.stride if source.y.stride <= 16 else 0)
+    add_stream(ahead, source.weights, sizeof(double))
+    add_stream(ahead, source.freq_weights, sizeof(double))
+    add_stream(ahead, source.offset, sizeof(double))
 
 
 cdef inline bint read_observations(
@@ -185,7 +193,7 @@ cdef inline void keep_terms(const Terms* terms, Mask present, double* out) noexc
 
 
 cdef inline void add_row_terms(
-    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, double* totals, double* kept
+    const Model* model, RowValues* rows, Py_ssize_t padded, Want want, double* totals, double* kept, Ahead* ahead
 ) noexcept nogil:
     """Fill the scores and working weights of a block whose eta is valid, and any `kept` with the terms themselves."""
     cdef Mean means[8]  # taking the link for several vectors first lets their long chains overlap
@@ -196,8 +204,10 @@ cdef inline void add_row_terms(
     start_running(&running)
     while first < padded:
         count = min((padded - first) // LANES, 8)
+        keep_pace(ahead, 25 * count)
         for k in range(count):
             mean_of(model.link, load(rows.eta + first + k * LANES), detail, &means[k])
+        keep_pace(ahead, 25 * count)
         for k in range(count):
             at = first + k * LANES
             terms_of(model.family, load(rows.y + at), load(rows.prior + at), &means[k], &terms)

@@ -3,14 +3,17 @@
 from libc.math cimport fabs
 from libc.string cimport memset
 
+from ahead cimport keep_pace
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product, fill_entries
 from bundles cimport share_gram, share_score
-from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, Vec, fabs as lane_sizes, load, reduce_max, select
+from simd cimport (
+    LANES, TILE_COLUMNS, TILE_ROWS, Mask, Vec, any_lane, fabs as lane_sizes, greater, load, reduce_max, select,
+)
 from splines cimport (
     Runs, Spline, add_row_runs, add_run_pairs, bound_columns, column_value, dot_runs, row_slots, run_form,
     share_products, share_values,
 )
-from vectors cimport add_multiple, dot, dot_tile, multiply, sum_of
+from vectors cimport add_multiple, dot, dot_tile, dot_triangle, multiply, sum_of
 
 
 cdef inline void add_several(
@@ -52,6 +55,7 @@ cdef inline void add_score(const Block* block, const double* values, double* sco
         dot_tile(values, 1, block.tile + left * TILE_STRIDE, TILE_STRIDE, block.padded, products)
         for j in range(min(<Py_ssize_t>TILE_COLUMNS, block.n_dense - left)):
             score[left + j] += products[j]
+        keep_pace(block.ahead, block.padded // 3)
         left += TILE_COLUMNS
     if block.plain_factors:
         add_by_levels(block.score_starts, block.levels, block.n_bundles, values, block.n, score)
@@ -78,14 +82,18 @@ cdef inline void add_dense_gram(const Block* block, const double* weights, doubl
     cdef Py_ssize_t top = 0, left, i, j, height
     while top < block.n_dense:
         height = min(<Py_ssize_t>TILE_ROWS, block.n_dense - top)
+        dot_triangle(block.tile + top * TILE_STRIDE, height, weights, TILE_STRIDE, block.padded, panel, products)
         for i in range(height):
-            multiply(panel + i * TILE_STRIDE, weights, block.tile + (top + i) * TILE_STRIDE, block.padded)
+            for j in range(i + 1):
+                gram[(top + i) * block.n_all_slots + top + j] += products[i * (i + 1) // 2 + j]
+        keep_pace(block.ahead, 3 * block.padded)
         left = 0
-        while left < top + height:
+        while left < top:
             dot_tile(panel, height, block.tile + left * TILE_STRIDE, TILE_STRIDE, block.padded, products)
             for i in range(height):
-                for j in range(min(<Py_ssize_t>TILE_COLUMNS, top + i + 1 - left)):
+                for j in range(min(<Py_ssize_t>TILE_COLUMNS, top - left)):
                     gram[(top + i) * block.n_all_slots + left + j] += products[i * TILE_COLUMNS + j]
+            keep_pace(block.ahead, 3 * block.padded)
             left += TILE_COLUMNS
         top += TILE_ROWS
 
@@ -272,19 +280,34 @@ cdef inline void add_squares(Block* block, const double* weights, double* panel,
         use_spline_row(block, r, ADD_SQUARE, weights[r], out)
 
 
+cdef inline void raise_dense_extents(const Block* block, const double* weights, double* extents) noexcept nogil:
+    """Several columns at a time, since each maximum waits for the last."""
+    cdef Py_ssize_t left = 0, j, r
+    cdef Vec largest[TILE_COLUMNS]
+    cdef Vec size
+    cdef Mask present
+    while left < block.n_dense:
+        for j in range(TILE_COLUMNS):
+            largest[j] = Vec(0.0)
+        for r in range(block.padded // LANES):
+            present = load(weights + r * LANES) > 0.0
+            for j in range(TILE_COLUMNS):
+                size = lane_sizes(load(block.tile + (left + j) * TILE_STRIDE + r * LANES))
+                largest[j] = greater(largest[j], select(present & (size > 0.0), size, Vec(0.0)))  # never a NaN
+        for j in range(min(<Py_ssize_t>TILE_COLUMNS, block.n_dense - left)):
+            if any_lane(largest[j] > extents[left + j]):
+                extents[left + j] = reduce_max(largest[j])
+        keep_pace(block.ahead, block.padded // 3)
+        left += TILE_COLUMNS
+
+
 cdef inline void raise_extents(Block* block, const double* weights, bint exact, double* extents) noexcept nogil:
     """extents = max(extents, |x|) per slot, over the rows of positive weight.
 
     Unless `exact`, skip plain factors and only bound splines.
     """
     cdef Py_ssize_t j, r
-    cdef Vec largest, size
-    for j in range(block.n_dense):
-        largest = Vec(extents[j])
-        for r in range(block.padded // LANES):
-            size = lane_sizes(load(block.tile + j * TILE_STRIDE + r * LANES))
-            largest = select((load(weights + r * LANES) > 0.0) & (size > largest), size, largest)
-        extents[j] = reduce_max(largest)
+    raise_dense_extents(block, weights, extents)
     for j in range(0 if exact else block.n_splines):
         bound_columns(block.splines + j, block.runs, weights, block.n, extents)
     for r in range(block.n if exact and block.n_splines else 0):

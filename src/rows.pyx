@@ -6,13 +6,14 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.math cimport NAN, isnan
 from libc.string cimport memcpy, memset
 
+from ahead cimport fetch
 from arrays cimport checked, data, doubles, integers, new_gram, new_matrix, new_vector, scratch
-from block cimport BLOCK, TILE_STRIDE, Block, convert, fetch
+from block cimport BLOCK, TILE_STRIDE, Block, convert
 from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, SCORE_ONLY, TERMS, Want
 from layout cimport lay_out, spread, spread_matrix
 from observations cimport (
-    RowValues, add_given_terms, add_row_terms, check_domain, invert_link, parse_model, parse_observations,
-    read_observations, read_padded, start_totals,
+    RowValues, add_given_terms, add_row_terms, add_streams, check_domain, invert_link, parse_model,
+    parse_observations, read_observations, read_padded, start_totals,
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_extents
 from simd cimport TILE_COLUMNS, TILE_ROWS
@@ -53,7 +54,7 @@ cdef class Rows:
         if chunk is not None:
             self.sweep.observations = parse_observations(chunk, self.block.n_rows)
             self.sweep.every = max(1, chunk.every)
-            self.block.skipping = self.sweep.every > 1
+            add_streams(&self.sweep.observations, self.block.ahead)
         if self.has_model:
             self.sweep.model = parse_model(model)
         n_slots = self.block.n_all_slots
@@ -179,7 +180,7 @@ cdef class Rows:
                         invert_link(&self.sweep.model, values[k], n)
                 if check_domain(&self.sweep.model, &rows, self.block.padded, totals):
                     add_row_terms(&self.sweep.model, &rows, self.block.padded, SCORE_ONLY, totals,
-                                  &values[<int>TERMS][0] if stop > <int>TERMS else NULL)
+                                  &values[<int>TERMS][0] if stop > <int>TERMS else NULL, self.block.ahead)
                 else:
                     memset(values[<int>TERMS], 0, 5 * BLOCK * sizeof(double))
                 for k in range(first, stop):
@@ -295,8 +296,8 @@ cdef class Rows:
                 if count:
                     visit(&self.sweep, b * BLOCK, self.length(b * BLOCK))
                 for r in range(count if n_groups * n_slots > 100_000 else 0):  # so that the cache misses overlap
-                    self.block.fetched += fetch(<const char*>(out + codes[b * BLOCK + chosen[r]] * n_slots),
-                                                (self.block.n_dense + 2) * sizeof(double))
+                    fetch(<const char*>(out + codes[b * BLOCK + chosen[r]] * n_slots),
+                          (self.block.n_dense + 2) * sizeof(double))
                 for r in range(count):
                     row = b * BLOCK + chosen[r]
                     add_row(self.block, chosen[r], factors[row], out + codes[row] * n_slots)

@@ -110,7 +110,7 @@ cdef class _Pass:
         lay_out(&sweep.layout, design, basis, self.owners)
         if sweep.layout.block.n_rows != self.n_rows:
             raise ValueError(f"Each design must have {self.n_rows} rows.")
-        n_slots, sweep.layout.block.skipping = sweep.layout.block.n_all_slots, self.every > 1
+        n_slots, sweep.every = sweep.layout.block.n_all_slots, self.every
         sweep.panel = <double*>scratch(self.owners, (TILE_ROWS * TILE_STRIDE + 2 * n_slots) * sizeof(double))
         sweep.extents = sweep.panel + TILE_ROWS * TILE_STRIDE
         sweep.score = sweep.extents + n_slots  # only for collect_gram to work in

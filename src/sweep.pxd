@@ -2,8 +2,9 @@
 
 from libc.string cimport memset
 
-from block cimport BLOCK, Block, Strided, fetch, load_block, predict_block
-from codes cimport SCORE_ONLY
+from ahead cimport keep_pace, look_ahead
+from block cimport BLOCK, STRIP, Block, Strided, load_block, predict_block
+from codes cimport SCORE_ONLY, Want
 from layout cimport Layout, spread
 from observations cimport (
     Model, Observations, RowValues, add_row_terms, check_domain, measure_movement, read_observations, start_totals,
@@ -26,9 +27,20 @@ cdef struct Sweep:
     double* panel
 
 
+cdef inline Py_ssize_t row_after(const Sweep* sweep, Py_ssize_t stop) noexcept nogil:
+    """The row that a sweep reads next."""
+    return stop if stop % BLOCK else stop + BLOCK * (sweep.every - 1)
+
+
+cdef inline void plan_after(Sweep* sweep, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t after = row_after(sweep, start + n)
+    look_ahead(sweep.layout.block.ahead, after, min(n, sweep.layout.block.n_rows - after) if n >= STRIP else 0)
+
+
 cdef inline void visit(Sweep* sweep, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     """A small design stays in the tile from one sweep to the next."""
     if sweep.layout.block.start != start or sweep.layout.block.n != n:
+        plan_after(sweep, start, n)
         load_block(&sweep.layout.block, start, n)
 
 
@@ -39,8 +51,6 @@ cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, doub
     cdef Block* block = &sweep.layout.block
     cdef const Strided* numbers = &block.dense[block.intercept].numbers
     if in_place:
-        if block.uncached and numbers.stride <= 128:
-            block.fetched += fetch(numbers.data + start * numbers.stride, (n - 1) * numbers.stride)
         multiply_rows(numbers.data + start * numbers.stride, numbers.stride, n, sweep.coef + block.intercept,
                       block.n_read - block.intercept, sweep.coef[0] if block.intercept else 0, eta)
     else:
@@ -109,20 +119,30 @@ cdef inline void add_block(Sweep* sweep, const Request* request, const RowValues
         raise_extents(block, rows.weights, False, sweep.extents)
 
 
+cdef inline Py_ssize_t block_length(const Block* block, Want want) noexcept nogil:
+    """Short enough for the tile to stay in the first cache, unless X'WX is wide: it pays for each block it adds up."""
+    if block.n_rows <= BLOCK or block.n_dense < 8:
+        return BLOCK
+    if want != SCORE_ONLY:
+        return BLOCK // 2 if block.n_dense < 48 else BLOCK
+    return STRIP if block.long_rows else BLOCK // 4 if block.n_dense > 12 else BLOCK // 2
+
+
 cdef inline int run_sweep(void* context, const Request* request, double* sums) except -1 nogil:
     cdef Sweep* sweep = <Sweep*>context
     cdef RowValues rows
-    cdef Py_ssize_t start = 0, n
+    cdef Py_ssize_t start = 0, n, length = block_length(&sweep.layout.block, request.want)
     spread(&sweep.layout, request.coef, sweep.coef)
     start_request(sweep, request, sums)
     while start < sweep.layout.block.n_rows:
-        n = min(<Py_ssize_t>BLOCK, sweep.layout.block.n_rows - start)
+        n = min(length, sweep.layout.block.n_rows - start)
         if read_observations(&sweep.observations, start, n, &rows):
             predict_rows(sweep, start, n, rows.eta, False)
             if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):
                 break
-            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, sums, NULL)
+            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, sums, NULL,
+                          sweep.layout.block.ahead)
             add_block(sweep, request, &rows, sums)
-        start += BLOCK * sweep.every
+        start = row_after(sweep, start + n)
     collect_sums(sweep, request.want != SCORE_ONLY, sums)
     return 0

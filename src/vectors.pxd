@@ -142,3 +142,40 @@ cdef inline void dot_tile(
         dot_rows(<const Two*>NULL, a, b, stride, n, out)
     else:
         dot_rows(<const Three*>NULL, a, b, stride, n, out)
+
+
+cdef inline void weigh_rows(
+    const Height* _, const double* a, const double* weights, Py_ssize_t stride, Py_ssize_t n, double* weighted,
+    double* out
+) noexcept nogil:
+    cdef Vec sums[16]
+    cdef Vec rows[4]
+    cdef Vec left
+    cdef Py_ssize_t i, j, k, height = sizeof(Height), count = height * (height + 1) // 2
+    for i in range(round_up(count, LANES)):
+        sums[i] = Vec(0.0)
+    for k in range(n // LANES):
+        for i in range(height):
+            rows[i] = load(a + i * stride + k * LANES)
+        for i in range(height):
+            left = rows[i] * load(weights + k * LANES)
+            store(weighted + i * stride + k * LANES, left)
+            for j in range(i + 1):
+                sums[i * (i + 1) // 2 + j] = fma(left, rows[j], sums[i * (i + 1) // 2 + j])
+    for i in range((count + LANES - 1) // LANES):
+        store(out + i * LANES, lane_sums(sums + i * LANES))
+
+
+cdef inline void dot_triangle(
+    const double* a, Py_ssize_t height, const double* weights, Py_ssize_t stride, Py_ssize_t n, double* weighted,
+    double* out
+) noexcept nogil:
+    """As dot_tile, for weighted[i] = weights * a[i] against a[j], j <= i. `out` gets the rows of that triangle."""
+    if height >= TILE_ROWS:
+        weigh_rows(<const Full*>NULL, a, weights, stride, n, weighted, out)
+    elif height == 1:
+        weigh_rows(<const One*>NULL, a, weights, stride, n, weighted, out)
+    elif height == 2:
+        weigh_rows(<const Two*>NULL, a, weights, stride, n, weighted, out)
+    else:
+        weigh_rows(<const Three*>NULL, a, weights, stride, n, weighted, out)
