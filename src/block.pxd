@@ -18,7 +18,7 @@ from vectors cimport round_up
 cdef enum:
     BLOCK = 256
     TILE_STRIDE = BLOCK + 8  # a power of two would map all columns to the same cache sets
-    STRIP = 32  # rows that are transposed together
+    STRIP = 16  # rows that are transposed together
 
 ctypedef fused Number:
     double

@@ -6,9 +6,7 @@ from libc.string cimport memset
 from ahead cimport keep_pace
 from block cimport BLOCK, TILE_STRIDE, Block, Entry, add_dense_product, fill_entries
 from bundles cimport share_gram, share_score
-from simd cimport (
-    LANES, TILE_COLUMNS, TILE_ROWS, Mask, Vec, any_lane, fabs as lane_sizes, greater, load, reduce_max, select,
-)
+from simd cimport LANES, TILE_COLUMNS, TILE_ROWS, Mask, Vec, fabs as lane_sizes, greater, load, reduce_max, select
 from splines cimport (
     Runs, Spline, add_row_runs, add_run_pairs, bound_columns, column_value, dot_runs, row_slots, run_form,
     share_products, share_values,
@@ -295,8 +293,7 @@ cdef inline void raise_dense_extents(const Block* block, const double* weights, 
                 size = lane_sizes(load(block.tile + (left + j) * TILE_STRIDE + r * LANES))
                 largest[j] = greater(largest[j], select(present & (size > 0.0), size, Vec(0.0)))  # never a NaN
         for j in range(min(<Py_ssize_t>TILE_COLUMNS, block.n_dense - left)):
-            if any_lane(largest[j] > extents[left + j]):
-                extents[left + j] = reduce_max(largest[j])
+            extents[left + j] = max(extents[left + j], reduce_max(largest[j]))
         keep_pace(block.ahead, block.padded // 3)
         left += TILE_COLUMNS
 

@@ -1,8 +1,6 @@
 """The passes over a chunk of rows. None holds the GIL while it works."""
 
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
-from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.math cimport NAN, isnan
 from libc.string cimport memcpy, memset
 
@@ -17,18 +15,13 @@ from observations cimport (
 )
 from products cimport add_gram, add_row, add_score, add_squares, quadratic_form, raise_extents
 from simd cimport TILE_COLUMNS, TILE_ROWS
-from sums cimport Request, Sweeper, sums_length
+from sums cimport Request, Sweeper, add_sums, capsule_of, read_request, sums_length
 from sweep cimport Sweep, add_block, collect_sums, predict_rows, run_sweep, start_request, start_sums, visit
-from vectors cimport add_multiple
 
 cnp.import_array()
 
 BLOCK_ROWS = BLOCK
 REGISTER_TILE = TILE_ROWS, TILE_COLUMNS
-
-
-cdef void release_owner(object capsule) noexcept:
-    Py_XDECREF(<PyObject*>PyCapsule_GetContext(capsule))
 
 
 cdef class Rows:
@@ -49,7 +42,7 @@ cdef class Rows:
         self.owners = [design, basis, chunk]
         lay_out(&self.sweep.layout, design, basis, self.owners)
         self.block = &self.sweep.layout.block
-        self.sweep.every = 1
+        self.sweep.every, self.sweep.stop = 1, self.block.n_rows
         self.has_chunk, self.has_model = chunk is not None and chunk.response is not None, model is not None
         if chunk is not None:
             self.sweep.observations = parse_observations(chunk, self.block.n_rows)
@@ -77,11 +70,7 @@ cdef class Rows:
             self.gram()
 
     cdef Request read_request(self, object given) except *:
-        cdef Py_ssize_t p = self.sweep.layout.n_coef
-        cdef Request out = Request(doubles(given.coef, p), <Want><int>given.want, doubles(given.move, p),
-                                   given.scale_share, given.scale_floor, given.near, given.extents)
-        if given.coef is None:
-            raise ValueError("A sweep needs coefficients.")
+        cdef Request out = read_request(given, self.sweep.layout.n_coef)
         self.prepare(out.want)
         return out
 
@@ -95,10 +84,7 @@ cdef class Rows:
         """The sweep as the compiled loop calls it, in a capsule that keeps this object alive."""
         self.prepare(OBSERVED)
         self.sweeper.sweep, self.sweeper.rows, self.sweeper.n_coef = run_sweep, &self.sweep, self.sweep.layout.n_coef
-        capsule = PyCapsule_New(&self.sweeper, "glmfast.Sweeper", release_owner)
-        Py_INCREF(self)
-        PyCapsule_SetContext(capsule, <void*>self)
-        return capsule
+        return capsule_of(&self.sweeper, self)
 
     def sums(self, given):
         """The fused sweep, for an engine.sums.Request. The result is laid out as in sums.pxd."""
@@ -349,13 +335,11 @@ cdef class Rows:
 
 def merge_sums(cnp.ndarray total not None, cnp.ndarray part not None, Py_ssize_t n_coef):
     """The sums of two chunks together."""
-    cdef Py_ssize_t k, size = max(len(total), sums_length(max(n_coef, 0), SCORE_ONLY))
+    cdef Py_ssize_t size = max(len(total), sums_length(max(n_coef, 0), SCORE_ONLY))
     cdef const double* first = doubles(total, size)
     cdef const double* second = doubles(part, size)
     cdef cnp.ndarray merged = new_vector(size)
     cdef double* out = data(merged)
     memcpy(out, first, size * sizeof(double))
-    add_multiple(out, 1.0, second, size)
-    for k in range(<int>INVALID, <int>N_TOTALS + n_coef):
-        out[k] = max(first[k], second[k])
+    add_sums(out, second, max(n_coef, 0), size)
     return merged

@@ -17,6 +17,7 @@ cdef struct Sweep:
     Layout layout
     Observations observations
     Model model
+    Py_ssize_t first, stop  # the rows that run_sweep takes
     Py_ssize_t every  # visit one block in this many
     # Working memory, per slot.
     double* coef
@@ -125,17 +126,17 @@ cdef inline Py_ssize_t block_length(const Block* block, Want want) noexcept nogi
         return BLOCK
     if want != SCORE_ONLY:
         return BLOCK // 2 if block.n_dense < 48 else BLOCK
-    return STRIP if block.long_rows else BLOCK // 4 if block.n_dense > 12 else BLOCK // 2
+    return BLOCK // 8 if block.long_rows else BLOCK // 4 if block.n_dense > 12 else BLOCK // 2
 
 
 cdef inline int run_sweep(void* context, const Request* request, double* sums) except -1 nogil:
     cdef Sweep* sweep = <Sweep*>context
     cdef RowValues rows
-    cdef Py_ssize_t start = 0, n, length = block_length(&sweep.layout.block, request.want)
+    cdef Py_ssize_t start = sweep.first, n, length = block_length(&sweep.layout.block, request.want)
     spread(&sweep.layout, request.coef, sweep.coef)
     start_request(sweep, request, sums)
-    while start < sweep.layout.block.n_rows:
-        n = min(length, sweep.layout.block.n_rows - start)
+    while start < sweep.stop:
+        n = min(length, sweep.stop - start)
         if read_observations(&sweep.observations, start, n, &rows):
             predict_rows(sweep, start, n, rows.eta, False)
             if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):

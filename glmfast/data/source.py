@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,21 @@ from glmfast.data.chunk import Chunk
 Result = TypeVar("Result")
 
 
+class Brief(NamedTuple):
+    """Rows in memory whose sweep is too short to need interrupting."""
+
+    chunk: Chunk
+    n_parts: int = 1  # that threads may share
+    threads: int | None = None
+
+
 class Source(ABC):
     """Rows in chunks. Tasks, merges and changes must pickle: use module-level functions and `functools.partial`."""
 
     n_rows: int
     sample: Chunk  # rows in memory that show the design's layout and rough centre; all of them where that is free
-    whole: Chunk | None = None  # all the rows, if a sweep of them is too brief to share among threads
+    whole: Chunk | None = None  # all the rows, if they are one chunk
+    brief: Brief | None = None  # all the rows, if compiled code may sweep them in one call
     lazy: bool = False  # whether the rows are streamed or distributed
     access_cost: float = 0.0  # nanoseconds per row that any pass spends on reaching the rows
     known_tally: tuple[float, ...] | None = None  # data.tally's figures, if an earlier pass gathered them

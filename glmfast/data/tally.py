@@ -36,8 +36,8 @@ def _tally(chunk: Chunk) -> tuple[float, ...]:
 
 
 def tally(source: Source) -> Tally:
-    if source.whole:
-        return Tally._make(elementwise.tally(source.whole))
+    if source.brief:
+        return Tally._make(elementwise.tally(source.brief.chunk))
     return Tally._make(source.known_tally or source.responses().reduce(_tally, merge_tallies))
 
 

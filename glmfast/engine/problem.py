@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,10 +18,13 @@ from glmfast.data.tally import Tally
 from glmfast.engine import edge, tasks
 from glmfast.engine.options import Options
 from glmfast.engine.records import NO_PENALTY, Constraints, Figures, Goal, Penalty, Start, Traits, adjusted
-from glmfast.engine.sums import Request, Sums, sweep
+from glmfast.engine.sums import Request, Sums, kernel_of, sweep
 from glmfast.families.base import Family
 from glmfast.families.checks import checked_tally
 from glmfast.families.ranges import typical_mean
+
+if TYPE_CHECKING:
+    from glmfast._native.shared import SharedRows
 
 _CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these
 _NEAR = 1e-3  # of `Problem.room`; see Traits
@@ -180,12 +183,9 @@ class Problem:
             4 if self.cheap else 1,
         )
 
-    def kernel(self) -> rows.Rows | None:
+    def kernel(self) -> rows.Rows | SharedRows | None:
         """The rows as the loop can sweep them without calling Python, if it can."""
-        whole, family = self.source.whole, self.family
-        if whole is None or not family.compiled or self.report is not None:
-            return None
-        return rows.Rows(whole.design, self.basis, whole, family.kernel_model)
+        return kernel_of(self.source, self.basis, self.family) if self.report is None else None
 
     @cached
     def loop(self) -> solver.Solver:

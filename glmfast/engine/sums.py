@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import Source
 from glmfast.families.base import Family
+
+if TYPE_CHECKING:
+    from glmfast._native.shared import SharedRows
 
 _N_TOTALS = int(Total.N_TOTALS)
 
@@ -107,6 +110,20 @@ def chunk_sums(basis: Basis, family: Family, request: Request, chunk: Chunk) -> 
     return Sums(kernel.sums_of_terms(request, eta, python_terms(family, chunk, eta)), len(request.coef))
 
 
+def kernel_of(source: Source, basis: Basis, family: Family) -> rows.Rows | SharedRows | None:
+    """What sweeps all the rows without calling Python, if anything can."""
+    if source.brief is None or not family.compiled:
+        return None
+    chunk, n_parts, threads = source.brief
+    if n_parts == 1:
+        return rows.Rows(chunk.design, basis, chunk, family.kernel_model)
+    from glmfast.engine.sharing import shared_rows
+
+    return shared_rows(partial(rows.Rows, chunk.design, basis, chunk, family.kernel_model), n_parts, threads)
+
+
 def sweep(source: Source, basis: Basis, family: Family, request: Request) -> Sums:
     """The sums over all rows."""
+    if kernel := kernel_of(source, basis, family):
+        return Sums(kernel.sums(request), len(request.coef))
     return source.reduce(partial(chunk_sums, basis, family, request), Sums.merge)

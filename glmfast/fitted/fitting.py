@@ -117,7 +117,7 @@ def fitting(
         check_square(source.sample.design.n_columns)
     if source.sample.design.n_columns == 0 and not encoder.groupings:
         raise ValueError("The model has no coefficients. Give it a column or an intercept.")
-    if progress or (progress is None and source.whole is None):
+    if progress or (progress is None and source.brief is None):
         from glmfast.base.progress import Progress, watched
 
         bar = Progress(bool(progress)) if progress or watched() else None

@@ -1,0 +1,13 @@
+from typing import Any, NoReturn
+
+import numpy as np
+
+MOST_THREADS: int
+
+class Helpers:
+    def serve(self) -> NoReturn: ...
+
+class SharedRows:
+    def __init__(self, seats: list[object], n_parts: int, helpers: Helpers) -> None: ...
+    def sweeper_capsule(self) -> object: ...
+    def sums(self, given: Any) -> np.ndarray: ...
