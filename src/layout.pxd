@@ -11,9 +11,11 @@ from bundles cimport add_bundle, join_coef, plan_bundles
 from observations cimport parse_numbers
 from simd cimport TILE_COLUMNS
 from splines cimport MOST_MARGINS, RUN, Margin, Spline, carry_rows, carry_values
+from untiled cimport Lines, allocate_lines, can_read_untiled
 
 cdef struct Layout:
     Block block
+    Lines lines
     Py_ssize_t n_coef
     int* slots  # of each coefficient
 
@@ -329,6 +331,8 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
         block.plain_rows = (choice.shift == NULL and block.dense[block.intercept].numbers.kind == cnp.NPY_FLOAT64
                             and block.dense[block.intercept].n_adjacent == block.n_slots - 2 - block.intercept)
     list_streams(block, owners)
+    if can_read_untiled(block):
+        allocate_lines(&layout.lines, block, owners)
     block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
     for j in range(BLOCK * block.intercept):
         block.tile[j] = 1

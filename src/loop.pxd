@@ -6,9 +6,10 @@ from libc.string cimport memcpy
 from codes cimport (
     CONSTANT, DEVIANCE, INVALID_START, MOVED, MOVEMENT, OBSERVED, OUT_OF_STEPS, RETRY, SCORE_ONLY, SLOW, STALLED, Want,
 )
-from metric cimport factor_final, is_current, keep_reference, needs_refresh, refresh, try_factor
-from schedule cimport History, plan_sweep
+from metric cimport factor_final, is_current, keep_reference, needs_refresh, refresh, takes_secants, try_factor
+from schedule cimport History, is_premature, plan_sweep
 from search cimport accept, ask_for_edge, least_fall, search, try_step, usual_radius
+from secant cimport correct_step, forget
 from state cimport (
     DAMPED, NEWTON, Counts, Loop, fall_noise, information_at, misfit, movement_bound, objective_noise, score_at,
     sweep_at, threshold, total,
@@ -67,9 +68,11 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
                 return STALLED
         goal = threshold(loop)
         find_step(&loop.stepper, loop.here.coef, score_at(loop, &loop.here), loop.approach, goal, &loop.step)
+        if takes_secants(loop):
+            correct_step(&loop.secants, &loop.stepper, loop.here.coef, &loop.step)
         loop.movement, fresh = movement_bound(loop), loop.fresh
         slow = loop.step.size > 0.05 * last.size > 0 and not loop.step.approaching
-        settled = has_settled(loop, &watch, slow)
+        settled = has_settled(loop, &watch, slow) and not is_premature(loop, &last)
         renew = settled and is_stale(loop) and loop.here.want != SCORE_ONLY
         if renew:
             continue
@@ -117,6 +120,7 @@ cdef inline int finish(Loop* loop) except -1 nogil:
 cdef inline void reset(Loop* loop) noexcept nogil:
     loop.counts, loop.metric = Counts(0, 0, 0, 0, 0, 0), NEWTON
     loop.approach, loop.radius, loop.closing, loop.movement = 0.1, usual_radius(loop), False, INFINITY
+    forget(&loop.secants)
 
 
 cdef inline int run_loop(Loop* loop, const double* estimate, double age, bint check_rank) except -1 nogil:

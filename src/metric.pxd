@@ -4,6 +4,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from codes cimport CONSTANT, CONVEX, EXPECTED, GENERAL, MOVED, OBSERVED, SCORE_ONLY, SINGULAR, STALLED, Want
+from secant cimport forget
 from state cimport DAMPED, FALLBACK, NEWTON, SCORING, Loop, evaluate, information_at, is_at_edge
 from step cimport factorise, factorise_damped, factorise_on_face, is_dense, knows_edge
 
@@ -11,6 +12,11 @@ from step cimport factorise, factorise_damped, factorise_on_face, is_dense, know
 cdef inline bint is_current(const Loop* loop) noexcept nogil:
     """Whether no row's weight can have changed by much since the factor was formed, so its steps are about right."""
     return loop.age <= 0.1
+
+
+cdef inline bint takes_secants(const Loop* loop) noexcept nogil:
+    return (not is_current(loop) and is_dense(&loop.stepper) and loop.stepper.constraints.n == 0
+            and loop.stepper.lasso.weights == NULL and loop.metric != DAMPED)
 
 
 cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:
@@ -53,6 +59,7 @@ cdef inline int refresh(Loop* loop) except -1 nogil:
     cdef bint at_edge = not testing and is_at_edge(loop)
     cdef bint sound = try_factor(loop, testing, at_edge), indefinite = loop.stepper.factor.indefinite
     loop.fresh, loop.age = True, 0
+    forget(&loop.secants)
     loop.metric = SCORING if general and loop.here.want == EXPECTED else NEWTON
     if not sound and indefinite and loop.stepper.constraints.shape.n_active and (
             loop.has_reference and not loop.step.approaching):

@@ -42,6 +42,7 @@ cdef struct RowValues:  # one block, padded with absent rows
     double eta[BLOCK]
     double score[BLOCK]
     double working[BLOCK]
+    Vec alignment  # so that no vector straddles two cache lines
 
 
 cdef inline Model parse_model(object model) except *:

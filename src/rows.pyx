@@ -129,13 +129,14 @@ cdef class Rows:
         cdef cnp.ndarray eta = new_vector(count * n_rows)
         cdef double* out = data(eta)
         cdef double part[BLOCK]
+        cdef bint in_place = count == 1 and (self.block.plain_rows or self.sweep.layout.lines.starts != NULL)
         with nogil:
             for b in range(self.n_blocks()):
                 n = self.length(b * BLOCK)
                 for k in range(count):
                     if b == 0 or count > 1:
                         spread(&self.sweep.layout, at + k * p, self.sweep.coef)
-                    predict_rows(&self.sweep, b * BLOCK, n, part, count == 1 and self.block.plain_rows)
+                    predict_rows(&self.sweep, b * BLOCK, n, part, in_place)
                     if means:
                         invert_link(&self.sweep.model, part, n)
                     convert(<const double*>part, sizeof(double), n, 0.0, out + k * n_rows + b * BLOCK)

@@ -3,7 +3,7 @@
 from libc.math cimport ceil, isinf, log
 
 from codes cimport OBSERVED, SCORE_ONLY, Want
-from metric cimport is_current
+from metric cimport is_current, takes_secants
 from state cimport Loop, misfit, threshold
 
 cdef struct History:
@@ -21,6 +21,17 @@ cdef inline double next_shrink(const Loop* loop, const History* last) noexcept n
     return 6 * size / misfit(&loop.here)  # 4 to 20 times, on the benchmarks
 
 
+cdef inline bint is_premature(const Loop* loop, const History* last) noexcept nogil:
+    """Whether the final information, if formed after this step, would have to be formed again, at more cost than that
+    of going on without it until the last step is short enough to need no sweep."""
+    cdef double shrink = next_shrink(loop, last), excess
+    if not (takes_secants(loop) and last.size > 0 and 0 < shrink < 0.1 and 0 < loop.goal.skip_tol < 1
+            and loop.goal.final != SCORE_ONLY and loop.counts.iterations + 4 < loop.goal.max_iter):
+        return False
+    excess = 2 * loop.movement / loop.goal.skip_tol
+    return 1 < -2 * log(excess) / log(shrink) < loop.traits.information_cost - 1
+
+
 cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogil:
     cdef double size = loop.step.size, cost = loop.traits.information_cost, shrink, ahead, on_old
     if loop.stepper.constraints.n or loop.goal.skip_tol == 0 or isinf(loop.goal.row_tol):
@@ -29,6 +40,8 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
     # Along a path a new matrix serves many fits, so it pays as soon as the old one costs a sweep in each.
     if loop.keep_latest and not loop.fresh and last.size > 0 and shrink > 1e-4 * cost:
         return OBSERVED
+    if is_premature(loop, last):
+        return SCORE_ONLY
     if size * shrink <= threshold(loop):
         if loop.goal.final == SCORE_ONLY:
             return SCORE_ONLY if loop.age + loop.movement <= 0.1 or loop.keep_latest and is_current(loop) else OBSERVED
@@ -36,7 +49,7 @@ cdef inline Want plan_sweep(const Loop* loop, const History* last) noexcept nogi
             return loop.goal.final
         # A last step on an old matrix leaves the coefficients wrong in the ninth digit.
         return SCORE_ONLY if cost > 1 and loop.goal.skip_tol > 1e-7 else OBSERVED
-    if cost <= 1 or not shrink < 0.05:
+    if cost <= 1 or not shrink < 0.1:
         return OBSERVED
     # Count the sweeps before the last either way. Steps on a matrix that was just fresh shrink less than its own did.
     ahead = size * shrink / misfit(&loop.here)

@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from codes cimport (
     CONSTANT, DEVIANCE, ETA_MAX, INVALID, MAGNITUDE, MINUS_ETA_MIN, PEARSON, SCORE_ONLY, Curvature, Want,
 )
+from secant cimport Secants
 from step cimport Step, Stepper, is_dense, is_held_by_edge, penalty_value
 from sums cimport Request, Sweeper, extents_in, information_in, score_in
 from vectors cimport dot
@@ -54,6 +55,7 @@ cdef struct Loop:
     EdgeFunction find_edge
     void* owner
     Stepper stepper
+    Secants secants
     Point here, trial
     Step step
     double movement  # of that step: a bound, until a sweep has measured it

@@ -10,8 +10,10 @@ from observations cimport (
     Model, Observations, RowValues, add_row_terms, check_domain, measure_movement, read_observations, start_totals,
 )
 from products cimport add_gram, add_score, finish_gram, finish_score, raise_extents
+from simd cimport LANES
 from sums cimport Request, extents_in, information_in, score_in
-from vectors cimport multiply_rows
+from untiled cimport Lines, find_lines, predict_lines, score_lines
+from vectors cimport multiply_rows, round_up
 
 cdef struct Sweep:
     Layout layout
@@ -46,12 +48,15 @@ cdef inline void visit(Sweep* sweep, Py_ssize_t start, Py_ssize_t n) noexcept no
 
 
 cdef inline void predict_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t n, double* eta, bint in_place) noexcept nogil:
-    """A pass that needs no tile may read plain rows `in_place`."""
+    """A pass that needs no tile may read plain rows, or a design that has lines, `in_place`."""
     cdef Py_ssize_t r
     cdef const double* offset = sweep.observations.offset
     cdef Block* block = &sweep.layout.block
     cdef const Strided* numbers = &block.dense[block.intercept].numbers
-    if in_place:
+    if in_place and sweep.layout.lines.starts:
+        find_lines(&sweep.layout.lines, block, start, n)
+        predict_lines(&sweep.layout.lines, block, sweep.coef, True, eta)
+    elif in_place:
         multiply_rows(numbers.data + start * numbers.stride, numbers.stride, n, sweep.coef + block.intercept,
                       block.n_read - block.intercept, sweep.coef[0] if block.intercept else 0, eta)
     else:
@@ -120,30 +125,47 @@ cdef inline void add_block(Sweep* sweep, const Request* request, const RowValues
         raise_extents(block, rows.weights, False, sweep.extents)
 
 
+cdef inline void add_untiled(
+    Sweep* sweep, const Request* request, const RowValues* rows, Py_ssize_t padded, double* sums
+) noexcept nogil:
+    """As add_block, for rows that were predicted in place."""
+    cdef const Lines* lines = &sweep.layout.lines
+    cdef double change[BLOCK]
+    score_lines(lines, &sweep.layout.block, rows.score, sweep.score)
+    if request.move:
+        predict_lines(lines, &sweep.layout.block, sweep.move, False, change)
+        measure_movement(&sweep.model, rows, change, request, padded, sums)
+
+
 cdef inline Py_ssize_t block_length(const Block* block, Want want) noexcept nogil:
-    """Short enough for the tile to stay in the first cache, unless X'WX is wide: it pays for each block it adds up."""
+    """Short enough for the rows to stay in the first cache, unless X'WX is wide: it pays for each block it adds up."""
     if block.n_rows <= BLOCK or block.n_dense < 8:
         return BLOCK
     if want != SCORE_ONLY:
         return BLOCK // 2 if block.n_dense < 48 else BLOCK
-    return BLOCK // 8 if block.long_rows else BLOCK // 4 if block.n_dense > 12 else BLOCK // 2
+    if block.n_dense >= 32 and not block.by_rows:  # and memory is slow to give many short runs
+        return BLOCK
+    return BLOCK // 4 if block.n_dense > 12 else BLOCK // 2
 
 
 cdef inline int run_sweep(void* context, const Request* request, double* sums) except -1 nogil:
     cdef Sweep* sweep = <Sweep*>context
     cdef RowValues rows
     cdef Py_ssize_t start = sweep.first, n, length = block_length(&sweep.layout.block, request.want)
+    cdef bint untiled = sweep.layout.lines.starts != NULL and request.want == SCORE_ONLY and not request.extents
     spread(&sweep.layout, request.coef, sweep.coef)
     start_request(sweep, request, sums)
     while start < sweep.stop:
         n = min(length, sweep.stop - start)
         if read_observations(&sweep.observations, start, n, &rows):
-            predict_rows(sweep, start, n, rows.eta, False)
-            if not check_domain(&sweep.model, &rows, sweep.layout.block.padded, sums):
+            predict_rows(sweep, start, n, rows.eta, untiled)
+            if not check_domain(&sweep.model, &rows, round_up(n, LANES), sums):
                 break
-            add_row_terms(&sweep.model, &rows, sweep.layout.block.padded, request.want, sums, NULL,
-                          sweep.layout.block.ahead)
-            add_block(sweep, request, &rows, sums)
+            add_row_terms(&sweep.model, &rows, round_up(n, LANES), request.want, sums, NULL, sweep.layout.block.ahead)
+            if untiled:
+                add_untiled(sweep, request, &rows, round_up(n, LANES), sums)
+            else:
+                add_block(sweep, request, &rows, sums)
         start = row_after(sweep, start + n)
     collect_sums(sweep, request.want != SCORE_ONLY, sums)
     return 0

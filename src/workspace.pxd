@@ -3,6 +3,7 @@
 from arrays cimport scratch
 from cholesky cimport SPARE_ROWS, allocate_factor
 from codes cimport OBSERVED, SCORE_ONLY, Curvature, Want
+from secant cimport SECANT_VECTORS
 from state cimport Goal, Loop, Traits
 from step cimport is_dense
 from sums cimport sums_length
@@ -36,6 +37,7 @@ cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
     else:
         loop.stepper.factor.diagonal = <double*>scratch(owners, p * sizeof(double))
     loop.here.coef = <double*>scratch(owners, (8 * p + 2 * length + square) * sizeof(double))
+    loop.secants.vectors = <double*>scratch(owners, SECANT_VECTORS * p * is_dense(&loop.stepper) * sizeof(double))
     loop.trial.coef = loop.here.coef + p
     loop.solution = loop.trial.coef + p
     loop.step.move = loop.solution + p

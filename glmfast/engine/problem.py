@@ -12,7 +12,7 @@ from glmfast._native import rows, solver
 from glmfast._native.enums import Curvature, Status, Want
 from glmfast.base.caching import cached
 from glmfast.data.basis import Basis, plain_basis
-from glmfast.data.cost import sweep_cost
+from glmfast.data.cost import Cost, sweep_cost
 from glmfast.data.source import Source
 from glmfast.data.tally import Tally
 from glmfast.engine import edge, tasks
@@ -157,18 +157,26 @@ class Problem:
         return tasks.extents(source, self.basis)
 
     @cached
+    def cost(self) -> Cost:
+        return sweep_cost(self.source.sample.design, self.n_coef)
+
+    @property
+    def sweep_time(self) -> float:
+        """Rough nanoseconds on one core, with X'WX."""
+        return self.source.n_rows * (self.cost.information + self.source.access_cost) + self.cost.matrix
+
+    @cached
     def cheap(self) -> bool:
         """Whether a sweep costs so little that it is not worth saving one."""
         if self.source.n_rows * (self.n_coef + 10) ** 2 < 1e5:  # too small to be worth costing
             return True
-        cost = sweep_cost(self.source.sample.design, self.n_coef)
-        return self.source.n_rows * cost.information + cost.matrix < _CHEAP_SWEEP
+        return self.source.n_rows * self.cost.information + self.cost.matrix < _CHEAP_SWEEP
 
     @property
     def traits(self) -> Traits:
         source, valid, information_cost = self.source, self.family.valid, 1.0
         if not self.cheap:
-            cost = sweep_cost(source.sample.design, self.n_coef)
+            cost = self.cost
             if source.access_cost <= cost.information:  # else each pass is dear, and X'WX adds little to it
                 information_cost = (cost.information + cost.matrix / source.n_rows) / cost.score
         near = _NEAR * self.room if valid.predictors.restricted else 0.0

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from glmfast._native.enums import Curvature, Status
-from glmfast.data.cost import sweep_cost
 from glmfast.data.source import Source
 from glmfast.engine.problem import Problem
 from glmfast.engine.records import Penalty, Ridge, Start, for_start
@@ -13,13 +14,14 @@ from glmfast.engine.starts.correction import corrected_step
 
 _LEAST_ROWS = 4096
 _ROWS_PER_COEFFICIENT = 50
+_STAGE_TIME = 150e3  # nanoseconds; a stage saves a sweep or so, which must take longer than this to repay it
 _LAST_STAGE = 8  # from one row in this many, Newton's method needs three sweeps of all rows
 
 
 def _stages(problem: Problem) -> list[int]:
     """How thinly to sample at each stage."""
     tally, family = problem.tally, problem.family
-    if tally.n_present < 4 * _LEAST_ROWS or problem.curvature == Curvature.CONSTANT:
+    if tally.n_present < 4 * _LEAST_ROWS or problem.curvature == Curvature.CONSTANT or problem.sweep_time < _STAGE_TIME:
         return []
     if problem.n_coef == 1 and problem.intercept and tally.offset_min == tally.offset_max:  # the mean is a better start
         return []
@@ -28,22 +30,25 @@ def _stages(problem: Problem) -> list[int]:
         mean = tally.y_sum / tally.weight
         rate = min(mean, family.support.upper - mean) * max(1.0, tally.weight / tally.n_present)
         informative = min(1.0, 10 * rate)
+    dear = problem.sweep_time > 8 * _STAGE_TIME
     every = int(tally.n_present / max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * problem.n_coef / max(informative, 1e-9)))
-    return [] if every < 4 else [every] if every < 3 * _LAST_STAGE else [every, _LAST_STAGE]
+    return [] if every < 4 else [every] if every < 2 * _LAST_STAGE or not dear else [every, _LAST_STAGE]
 
 
-def _blends(start: Start, base: np.ndarray) -> list[Start]:
+def _blends(start: Start, base: np.ndarray) -> Iterator[Start]:
     """A start fitted to some rows may be invalid for others, and `base` never is."""
     assert start.coef is not None
-    return [start, *(Start(base + share * (start.coef - base)) for share in (0.97, 0.8, 0.4)), Start(base)]
+    yield start
+    yield from (Start(base + share * (start.coef - base)) for share in (0.97, 0.8, 0.4))
+    yield Start(base)
 
 
-def starts(problem: Problem, base: np.ndarray, penalty: Penalty) -> list[Start]:
+def starts(problem: Problem, base: np.ndarray, penalty: Penalty) -> Iterable[Start]:
     """Starts to try in turn, down to the valid `base`."""
     if not (plan := _stages(problem)):
         return [Start(base)]
     near, information = _close_in(problem, base, plan, penalty)
-    if problem.source.access_cost > sweep_cost(problem.source.sample.design).information:
+    if problem.source.access_cost > problem.cost.information:
         information = None  # the true one comes almost free with the first pass
         if problem.one_predictor and all(part is None for part in penalty):
             near = corrected_step(problem, near, plan[-1])
