@@ -2,11 +2,11 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from ahead cimport Ahead, add_stream, keep_pace
 from arrays cimport doubles
-from block cimport BLOCK, Strided, read_numbers
+from block cimport BLOCK, Strided, convert, read_numbers
 from codes cimport (
     CONVEX, DEVIANCE, ETA_MAX, EXPECTED, INVALID, MAGNITUDE, MINUS_ETA_MIN, MOVEMENT, OVERSHOOT, PEARSON, LinkKind,
     Want,
@@ -220,7 +220,7 @@ cdef inline void add_row_terms(
 
 
 cdef inline void read_padded(const double* values, Py_ssize_t n, double* out) noexcept nogil:
-    memcpy(out, values, n * sizeof(double))
+    convert(values, sizeof(double), n, 0.0, out)
     memset(out + n, 0, (round_up(n, LANES) - n) * sizeof(double))
 
 
@@ -263,6 +263,9 @@ cdef inline void measure_movement(
         moved = select(load(rows.weights + i * LANES) > 0.0, fabs(step) / scale, zero)
         # A score that has underflowed marks a plateau, unless the response is itself at the limit of the mean.
         onward = (pull > 0.0) | ((pull == 0.0) & ((y <= model.y_lower) | (y >= model.y_upper)))
-        most, overshoot = greater(most, moved), greater(overshoot, select(onward, zero, moved))
+        most = greater(most, moved)
+        if request.near > 0:  # a row that leaves the edge need not creep away in multiples of its margin
+            moved = moved * scale / (scale + request.near)
+        overshoot = greater(overshoot, select(onward, zero, moved))
     totals[<int>MOVEMENT] = max(totals[<int>MOVEMENT], reduce_max(most))
     totals[<int>OVERSHOOT] = max(totals[<int>OVERSHOOT], reduce_max(overshoot))

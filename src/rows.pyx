@@ -69,7 +69,7 @@ cdef class Rows:
         if want != SCORE_ONLY:
             self.gram()
 
-    cdef Request read_request(self, object given) except *:
+    cdef Request prepare_for(self, object given) except *:
         cdef Request out = read_request(given, self.sweep.layout.n_coef)
         self.prepare(out.want)
         return out
@@ -88,7 +88,7 @@ cdef class Rows:
 
     def sums(self, given):
         """The fused sweep, for an engine.sums.Request. The result is laid out as in sums.pxd."""
-        cdef Request request = self.read_request(given)
+        cdef Request request = self.prepare_for(given)
         cdef cnp.ndarray sums = new_vector(sums_length(self.sweep.layout.n_coef, request.want))
         cdef double* out = data(sums)
         with nogil:
@@ -97,7 +97,7 @@ cdef class Rows:
 
     def sums_of_terms(self, given, cnp.ndarray eta not None, cnp.ndarray terms not None):
         """The same sums from row terms worked out elsewhere: five rows, in the order of families.Terms."""
-        cdef Request request = self.read_request(given)
+        cdef Request request = self.prepare_for(given)
         cdef Py_ssize_t b, n, start, n_rows = self.block.n_rows
         cdef const double* predictor = doubles(eta, n_rows)
         cdef const double* values = doubles(terms, 5 * n_rows)
@@ -162,7 +162,7 @@ cdef class Rows:
                 read_observations(&self.sweep.observations, b * BLOCK, n, &rows)
                 predict_rows(&self.sweep, b * BLOCK, n, rows.eta, False)
                 for k in range(first, min(stop, <Py_ssize_t>TERMS)):
-                    memcpy(values[k], rows.eta, n * sizeof(double))
+                    convert(<const double*>rows.eta, sizeof(double), n, 0.0, values[k])
                     if k == <int>MEAN:
                         invert_link(&self.sweep.model, values[k], n)
                 if check_domain(&self.sweep.model, &rows, self.block.padded, totals):

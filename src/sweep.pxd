@@ -157,15 +157,15 @@ cdef inline int run_sweep(void* context, const Request* request, double* sums) e
     start_request(sweep, request, sums)
     while start < sweep.stop:
         n = min(length, sweep.stop - start)
-        if read_observations(&sweep.observations, start, n, &rows):
-            predict_rows(sweep, start, n, rows.eta, untiled)
-            if not check_domain(&sweep.model, &rows, round_up(n, LANES), sums):
-                break
-            add_row_terms(&sweep.model, &rows, round_up(n, LANES), request.want, sums, NULL, sweep.layout.block.ahead)
-            if untiled:
-                add_untiled(sweep, request, &rows, round_up(n, LANES), sums)
-            else:
-                add_block(sweep, request, &rows, sums)
+        read_observations(&sweep.observations, start, n, &rows)
+        predict_rows(sweep, start, n, rows.eta, untiled)
+        if not check_domain(&sweep.model, &rows, round_up(n, LANES), sums):
+            break
+        add_row_terms(&sweep.model, &rows, round_up(n, LANES), request.want, sums, NULL, sweep.layout.block.ahead)
+        if untiled:
+            add_untiled(sweep, request, &rows, round_up(n, LANES), sums)
+        else:
+            add_block(sweep, request, &rows, sums)
         start = row_after(sweep, start + n)
     collect_sums(sweep, request.want != SCORE_ONLY, sums)
     return 0

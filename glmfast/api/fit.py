@@ -46,7 +46,9 @@ class Fit(Effects, Hypotheses, Diagnostics, Deployment, Plots, RandomEffects):
     def __reduce__(self) -> tuple[type[Self], tuple[Fitted]]:
         with suppress(DataChanged):  # the model is still worth keeping; the figures that it lacks will say so
             figures.fill_totals(self.record)
-        return type(self), (self.record.without_rows(),)
+        from glmfast.fitted.absorption import without_projections
+
+        return type(self), (without_projections(self.record.without_rows()),)
 
     if not TYPE_CHECKING:  # or a type checker would take any name for an attribute
 

@@ -76,7 +76,7 @@ def test_a_cluster_of_one_row_cannot_be_read_back(tmp_path):
 
 def test_the_means_of_covariates_by_level_are_not_stored_where_nothing_needs_them(tmp_path):
     fit = gf.glm("count ~ x | g + h", TABLE, gf.Poisson())
-    for copy in stored(fit, tmp_path)[:1]:
+    for copy in stored(fit, tmp_path):
         assert copy.record.estimate.absorption.projections == ()
         assert_array_equal(copy.predict(TABLE), fit.predict(TABLE))
 
