@@ -14,6 +14,7 @@ from glmfast.data.inputs import per_row
 require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.preprocessing import LabelEncoder  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
@@ -42,6 +43,17 @@ def _other_types(X: Any) -> set[str]:
         return set()
     schema = require("narwhals", "formula").from_native(X, eager_only=True).schema
     return {type(dtype).__name__ for dtype in schema.values() if not dtype.is_numeric()}
+
+
+def _classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes and each row's code. Sorting all of a column of text would take many times as long as the fit."""
+    if y.dtype.kind == "O":
+        codes = (encoder := LabelEncoder()).fit_transform(y)
+        classes = encoder.classes_
+    else:
+        codes = (classes := np.unique(y)).searchsorted(y)
+    check_classification_targets(classes.repeat(min(len(y) // max(len(classes), 1), 3)))  # it doubts rare repeats
+    return classes, codes
 
 
 def _quiet_fit(
@@ -271,16 +283,16 @@ class GLMRegressor(RegressorMixin, _GLM):
             family = family.at(family.parameter)
         arguments = Arguments(sample_weight, offset=offset, exposure=exposure, threads=self.threads)
         null = _quiet_fit(np.empty((len(y), 0)), y, family, arguments)
-        weights = np.broadcast_to(1.0 if sample_weight is None else np.asarray(sample_weight, float), y.shape)
-        used = weights > 0
-        if not family.predictor_domain.contains(eta[used]).all():
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float) * np.ones(len(y))
+        used = slice(None) if weights.all() else weights > 0
+        y, eta, weights = y[used].astype(float, copy=False), eta[used], weights[used]
+        if not family.predictor_domain.contains(eta).all():
             return -np.inf
-        deviance = weights[used] @ family.row_terms(y[used].astype(float), weights[used], eta[used])[0]
-        y = y[used].astype(float)
         constant = offset is None and exposure is None and y.min() == y.max()
-        if constant or null.separated or np.allclose(null.fittedvalues[used], y, rtol=_EXACT, atol=0):
-            return float(np.allclose(family.link.inverse(eta[used]), y, rtol=_EXACT, atol=0))
-        return float(1 - deviance / null.deviance)
+        rounding = abs(null.record.least_deviance) <= null.record.estimate.figures.noise
+        if constant or null.separated or (rounding and np.allclose(null.fittedvalues[used], y, rtol=_EXACT, atol=0)):
+            return float(np.allclose(family.link.inverse(eta), y, rtol=_EXACT, atol=0))
+        return float(1 - weights @ family.row_terms(y, weights, eta)[0] / null.deviance)
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
@@ -347,8 +359,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         self.__dict__.pop("result_", None)  # a fit that fails leaves no model
         y = self._target(X, y, sample_weight, offset, exposure)
         assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.classes_, codes = _classes(y)
         if len(self.classes_) > 2 and not self._takes_many_classes:
             raise ValueError(
                 f"Only binary classification is supported. y has {len(self.classes_)} classes, which need the logit "
@@ -357,7 +368,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}, and a classifier needs two.")
         present = np.asarray(1 if sample_weight is None else sample_weight) != 0
-        if present.shape == y.shape and len(np.unique(codes[present])) == 1:
+        if present.shape == y.shape and np.count_nonzero(np.bincount(codes[present])) == 1:
             raise ValueError("sample_weight leaves only one class, and a classifier needs two.")
         many = len(self.classes_) > 2
         family = Multinomial() if many else families.Binomial(self.link)
@@ -376,6 +387,8 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def _by_class(self, values: np.ndarray, fill: float) -> np.ndarray:
         """From a column for each of the `_fitted_classes`, to one for each class."""
+        if values.shape[1] == len(self.classes_):
+            return values
         full = np.full((len(values), len(self.classes_)), fill)
         full[:, self._fitted_classes] = values
         return full

@@ -26,6 +26,7 @@ class Sandwich(NamedTuple):
     unseen: tuple[np.ndarray, ...] = ()
     codes: tuple[np.ndarray, ...] = ()  # each row's cluster, for each way; they go when the rows go
     asked: tuple[Any, ...] = ()  # the arguments of `Fit.robust`, which go likewise
+    tests: tuple[np.ndarray, np.ndarray] | None = None  # each coefficient's standard error and df, once known
 
     @property
     def kept_cr2(self) -> KeptFreedom | None:

@@ -10,7 +10,8 @@ FULL_LEVERAGE = 1 - 1e-9  # a cluster with more has a combination of the coeffic
 MOST_UNSEEN = 0.25
 _MOST_GAIN = 100.0  # of CR2's adjustment, for a difference of fourth powers to keep eight digits
 _PARALLEL = 1 - 1e-13  # a correlation
-_AT_ONCE = 1 << 16  # numbers
+_IN_CACHE, _MOST_AT_ONCE = 1 << 16, 1 << 22  # numbers
+_EFFICIENT = 128  # contrasts, from which a product is not bound by reading the clusters
 
 
 def cr2_gains(leverages: np.ndarray) -> np.ndarray:
@@ -36,6 +37,10 @@ class Clusters:
         self.roots = roots
         self.gains = cr2_gains(_squares(roots))[:, None]
         self.own = roots[self.gains[:, 0] == 0]  # the combinations that some cluster has to itself
+        n_clusters, _, n_coef = roots.shape
+        self.narrow = n_coef < n_clusters and self.gains.max(initial=0) < _MOST_GAIN
+        size = n_clusters * (n_coef if self.narrow else max(n_clusters, n_coef)) + 1  # held for each contrast
+        self.at_once = max(_IN_CACHE // size, min(_EFFICIENT, _MOST_AT_ONCE // size), 1)
 
     def parts(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`seen` and `shared`, each by cluster and contrast."""
@@ -46,11 +51,10 @@ class Clusters:
         """The degrees of freedom of each contrast alone."""
         seen, shared = self.parts(contrasts)
         diagonal, shared = _squares(seen).T, shared.swapaxes(0, 1)
-        n_clusters, n_coef = shared.shape[1:]
-        if n_coef < n_clusters and self.gains.max() < _MOST_GAIN:  # the smaller product has the same sum of squares
+        if self.narrow:  # the smaller product has the same sum of squares
             products, own = shared.mT @ shared, _squares(shared)
         else:
-            products, own = shared @ shared.mT * (1 - np.eye(n_clusters)), np.zeros((1, 1))
+            products, own = shared @ shared.mT * (1 - np.eye(len(seen))), np.zeros((1, 1))
         squares = np.einsum("kij,kij->k", products, products) - _squares(own) + _squares(diagonal)
         mean = _squares(contrasts) - _squares(contrasts @ self.own.T)  # with a penalty's share, which is known
         return np.divide(mean**2, squares, out=np.full(len(mean), inf), where=squares > 0)
@@ -119,10 +123,8 @@ class ClusterFreedom(NamedTuple):
     def each(self, contrasts: np.ndarray) -> np.ndarray:
         df = np.full(len(contrasts), inf)
         for clusters in self.ways:
-            n_clusters, _, n_coef = clusters.roots.shape
-            step = _AT_ONCE // (n_clusters * max(n_clusters, n_coef)) + 1
-            for start in range(0, len(df), step):
-                at = slice(start, start + step)
+            for start in range(0, len(df), clusters.at_once):
+                at = slice(start, start + clusters.at_once)
                 df[at] = np.minimum(df[at], clusters.satterthwaite(contrasts[at] @ self.whitening))
         return df
 

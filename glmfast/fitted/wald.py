@@ -9,7 +9,14 @@ import numpy as np
 from glmfast.base.errors import choose, warn
 from glmfast.engine.estimate import Covariance
 from glmfast.fitted.abilities import Ability
-from glmfast.fitted.covariance import as_contrasts, coefficient_errors, contrast_variances, full_matrix, scaled
+from glmfast.fitted.covariance import (
+    Sandwich,
+    as_contrasts,
+    coefficient_errors,
+    contrast_variances,
+    full_matrix,
+    scaled,
+)
 from glmfast.fitted.cr2 import KeptFreedom
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import Reference, critical_value
@@ -97,10 +104,15 @@ def errors_and_df(fit: Fitted, contrasts: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.sqrt(np.where((variances < floor) | np.isnan(df), nan, variances)), df
 
 
+def robust_tests(fit: Fitted, sandwich: Sandwich) -> tuple[np.ndarray, np.ndarray]:
+    """`errors_and_df` of each coefficient. Under CR2 they can cost as much as the sandwich."""
+    return sandwich.tests or errors_and_df(fit, as_contrasts(sandwich.covariance))
+
+
 def standard_errors(fit: Fitted) -> np.ndarray:
     """The standard error of each coefficient, with NaN where Wald tests do not hold."""
     if fit.sandwich:
-        errors = errors_and_df(fit, as_contrasts(fit.sandwich.covariance))[0]
+        errors = robust_tests(fit, fit.sandwich)[0].copy()
     elif fit.family.estimated:
         errors = coefficient_errors(covariance_of(fit))
     else:  # spares a copy of the matrix
@@ -113,6 +125,8 @@ def standard_errors(fit: Fitted) -> np.ndarray:
 def coefficient_df(fit: Fitted, method: str | None = None) -> np.ndarray | float:
     """The degrees of freedom of each coefficient's test, or one number for them all."""
     reference = reference_of(fit, method)
+    if reference.varies and fit.sandwich:
+        return robust_tests(fit, fit.sandwich)[1]
     return reference.each(as_contrasts(covariance_of(fit))) if reference.varies else reference.df
 
 

@@ -20,7 +20,7 @@ from glmfast.fitted.covariance import Sandwich
 from glmfast.fitted.findings import lost_errors
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import unseen_along, unseen_by
-from glmfast.fitted.wald import least_dispersion
+from glmfast.fitted.wald import least_dispersion, robust_tests
 from glmfast.inference.clusters import cluster_scores, smoothing_ridge
 from glmfast.inference.ids import nests_levels
 from glmfast.inference.influence import row_leverage
@@ -139,7 +139,8 @@ def robust(fit: Fitted, kind: str | None, cluster: Any) -> Fitted:
     else:
         result = _by_rows(fit, kind or "HC3") if cluster is None else _by_clusters(fit, kind, cluster)
     result = _with_smoothing_bias(result)
-    if text := lost_errors(result):
-        warn(text)
     assert result.sandwich is not None
-    return replace(result, sandwich=result.sandwich._replace(asked=(kind, cluster)))
+    sandwich = result.sandwich._replace(asked=(kind, cluster), tests=robust_tests(result, result.sandwich))
+    if text := lost_errors(result := replace(result, sandwich=sandwich)):
+        warn(text)
+    return result

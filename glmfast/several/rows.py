@@ -48,6 +48,9 @@ class Evaluated:
     @cached
     def eta(self) -> np.ndarray:
         """A row for each part but the thresholds."""
+        if isinstance(self.family, Multinomial):  # its parts share a design, which is read once
+            kernel = rows.Rows(self.chunk.design, plain_basis(self.parts[0].n_columns))
+            return kernel.predict(self.params.reshape(len(self.parts), self.parts[0].n_columns))
         moving = (part for part in self.parts if part.role is not Role.THRESHOLDS)
         return np.array([part_predictor(part, self.params, self.chunk) for part in moving])
 
@@ -142,8 +145,9 @@ class Evaluated:
             between = np.where(below[1:] < above[:-1], below[1:] - below[:-1], above[:-1] - above[1:])
             return np.vstack([below[0], between, above[-1]])
         odds = self.log_odds
-        np.exp(odds - odds.max(axis=0), out=odds)
-        return np.asarray(odds / odds.sum(axis=0))
+        odds -= odds.max(axis=0)
+        odds /= np.exp(odds, out=odds).sum(axis=0)
+        return odds
 
     def probability(self, code: int) -> Response:
         """Of one category."""
