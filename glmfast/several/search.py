@@ -153,7 +153,7 @@ class Search:
         problem = self.problem.on(self.problem.source)
         if penalty.constraints is not None:
             start = within_bounds(problem, start, penalty.constraints)
-        tries = [Start(start)] if near else thinning.starts(problem, start, penalty)
+        tries = [Start(start)] if near else list(thinning.starts(problem, start, penalty))
         cold, n_steps = not near and len(tries) == 1 and penalty.lasso is penalty.constraints is None, 0
         if cold and isinstance(self.family, Multinomial) and problem.traits.information_cost > _DEAR_INFORMATION:
             start, n_steps = approach(problem, self.rows.counts, penalty.ridge, goal.max_iter)

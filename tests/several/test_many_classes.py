@@ -55,3 +55,10 @@ def test_aliasing_separation_and_the_limit_on_steps_still_show():
         assert gf.fit(np.c_[X, (y != 4) & (np.arange(N_ROWS) % 9 == 0)], y, gf.Multinomial()).converged
     with pytest.warns(gf.ConvergenceWarning):
         assert gf.fit(X, y, gf.Multinomial(), max_iter=3).n_iter == 3
+
+
+def test_many_rows_begin_on_a_sample_instead_and_end_in_the_same_place():
+    X, y, _ = draw(0.3)
+    counted = gf.fit(X, y, gf.Multinomial(), freq_weights=np.full(N_ROWS, 15))
+    copied = gf.fit(np.tile(X, (15, 1)), np.tile(y, 15), gf.Multinomial())
+    assert_allclose([copied.params, copied.bse], [counted.params, counted.bse], rtol=1e-6)
