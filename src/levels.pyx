@@ -7,13 +7,16 @@ from libc.math cimport INFINITY, log
 import numpy as np
 
 from arrays cimport checked, data, doubles, integers, new_matrix, new_vector, scratch
+from band cimport factor_band, solve_band
 from block cimport BLOCK, convert, predict_block
 from codes cimport DEVIANCE, SCORE_ONLY, Want
 from layout cimport spread
 from observations cimport (
     Model, RowValues, add_given_terms, add_row_terms, check_domain, measure_movement, read_observations,
 )
-from panel cimport Part, Projection, Span, add_by_level, add_effects, add_shared_weights, next_span, project
+from panel cimport (
+    Part, Projection, Span, add_by_level, add_effects, add_reduced, add_shared_weights, next_span, project,
+)
 from peeling cimport KEPT, Level, Peeling, peel_rows
 from sums cimport Request, Sweeper, sums_length
 from sweep cimport Sweep, add_block, collect_sums, predict_rows, start_request
@@ -163,6 +166,42 @@ cdef class Levels:
             add_shared_weights(self.part, of_rows, of_lead, out + self.part.n_rest, out)
         return both[0]
 
+    def reduced(self, cnp.ndarray weights not None, cnp.ndarray reciprocals not None):
+        """This part's share of the rest's information, as `add_reduced` gives it."""
+        cdef const double* of_rows = doubles(weights, self.n_rows)
+        cdef const double* of_lead = doubles(reciprocals, self.part.n_lead)
+        cdef Py_ssize_t size = self.part.n_rest
+        cdef cnp.ndarray matrix = new_matrix(size, size)
+        cdef double* out = data(matrix)
+        cdef list owners = []
+        cdef double* cells = <double*>scratch(owners, 2 * size * sizeof(double) + (size + 1) * sizeof(int))
+        with nogil:
+            add_reduced(self.part, of_rows, of_lead, cells, <int*>(cells + 2 * size), out)
+        return matrix
+
+
+cdef class Band:
+    """The factor of a matrix that is given as band.pxd describes it, and is overwritten."""
+
+    cdef cnp.ndarray band, firsts
+    cdef readonly bint definite
+
+    def __cinit__(self, cnp.ndarray band not None):
+        cdef Py_ssize_t n = len(band), width = band.size // max(n, 1)
+        self.band, self.firsts = band, np.zeros(n, np.int32)
+        cdef double* values = doubles(band, n * max(width, 1))
+        cdef int* firsts = integers(self.firsts, n)
+        with nogil:
+            self.definite = factor_band(values, n, width, firsts)
+
+    def solve(self, cnp.ndarray vector not None):
+        """In place, for a `definite` matrix."""
+        cdef Py_ssize_t n = len(self.band)
+        cdef double* x = doubles(vector, n)
+        if self.definite:
+            solve_band(data(self.band), n, self.band.size // max(n, 1), integers(self.firsts, n), x)
+        return vector
+
 
 def peel(list codes, list n_levels, pulls, lone, cnp.ndarray fates not None, bint singletons):
     """Mark in `fates` the separated levels' rows, and any singletons. Gives each factor's kept rows by level."""
@@ -172,7 +211,8 @@ def peel(list codes, list n_levels, pulls, lone, cnp.ndarray fates not None, bin
     cdef Peeling peeling = Peeling(
         n, n_factors, <const int**>scratch(owners, n_factors * sizeof(void*)),
         <Level**>scratch(owners, n_factors * sizeof(void*)), sizes, <signed char*>checked(pulls, cnp.NPY_INT8, n),
-        <unsigned char*>checked(lone, cnp.NPY_BOOL, n), <unsigned char*>checked(fates, cnp.NPY_UINT8, n))
+        <unsigned char*>checked(lone, cnp.NPY_BOOL, n), <unsigned char*>checked(fates, cnp.NPY_UINT8, n), NULL)
+    peeling.marks = <unsigned char*>scratch(owners, max(n_levels))
     for k in range(n_factors):
         sizes[k], peeling.levels[k] = n_levels[k], <Level*>cnp.PyArray_DATA(tables[k])
         peeling.codes[k] = codes_below(codes[k], n, sizes[k])
@@ -246,6 +286,17 @@ def connect(cnp.ndarray first not None, Py_ssize_t n_first, cnp.ndarray second n
         for row in range(n_second):
             parents[row] = parents[parents[row]]
     return None if n_parts == 1 else np.append(roots, np.int32(-1))[met], roots
+
+
+def add_by_code(cnp.ndarray codes not None, cnp.ndarray values not None, cnp.ndarray out not None):
+    """out[codes] += values, with repeats."""
+    cdef Py_ssize_t row, n = len(codes)
+    cdef const int* at = codes_below(codes, n, len(out))
+    cdef const double* given = doubles(values, n)
+    cdef double* sums = doubles(out, len(out))
+    with nogil:
+        for row in range(n):
+            sums[at[row]] += given[row]
 
 
 def merge_cells(cnp.ndarray starts not None, cnp.ndarray codes not None, Py_ssize_t n_rest):

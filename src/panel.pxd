@@ -123,6 +123,36 @@ cdef inline void add_shared_weights(
                 cells[code] = 0
 
 
+cdef inline void add_reduced(
+    Part part, const double* weights, const double* reciprocals, double* cells, int* met, double* out
+) noexcept nogil:
+    """Add the rest's information, once the lead is eliminated. Two levels' entry is shared between both sides.
+
+    `cells` holds two zeros for each level of the rest, before and after. `met` has room for each, and one more.
+    """
+    cdef Py_ssize_t level, row, f, g, a, b, count, size = part.n_rest
+    cdef const int* codes
+    cdef double* line
+    cdef double share
+    for level in range(part.n_lead):
+        count = 0
+        for row in range(part.starts[level], part.starts[level + 1]):
+            codes = part.codes + row * part.n_factors
+            for f in range(part.n_factors):
+                met[count] = codes[f]
+                count += cells[size + codes[f]] == 0
+                cells[codes[f]], cells[size + codes[f]] = cells[codes[f]] + weights[row], 1
+                for g in range(f + 1):
+                    out[codes[f] * size + codes[g]] += weights[row]
+        for a in range(count):
+            line, share = out + met[a] * size, cells[met[a]] * reciprocals[level]
+            line[met[a]] -= share * cells[met[a]]
+            for b in range(a):
+                line[met[b]] -= share * cells[met[b]]
+        for a in range(count):
+            cells[met[a]] = cells[size + met[a]] = 0
+
+
 cdef struct Span:  # some consecutive rows
     Py_ssize_t first, n
     Py_ssize_t level  # of the first

@@ -16,6 +16,7 @@ cdef struct Peeling:
     const signed char* pulls  # NULL for none
     const unsigned char* lone  # whether a row occurs just once; NULL if all do
     unsigned char* fates
+    unsigned char* marks  # room for the levels of any factor. Unlike those, they stay in cache while rows are read
 
 
 cdef inline void count_row(const Peeling* peeling, Py_ssize_t factor, Py_ssize_t row, int change) noexcept nogil:
@@ -67,9 +68,10 @@ cdef inline bint drop_separated(const Peeling* peeling) noexcept nogil:
     for factor in range(peeling.n_factors if peeling.pulls else 0):
         here = False
         for code in range(peeling.n_levels[factor]):
-            here |= is_separated(peeling.levels[factor] + code)
+            peeling.marks[code] = is_separated(peeling.levels[factor] + code)
+            here |= peeling.marks[code]
         for row in range(peeling.n_rows if here else 0):
-            if is_separated(peeling.levels[factor] + peeling.codes[factor][row]) and peeling.fates[row] == KEPT:
+            if peeling.marks[peeling.codes[factor][row]] and peeling.fates[row] == KEPT:
                 drop_row(peeling, row, SEPARATED)
         found |= here
     return found

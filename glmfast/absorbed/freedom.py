@@ -10,7 +10,7 @@ from glmfast.effects.held import HeldPanel
 from glmfast.effects.kernels import levels
 from glmfast.effects.panel import Panel
 from glmfast.effects.parts import Parts, Weighted
-from glmfast.effects.preconditioning import Reduced
+from glmfast.effects.preconditioning import MOST_DENSE_LEVELS
 
 _NULL = 1e-11  # an eigenvalue of the rest's scaled information, whose others are over 1e-7 even for a chain of levels
 _WORTH_FORMING = 2e7  # rows times levels of the rest
@@ -40,11 +40,11 @@ def _n_shared(first: np.ndarray, second: np.ndarray) -> int:
 def _exact_rank(parts: Parts) -> int | None:
     """Of the rest, once the lead is eliminated, if its matrix is small enough to form."""
     n_rows, n_rest = len(parts.codes), sum(parts.sizes)
-    rows = Weighted(parts, np.broadcast_to(1.0, n_rows), np.empty((0, 0)), 0)
-    if not Reduced(rows, np.empty(0), np.empty(n_rest), np.empty(0)).is_small(_WORTH_FORMING):
+    if n_rest > MOST_DENSE_LEVELS or n_rows * n_rest > _WORTH_FORMING:
         return None
     scales = np.bincount(parts.codes.ravel()) ** -0.5
-    matrix = rows._replace(weights=np.ones(n_rows)).product(1 / np.diff(parts.starts), np.diag(scales)) * scales
+    matrix = Weighted(parts, np.ones(n_rows), np.empty((0, 0)), 0).matrix(1 / np.diff(parts.starts))
+    matrix *= scales * scales[:, None]
     return int(np.count_nonzero(np.linalg.eigvalsh(matrix) > _NULL))
 
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from glmfast.absorbed.estimation import LevelRidge, Solution, solve
 from glmfast.absorbed.pruning import Pruned, prune
-from glmfast.absorbed.separation import least_squares
 from glmfast.data.basis import Basis, plain_basis
-from glmfast.data.chunk import Chunk
 from glmfast.data.design import Design, Indicators
 from glmfast.data.groups import Groups
 from glmfast.data.memory import changed_whole
 from glmfast.data.source import Source
-from glmfast.effects.columns import orthogonalise
+from glmfast.effects.columns import orthogonalise, prior_information
+from glmfast.effects.held import HeldPanel
+from glmfast.effects.information import Elimination
 from glmfast.effects.panel import Linear
 from glmfast.engine.compact import Compact
 from glmfast.engine.conclusion import with_sums
@@ -98,10 +97,6 @@ def _far_effects(split: Split, found: Solution, separated: np.ndarray) -> np.nda
     return effects
 
 
-def _as_response(column: Linear, chunk: Chunk) -> Chunk:
-    return chunk._replace(response=column.of(chunk), offset=None)
-
-
 def _dependencies(split: Split, found: Solution, reference: int) -> list[np.ndarray] | None:
     """For each other column that was dropped, coefficients that give zero in all rows. None if separation hides one."""
     dropped = np.delete(np.arange(len(split.others)), found.panel.kept)
@@ -109,11 +104,20 @@ def _dependencies(split: Split, found: Solution, reference: int) -> list[np.ndar
         orthogonalise(panel := split.rows.panel(), split.rows.source)
         if not np.array_equal(panel.kept, found.panel.kept):
             return None
-    null = []
-    for unit in np.eye(len(split.others))[dropped]:
-        fitted = least_squares(split.rows.changed(partial(_as_response, Linear(unit, [np.zeros(len(split.own) + 1)]))))
-        null.append(split.coefficients(unit - fitted.params, -fitted.effects[0], reference))
-    return null
+    if not len(dropped):
+        return []
+    panel, kept = HeldPanel(split.rows.source.sample, split.rows.counts, split.rows.threads), found.panel.kept
+    for _ in range(2):  # the second makes up for the rounding of the first
+        panel.subtract(Elimination(prior_information(panel, split.rows.source)).means)
+    within, params = panel.columns[: panel.n_columns, :-1], np.eye(panel.n_columns)[dropped]
+    lengths = np.linalg.norm(within[kept], axis=1)
+    params[:, kept] = -np.linalg.lstsq(within[kept].T / lengths, within[dropped].T, rcond=0)[0].T / lengths
+    effects = panel.by_factor(-params @ panel.projections, missing=0.0)[0]
+    return list(split.coefficients(params, effects, reference))
+
+
+def _less(other: np.ndarray, column: int, row: np.ndarray) -> np.ndarray:
+    return other - other[column] * row if other[column] else other
 
 
 def _without_aliased(
@@ -127,10 +131,15 @@ def _without_aliased(
             np.flatnonzero(sizes >= _NEGLIGIBLE * sizes.max())[-1] if sizes.any() else np.abs(null[k]).argmax()
         )
         row = null[k] / null[k][column]
-        null[:] = [row if at == k else other - other[column] * row for at, other in enumerate(null)]
-        params, covariance = params - params[column] * row, covariance.carried(row, column)
+        null[:] = [row if at == k else _less(other, column, row) for at, other in enumerate(null)]
         dropped.append(column)
-    return params, covariance, dropped
+    if not dropped:
+        return params, covariance, dropped
+    rows, own = np.array(null), covariance.own.copy()
+    spreads = -rows * np.sqrt(own[dropped, None])
+    own[dropped] = spreads[:, dropped] = 0
+    loadings = np.vstack([covariance.loadings - covariance.loadings[:, dropped] @ rows, spreads[spreads.any(axis=1)]])
+    return params - params[dropped] @ rows, Compact(own, loadings), dropped
 
 
 def _estimate(source: Source, split: Split, found: Solution, ridge: np.ndarray | None) -> Estimate | None:

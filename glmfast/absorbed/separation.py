@@ -60,7 +60,7 @@ def _held_rows(tests: Sequence[Selector], direction: Linear, chunk: Chunk) -> Ch
     return Chunk(chunk.design, direction.of(chunk), freq_weights=held.astype(float), origin=chunk.origin)
 
 
-def least_squares(rows: Pruned) -> Linear:
+def _least_squares(rows: Pruned) -> Linear:
     """The fit of the response, to within rounding. Aliased columns and levels with no rows get zero."""
     panel = rows.panel()
     orthogonalise(panel, rows.source)
@@ -76,7 +76,7 @@ def _corrected(rows: Pruned, tests: Sequence[Selector], direction: Linear) -> Li
     held = prune(rows.changed(partial(_held_rows, tests, direction)), None, singletons=False)
     if held.empty:
         return direction
-    params, effects = least_squares(held)
+    params, effects = _least_squares(held)
     return Linear(direction.params - params, [a - b for a, b in zip(direction.effects, effects, strict=True)])
 
 

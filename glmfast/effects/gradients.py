@@ -30,6 +30,8 @@ def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _least_eigenvalue(lengths: np.ndarray, ratios: np.ndarray) -> float:
     """Of the Lanczos matrix that the steps imply. It closes in on the preconditioned matrix's from above."""
+    if len(lengths) == 1:
+        return float(1 / lengths[0])
     diagonal, beside = 1 / lengths, np.sqrt(ratios[:-1]) / lengths[:-1]
     diagonal[1:] += ratios[:-1] / lengths[:-1]
     if len(diagonal) <= _FEW_STEPS:

@@ -16,9 +16,8 @@ from glmfast.data.arrays import dense_design
 from glmfast.data.basis import plain_basis
 from glmfast.effects.gradients import Operator, Progress, conjugate_gradients
 from glmfast.effects.parts import Summed, Weighted
-from glmfast.effects.preconditioning import Preconditioner, Reduced
+from glmfast.effects.preconditioning import TINY, Preconditioner, Reduced
 
-_PATIENCE = 45  # steps, after which a stronger preconditioner is worth its cost
 _ESCALATION = (1, 300), (300, 5000)  # the effort to put into each, and the steps to take with it
 _NULL_WEIGHT = (
     1e-13  # of each diagonal entry; it keeps rounding from driving effects far along a direction of no change
@@ -49,10 +48,10 @@ class Elimination:
     def __init__(self, information: Information, added: np.ndarray | float = 0.0) -> None:
         self.information, self.rows = information, information.rows
         self.n_columns, self.n_lead = len(information.gram), self.rows.n_lead
-        self.added = np.broadcast_to(added, information.weights.shape)
+        self.added = added if isinstance(added, np.ndarray) else np.full(len(information.weights), added)
         lead = information.weights[: self.n_lead] + self.added[: self.n_lead]
         # A level whose weights have all underflowed stays where it is.
-        self.reciprocals = np.divide(1, lead, out=np.zeros_like(lead), where=lead > np.finfo(float).tiny)
+        self.reciprocals = np.divide(1, lead, out=np.zeros_like(lead), where=lead > TINY)
         self.means, self.cross = self.rows.centre_columns(self.reciprocals)
         between = rows.Rows(dense_design(self.means), plain_basis(self.n_columns)).accumulate(None, lead)[1]
         self.within = information.gram - between
@@ -81,7 +80,7 @@ class Elimination:
     ) -> Progress:
         """`extend` turns a preconditioner for the rest into one for the whole system."""
         preconditioner, found = self.information.preconditioner, Progress.from_zero(targets)
-        found = conjugate_gradients(multiply, extend(preconditioner.usual(reduced)), found, allowed, _PATIENCE)
+        found = conjugate_gradients(multiply, extend(preconditioner.usual(reduced)), found, allowed, reduced.patience)
         for effort, most_steps in _ESCALATION:
             if not found.done:
                 stronger = extend(preconditioner.stronger(reduced, effort))
@@ -92,7 +91,7 @@ class Elimination:
     def solve(self, score: np.ndarray, tolerance: Callable[[float], float]) -> np.ndarray:
         """The inverse times a score. `tolerance` gives, from their product, the share of it that may be missed."""
         p, reduced = self.n_columns, self.reduced
-        dense, lead, rest = np.split(score, [p, p + self.n_lead])
+        dense, lead, rest = score[:p], score[p : p + self.n_lead], score[p + self.n_lead :]
         dense, alone = dense - np.einsum("jl,l", self.means, lead), lead * self.reciprocals
         if reduced is None:
             step = self.within_factor.solve(dense)
@@ -111,7 +110,8 @@ class Elimination:
 
         gained = np.einsum("l,l", lead, alone)
         target = np.concatenate([dense, rest + reduced.rows.project(self.reciprocals, totals=lead)[:, 0]])
-        step, others = np.split(self._iterate(reduced, multiply, extend, target[None], allowed).solutions[0], [p])
+        solution = self._iterate(reduced, multiply, extend, target[None], allowed).solutions[0]
+        step, others = solution[:p], solution[p:]
         alone -= np.einsum("j,jl", step, self.means) + reduced.rows.lead_means(self.reciprocals, others[None])[0]
         return np.concatenate([step, alone, others])
 

@@ -10,11 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
 from glmfast.effects.gradients import Operator
+from glmfast.effects.kernels import levels
 from glmfast.effects.parts import Weighted
 
 _MOST_PARTNERS = 32  # a lead level that links more levels makes them well connected, and would fill the matrix
@@ -40,11 +40,11 @@ def _exact_inverse(matrix: sparse.csr_array, effort: float) -> Operator | None:
     if widths.sum() > _MOST_FILL or (widths**2).sum() > _MOST_WORK * effort:
         return None
     if widths.max() <= _EVEN * widths.mean():
-        lower, band = sparse.tril(matrix[order][:, order]), np.zeros((int(widths.max()) + 1, len(order)), order="F")
-        band[lower.row - lower.col, lower.col] = lower.data
-        root, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
-        if not failed:
-            return lambda residuals: lapack.dpbtrs(root, residuals[:, order].T, lower=True)[0].T[:, places]
+        own, other = places.repeat(np.diff(matrix.indptr)), places[matrix.indices]
+        lower, band = own >= other, np.zeros((len(order), int(widths.max()) + 1))
+        band[own[lower], (other - own - 1)[lower]] = matrix.data[lower]
+        if (root := levels.Band(band)).definite:
+            return lambda residuals: np.array([root.solve(each[order])[places] for each in residuals])
     factor = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return lambda residuals: factor.solve(residuals.T).T
 
@@ -52,10 +52,10 @@ def _exact_inverse(matrix: sparse.csr_array, effort: float) -> Operator | None:
 def _contraction(matrix: sparse.csr_array) -> sparse.csr_array:
     """Levels x merged levels. A random half join their strongest neighbour if it is in the other, so none is long."""
     size = matrix.shape[0]
-    levels, joining = np.arange(size), np.random.default_rng(size).random(size) < 0.5
+    joining = np.random.default_rng(size).random(size) < 0.5
     least = np.minimum.reduceat(matrix.data, matrix.indptr[:-1]).repeat(np.diff(matrix.indptr))
     strongest = np.maximum.reduceat(np.where(matrix.data == least, matrix.indices, -1), matrix.indptr[:-1])
-    merged = np.unique(np.where(joining & ~joining[strongest], strongest, levels), return_inverse=True)[1]
+    merged = np.unique(np.where(joining & ~joining[strongest], strongest, np.arange(size)), return_inverse=True)[1]
     return sparse.csr_array((np.ones(size), merged, np.arange(size + 1)))
 
 

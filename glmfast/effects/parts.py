@@ -61,6 +61,12 @@ class Parts:
         of_rows, starts, codes = levels.merge_cells(self.starts, self.codes, self.sizes[0])
         return of_rows, Parts(starts, codes, self.sizes, self.threads)
 
+    @cached
+    def n_products(self) -> float:
+        """No fewer than `Weighted.matrix` adds up."""
+        met = np.minimum(np.diff(self.starts) * float(len(self.sizes)), sum(self.sizes))
+        return float(np.einsum("l,l", met, met)) / 2 + self.codes.size * (len(self.sizes) + 5) / 2
+
     def reduce(self, task: Callable[[Part], Result], merge: Callable[[Result, Result], Any] = operator.add) -> Result:
         return reduce_in_order(task, self.parts, merge, self.threads)
 
@@ -103,11 +109,9 @@ class Weighted(NamedTuple):
         if self.parts.cells is None:
             return self
         of_rows, cells = self.parts.cells
-
-        def of_part(part: Part) -> list[np.ndarray]:
-            return [np.bincount(of_rows[part.rows] - cells.starts[part.levels.start], self.weights[part.rows])]
-
-        return Weighted(cells, np.concatenate(self.parts.reduce(of_part)), self.columns, 0)
+        weights = np.zeros(len(cells.codes))
+        self.parts.each(lambda part: levels.add_by_code(of_rows[part.rows], self.weights[part.rows], weights))
+        return Weighted(cells, weights, self.columns, 0)
 
     def project(
         self,
@@ -141,13 +145,24 @@ class Weighted(NamedTuple):
         return means, sums
 
     def _in_batches(self, effects: np.ndarray, one: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        if len(effects) == 1:
+            return one(effects.T).T
         results = []
         for first in range(0, len(effects), MOST_WIDTH):
             batch = effects[first : first + MOST_WIDTH]
             padded = np.zeros((effects.shape[1], padded_width(len(batch))))
             padded[:, : len(batch)] = batch.T
             results.append(one(padded).T[: len(batch)])
-        return np.ascontiguousarray(np.vstack(results))
+        return np.ascontiguousarray(np.concatenate(results))
+
+    def matrix(self, reciprocals: np.ndarray) -> np.ndarray:
+        """The rest's information once the lead is eliminated."""
+        half = self.parts.reduce(
+            lambda part: part.kernel.reduced(self.weights, reciprocals[part.levels]), operator.iadd
+        )
+        whole = half + half.T
+        np.fill_diagonal(whole, half.diagonal())
+        return whole
 
     def product(self, reciprocals: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """Each row of effects for the rest, times the rest's information once the lead is eliminated."""

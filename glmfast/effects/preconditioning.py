@@ -10,10 +10,13 @@ from glmfast.effects.parts import Weighted
 
 # Of each diagonal entry. It is added before factoring, since effects are determined only up to constants.
 SHIFT = 1e-9
+TINY = float(np.finfo(float).tiny)
 _LEAST_SHARE = 1e-4  # of a level's weight, for one whose rows the lead fits all alone
-# Rows times levels, which is the cost of forming the matrix: from the start, and once the diagonal has proved too slow.
-_FREE_MATRIX, _CHEAP_MATRIX = 2e6, 1e8
 MOST_DENSE_LEVELS = 1500
+_STEP_OVERHEAD = 5e4  # nanoseconds that a step of conjugate gradients takes, beside its rows
+# In such steps: what the exact inverse may cost from the start, and once the diagonal has proved too slow.
+_FREE_MATRIX, _CHEAP_MATRIX = 4, 150
+_LEAST_PATIENCE, _MOST_PATIENCE = 10, 45  # steps, after which a stronger preconditioner is worth its cost
 
 
 class Reduced:
@@ -26,16 +29,27 @@ class Reduced:
     def product(self, effects: np.ndarray) -> np.ndarray:
         return self.rows.product(self.reciprocals, effects) + self.added * effects
 
-    def matrix(self) -> np.ndarray:
-        return self.product(np.eye(len(self.weights)))
+    def matrix(self, more: np.ndarray | float = 0.0) -> np.ndarray:
+        """With `more` on its diagonal."""
+        matrix = self.rows.matrix(self.reciprocals)
+        matrix.ravel()[:: len(matrix) + 1] += self.added + more
+        return matrix
 
-    def is_small(self, budget: float) -> bool:
-        """Whether `matrix` is worth its cost."""
-        return len(self.weights) <= MOST_DENSE_LEVELS and len(self.weights) * len(self.rows.weights) <= budget
+    @property
+    def dense_cost(self) -> float:
+        """That of forming and factoring the matrix, in steps of conjugate gradients."""
+        size, parts = len(self.weights), self.rows.parts
+        cost = 0.7 * parts.n_products + size**2 * (size / 80 + 4 + len(parts.parts))
+        return cost / (_STEP_OVERHEAD + 1.5 * parts.codes.size) if size <= MOST_DENSE_LEVELS else np.inf
+
+    @property
+    def patience(self) -> int:
+        """The steps to take before a stronger preconditioner, which then costs about as much as they did."""
+        return int(min(max(self.dense_cost, _LEAST_PATIENCE), _MOST_PATIENCE))
 
 
 def _dense_inverse(reduced: Reduced) -> Operator:
-    factor = solver.Factorisation(reduced.matrix() + np.diag(SHIFT * np.abs(reduced.weights)))
+    factor = solver.Factorisation(reduced.matrix(SHIFT * np.abs(reduced.weights)))
     return lambda residuals: np.array([factor.solve(row) for row in np.ascontiguousarray(residuals)])
 
 
@@ -49,7 +63,7 @@ class Preconditioner:
 
     def usual(self, reduced: Reduced) -> Operator:
         """The exact inverse if it is all but free, else any that earlier weights needed, else the diagonal's."""
-        if reduced.is_small(_FREE_MATRIX):
+        if reduced.dense_cost <= _FREE_MATRIX:
             return _dense_inverse(reduced)
         if self.inverse is not None:
             return self.inverse
@@ -58,12 +72,12 @@ class Preconditioner:
             shared = reduced.rows.shared_weights(reduced.reciprocals)
             self.shares = np.maximum(1 - shared / np.where(weights > 0, weights, 1), _LEAST_SHARE)
         diagonal = self.shares * weights + reduced.added
-        reciprocals = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > np.finfo(float).tiny)
+        reciprocals = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > TINY)
         return lambda residuals: residuals * reciprocals
 
     def stronger(self, reduced: Reduced, effort: float) -> Operator:
         """One for weakly connected factors, under these very weights, at `effort` times the usual cost."""
-        if reduced.is_small(effort * _CHEAP_MATRIX):
+        if reduced.dense_cost <= effort * _CHEAP_MATRIX:
             self.inverse = _dense_inverse(reduced)
         else:
             from glmfast.effects.laplacian import sparse_inverse
