@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from glmfast.absorbed.estimation import Finish, Fitter, Solution, solve
-from glmfast.absorbed.freedom import rank_of_effects
+from glmfast.absorbed.freedom import connections
 from glmfast.absorbed.pruning import Pruned
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
@@ -73,13 +73,13 @@ def absorption_of(found: Solution) -> Absorption:
     )
 
 
-def _estimate(found: Solution) -> Estimate:
+def _estimate(found: Solution, rank: int) -> Estimate:
     estimate = found.estimate
     # Later passes add up the user's columns and the effects, which may cancel where the working ones did not.
     sizes = np.abs(estimate.coef) @ np.abs(found.projections).max(axis=1)
     cancellation = sizes / max(-estimate.figures.eta_min, estimate.figures.eta_max, np.finfo(float).tiny)
     figures = estimate.figures._replace(noise=estimate.figures.noise * max(1.0, float(cancellation)))
-    return estimate._replace(figures=figures, df_effects=rank_of_effects(found.panel), absorption=absorption_of(found))
+    return estimate._replace(figures=figures, df_effects=rank, absorption=absorption_of(found))
 
 
 def fit_absorbed(
@@ -102,13 +102,17 @@ def fit_absorbed(
     if isinstance(found, Pruned):
         raise _no_rows(found)
     rows, family, effects, width = found.rows, found.family, _normalised(found.linear.effects), found.edge_width
-    estimate = _estimate(found)
+    rank, probe = connections(found.panel)
+    estimate, probes = _estimate(found, rank), None if probe is None else found.panel.by_factor(probe)
     del found  # and with it the sorted copy of the rows
     if len(estimate.coef) < estimate.basis.n_columns and not training.encoder.smooths:
         # A regressor may depend on the others alone, as when it is zero in the rows that stay. New rows can differ.
         regressors = Problem(rows.source, family, plain_basis(estimate.basis.n_columns), tally(rows.source))
         estimate = estimate._replace(probe=find_rank(regressors).probe())
     fitted = with_fitted_effects(training._replace(source=rows.source), effects)
+    if probes is not None:
+        each = zip(fitted.encoder.groupings, probes, strict=True)
+        fitted.encoder.groupings = tuple(grouping._replace(probe=own) for grouping, own in each)
     if width:
         estimate = estimate._replace(
             edge=rows_on_edge(fitted.source, estimate.basis, family.valid, estimate.coef, width)

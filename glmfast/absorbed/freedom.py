@@ -1,8 +1,9 @@
-"""The degrees of freedom that absorbed effects use: the rank of their dummies."""
+"""The degrees of freedom that absorbed effects use, and the sums of them that the rows do not determine."""
 
 from __future__ import annotations
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from glmfast.effects.parts import Parts, Weighted
 from glmfast.effects.preconditioning import MOST_DENSE_LEVELS
 
 _NULL = 1e-11  # an eigenvalue of the rest's scaled information, whose others are over 1e-7 even for a chain of levels
+_LARGEST_AMOUNT = 2**40  # whole numbers, whose sums are exact
 _WORTH_FORMING = 2e7  # rows times levels of the rest
 
 
@@ -48,16 +50,33 @@ def _exact_rank(parts: Parts) -> int | None:
     return int(np.count_nonzero(np.linalg.eigvalsh(matrix) > _NULL))
 
 
-def rank_of_effects(panel: Panel) -> int:
-    """Exact for one or two factors, and for more on a small table. Otherwise it may be a little too high."""
-    if not isinstance(panel, HeldPanel):
-        return panel.n_effects
-    parts = panel.parts
-    if len(parts.sizes) > 1 and (rank := _exact_rank(parts)) is not None:
-        return panel.n_lead + rank
-    rank, earlier = panel.n_effects, [(parts.lead_codes(), panel.n_lead)] if parts.sizes else []
+class Connections(NamedTuple):
+    """How the rows tie the factors' levels together."""
+
+    rank: int  # exact for one or two factors, and for more on a small table. Otherwise it may be a little too high
+    probe: np.ndarray | None = None  # as in `Grouping`, for the panel's effects
+
+
+def connections(panel: Panel) -> Connections:
+    """Within a part that two factors' rows connect, any amount can move from the effects of one to the other's.
+
+    The probe is one such move, of a different amount in each part.
+    """
+    if not isinstance(panel, HeldPanel) or not panel.parts.sizes:
+        return Connections(panel.n_effects)
+    parts, rank, probe, rng = panel.parts, panel.n_effects, np.zeros(panel.n_effects), np.random.default_rng(0)
+    earlier = [(parts.lead_codes(), probe[: panel.n_lead])]
     for codes, first, size in zip(parts.codes.T, np.cumsum([0, *parts.sizes]).tolist(), parts.sizes, strict=False):
-        own = codes - first, size
-        rank -= _n_redundant([levels.connect(*other, *own)[1] for other in earlier])
-        earlier.append(own)
-    return int(rank)
+        codes, own, partitions = codes - first, probe[panel.n_lead + first :][:size], []
+        for other_codes, other in earlier:
+            other_roots, roots = levels.connect(other_codes, len(other), codes, size)
+            partitions.append(roots)
+            if other_roots is not None:
+                amounts = rng.integers(_LARGEST_AMOUNT, size=size)
+                own += amounts[roots]
+                other -= amounts[other_roots]
+        rank -= _n_redundant(partitions)
+        earlier.append((codes, own))
+    if len(parts.sizes) > 1 and (exact := _exact_rank(parts)) is not None:
+        rank = panel.n_lead + exact
+    return Connections(int(rank), probe if probe.any() else None)

@@ -36,6 +36,7 @@ class Grouping(NamedTuple):
     random: bool = False
     correlated: bool = True  # whether a level's random effects may be
     effects: np.ndarray | None = None  # levels x columns, once fitted; NaN for a level whose rows were all dropped
+    probe: np.ndarray | None = None  # by level, if some are unconnected. It sums to 0 in a row that is determined
 
     @property
     def n_fitted(self) -> int:

@@ -9,6 +9,8 @@ import numpy as np
 
 Operator = Callable[[np.ndarray], np.ndarray]  # acts on each row of a matrix
 _FEW_STEPS = 100  # whose eigenvalues are not worth importing SciPy for
+# On a chain of levels the least eigenvalue found is about 7 / steps**2. One that is still so low has far to fall.
+_TELLING_STEPS, _HOPELESS = 20, 0.025
 
 
 class Progress(NamedTuple):
@@ -42,12 +44,18 @@ def _least_eigenvalue(lengths: np.ndarray, ratios: np.ndarray) -> float:
 
 
 def conjugate_gradients(
-    multiply: Operator, precondition: Operator, start: Progress, allowed: Operator, most_steps: int
+    multiply: Operator,
+    precondition: Operator,
+    start: Progress,
+    allowed: Operator,
+    most_steps: int,
+    impatient: bool = False,
 ) -> Progress:
     """Go on until each squared error is under what is `allowed` for its energy, or for `most_steps`.
 
     That error is at most the preconditioned residual's square over the least eigenvalue. So a weakly connected design,
     whose residuals are small long before its errors are, is not cut short. A singular A is fine if b is in its range.
+    If `impatient`, it gives up as soon as that eigenvalue shows that many more steps would be needed.
     """
     solutions, residuals, energies, _ = start
     directions = precondition(residuals)
@@ -72,4 +80,8 @@ def conjugate_gradients(
         for k in np.flatnonzero(active & (squares <= least * limits)):
             least[k] = min(least[k], _least_eigenvalue(lengths[k, : step + 1], ratios[k, : step + 1]))
         active &= squares > np.maximum(least, 0) * limits
+        if impatient and step + 1 == _TELLING_STEPS and active.any():
+            k = active.argmax()
+            if _least_eigenvalue(lengths[k, : step + 1], ratios[k, : step + 1]) < _HOPELESS:
+                break
     return Progress(solutions, residuals, energies, not active.any())

@@ -80,7 +80,9 @@ class Elimination:
     ) -> Progress:
         """`extend` turns a preconditioner for the rest into one for the whole system."""
         preconditioner, found = self.information.preconditioner, Progress.from_zero(targets)
-        found = conjugate_gradients(multiply, extend(preconditioner.usual(reduced)), found, allowed, reduced.patience)
+        found = conjugate_gradients(
+            multiply, extend(preconditioner.usual(reduced)), found, allowed, reduced.patience, True
+        )
         for effort, most_steps in _ESCALATION:
             if not found.done:
                 stronger = extend(preconditioner.stronger(reduced, effort))

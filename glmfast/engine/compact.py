@@ -47,9 +47,3 @@ class Compact:
     def restricted(self, columns: np.ndarray) -> Compact:
         """The covariance of some of the coefficients."""
         return Compact(self.own[columns], np.ascontiguousarray(self.loadings[:, columns]))
-
-    def carried(self, null: np.ndarray, column: int) -> Compact:
-        """After ``coef -= coef[column] * null``, where ``null[column]`` is 1."""
-        own, spread = self.own.copy(), -null * np.sqrt(self.own[column])
-        own[column] = spread[column] = 0
-        return Compact(own, np.vstack([self.loadings - np.outer(self.loadings[:, column], null), spread]))

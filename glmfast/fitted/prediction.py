@@ -84,6 +84,8 @@ class Predictor:
                 "are taken as zero.",
                 AliasedWarning,
             )
+        if any(grouping.probe is not None for grouping in self.encoder.groupings):
+            _warn_of_unconnected(self.encoder, encoded)
         return encoded
 
     def predict(
@@ -93,6 +95,18 @@ class Predictor:
         encoded = self.encode(new, offset, exposure, options)
         values = for_each_row(encoded, partial(predictions, self.family, self.params, scale, invalid))
         return by_row(self.encoder, values, encoded.index)
+
+
+def _warn_of_unconnected(encoder: Encoder, encoded: Encoded) -> None:
+    each = zip(encoder.groupings, encoded.design.groups, strict=True)
+    sums = sum(own.predictor(grouping.probe[:, None], np.nan) for grouping, own in each if grouping.probe is not None)
+    if (found := np.abs(sums) > 0).any():
+        warn(
+            f"The fit cannot determine the prediction for {found.sum():,} of these rows (the first is row "
+            f"{new_source(encoded).sample.origin.describe([int(found.argmax())])[0]}): no chain of training rows "
+            "connects their absorbed levels, so the sum of those effects is arbitrary.",
+            AliasedWarning,
+        )
 
 
 def check_request(scale: Scale, invalid: Invalid) -> None:

@@ -14,7 +14,7 @@ def describe_grouping(grouping: Grouping) -> SavedGrouping:
     """What a file holds of a fitted grouping, beyond its term in the design."""
     assert grouping.effects is not None
     levels = tuple(grouping.levels.get_level_values(k).tolist() for k in range(grouping.levels.nlevels))
-    return {"name": grouping.name, "levels": levels, "effects": grouping.effects}
+    return {"name": grouping.name, "levels": levels, "effects": grouping.effects, "probe": grouping.probe}
 
 
 def restore_grouping(saved: SavedGrouping) -> Grouping:
@@ -22,13 +22,15 @@ def restore_grouping(saved: SavedGrouping) -> Grouping:
     pandas, labels = require("pandas", "formula"), saved["levels"]
     levels = pandas.Index(labels[0]) if len(labels) == 1 else pandas.MultiIndex.from_arrays(labels)
     expect(levels.is_unique, "groupings.levels")
-    return Grouping(saved["name"], levels, effects=saved["effects"])
+    expect(saved["probe"] is None or len(saved["probe"]) == len(levels), "groupings.probe")
+    return Grouping(saved["name"], levels, effects=saved["effects"], probe=saved["probe"])
 
 
 def with_saved_effects(designed: Sequence[Grouping], saved: Sequence[Grouping]) -> tuple[Grouping, ...]:
     """The groupings that the design describes, each with the effects that were saved for it."""
     expect([each.name for each in designed] == [each.name for each in saved], "groupings")
-    fitted = tuple(own._replace(effects=other.effects) for own, other in zip(designed, saved, strict=True))
+    pairs = zip(designed, saved, strict=True)
+    fitted = tuple(own._replace(effects=other.effects, probe=other.probe) for own, other in pairs)
     for each in fitted:
         expect(each.effects is not None and each.effects.shape == (len(each.levels), len(each.columns)), "groupings")
     return fitted

@@ -125,6 +125,7 @@ class SavedGrouping(TypedDict):
     name: str
     levels: tuple[list[Any], ...]  # for each factor of the term, its label in each level
     effects: Matrix
+    probe: Vector | None
 
 
 class SavedGroupTerm(TypedDict):

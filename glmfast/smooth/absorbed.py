@@ -15,7 +15,7 @@ import numpy as np
 from glmfast._native.enums import Curvature, Want
 from glmfast.absorbed.estimation import Fitter, Solution
 from glmfast.absorbed.fitting import absorption_of, fit_absorbed
-from glmfast.absorbed.freedom import rank_of_effects
+from glmfast.absorbed.freedom import connections
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
 from glmfast.data.source import add_fields
@@ -67,7 +67,7 @@ class _AbsorbedSearch(Search):
         )
         self.fitter = fitter
         panel = fitter.panel
-        n_rest, rank = panel.n_effects - panel.n_lead, rank_of_effects(panel)
+        n_rest, rank = panel.n_effects - panel.n_lead, connections(panel).rank
         self.n_free += rank
         # Redundant effects have no part in the determinant, so the lesser factors' levels count for a little less.
         self.shares = np.append(np.ones(panel.n_lead), np.full(n_rest, (rank - panel.n_lead) / max(n_rest, 1)))

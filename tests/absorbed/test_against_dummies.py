@@ -9,24 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
 from tests.absorbed.tables import dummies, panel, quietly, rows_that_stay, with_dummies
+from tests.written import OwnLog
 
 TABLE = panel()
 NAMES = ["x", "z"]
-
-
-class OwnLog(gf.links.Link):
-    mean_domain = (0, np.inf)
-
-    def __call__(self, mu):
-        return np.log(mu)
-
-    def inverse(self, eta):
-        return np.exp(eta)
-
-    def inverse_derivative(self, eta):
-        return np.exp(eta)
-
-
 MODELS = [
     ("size", gf.Gaussian()),
     ("size", gf.Gaussian("log")),

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -10,6 +12,7 @@ from scipy.sparse.linalg import splu
 
 import glmfast as gf
 from glmfast.effects import laplacian
+from glmfast.effects.kernels import levels
 from tests.absorbed.tables import quietly
 
 
@@ -78,3 +81,19 @@ def test_rows_that_two_factors_separate_together(n_firms):
     fit = quietly(gf.glm, "y ~ x | worker + firm", table, gf.Poisson())
     assert_array_equal(fit.fittedvalues.notna(), stay)
     check_optimum(fit, table, ["worker", "firm"])
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.integers(1, 60), st.integers(1, 20))
+def test_a_band_matrix_is_solved(seed, size, width):
+    rng, (i, j) = np.random.default_rng(seed), np.indices((size, size))
+    lower = np.where((j <= i) & (i - j < rng.integers(1, width + 1, (size, 1))), rng.normal(size=(size, size)), 0)
+    matrix, target, band = (
+        lower + lower.T + (6 * width + 9) * np.eye(size),
+        rng.normal(size=size),
+        np.zeros((size, width)),
+    )
+    inside = (j <= i) & (i - j < width)
+    band[i[inside], (j - i - 1)[inside]] = matrix[inside]
+    assert not levels.Band(-band).definite
+    assert_allclose(levels.Band(band).solve(target.copy()), np.linalg.solve(matrix, target), atol=1e-12)

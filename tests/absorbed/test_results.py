@@ -174,3 +174,15 @@ def test_one_factor_on_rows_that_are_read_in_parts(library, family, tmp_path):
     pd.testing.assert_series_equal(fit.effects["a"], held.effects["a"], atol=1e-6)
     with pytest.raises(ValueError, match="one absorbed factor"):
         gf.glm("count ~ x | a + b", lazy, family)
+
+
+@pytest.mark.parametrize("factors", ["a + b", "c + b + a"])
+def test_a_prediction_across_unconnected_levels_is_warned_of(factors, tmp_path):
+    table = TABLE.assign(b=TABLE["b"] + 8 * (TABLE["a"] >= 15))
+    fit = gf.glm(f"size ~ x | {factors}", table, gf.Gamma("log"))
+    fit.save(tmp_path / "fit.json")
+    new = pd.DataFrame({"x": 0.0, "a": [0, 20, 20, 3], "b": [7, 15, 0, 9], "c": 1})
+    for model in fit, gf.load(tmp_path / "fit.json"):
+        assert_allclose(model.predict(table), fit.fittedvalues)
+        with pytest.warns(gf.AliasedWarning, match=r"for 2 of these rows \(the first is row 2\): no chain"):
+            model.predict(new)

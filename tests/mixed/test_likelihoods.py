@@ -14,6 +14,7 @@ from glmfast.engine.options import Options
 from glmfast.mixed.fitting import Integration, solve
 from tests.families.cases import DENSITIES, curvature
 from tests.mixed.cases import GAUSSIAN, POISSON, by_quadrature, dense_effects, linear_fit, poisson_laplace, table
+from tests.written import OwnLog
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
 
@@ -192,21 +193,7 @@ def test_many_nested_levels_are_split_into_small_blocks():
 
 @pytest.mark.parametrize("nodes", [None, 1])
 def test_a_link_written_in_python_gives_the_compiled_fit(nodes):
-    class Exponential(gf.links.Link):
-        mean_domain = (0, np.inf)
-
-        def __call__(self, mu):
-            return np.log(mu)
-
-        def inverse(self, eta):
-            return np.exp(eta)
-
-        def inverse_derivative(self, eta):
-            return np.exp(eta)
-
     rows = table(POISSON)
-    written, compiled = (
-        gf.glm("y ~ x + (1 | g)", rows, gf.Poisson(link), nodes=nodes) for link in (Exponential(), "log")
-    )
+    written, compiled = (gf.glm("y ~ x + (1 | g)", rows, gf.Poisson(link), nodes=nodes) for link in (OwnLog(), "log"))
     assert_allclose([*written.params, written.llf], [*compiled.params, compiled.llf], rtol=1e-5)
     assert_allclose(written.bse, compiled.bse, rtol=1e-3)
