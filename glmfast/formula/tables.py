@@ -20,7 +20,7 @@ from glmfast.data.lazy import is_lazy
 from glmfast.formula.columns import Column
 from glmfast.formula.libraries import read_column, read_series
 
-_LONG = 30_000  # rows, from which hashing text on two threads pays for starting them
+_LONG_TEXT, _LONG = 20_000, 500_000  # rows from which more threads pay: to hash text, and to scan anything
 
 
 class Table:
@@ -78,9 +78,16 @@ class Table:
 
     def columns(self, names: Sequence[str], threads: int | None) -> dict[str, Column]:
         """Read several, side by side if they are long."""
-        if self.n_rows < _LONG or not names:
+        if threads == 1 or not names or self.n_rows < _LONG_TEXT or (self.n_rows < _LONG and not self._has_text()):
             return {name: self.column(name) for name in names}
         return reduce_in_order(lambda name: {name: self.column(name)}, names, operator.or_, check_threads(threads))
+
+    def _has_text(self) -> bool:
+        if isinstance(self._data, nw.DataFrame):
+            return nw.String in self._data.schema.values()
+        if isinstance(self._data, dict):
+            return any(pd.api.types.is_string_dtype(getattr(values, "dtype", None)) for values in self._data.values())
+        return any(map(pd.api.types.is_string_dtype, self._data.dtypes.tolist()))
 
     def lacks(self, name: str) -> ValueError:
         """The error for a name that is not a column."""
