@@ -21,14 +21,18 @@ _LEAST_WORK, _MOST_WORK = 120e3, 1e6
 _MOST_ROWS = 65_536  # keeps a task's per-row temporaries in cache
 _MOST_BRIEF_WORK = 20e6  # the compiled loop cannot see Ctrl-C during a sweep
 _LEAST_SHARED_WORK, _PART_WORK, _MOST_PARTS = 12e3, 25e3, 16
-_MATRICES = 12  # a chunk's or part's work is at least this many times that of clearing and merging its X'WX
+
+
+def _repaying_work(total: float, cost: Cost) -> float:
+    """The work that repays clearing and merging an X'WX: many times as much, if that leaves enough to share out."""
+    return max(12 * cost.matrix, min(80 * cost.matrix, total / 8, _MOST_BRIEF_WORK), 1)
 
 
 def _rows_per_chunk(chunk: Chunk, cost: Cost) -> int:
     """It depends on the shape alone, so that the thread count never changes a bit of the result."""
     n_rows = chunk.design.n_rows / chunk.every
     work = min(max(n_rows * cost.information / 8, _LEAST_WORK), _MOST_WORK, _MOST_ROWS * cost.information)
-    count = int(n_rows * cost.information / max(work, _MATRICES * cost.matrix))
+    count = int(n_rows * cost.information / max(work, _repaying_work(n_rows * cost.information, cost)))
     if count < 2:
         return max(chunk.design.n_rows, 1)
     count += count % 2
@@ -39,7 +43,7 @@ def _as_brief(chunk: Chunk, cost: Cost, threads: int | None) -> Brief | None:
     """The parts, too, depend on the shape alone."""
     work = chunk.design.n_rows / chunk.every * cost.information
     wanted = max(work / _PART_WORK, 2 * (work > _LEAST_SHARED_WORK))
-    count = int(min(wanted, work / (_MATRICES * cost.matrix + 1), _MOST_PARTS))
+    count = int(min(wanted, work / _repaying_work(work, cost), _MOST_PARTS))
     return Brief(chunk, max(count - count % 2, 1), threads) if work <= _MOST_BRIEF_WORK else None
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from glmfast._native.shared import SharedRows
 
 _CHEAP_SWEEP = 40e3  # nanoseconds; it is not worth saving one of these
+_DEAR_TERMS = 4  # how much several predictors, or a family in Python, slow a sweep
 _NEAR = 1e-3  # of `Problem.room`; see Traits
 _LEAST_SCALE = 1e-8  # responses that are all but on the edge leave its margin as it is
 _AT_EDGE = 1e-7  # a row this near the edge should have a constraint
@@ -163,7 +164,8 @@ class Problem:
     @property
     def sweep_time(self) -> float:
         """Rough nanoseconds on one core, with X'WX."""
-        return self.source.n_rows * (self.cost.information + self.source.access_cost) + self.cost.matrix
+        per_row = self.cost.information * (1 if self.one_predictor and self.family.compiled else _DEAR_TERMS)
+        return self.source.n_rows * (per_row + self.source.access_cost) + self.cost.matrix
 
     @cached
     def cheap(self) -> bool:

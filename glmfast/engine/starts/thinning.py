@@ -14,7 +14,7 @@ from glmfast.engine.starts.correction import corrected_step
 
 _LEAST_ROWS = 4096
 _ROWS_PER_COEFFICIENT = 50
-_STAGE_TIME = 150e3  # nanoseconds; a stage saves a sweep or so, which must take longer than this to repay it
+_STAGE_TIME = 350e3  # nanoseconds; a stage saves a sweep or so, which must take longer than this to repay it
 _LAST_STAGE = 8  # from one row in this many, Newton's method needs three sweeps of all rows
 
 
