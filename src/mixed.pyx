@@ -14,11 +14,11 @@ from observations cimport (
     Model, Observations, RowValues, Running, add_given_terms, check_domain, finish_running, measure_movement,
     parse_model, parse_observations, read_observations, start_running, start_totals, weigh_terms,
 )
-from quadrature cimport Curvature, Moments, Rule, SortedRows, Work, add_curvature, integrate_level
+from quadrature cimport Curvature, Moments, Rule, SortedRows, Work, add_curvature, add_rows, integrate_level
 from simd cimport LANES, Vec, fabs, lesser, load, select, store
 from sums cimport Request
 from third cimport observed_slope
-from vectors cimport round_up
+from vectors cimport dot, round_up
 
 cnp.import_array()
 
@@ -234,34 +234,88 @@ def curvature_sums(
     return sums.reshape(n_levels, n_sums, length), weights
 
 
-def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None, capsule=None):
-    """The quadrature.Moments of each level of a slab, as four columns, and each row's mean score.
+cdef class Slab:
+    """A mixed.quadrature.Slab with its rule, whose nodes and weights have one row for all levels, or one for each."""
 
-    The rule's nodes and weights have one row for all levels, or one for each. With the `capsule` of the fixed columns,
-    a third result has the `weights` of a Curvature, the rest of the information, and the drift, parameters x levels.
+    cdef Model model
+    cdef SortedRows rows
+    cdef Rule rule
+    cdef Work work
+    cdef const Py_ssize_t* starts
+    cdef const double* centres
+    cdef const double* scales
+    cdef Py_ssize_t n_levels, stride  # from one level's nodes to the next's
+    cdef Py_ssize_t room  # for a value at each node in each row of a level
+    cdef tuple owners
+
+    def __cinit__(self, kernel_model, slab, cnp.ndarray fixed not None, given, terms):
+        cdef Py_ssize_t n_rows = len(fixed), n_rules = len(given.nodes), n_nodes = given.nodes.shape[1], level
+        self.model, self.n_levels = parse_model(kernel_model), len(slab.starts) - 1
+        if n_nodes % LANES or n_rules not in (1, self.n_levels):
+            raise ValueError(f"The kernel needs a multiple of {LANES} nodes, for all levels or for each.")
+        self.starts, self.stride = checked_starts(slab.starts, n_rows), n_nodes * (n_rules > 1)
+        self.rows = SortedRows(
+            doubles(<cnp.ndarray?>slab.y, n_rows), doubles(slab.prior, n_rows), doubles(slab.weights, n_rows),
+            doubles(slab.z, n_rows), doubles(fixed, n_rows), doubles(terms, 2 * n_rows * n_nodes), n_rows)
+        self.rule = Rule(n_nodes, doubles(given.nodes, n_rules * n_nodes),
+                         doubles(<cnp.ndarray?>given.log_weights, n_rules * n_nodes), 0, 0, given.root, given.precision)
+        self.centres = doubles(<cnp.ndarray?>given.centres, self.n_levels)
+        self.scales = doubles(<cnp.ndarray?>given.scales, self.n_levels)
+        for level in range(self.n_levels):
+            self.room = max(self.room, (self.starts[level + 1] - self.starts[level]) * n_nodes)
+        cdef cnp.ndarray lines = new_lines(1, 2 * self.room + 4 * n_nodes)
+        cdef double* at = data(lines)
+        self.work = Work(at, at + n_nodes, at + 2 * n_nodes, at + 3 * n_nodes, at + 4 * n_nodes, NULL)
+        self.owners = slab, fixed, given, terms, lines
+
+    cdef Rule rule_of(self, Py_ssize_t level) noexcept nogil:
+        cdef Rule rule = self.rule
+        rule.nodes, rule.log_weights = rule.nodes + level * self.stride, rule.log_weights + level * self.stride
+        rule.centre, rule.scale = self.centres[level], self.scales[level]
+        return rule
+
+
+def sum_at_nodes(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None, shares=None):
+    """For a slab that has only some of its levels' rows: their deviance and Z' score, as 2 x levels x nodes.
+
+    With each node's share of each level's integral, the second result is each row's mean score.
     """
-    cdef Model model = parse_model(kernel_model)
-    cdef Py_ssize_t n_rows = len(fixed), n_levels = len(slab.starts) - 1, level, longest = 0, p, length, j, k
-    cdef Py_ssize_t n_rules = len(given.nodes), n_nodes = given.nodes.shape[1]
-    if n_nodes % LANES or n_rules not in (1, n_levels):
-        raise ValueError(f"The kernel needs a multiple of {LANES} nodes, for all levels or for each.")
-    cdef const Py_ssize_t* starts = checked_starts(slab.starts, n_rows)
-    cdef SortedRows rows = SortedRows(
-        doubles(<cnp.ndarray?>slab.y, n_rows), doubles(slab.prior, n_rows), doubles(slab.weights, n_rows),
-        doubles(slab.z, n_rows), doubles(fixed, n_rows), doubles(terms, 2 * n_rows * n_nodes), n_rows)
-    cdef Rule rule = Rule(n_nodes, doubles(given.nodes, n_rules * n_nodes),
-                          doubles(<cnp.ndarray?>given.log_weights, n_rules * n_nodes), 0, 0, given.root,
-                          given.precision)
-    cdef const double* centres = doubles(<cnp.ndarray?>given.centres, n_levels)
-    cdef const double* scales = doubles(<cnp.ndarray?>given.scales, n_levels)
-    for level in range(n_levels):
-        longest = max(longest, starts[level + 1] - starts[level])
-    cdef cnp.ndarray room = new_lines(2 * longest + 3, n_nodes), moments = new_matrix(n_levels, 4)
-    cdef cnp.ndarray mean_scores = new_vector(n_rows), weights, information, drift
+    cdef Slab held = Slab(kernel_model, slab, fixed, given, terms)
+    cdef Py_ssize_t n_levels = held.n_levels, n_nodes = held.rule.n_nodes, level, k, i, first
+    cdef const double* weights = doubles(shares, n_levels * n_nodes)
+    cdef cnp.ndarray sums = new_matrix(2 * n_levels, n_nodes), mean_scores = new_matrix(1, held.rows.n_rows)
+    cdef double* out = data(sums)
+    cdef double* scores = data(mean_scores)
+    cdef Vec both[2]
+    cdef Rule rule
+    with nogil:
+        for level in range(n_levels):
+            rule, first = held.rule_of(level), held.starts[level]
+            for k in range(n_nodes // LANES):
+                add_rows(&held.model, &held.rows, first, held.starts[level + 1], n_nodes, k * LANES,
+                         (load(rule.nodes + k * LANES) * rule.scale + rule.centre) * rule.root, &held.work, both)
+                store(out + level * n_nodes + k * LANES, both[0])
+                store(out + (n_levels + level) * n_nodes + k * LANES, both[1])
+            for i in range(held.starts[level + 1] - first if weights else 0):
+                scores[first + i] = dot(held.work.scores + i * n_nodes, weights + level * n_nodes, n_nodes)
+    return sums.reshape(2, n_levels, n_nodes), mean_scores[0]
+
+
+def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None, capsule=None):
+    """The quadrature.Moments of each level of a slab, as five columns, and each row's mean score.
+
+    With the `capsule` of the fixed columns, a third result has the `weights` of a Curvature, the rest of the
+    information, and the drift, parameters x levels.
+    """
+    cdef Slab held = Slab(kernel_model, slab, fixed, given, terms)
+    cdef Py_ssize_t n_rows = held.rows.n_rows, n_levels = held.n_levels, n_nodes = held.rule.n_nodes
+    cdef Py_ssize_t level, first, stop, p, length, j, k
+    cdef cnp.ndarray moments = new_matrix(n_levels, 5), mean_scores = new_vector(n_rows), weights, information, drift
     cdef double* scores = data(mean_scores)
     cdef double* rates = NULL
     cdef Moments* out = <Moments*>data(moments)
-    cdef Work work = Work(data(room), data(room) + n_nodes, data(room) + 2 * n_nodes, data(room) + 3 * n_nodes, NULL)
+    cdef Work work = held.work
+    cdef Rule rule
     cdef Curvature curvature
     cdef list owners = []
     if capsule is not None:
@@ -269,17 +323,14 @@ def integrate(kernel_model, slab, cnp.ndarray fixed not None, given, terms=None,
         p, length = curvature.lines.p, curvature.lines.length
         weights, information, drift = new_vector(n_rows), new_lines(p + 2, length), new_matrix(p + 1, n_levels)
         curvature.weights, curvature.information, rates = data(weights), data(information), data(drift)
-        curvature.with_root, work.observed = data(information) + (p + 1) * length, work.scores + longest * n_nodes
+        curvature.with_root, work.observed = data(information) + (p + 1) * length, work.scores + held.room
         curvature.spare = <double*>scratch(owners, (length + 1) * (n_nodes + 1) * sizeof(double))
     with nogil:
         for level in range(n_levels):
-            rule.centre, rule.scale = centres[level], scales[level]
-            out[level] = integrate_level(&model, &rows, starts[level], starts[level + 1], &rule, &work, scores)
+            rule, first, stop = held.rule_of(level), held.starts[level], held.starts[level + 1]
+            out[level] = integrate_level(&held.model, &held.rows, first, stop, &rule, &work, scores)
             if work.observed:
-                add_curvature(&rows, starts[level], starts[level + 1], &rule, &work, &curvature, rates + level,
-                              n_levels)
-            if n_rules > 1:
-                rule.nodes, rule.log_weights = rule.nodes + n_nodes, rule.log_weights + n_nodes
+                add_curvature(&held.rows, first, stop, &rule, &work, &curvature, rates + level, n_levels)
     if capsule is None:
         return moments, mean_scores, None
     information[p] += information[p + 1]

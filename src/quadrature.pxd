@@ -12,6 +12,9 @@ from observations cimport Model
 from simd cimport LANES, Mask, Vec, fma, greater, load, reduce_add, reduce_max, select, store
 from vectors cimport dot, multiply
 
+cdef extern from *:
+    const double MOST_DEVIANCE "1e140"  # a node with more has no weight, and the squares of its scores would overflow
+
 cdef struct SortedRows:  # the present rows, level by level
     const double* y
     const double* prior  # this and the next two may be NULL, for ones
@@ -34,11 +37,13 @@ cdef struct Moments:  # f is the log of the integrand, and the means are over th
     double slope  # the mean of f'
     double stretch  # of f' (u - centre)
     double square  # of u^2
+    double deviance
 
 cdef struct Work:  # a value at each node
     double* shares  # of the integral
     double* slopes  # f'
     double* totals  # Z' score
+    double* deviances
     double* scores  # these two for each of the level's rows
     double* observed  # NULL unless it is wanted
 
@@ -77,11 +82,11 @@ cdef inline void add_rows(
                 terms_of(model.family, Vec(rows.y[i]), Vec(rows.prior[i] if rows.prior else 1.0), &means[k], &terms)
                 terms.deviance = select(valid[k], terms.deviance, Vec(INFINITY))
             weight = rows.weights[i] if rows.weights else 1.0
-            score = select(terms.deviance < INFINITY, terms.score * weight, zero)
+            score = select(terms.deviance < MOST_DEVIANCE, terms.score * weight, zero)
             store(work.scores + (i - first) * n_nodes + at, score)
             if work.observed:
                 store(work.observed + (i - first) * n_nodes + at,
-                      select(terms.deviance < INFINITY, terms.observed * weight, zero))
+                      select(terms.deviance < MOST_DEVIANCE, terms.observed * weight, zero))
             deviance = fma(terms.deviance, Vec(weight), deviance)
             total = total + (score * rows.z[i] if rows.z else score)
         start += 8
@@ -102,10 +107,11 @@ cdef inline Moments integrate_level(
         at = k * LANES
         u = load(rule.nodes + at) * rule.scale + rule.centre
         add_rows(model, rows, first, stop, n_nodes, at, u * rule.root, work, sums)
-        possible = sums[0] < INFINITY  # which NaN, from an overflow, is not
+        possible = sums[0] < MOST_DEVIANCE  # which NaN, from an overflow, is not
         height = load(rule.log_weights + at) - (sums[0] * rule.precision + u * u) * 0.5
         height = select(possible, height, Vec(-INFINITY))
         store(work.shares + at, height)
+        store(work.deviances + at, select(possible, sums[0], zero))
         store(work.totals + at, select(possible, sums[1], zero))
         store(work.slopes + at, select(possible, sums[1] * (rule.root * rule.precision) - u, zero))
         highest = greater(highest, height)
@@ -125,7 +131,8 @@ cdef inline Moments integrate_level(
         square = fma(share, (u + rule.centre) * (u + rule.centre), square)
     for i in range(first, stop):
         mean_scores[i] = dot(work.scores + (i - first) * n_nodes, work.shares, n_nodes)
-    return Moments(top + scalar_log(whole), reduce_add(slope), reduce_add(stretch), reduce_add(square))
+    return Moments(top + scalar_log(whole), reduce_add(slope), reduce_add(stretch), reduce_add(square),
+                   dot(work.deviances, work.shares, n_nodes))
 
 
 cdef inline void add_curvature(

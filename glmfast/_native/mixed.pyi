@@ -38,6 +38,14 @@ def curvature_sums(
     precision: float,
     n_free: int,
 ) -> tuple[np.ndarray, np.ndarray]: ...
+def sum_at_nodes(
+    kernel_model: KernelModel,
+    slab: Any,
+    fixed: np.ndarray,
+    given: Any,
+    terms: np.ndarray | None = None,
+    shares: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]: ...
 def integrate(
     kernel_model: KernelModel,
     slab: Any,

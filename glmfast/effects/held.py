@@ -15,6 +15,7 @@ from glmfast.base.threads import reduce_in_order
 from glmfast.data.arrays import dense_design
 from glmfast.data.basis import plain_basis
 from glmfast.data.chunk import Chunk
+from glmfast.data.design import Design
 from glmfast.effects.information import Information
 from glmfast.effects.kernels import levels, padded_width
 from glmfast.effects.panel import Panel, joined_sums
@@ -26,6 +27,15 @@ from glmfast.families.base import Family
 
 _MOST_COPYING_JOBS = 8
 _MOST_NUMBERS = 2**31  # in the copy of the columns, which is 17 GB
+
+
+def _shares(design: Design) -> list[tuple[np.ndarray, int, int]]:
+    """Columns and a range of rows for each job that copies a design. Factors and splines are read a row at a time."""
+    columns, n_rows = plain_basis(design.n_columns).columns, design.n_rows
+    count = min(len(columns), _MOST_COPYING_JOBS, 1 + n_rows // LEAST_PART_ROWS)
+    if all(piece.dense for piece in design.pieces):
+        return [(columns[k * len(columns) // count : (k + 1) * len(columns) // count], 0, n_rows) for k in range(count)]
+    return [(columns, k * n_rows // count, (k + 1) * n_rows // count) for k in range(count)]
 
 
 class HeldPanel(Panel):
@@ -60,9 +70,9 @@ class HeldPanel(Panel):
         codes = np.empty((n_rows + 1, len(groups) - 1), np.int32)
         copies = {key: np.zeros(n_rows + 1) for key in Chunk._fields[1:5] if getattr(chunk, key) is not None}
 
-        def copy_columns(chosen: np.ndarray) -> None:
-            basis = plain_basis(n_columns)._replace(columns=chosen)
-            rows.Rows(chunk.design, basis).scatter(places, self.columns[chosen[0] : chosen[-1] + 1])
+        def copy_columns(chosen: np.ndarray, start: int, stop: int) -> None:
+            design, basis = chunk.design.cut(start, stop), plain_basis(n_columns)._replace(columns=chosen)
+            rows.Rows(design, basis).scatter(places[start:stop], self.columns[chosen[0] : chosen[-1] + 1])
 
         def copy_values(key: str) -> None:
             rows.Rows(dense_design(getattr(chunk, key)[None]), plain_basis(1)).scatter(places, copies[key])
@@ -74,9 +84,8 @@ class HeldPanel(Panel):
                 numbers[own], first = np.arange(first, first + len(own)), first + len(own)
                 levels.place_codes(groups[factor].codes, numbers, places, codes, column)
 
-        batches = np.array_split(self.kept, min(n_columns, _MOST_COPYING_JOBS)) if n_columns else []
         jobs: list[Callable[[], None]] = [copy_codes, *(partial(copy_values, key) for key in copies)]
-        jobs += [partial(copy_columns, chosen) for chosen in batches]
+        jobs += [partial(copy_columns, *share) for share in _shares(chunk.design)]
         reduce_in_order(operator.call, jobs, lambda *_: None, self.threads)
         if "freq_weights" in copies and (copies["freq_weights"][:-1] == 1).all():  # they only marked absent rows
             del copies["freq_weights"]

@@ -101,8 +101,8 @@ def _newton_step(information: np.ndarray, gradient: np.ndarray, position: np.nda
         return step
     step, free = np.zeros(len(position)), np.where(gradient > 0, most > 0, least < 0) | (gradient == 0)
     while free.any():
-        onward = np.zeros(len(position))
-        onward[free] = np.linalg.solve(information[free][:, free], (gradient - information @ step)[free])
+        onward, factor = np.zeros(len(position)), solver.Factorisation(information[np.ix_(free, free)])
+        onward[free] = factor.solve((gradient - information @ step)[free])
         blocked = (step + onward < least) | (step + onward > most)
         if not blocked.any():
             return step + onward

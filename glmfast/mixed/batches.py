@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import pairwise
@@ -187,20 +188,26 @@ def _batches_in_place(layout: Layout, basis: Basis, chunk: Chunk) -> list[Batch]
     return [Batch(layout, basis, chunk.cut(start, start + size)) for start in range(0, n_rows, size)]
 
 
+def rows_by_level(codes: np.ndarray, present: np.ndarray | None) -> np.ndarray:
+    """A stable argsort of the present rows, by way of a plain sort, which is several times as quick."""
+    shift = len(codes).bit_length()
+    keys = np.left_shift(codes, shift, dtype=np.int64)
+    keys |= np.arange(len(codes))
+    keys = keys if present is None else keys[present]
+    keys.sort()
+    return np.bitwise_and(keys, (1 << shift) - 1, out=keys)
+
+
 def _sorted_batches(layout: Layout, basis: Basis, chunk: Chunk, threads: int | None) -> list[Batch]:
     """Copies of the present rows, level by level."""
-    factor, n_rows = layout.factors[0], chunk.design.n_rows
-    shift = n_rows.bit_length()
-    keys = np.left_shift(factor.codes(chunk), shift, dtype=np.int64)  # a plain sort is much quicker than an argsort
-    keys |= np.arange(n_rows)
-    keys = keys if (present := chunk.present) is None else keys[present]
-    keys.sort()
-    count = _even_count(min(len(keys) // _LEAST_ROWS, max(2, len(keys) // _SORTED_ROWS)))
-    firsts = sorted({int(keys[k * len(keys) // count]) >> shift for k in range(count)})
+    factor = layout.factors[0]
+    order = rows_by_level(codes := factor.codes(chunk), chunk.present)
+    count = _even_count(min(len(order) // _LEAST_ROWS, max(2, len(order) // _SORTED_ROWS)))
+    firsts = sorted({int(codes[order[k * len(order) // count]]) for k in range(count)})
 
     def batch(ends: tuple[int, int]) -> list[Batch]:
-        start, stop = keys.searchsorted([end << shift for end in ends])
-        own = chunk_at(chunk, keys[start:stop] & (1 << shift) - 1)
+        start, stop = (bisect_left(order, end, key=codes.__getitem__) for end in ends)
+        own = chunk_at(chunk, order[start:stop])
         for groups in own.design.groups:
             np.subtract(groups.codes, ends[0], out=groups.codes)
         return [Batch(layout, basis, own, slice(*ends))]

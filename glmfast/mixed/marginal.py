@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from math import exp, inf, isfinite, log
+from math import exp, inf, isfinite, log, nan
 from typing import NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Total
 from glmfast.data.tally import Tally
 from glmfast.engine.climb import Limits, is_definite
 from glmfast.engine.estimate import Estimate
@@ -88,7 +89,7 @@ class MarginalCriterion(Criterion):
         self.anchor: _Anchor | None = None
         self.roots = RootParameters(self.layout, self.sums, self.within)
         self.quadrature: Quadrature | StreamedQuadrature | None = None
-        self._saturated: dict[tuple[float, float], float] = {}
+        self._constants: dict[tuple[float, float], float] = {}
         # Under separation only the finite part of the model moves, and the separated rows stay far out.
         finite, sizes = plain.covariance.basis, plain.covariance.matrix.diagonal() * plain.figures.pearson
         self.units = np.sqrt(np.where(sizes > 0, sizes, 1.0))
@@ -172,27 +173,35 @@ class MarginalCriterion(Criterion):
             return state
         return state._replace(modes=modes.values, system=modes.system)
 
-    def _integral(self, modes: Modes, curving: bool = False) -> Integral:
-        family, dispersion = modes.setting.family, modes.setting.dispersion
-        if (key := (family.parameter, dispersion)) not in self._saturated:
-            self._saturated[key] = family.total_loglike(self.batches.source, 0.0, dispersion)
-        integral = laplace(modes) if self.quadrature is None else self.quadrature(modes, curving)
-        return integral._replace(value=integral.value + self._saturated[key])
+    def _saturated(self, family: Family, dispersion: float) -> float:
+        if (key := (family.parameter, dispersion)) not in self._constants:
+            self._constants[key] = family.total_loglike(self.batches.source, 0.0, dispersion)
+        return self._constants[key]
 
-    def _change(self, position: np.ndarray, modes: Modes, value: float, k: int) -> _Change:
-        values, scores = [], []
-        for side in (-1, 1):
-            family, dispersion = self._scatter(position + side * _DIFFERENCE * (np.arange(len(position)) == k))
-            setting = modes.setting._replace(family=family, dispersion=dispersion)
-            if family.parameter == modes.setting.family.parameter:
-                moved = Modes(self.problem, setting, modes.values, modes.point, modes.sums)
-            else:
-                moved = self.problem.at(setting, modes.values)
-            values.append(self._integral(moved).value if moved.sound else np.nan)
-            scores.append(moved.score)
-        curvature = (2 * value - values[0] - values[1]) / _DIFFERENCE**2
-        return _Change(
-            (values[1] - values[0]) / (2 * _DIFFERENCE), curvature, (scores[1] - scores[0]) / (2 * _DIFFERENCE)
+    def _integral(self, modes: Modes, curving: bool = False) -> Integral:
+        integral = laplace(modes) if self.quadrature is None else self.quadrature(modes, curving)
+        return integral._replace(value=integral.value + self._saturated(modes.setting.family, modes.setting.dispersion))
+
+    def _change(self, position: np.ndarray, modes: Modes, integral: Integral, k: int) -> _Change:
+        setting, steps = modes.setting, _DIFFERENCE * np.outer((-1, 1), np.arange(len(position)) == k)
+        sides = [self._scatter(position + step) for step in steps]
+        if sides[0][0].parameter == sides[1][0].parameter:
+            # A dispersion that only scales the deviance needs differences of the saturated likelihood alone.
+            middle, values = (
+                self._saturated(setting.family, setting.dispersion),
+                [self._saturated(*side) for side in sides],
+            )
+            variances = algebra.diagonal(self.layout, modes.system.inverse)
+            slope = (integral.deviance / setting.dispersion + (integral.stretch * (1 - variances)).sum()) / 2
+            curvature = modes.sums.totals[Total.DEVIANCE] / setting.dispersion + algebra.inner(variances, 1 - variances)
+            own = _Change(slope, curvature / 2, -modes.standardised(modes.sums.score))
+        else:
+            moved = [self.problem.at(setting._replace(family=a, dispersion=b), modes.values) for a, b in sides]
+            middle, values = integral.value, [self._integral(each).value if each.sound else nan for each in moved]
+            own = _Change(0.0, 0.0, (moved[1].score - moved[0].score) / (2 * _DIFFERENCE))
+        return own._replace(
+            slope=own.slope + (values[1] - values[0]) / (2 * _DIFFERENCE),
+            curvature=own.curvature + (2 * middle - values[0] - values[1]) / _DIFFERENCE**2,
         )
 
     def _evaluation(self, position: np.ndarray, modes: Modes | None, curving: bool = False) -> Evaluation:
@@ -209,7 +218,7 @@ class MarginalCriterion(Criterion):
         products = algebra.level_products(layout, [u + v, u + modes.score], [u, v])
         each = zip(products, algebra.shrinkage(layout, system.inverse), strict=True)
         moments = [own - lost + integral.excess for own, lost in each]
-        changes = [self._change(position, modes, integral.value, k) for k in range(self.of_roots.stop, len(position))]
+        changes = [self._change(position, modes, integral, k) for k in range(self.of_roots.stop, len(position))]
         in_family = [change.slope + algebra.inner(v, change.score) for change in changes]
 
         gradient = np.concatenate([in_coef, self.roots.gradient(setting.roots, moments), in_family])

@@ -102,17 +102,31 @@ def _root(matrix: np.ndarray) -> np.ndarray:
     return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
 
 
+def _shared_blocks(system: System, left: int, right: int, levels: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The conditional covariances of pairs of levels of two factors. It takes a solve for each of the second's."""
+    layout, order = system.layout, others.argsort()
+    first, second = layout.factors[left], layout.factors[right]
+    blocks, (distinct, starts) = np.empty((first.width, second.width, len(levels))), np.unique(others[order], True)
+    for level, own in zip(distinct, np.split(order, starts[1:]), strict=False):
+        units = np.zeros((second.width, layout.n_effects))
+        second.part(units)[:, :, level] = np.eye(second.width)
+        blocks[:, :, own] = first.part(system.solve(units))[:, :, levels[own]].transpose(1, 0, 2)
+    return blocks
+
+
 def _between_factors(layout: Layout, system: System, codes: list[np.ndarray], loadings: list[np.ndarray]) -> np.ndarray:
-    """What the covariances between a row's levels add to its variance. It takes a solve for each level that occurs."""
+    """What the covariances between a row's levels add to its variance. Those of levels that have met are at hand."""
     total = np.zeros(len(codes[0]))
-    for k, factor in enumerate(layout.factors[1:], 1):
-        for level in np.unique(codes[k][codes[k] >= 0]):
-            units, own = np.zeros((factor.width, layout.n_effects)), np.flatnonzero(codes[k] == level)
-            factor.part(units)[:, :, level] = np.eye(factor.width)
-            solved = system.solve(units)
-            for other, levels, loading in zip(layout.factors[:k], codes, loadings, strict=False):
-                blocks = other.part(solved)[:, :, levels[own]]
-                total[own] += 2 * np.einsum("in,ijn,jn->n", loadings[k][:, own], blocks, loading[:, own])
+    for pair, meeting in zip(layout.pairs[len(layout.factors) :], layout.meetings, strict=True):
+        left, right, size = codes[pair.left], codes[pair.right], np.int64(layout.factors[pair.right].n_levels)
+        cells, wanted = meeting.left * size + meeting.right, left * size + right
+        places = np.minimum(cells.searchsorted(wanted), len(cells) - 1)
+        blocks, strangers = (
+            pair.part(system.inverse)[:, :, places],
+            (cells[places] != wanted) & (left >= 0) & (right >= 0),
+        )
+        blocks[:, :, strangers] = _shared_blocks(system, pair.left, pair.right, left[strangers], right[strangers])
+        total += 2 * np.einsum("in,ijn,jn->n", loadings[pair.left], blocks, loadings[pair.right])
     return total
 
 

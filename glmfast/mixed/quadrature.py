@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glmfast._native.enums import Total
 from glmfast.families.base import Family
 from glmfast.mixed.batches import Batch, Batches, RowScores
 from glmfast.mixed.curvature import Hessian, with_rows
@@ -25,6 +26,7 @@ class Integral(NamedTuple):
 
     value: float
     pull: np.ndarray  # its derivative in the modes, with the curvature there held
+    deviance: float  # its mean over the nodes
     stretch: np.ndarray | float = 1.0  # and in the log of each level's conditional standard deviation
     excess: float = 0.0  # what the rule adds to the moments of Laplace's method; see `RootParameters`
     scores: RowScores | None = None  # each row's mean score, in place of that at the modes
@@ -33,7 +35,9 @@ class Integral(NamedTuple):
 
 def laplace(modes: Modes) -> Integral:
     """Laplace's approximation, on the observed information."""
-    return Integral(-(modes.objective + modes.system.log_determinant) / 2, modes.score)
+    return Integral(
+        -(modes.objective + modes.system.log_determinant) / 2, modes.score, modes.sums.totals[Total.DEVIANCE]
+    )
 
 
 class Slab(NamedTuple):
@@ -79,7 +83,7 @@ def _truncated(nodes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple
     return ndtri(np.minimum(left, right)) * np.where(left < right, 1, -1), np.log(mass)
 
 
-def valid_terms(family: Family, y: np.ndarray, prior: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
+def _valid_terms(family: Family, y: np.ndarray, prior: np.ndarray | None, eta: np.ndarray) -> np.ndarray:
     """The deviances and scores for one or more values of each row's eta: infinite and zero where it is not valid."""
     lower, upper = family.valid.predictors
     valid = (lower < eta) & (eta < upper)
@@ -92,23 +96,28 @@ def valid_terms(family: Family, y: np.ndarray, prior: np.ndarray | None, eta: np
     return terms
 
 
+def written_terms(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule) -> np.ndarray | None:
+    """Those of each row at each node, for formulas in Python."""
+    if family.compiled:
+        return None
+    effects = slab.each_row(rule.root * (rule.centres[:, None] + rule.scales[:, None] * rule.nodes))
+    return _valid_terms(
+        family, slab.y, slab.prior, fixed[:, None] + effects * (1 if slab.z is None else slab.z[:, None])
+    )
+
+
 def _integrate(family: Family, slab: Slab, fixed: np.ndarray, rule: Rule, sweeper: object = None) -> tuple[Any, ...]:
-    terms = None
-    if not family.compiled:
-        effects = slab.each_row(rule.root * (rule.centres[:, None] + rule.scales[:, None] * rule.nodes))
-        eta = fixed[:, None] + effects * (1 if slab.z is None else slab.z[:, None])
-        terms = valid_terms(family, slab.y, slab.prior, eta)
-    return kernel.integrate(family.kernel_model, slab, fixed, rule, terms, sweeper)
+    return kernel.integrate(family.kernel_model, slab, fixed, rule, written_terms(family, slab, fixed, rule), sweeper)
 
 
 def integral_of(modes: Modes, moments: np.ndarray, scores: RowScores) -> Integral:
     """The integral from each level's moments, as src/quadrature.pxd has them."""
-    variances, (log_sums, pull, stretch, squares) = modes.system.inverse, moments.T
+    variances, (log_sums, pull, stretch, squares, deviances) = modes.system.inverse, moments.T
     stretch = stretch + 1
     if modes.setting.barrier is not None:  # the derivatives are then of the integral itself, which has no nodes to move
         pull, stretch = np.zeros((2, len(variances)))
     excess = (squares - modes.values**2 + (stretch - 1) * variances).sum()
-    return Integral(float((log_sums + np.log(variances) / 2).sum()), pull, stretch, excess, scores)
+    return Integral(float((log_sums + np.log(variances) / 2).sum()), pull, deviances.sum(), stretch, excess, scores)
 
 
 class _Edge(NamedTuple):

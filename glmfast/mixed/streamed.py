@@ -5,16 +5,15 @@ One pass adds up each level's deviance and score at every node. A later one aver
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.mixed.batches import Batch, Batches
+from glmfast.mixed.batches import Batch, Batches, rows_by_level
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.modes import Modes, Setting
-from glmfast.mixed.quadrature import Integral, Rule, Slab, hermite, integral_of, valid_terms
+from glmfast.mixed.quadrature import Integral, Rule, Slab, hermite, integral_of, written_terms
 
 
 class _NodeSums(NamedTuple):
@@ -37,31 +36,28 @@ class _NodeSums(NamedTuple):
         return total
 
 
-def _node_terms(setting: Setting, rule: Rule, batch: Batch) -> Iterator[np.ndarray]:
-    """At each node in turn, the rows' weighted deviances and scores."""
-    chunk, fixed = batch.chunk, batch.fixed(setting.coef)
-    centres, scales = (batch.design.times(rule.root * each) for each in (rule.centres, rule.scales))
-    y, weights, present = chunk.y, chunk.total_weights, chunk.total_weights != 0
-    for node in rule.nodes[0]:
-        eta = np.where(present, fixed + centres + scales * node, np.nan)
-        yield np.where(present, valid_terms(setting.family, y, chunk.weights, eta), 0) * weights
+def _at_nodes(setting: Setting, rule: Rule, shares: np.ndarray | None, batch: Batch) -> tuple[_NodeSums, np.ndarray]:
+    """The sums of a batch's levels, and with the nodes' `shares` of each level's integral, each row's mean score."""
+    chunk, factor, family = batch.chunk, batch.layout.factors[0], setting.family
+    order = rows_by_level(factor.codes(chunk), chunk.present)
+    codes = factor.codes(chunk)[order]
+    starts = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
+    weights = None if chunk.weights is None and chunk.freq_weights is None else chunk.total_weights
+    columns = (None if each is None else each[order] for each in (chunk.weights, weights, batch.values[0][0]))
+    slab = Slab(starts if len(starts) else np.zeros(1, np.intp), chunk.y[order], *columns)
+    levels, fixed, means = codes[starts[:-1]], batch.fixed(setting.coef)[order], np.zeros(chunk.design.n_rows)
+    rule = rule._replace(centres=rule.centres[levels], scales=rule.scales[levels])
+    terms, shares = written_terms(family, slab, fixed, rule), None if shares is None else shares[levels]
+    sums, means[order] = kernel.sum_at_nodes(family.kernel_model, slab, fixed, rule, terms, shares)
+    return _NodeSums(factor.n_levels, levels, sums), means
 
 
 def _node_sums(setting: Setting, rule: Rule, batch: Batch) -> _NodeSums:
-    factor, z = batch.layout.factors[0], batch.values[0][0]
-    levels, codes = np.unique(factor.codes(batch.chunk), return_inverse=True)
-    values = np.empty((2, len(levels), rule.nodes.size))
-    for k, (deviances, scores) in enumerate(_node_terms(setting, rule, batch)):
-        values[:, :, k] = np.bincount(codes, deviances), np.bincount(codes, scores if z is None else scores * z)
-    return _NodeSums(factor.n_levels, levels, values)
+    return _at_nodes(setting, rule, None, batch)[0]
 
 
 def _mean_scores(setting: Setting, rule: Rule, shares: np.ndarray, batch: Batch) -> np.ndarray:
-    codes = batch.layout.factors[0].codes(batch.chunk)
-    means = np.zeros(len(codes))
-    for share, (_, scores) in zip(shares.T, _node_terms(setting, rule, batch), strict=True):
-        means += share[codes] * scores
-    return means
+    return _at_nodes(setting, rule, shares, batch)[1]
 
 
 class StreamedQuadrature:

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
 from glmfast.mixed.batches import Batch
+from glmfast.mixed.kernel import kernel
+from glmfast.mixed.quadrature import Rule, Slab
 from tests.mixed.cases import GAUSSIAN, POISSON, one_way, table
 
 GAMMA = gf.Gamma("log")
@@ -244,3 +246,11 @@ def test_too_many_crossed_levels_are_refused():
 def test_a_model_that_cannot_be_fitted_says_why(terms, family, options, message):
     with pytest.raises(ValueError, match=message):
         gf.glm(f"y ~ x + {terms}", table(POISSON).assign(one=1.0, row=range(96)), family, **options)
+
+
+def test_nodes_so_far_out_that_their_scores_overflow_have_no_weight():
+    slab, nodes = Slab(np.array([0, 2]), np.zeros(2), None, None, None), np.array([[0.0, *np.linspace(3.5, 3.545, 7)]])
+    rule = Rule(nodes, np.zeros((1, 8)), np.zeros(1), np.ones(1), 200.0, 1.0)
+    moments, scores, _ = kernel.integrate(gf.Binomial("cloglog").kernel_model, slab, np.zeros(2), rule)
+    assert_allclose(moments[0], [-2, -400, 0, 0, 4])
+    assert_allclose(scores, -1)

@@ -144,3 +144,16 @@ def test_the_summary_and_the_plot_show_the_random_part():
     assert [ax.get_title() for ax in figure.axes] == ["Intercept", "x"]
     assert_allclose(figure.axes[0].lines[-1].get_xdata(), np.sort(fit.effects["g"].Intercept))
     pytest.importorskip("matplotlib.pyplot").close(figure)
+
+
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+def test_intervals_allow_for_levels_that_no_training_row_joins():
+    rows = table(GAUSSIAN, 1, slope=0.4, crossed=0.6)
+    rows = rows[(rows.g + rows.h) % 3 > 0].reset_index(drop=True)
+    fit, new = gf.glm("y ~ x + (x | g) + (x || h)", rows, GAUSSIAN), rows.assign(h=np.roll(rows.h, 7))
+    (Z, G), Z_new, X = dense_effects(fit, rows), dense_effects(fit, new)[0], np.c_[np.ones(len(rows)), rows.x]
+    gain = G @ Z.T @ np.linalg.inv(Z @ G @ Z.T + fit.dispersion * np.eye(len(rows)))
+    net = X - Z_new @ gain @ X
+    variance = net @ fit.cov_params().to_numpy() @ net.T + Z_new @ (G - gain @ Z @ G) @ Z_new.T
+    assert ((new.g + new.h) % 3 == 0).any()
+    assert_allclose(fit.predict_interval(new).eta_se ** 2, variance.diagonal(), rtol=1e-6)
