@@ -30,6 +30,7 @@ from glmfast.streams.table import (
 
 _RUN_ROWS = 1 << 19  # small row groups are read together, up to about this many rows
 _MOST_READERS = 8  # each holds a batch, so this bounds the memory on any number of CPUs
+_BUFFER = 1 << 14  # bytes; what it holds of a page is copied twice, and the rest once
 _SAMPLE_PLACES = 64
 _LEAST_TO_PREVIEW = 100_000  # rows
 
@@ -123,7 +124,7 @@ class ParquetTable(ArrowTable):
         keys, own = ds.get_partition_keys(fragment.partition_expression), fragment.physical_schema
         stored = [name for name in names if name in own.names and name not in keys]
         text = [name for name in stored if _is_text(own.field(name).type) and _is_text(schema.field(name).type)]
-        options = {"read_dictionary": text, "buffer_size": 1 << 16, "pre_buffer": False}
+        options = {"read_dictionary": text, "buffer_size": _BUFFER, "pre_buffer": False}
         constants = {name: self._constant(fragment, name, keys.get(name)) for name in names if name not in stored}
         threads_are_idle = len(self.runs) == 1 and self.threads != 1
         with fragment.open() as stream:

@@ -13,7 +13,9 @@ import numpy as np
 
 from glmfast._native import elementwise
 from glmfast.base.errors import listing
+from glmfast.data.chunk import Chunk
 from glmfast.data.design import MAX_COLUMNS
+from glmfast.data.memory import MemorySource
 from glmfast.data.source import Source
 from glmfast.data.tally import merge_tallies, tally
 from glmfast.data.training import Training
@@ -130,14 +132,22 @@ def learn_from_preview(
     variables = survey.variables | ranges | look.survey.variables
     survey = look.survey._replace(atoms=survey.atoms | look.survey.atoms, variables=variables)
     training = _training(table, reader, look._replace(survey=survey, first=rows, sample=None), threads)
-    _check_fair(training.source)
+    _check_fair(training.source, threads)
     return training
 
 
-def _check_fair(source: Source) -> None:
-    source.known_tally = totals = tally(source)
-    weights = source.sample.total_weights
+def _gaps(mean: float, chunk: Chunk) -> np.ndarray:
+    weights = chunk.total_weights
     with np.errstate(all="ignore"):
-        gaps = (weights * (source.sample.y - np.divide(totals.y_sum, totals.weight)))[weights > 0]
-        if not gaps.sum() ** 2 <= 25 * np.square(gaps).sum():
+        gaps = (weights * (chunk.y - mean))[weights > 0]
+        return np.array([gaps.sum(), np.square(gaps).sum()])
+
+
+def _check_fair(source: Source, threads: int | None) -> None:
+    source.known_tally = totals = tally(source)
+    with np.errstate(all="ignore"):
+        total, squares = MemorySource(source.sample, threads).reduce(
+            partial(_gaps, np.divide(totals.y_sum, totals.weight))
+        )
+        if not total**2 <= 25 * squares:
             raise ValueError("The mean response in the preview is five standard errors from that of all the rows.")
