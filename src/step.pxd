@@ -3,7 +3,7 @@
 from libc.math cimport copysign, fabs
 from libc.string cimport memcpy, memset
 
-from cholesky cimport Cholesky, add_matrix, decompose, set_matrix, unwhiten, whiten, whiten_rows
+from cholesky cimport Cholesky, add_matrix, decompose, original, set_matrix, unwhiten, whiten, whiten_rows
 from descent cimport Lasso, convexify_zeros, descend, factor_support, lasso_value
 from projection cimport Polyhedron, project
 from vectors cimport add_multiple, dot
@@ -111,6 +111,7 @@ cdef inline int keep_for_descent(Stepper* stepper, const double* information) ex
     """Coordinate descent needs the matrix itself, which may be singular but not indefinite."""
     cdef Lasso* lasso = &stepper.lasso
     cdef Py_ssize_t j, p = stepper.p
+    cdef const double* row
     memcpy(lasso.hessian, information, p * p * sizeof(double))
     if stepper.penalty.ridge:
         add_multiple(lasso.hessian, 1.0, stepper.penalty.ridge, p * p)
@@ -119,10 +120,15 @@ cdef inline int keep_for_descent(Stepper* stepper, const double* information) ex
         stepper.factor.diagonal[j] = lasso.hessian[j * (p + 1)]
     if not stepper.convex:
         set_matrix(&stepper.factor, lasso.hessian)
-        decompose(&stepper.factor, 1e-8, NULL)
-        if stepper.factor.indefinite and lasso.has_target:
-            return convexify_zeros(lasso, stepper.factor.lower)
-        return stepper.factor.n_skipped == 0
+        for j in range(p):  # all the levels of a factor, or more columns than rows, make it singular
+            stepper.factor.lower[j * (stepper.factor.stride + 1)] *= 1 + 1e-10
+        decompose(&stepper.factor, 1e-11, NULL)
+        if stepper.factor.indefinite:
+            return lasso.has_target and convexify_zeros(lasso, stepper.factor.lower)
+        for j in range(p):  # only a column with no rows may have been skipped
+            row = lasso.hessian + original(&stepper.factor, j) * p
+            if stepper.factor.reciprocals[j] == 0 and dot(row, row, p) != 0:
+                return 0
     return 1
 
 
