@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from glmfast.base.errors import warn
 from glmfast.base.progress import counting
 from glmfast.data.arguments import Arguments
 from glmfast.data.inputs import as_numbers
@@ -15,9 +16,17 @@ from glmfast.data.training import Training
 from glmfast.families.base import Family
 from glmfast.families.checks import checked_tally
 from glmfast.families.continuous import Gaussian
+from glmfast.families.discrete import Binomial
+from glmfast.families.totals import is_fractional
 from glmfast.fitted.fitting import fitting, too_few_rows
 from glmfast.many.batch import Batch, BatchFitter, new_table
 from glmfast.many.fits import Fits
+
+_BLOCK_VALUES = 1 << 16
+_FRACTIONAL_TRIALS = (
+    "A binomial fit takes its weights for numbers of trials, but these are not whole numbers. If they are sampling or "
+    "propensity weights, the coefficients hold, but the standard errors and tests do not: use fit() and robust()."
+)
 
 
 def values_by_model(given: Mapping[str, Any], n_rows: int) -> dict[str, np.ndarray]:
@@ -38,7 +47,20 @@ def fit_models(training: Training, family: Family, values: dict[str, np.ndarray]
         table[model] = new_table(1, len(encoder.names))[0]
     if len(errors) == n_models:
         raise errors[0]
+    if isinstance(family, Binomial) and family.fixed_dispersion and _has_fractional_weights(values):
+        warn(_FRACTIONAL_TRIALS, UserWarning)
     return Fits.from_table(family, encoder.names, table, dict(sorted(errors.items())))
+
+
+def _has_fractional_weights(values: dict[str, np.ndarray]) -> bool:
+    """Whether any model has such a weight in a row that it counts."""
+    if "weights" not in values:
+        return False
+    given = values["weights"], values.get("freq_weights", np.ones(1))
+    weights, repeats = np.broadcast_arrays(*(each.reshape(len(each), -1) for each in given))
+    size = max(_BLOCK_VALUES // weights.shape[1], 1)
+    blocks = (slice(start, start + size) for start in range(0, len(weights), size))
+    return any((is_fractional(weights[block]) & (repeats[block] > 0)).any() for block in blocks)
 
 
 def count_rows(X: Any) -> int:
