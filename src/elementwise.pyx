@@ -9,6 +9,7 @@ from block cimport BLOCK, Codes, read_codes
 from codes cimport DETA, DMU, ETA_OF_MU, MU_OF_ETA, LinkFunction, LinkKind
 from elementary cimport log
 from families cimport Family, Terms, detail_needed, family_of, terms_of
+from incomplete cimport gamma_tail
 from layout cimport parse_codes
 from links cimport LEVEL, MEAN_ONLY, Detail, Link, Mean, derivative_of, fill_tails, mean_of, predictor_of
 from observations cimport Model, Observations, parse_model, parse_observations
@@ -179,6 +180,20 @@ def gamma_peaks(given, int order):
             else:
                 x = (Vec(0.5) - rest.slope) / x if order == 1 else (rest.bend + 0.5) / (x * x)
             store_part(out + i, x, n - i)
+            i += LANES
+    return result
+
+
+def gamma_tails(cnp.ndarray shapes not None, cnp.ndarray points not None, bint upper):
+    """One tail of a gamma variable of scale 1 at each point, or NaN where incomplete.pxd does not serve."""
+    cdef Py_ssize_t i = 0, n = len(points)
+    cdef const double* shape = doubles(shapes, n)
+    cdef const double* x = doubles(points, n)
+    cdef cnp.ndarray result = new_vector(n)
+    cdef double* out = data(result)
+    with nogil:
+        while i < n:
+            store_part(out + i, gamma_tail(load_part(shape + i, n - i), load_part(x + i, n - i), upper), n - i)
             i += LANES
     return result
 

@@ -20,6 +20,7 @@ from glmfast.fitted.prediction import checked_means, limit_means, predictions
 _NORMAL_NODES = 7  # of the Gauss-Hermite rule for the mean
 _NEAR_EDGE = 5.0  # standard deviations, within which the edge bends the outer nodes of that rule
 _PREDICTIVE_NODES = 9  # of the rule for a new observation, at each of three precisions
+_TIGHT, _TIGHT_NODES = 0.2, 3  # a ratio of standard deviations under which so few move a limit by under 1e-4 of one
 _PREDICTIVE_POINTS, _USUAL_LEVEL = 1024, 0.025  # points for a skewed row, and the tail that so many resolve
 _MOST_MULTIPLE = 4  # of those points for a mixture, and of their root for a further tail
 _LEAST_SHARE = 1e-4  # a smaller part of the mixture cannot move a predictive limit
@@ -94,8 +95,21 @@ def _predictors(params: np.ndarray, chunk: Chunk, chosen: np.ndarray) -> np.ndar
     return X.T @ params.T + np.reshape(offset, (-1, 1))
 
 
-def _normal_nodes(joint: Joint, etas: np.ndarray, sd: np.ndarray, chosen: np.ndarray) -> Iterator[Nodes]:
-    nodes, masses = normal_rule(_PREDICTIVE_NODES)
+def _is_tight(joint: Joint, eta: np.ndarray, sd: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Mark the rows whose mean is known far better than their response, on the scale of both it and eta."""
+    tight = sd * joint.samples[0].family.valid.unit < _TIGHT
+    for sample in joint.samples:
+        if (family := sample.family).kind is None:  # a likelihood written in Python need not give its variance
+            return np.zeros(len(eta), bool)
+        with np.errstate(all="ignore"):
+            inside = np.where(family.predictor_domain.contains(eta), eta, family.valid.inside)
+            shift, precision = family.link.inverse_derivative(inside) * sd, sample.precision_rule()[0].max()
+            tight &= shift**2 * precision * np.maximum(weights, 1) < _TIGHT**2 * family.variance(means(family, inside))
+    return tight
+
+
+def _normal_nodes(joint: Joint, count: int, etas: np.ndarray, sd: np.ndarray, chosen: np.ndarray) -> Iterator[Nodes]:
+    nodes, masses = normal_rule(count)
     for sample, eta in zip(joint.samples, etas, strict=True):
         precisions, shares = sample.precision_rule()
         values = eta[chosen, None] + sd[chosen, None] * np.tile(nodes, len(shares))
@@ -124,14 +138,12 @@ def observation_band(
     known, limits = ~np.isnan(band[0] + weights), np.full((len(levels), len(eta)), np.nan)
     limits[:, known & np.isneginf(eta)], known = 0, known & np.isfinite(eta)  # a row with no exposure has no events
     n_skewed = _n_predictive_points(joint, levels[0])
+    tight, within = _is_tight(joint, eta, sd, weights), joint.within_parts(chunk, eta, sd)
     groups: list[tuple[np.ndarray, int, Callable[[np.ndarray], Iterator[Nodes]]]] = [
-        (
-            ~skewed,
-            3 * _PREDICTIVE_NODES * len(joint.samples),
-            partial(_normal_nodes, joint, *joint.within_parts(chunk, eta, sd)),
-        ),
-        (skewed, n_skewed, partial(_point_nodes, joint, n_skewed, chunk)),
+        (mask & ~skewed, 3 * count * len(joint.samples), partial(_normal_nodes, joint, count, *within))
+        for mask, count in ((tight, _TIGHT_NODES), (~tight, _PREDICTIVE_NODES))
     ]
+    groups.append((skewed, n_skewed, partial(_point_nodes, joint, n_skewed, chunk)))
     for mask, n_points, nodes in groups:
         for chosen in _batches(known & mask, n_points):
             predictive = Predictive(nodes(chosen), weights[chosen])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from math import asinh
 from typing import NamedTuple
 
@@ -44,8 +45,9 @@ class Predictive:
         # The family's distribution at a typical point says where to search, and in what units.
         ordered = np.sort(np.hstack(self.means))
         self.centre = ordered[np.arange(len(ordered)), (~np.isnan(ordered)).sum(1) // 2]
-        ends = family.quantile(_SPREAD_LEVELS, self.centre[:, None], dispersion=dispersion, weights=self.weights)
-        least, low, high = ends.T
+        self.typical = partial(family.quantile, mu=self.centre, dispersion=dispersion, weights=weights)
+        least, low, high = map(self.typical, _SPREAD_LEVELS)
+        self.has_zeros = family.support.closed
         self.positive, self.sd = least >= 0, np.where(high > low, (high - low) / _SPREAD_SDS, np.abs(self.centre))
         self.spacing = family.law_at(self.centre, 1 / weights).spacing
 
@@ -78,8 +80,11 @@ class Predictive:
         def excess(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return ndtri(self.cdf(response(x, rows), rows)) - ndtri(level)
 
-        at_zero = positive & (self.cdf(np.zeros(len(every)), every) >= level)  # as Tweedie's responses can be
-        start = np.where(at_zero, lowest, ndtri(level))
+        at_zero = positive & (self.has_zeros and self.cdf(np.zeros(len(every)), every) >= level)  # as for a Tweedie
+        with np.errstate(all="ignore"):
+            typical = self.typical(level)
+            guess = (np.where(positive, np.log(typical), typical) - origin) / unit
+        start = np.where(at_zero, lowest, np.where((lowest < guess) & (guess < highest), guess, ndtri(level)))
         roots = rising_roots(
             excess,
             start,

@@ -132,3 +132,19 @@ def test_far_poisson_tails_at_huge_means(mean, score):
     law, count = PoissonCounts(np.array([mean])), np.array([count])
     assert law.tail(count, score > 0)[0] == pytest.approx(want, rel=1e-11, abs=0)
     assert law.tail(count, score < 0)[0] == pytest.approx(1 - want, abs=1e-15)
+
+
+@pytest.mark.parametrize("shape", [0.01, 0.051, 0.201, 1, 2.5, 7.99, 40, 499, 501])
+def test_both_gamma_tails_keep_their_digits(shape):
+    x = np.r_[shape * np.geomspace(1e-3, 1, 8), shape + np.linspace(2.4, 2.6, 3), shape + np.geomspace(0.5, 600, 10)]
+    with mpmath.workdps(40):
+        below = [float(mpmath.gammainc(shape, 0, at, regularized=True)) for at in x]
+        above = [float(mpmath.gammainc(shape, at, regularized=True)) for at in x]
+    for method, wanted in (gf.Gamma().cdf, below), (gf.Gamma().sf, above):
+        assert_allclose(method(x, shape, dispersion=1 / shape), wanted, rtol=1e-12, atol=1e-300)
+
+
+def test_gamma_quantiles_of_many_shapes_are_scipys():
+    rng = np.random.default_rng(0)
+    shapes, levels = np.exp(rng.uniform(-3, 7, 5000)), stats.norm.cdf(rng.normal(0, 2, 5000))
+    assert_allclose(gf.Gamma().quantile(levels, shapes, weights=shapes), stats.gamma.ppf(levels, shapes), rtol=1e-10)

@@ -13,11 +13,13 @@ from numpy.polynomial import Chebyshev
 from glmfast.base.roots import rising_roots
 from glmfast.families.laws.base import Law
 from glmfast.families.laws.gamma_tail import gamma_tail
+from glmfast.families.special import gamma_peak
 
 _MANY_ROWS = 1000  # enough to repay building a series for their quantiles
 _NEGLIGIBLE = 1e-14  # a term of that series, which is on the log scale
 _FURTHEST_SCORE = 37.5  # beyond this normal score the tails underflow
 _UPPER_SCORE = 2.0  # above it, the upper tail has more digits than the lower
+_CUBICALLY_CLOSE = 3e-5  # the error that Halley's method leaves is about the cube of this
 _CLOSE = 1e-7  # the error that Newton's method leaves is about the square of this
 
 
@@ -77,6 +79,20 @@ def _exact_gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
     return found
 
 
+def _refined_gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """For scores of one sign: Halley's method on log(x), from Wilson and Hilferty's cube. SciPy takes what is left."""
+    upper, peak = bool(score[0] > 0), gamma_peak(shape)
+    wanted, x = scipy.special.ndtr(-np.abs(score)), shape + np.sqrt(shape) * skewed_score(score, 2 / np.sqrt(shape))
+    x = np.maximum(x, 1e-3 * shape)
+    for _ in range(3):
+        density = np.exp(peak + shape * np.log(x / shape) - (x - shape))  # of log(x)
+        step = (wanted - gamma_tail(shape, x, upper)) / (-density if upper else density)
+        x *= np.exp(step / (1 + step * (shape - x) / 2))
+    rest = ~((np.abs(step) * (1 + np.abs(shape - x) + np.sqrt(shape)) < _CUBICALLY_CLOSE) & (x > 0))
+    x[rest] = _exact_gamma_quantiles(shape[rest], score[rest])
+    return x
+
+
 def _gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
     """Rows of one shape lie on one curve, and a series for it is several times as quick as SciPy."""
     if len(score) > _MANY_ROWS and shape.min() == shape.max() and np.abs(score).max() < inf:
@@ -85,7 +101,7 @@ def _gamma_quantiles(shape: np.ndarray, score: np.ndarray) -> np.ndarray:
             series = Chebyshev.interpolate(lambda at: np.log(_exact_gamma_quantiles(shape[0], at)), degree, ends)
             if np.abs(series.coef[-4:]).max() < _NEGLIGIBLE:
                 return np.exp(series.trim(_NEGLIGIBLE)(score))
-    return _exact_gamma_quantiles(shape, score)
+    return (_refined_gamma_quantiles if len(score) > _MANY_ROWS else _exact_gamma_quantiles)(shape, score)
 
 
 @dataclass
