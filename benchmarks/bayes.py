@@ -1,9 +1,9 @@
 """Bayesian fits against our own maximum-likelihood fit, and against NUTS.
 
-The model is a gamma regression with the log link, a scale for each row and the default priors. Our time includes the
-summary tables, and that of the maximum-likelihood fit includes its standard errors. NumPyro's NUTS runs one chain in
-double precision, with its default of 1,000 warm-up steps and then enough draws for 4,000 effective ones of every
-parameter. Its time leaves out compilation.
+The first two are gamma regressions with the log link and a scale for each row. All have the default priors. Our time
+includes the summary tables, and that of the maximum-likelihood fit includes its standard errors. NumPyro's NUTS runs
+one chain in double precision, with its default of 1,000 warm-up steps and then enough draws for 4,000 effective ones of
+every parameter. Its time leaves out compilation.
 """
 
 import time
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import glmfast as gf
-from benchmarks.data import covariates
+from benchmarks.data import covariates, dense
 from benchmarks.harness import Measurement, timed
 
 FAMILY = gf.Gamma(link="log")
@@ -86,6 +86,16 @@ def large() -> Measurement:
     return Measurement("1M x 20", ours, {OURS: plain}, (OURS,))
 
 
+def far_from_normal() -> Iterator[Measurement]:
+    """So few rows need profiles or cubature."""
+    for family in gf.Poisson(), gf.Gamma(), gf.NegativeBinomial():
+        X, y = dense(100, 10, family)
+        methods = gf.bayes_fit(X, y, family).methods  # and SciPy is imported
+        ours, _ = timed(lambda given=(X, y, family): tables(gf.bayes_fit(*given)))
+        yield Measurement(f"100 x 10, {family.name}, {family.link.name}", ours, note=f"by {methods[0]}")
+
+
 def run() -> Iterator[Measurement]:
     yield large()
     yield small()
+    yield from far_from_normal()

@@ -22,7 +22,7 @@ def run() -> Iterator[Measurement]:
     uniform, counts = rng.random(len(X)), rng.poisson(np.exp(signal))
     y, rare = uniform < expit(signal), rng.random(len(X)) < 0.001
     with_level, dependent = np.c_[X[:, 1:], rare], np.c_[X[:, 1:], X[:, 1] - 2 * X[:, 3]]
-    year = rng.uniform(1990, 2020, len(X))
+    year, amounts = rng.uniform(1990, 2020, len(X)), gf.Gamma("identity")
     cases = [
         ("Boundary: log-binomial", X, uniform < np.exp(0.6 * signal - 0.9), gf.Binomial("log"), "on_boundary"),
         (
@@ -32,6 +32,7 @@ def run() -> Iterator[Measurement]:
             gf.Poisson("identity"),
             "on_boundary",
         ),
+        ("Near the edge: identity gamma", X, data.response(rng, amounts, signal), amounts, "converged"),
         ("Complete separation", X, signal > 0, gf.Binomial(), "separated"),
         ("Quasi-complete separation", with_level, y | rare, gf.Binomial(), "separated"),
         ("A level of zero counts", with_level, counts * ~rare, gf.Poisson(), "separated"),

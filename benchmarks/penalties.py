@@ -1,12 +1,13 @@
 """Elastic net
 
 Each peer runs at the loosest tolerance that brings its objective within 1e-6 of ours, relative, at every alpha; ours is
-never above a peer's by more than rounding. A path has 100 steps, on the same alphas.
+never above a peer's by more than rounding. A path has 100 steps, on the same alphas. No peer keeps a lasso on the edge
+of the valid range, so those fits are compared with our own under a link that has no edge.
 """
 
-import multiprocessing
-import time
+import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from glum import GeneralizedLinearRegressor
@@ -15,6 +16,7 @@ import glmfast as gf
 from benchmarks import claims, data
 from benchmarks.harness import Measurement, timed, timed_peer
 
+NO_EDGE = "the log link"
 Objective = Callable[[np.ndarray], np.ndarray]  # of each row of coefficients
 
 
@@ -72,9 +74,9 @@ def three_fits(label: str, single, path, X, matrix, y: np.ndarray, offset=None) 
 
 
 def tall() -> Iterator[Measurement]:
-    X, y = data.dense(500_000, 50, family := gf.Poisson())
+    X, y = data.dense(100_000, 50, family := gf.Poisson())
     single, path = (lambda penalty: gf.fit(X, y, family, penalty=penalty)), (lambda: gf.fit_path(X, y, family))
-    yield from three_fits("Poisson 500k x 50", single, path, X, X, y)
+    yield from three_fits("Poisson 100k x 50", single, path, X, X, y)
 
 
 def factors() -> Iterator[Measurement]:
@@ -89,20 +91,12 @@ def factors() -> Iterator[Measurement]:
     yield from three_fits("7 factors, 300k rows", single, path, X, tabmat.from_df(X), y, offset)
 
 
-def wide_data() -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    X = np.asfortranarray(0.9 * rng.standard_normal((2000, 20_000)) + 0.4 * rng.standard_normal((2000, 1)))
-    return X, X[:, :50] @ rng.standard_normal(50) + 3 * rng.standard_normal(2000)
-
-
-def glum_wide(alphas: np.ndarray) -> None:
-    glum_fit(*wide_data(), "normal", alphas, 1.0)(1e-4)
-
-
 def wide() -> Iterator[Measurement]:
     import skglm
 
-    X, y = wide_data()
+    rng = np.random.default_rng(0)
+    X = np.asfortranarray(0.9 * rng.standard_normal((1000, 10_000)) + 0.4 * rng.standard_normal((1000, 1)))
+    y = X[:, :50] @ rng.standard_normal(50) + 3 * rng.standard_normal(1000)
     ours, path = timed(lambda: gf.fit_path(X, y, gf.Gaussian()))
 
     def skglm_fit(tol: float) -> np.ndarray:
@@ -113,19 +107,25 @@ def wide() -> Iterator[Measurement]:
     values = objective(X, y, gf.Gaussian(), path.alphas, 1.0)
     peers = {"skglm": peer_time(skglm_fit, values, path.params)}
     note = f"{path.n_nonzero[-1]:,} nonzero at the end"
-    glum = multiprocessing.get_context("spawn").Process(target=glum_wide, args=(path.alphas,))
-    start, patience = time.perf_counter(), 1.2 * peers["skglm"] + 5  # with time to start and make the data
-    glum.start()
-    glum.join(patience)
-    if glum.exitcode == 0:
-        peers["glum"] = time.perf_counter() - start
-    else:
-        glum.kill()
-        note += f"; glum had not finished after {patience:.0f} s"
-    yield Measurement("Lasso path, Gaussian 2,000 x 20,000", ours, peers, note=note)
+    yield Measurement("Lasso path, Gaussian 1,000 x 10,000", ours, peers, note=note)
+
+
+def on_the_edge() -> Iterator[Measurement]:
+    for n_rows, n_columns, alpha in (2000, 400, 0.01), (300, 600, 0.02), (500, 5000, 0.1):
+        rng = np.random.default_rng(0)
+        X = 0.8 * rng.standard_normal((n_rows, n_columns)) + 0.6 * rng.standard_normal((n_rows, 1))
+        signal = X[:, :20] @ rng.standard_normal(20)
+        y = rng.poisson(np.maximum(0, 1 + signal / signal.std()))
+        lasso = partial(gf.fit, X, y, penalty=gf.ElasticNet(alpha, 1))
+        with warnings.catch_warnings(action="ignore", category=gf.BoundaryWarning):
+            (ours, fit), (plain, _) = (timed(partial(lasso, gf.Poisson(link))) for link in ("identity", "log"))
+        assert fit.converged and fit.on_boundary
+        case = f"Lasso on the edge, identity Poisson {n_rows:,} x {n_columns:,}"
+        yield Measurement(case, ours, {NO_EDGE: plain}, (NO_EDGE,), note=f"{np.count_nonzero(fit.params)} nonzero")
 
 
 def run() -> Iterator[Measurement]:
     yield from tall()
     yield from factors()
     yield from wide()
+    yield from on_the_edge()

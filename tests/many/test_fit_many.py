@@ -195,9 +195,9 @@ def test_fractional_trials_are_warned_of_as_in_one_fit():
     rng = np.random.default_rng(0)
     X, Y, weights = rng.normal(size=(40, 2)), rng.integers(2, size=(40, 3)), np.full((40, 3), 2.0)
     weights[0, 1] = 1.5
-    for given in weights, weights[:, 1]:
+    for trials in weights, weights[:, 1]:
         with pytest.warns(UserWarning, match="numbers of trials"):
-            gf.fit_many(X, Y, gf.Binomial(), weights=given)
+            gf.fit_many(X, Y, gf.Binomial(), weights=trials)
         # Any warning from these would be an error.
-        assert gf.fit_many(X, Y, gf.QuasiBinomial(), weights=given).converged.all()
-        assert gf.fit_many(X, Y, gf.Binomial(), weights=given, freq_weights=np.arange(40) > 0).converged.all()
+        assert gf.fit_many(X, Y, gf.QuasiBinomial(), weights=trials).converged.all()
+        assert gf.fit_many(X, Y, gf.Binomial(), weights=trials, freq_weights=np.arange(40) > 0).converged.all()
