@@ -29,8 +29,8 @@ def load(
     Returns
     -------
     Fit or Model
-        With the same predictions, intervals for the mean and summary. A fit has no training rows, so it has no
-        residuals or refits.
+        With the same predictions, intervals for the mean and summary, except that CR2 intervals for anything but a
+        coefficient are conservative. A fit has no training rows, so it has no residuals or refits.
 
     Raises
     ------

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from glmfast.base.errors import require
 from glmfast.base.seeds import Seed, entropy_of
 from glmfast.data.chunk import Chunk
 from glmfast.fitted.abilities import Ability
@@ -16,6 +15,7 @@ from glmfast.fitted.figures import distribution_dispersion
 from glmfast.fitted.record import Fitted
 from glmfast.inference.residuals import Diagnostics, NotCounts, normal_scores, uniforms
 from glmfast.plots import panels
+from glmfast.plots.marks import four_axes
 
 MOST_ROWS = 2_000_000  # gathered for a plot; past this, a random share of them
 _MOST_QUANTILES = 30_000  # a distribution function can cost ten microseconds a row
@@ -89,13 +89,10 @@ class _RowNames:
 
 
 def diagnostic_figure(fit: Fitted, ax: Any, seed: Seed) -> Any:
-    if ax is not None and not (len(axes := np.ravel(ax)) == 4 and all(hasattr(each, "plot") for each in axes)):
-        raise ValueError("ax must be four Axes, as from plt.subplots(2, 2). For one panel, see glmfast.plots.")
     source, influence = fit.checked_rows(), fit.has(Ability.DEGREES_OF_FREEDOM) and fit.has(Ability.LEVERAGE)
     parts = source.reduce(partial(_gather, fit.without_rows(), MOST_ROWS / source.n_rows, entropy_of(seed), influence))
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    if ax is None:
-        axes = require("matplotlib.pyplot", "plot").subplots(2, 2, figsize=(9.6, 7.6), layout="constrained")[1].ravel()
+    axes = four_axes(ax)
     panels.observed_expected(rows["y"], rows["mu"], weights=rows["weights"] * rows["frequencies"], ax=axes[0])
     # Pearson residuals, unlike deviance residuals, average zero under a right model.
     name = "Scaled Pearson residual"

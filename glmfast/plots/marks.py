@@ -23,6 +23,15 @@ def new_axes(ax: Any) -> Any:
     return ax
 
 
+def four_axes(ax: Any) -> Any:
+    """Those of a diagnostic figure, in a flat array."""
+    if ax is None:
+        ax = require("matplotlib.pyplot", "plot").subplots(2, 2, figsize=(9.6, 7.6), layout="constrained")[1]
+    if len(axes := np.ravel(ax)) != 4 or not all(hasattr(each, "plot") for each in axes):
+        raise ValueError("ax must be four Axes, as from plt.subplots(2, 2). For one panel, see glmfast.plots.")
+    return axes
+
+
 def label(ax: Any, x: str, y: str, title: str = "") -> None:
     """A dollar sign in a column's name is not mathematics."""
     ax.set_xlabel(x, parse_math=False)

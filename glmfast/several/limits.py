@@ -99,13 +99,9 @@ def _span(part: Part, params: np.ndarray, chunk: Chunk) -> np.ndarray:
     return np.array([-eta.min(initial=np.inf), eta.max(initial=-np.inf)])
 
 
-def _wider(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.maximum(first, second)
-
-
 def predictor_span(problem: SeveralProblem, part: Part, params: np.ndarray) -> tuple[float, float]:
     """The least and the greatest value of a part's predictor."""
-    minus_least, greatest = problem.source.reduce(partial(_span, part, params), _wider)
+    minus_least, greatest = problem.source.reduce(partial(_span, part, params), np.maximum)
     return -minus_least, greatest
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmfast.base.errors import listing, require
+from glmfast.base.errors import listing
 from glmfast.base.seeds import Seed, entropy_of
 from glmfast.data.chunk import Chunk
 from glmfast.formula.encoder import FormulaEncoder
@@ -17,7 +17,7 @@ from glmfast.inference.residuals import uniforms
 from glmfast.inference.variables import Columns, covariates, reduce_with_columns, variables_of
 from glmfast.plots import panels
 from glmfast.plots.diagnostics import shown_rows
-from glmfast.plots.marks import new_axes
+from glmfast.plots.marks import four_axes, new_axes
 from glmfast.several.bands import mean_band
 from glmfast.several.diagnostics import Responses
 from glmfast.several.effects import one_response
@@ -72,13 +72,10 @@ def _calibration(fit: SeveralFitted, rows: dict[str, np.ndarray], ax: Any) -> No
 
 def diagnostic_figure(fit: SeveralFitted, ax: Any, seed: Seed) -> Any:
     """As `Fit.plot`, with quantile residuals throughout, and frequencies in place of leverage."""
-    if ax is not None and not (len(axes := np.ravel(ax)) == 4 and all(hasattr(each, "plot") for each in axes)):
-        raise ValueError("ax must be four Axes, as from plt.subplots(2, 2).")
     source = fit.checked_rows()
     parts = source.reduce(partial(_gather, fit.without_rows(), _MOST_ROWS / source.n_rows, entropy_of(seed)))
     rows = {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
-    if ax is None:
-        axes = require("matplotlib.pyplot", "plot").subplots(2, 2, figsize=(9.6, 7.6), layout="constrained")[1].ravel()
+    axes = four_axes(ax)
     scores, weights, name = rows["score"], rows["weights"], "Quantile residual"
     if fit.levels:
         _calibration(fit, rows, axes[0])

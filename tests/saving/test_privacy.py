@@ -118,3 +118,9 @@ def test_no_contrast_has_fewer_degrees_of_freedom_than_the_stored_bound(seed, n_
     contrasts = rng.normal(size=(500, 4)) @ np.linalg.inv(reference.cr2.whitening)
     found = [*reference.each(contrasts), *(reference.joint(contrasts[k : k + 2]) for k in range(20))]
     assert np.nanmin(found) >= fit.record.sandwich.kept_cr2.least * (1 - 1e-9)
+
+
+def test_sql_does_not_name_the_levels_that_were_dropped():
+    table = TABLE.assign(person=["alone", *(f"person {level}" for level in TABLE["g"][1:])])
+    sql = gf.glm("count ~ x | person", table, gf.Poisson()).to_sql()
+    assert "person 3" in sql and "alone" not in sql

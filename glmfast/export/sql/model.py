@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -105,7 +106,9 @@ class _Terms:
             )
             key, tests = None, [nodes.joined(exp.And, parts) for parts in zip(*each, strict=True)]
         default = grouping.unseen_effect if self.unseen_as_base or group.random else None
-        return nodes.case(zip(tests, values, strict=True), default, key)
+        # A dropped level is NULL either way, and its label would only tell who had one row, or no event.
+        needed = (default is not None) | ~np.isnan(grouping.effects).any(axis=1)
+        return nodes.case(compress(zip(tests, values, strict=True), needed), default, key)
 
     def parts(self, params: np.ndarray) -> Iterator[Sql]:
         """All that adds up to eta, but for the offset and exposure arguments."""
