@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -19,6 +19,7 @@ from glmfast.fitted.figures import checked_dispersion, of_each_row
 from glmfast.fitted.labels import by_row
 from glmfast.fitted.record import Fitted
 
+Draw = Callable[[Family, Sequence[np.ndarray], np.ndarray, np.random.Generator], None]  # as `_draw` does
 NewMeans = Callable[[Fitted, np.random.Generator], np.ndarray]
 
 _BLOCK = 65_536  # draws from one generator; changing it changes seeded results
@@ -28,10 +29,9 @@ def _weights(chunk: Chunk) -> np.ndarray:
     return np.where(chunk.total_weights != 0, 1.0 if chunk.weights is None else chunk.weights, np.nan)
 
 
-def _draw(
-    family: Family, mu: np.ndarray, dispersion: np.ndarray, out: np.ndarray, seed: Seed | np.random.SeedSequence
-) -> None:
+def _draw(family: Family, figures: Sequence[np.ndarray], out: np.ndarray, generator: np.random.Generator) -> None:
     """Fill each row of `out` with a set of responses. An absent row has a NaN dispersion, and gets NaN."""
+    mu, dispersion = figures
     present: slice | np.ndarray = slice(None)
     # Rounding can put a mean on the end of its range, where the response is certain.
     if not family.mean_domain.lower < mu.min() <= mu.max() < family.mean_domain.upper or np.isnan(dispersion.sum()):
@@ -40,19 +40,20 @@ def _draw(
     mu, dispersion = (each[present] if len(out) == 1 else np.tile(each[present], len(out)) for each in (mu, dispersion))
     if len(mu):
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            out[:, present] = family.law_at(mu, dispersion).draw(np.random.default_rng(seed)).reshape(len(out), -1)
+            out[:, present] = family.law_at(mu, dispersion).draw(generator).reshape(len(out), -1)
 
 
-def _draw_blocks(fit: Fitted, mu: np.ndarray, dispersion: np.ndarray, n_sets: int, seed: Seed) -> np.ndarray:
+def draw_blocks(fit: Fitted, draw: Draw, figures: Sequence[np.ndarray], n_sets: int, seed: Seed) -> np.ndarray:
     """Sets by rows. Each block has its own generator, so neither threads nor the data's chunks change a draw."""
-    draws, height = np.empty((n_sets, len(mu))), max(_BLOCK // len(mu), 1)
-    corners = list(product(range(0, n_sets, height), range(0, len(mu), _BLOCK)))
+    n_rows = len(figures[0])
+    draws, height = np.empty((n_sets, n_rows)), max(_BLOCK // n_rows, 1)
+    corners = list(product(range(0, n_sets, height), range(0, n_rows, _BLOCK)))
     entropy = entropy_of(seed) if len(corners) > 1 else None
 
     def fill(corner: tuple[int, int]) -> int:
         sets, rows = slice(corner[0], corner[0] + height), slice(corner[1], corner[1] + _BLOCK)
         own = seed if entropy is None else np.random.SeedSequence(entropy, spawn_key=corner)
-        _draw(fit.family, mu[rows], dispersion[rows], draws[sets, rows], own)
+        draw(fit.family, [each[rows] for each in figures], draws[sets, rows], np.random.default_rng(own))
         return 0
 
     reduce_in_order(fill, corners, max, fit.threads)
@@ -88,10 +89,10 @@ def simulate(
     mu, index = np.asarray(fitted), getattr(fitted, "index", None)
     dispersions = np.broadcast_to(dispersion / np.asarray(weights), len(mu))
     if new_means is None:
-        draws = _draw_blocks(fit, mu, dispersions, n or 1, seed)
+        draws = draw_blocks(fit, _draw, (mu, dispersions), n or 1, seed)
     else:
         rng = np.random.default_rng(entropy_of(seed))
-        draws = np.vstack([_draw_blocks(fit, new_means(fit, rng), dispersions, 1, rng) for _ in range(n or 1)])
+        draws = np.vstack([draw_blocks(fit, _draw, (new_means(fit, rng), dispersions), 1, rng) for _ in range(n or 1)])
     if n is None:
         return by_row(fit.encoder, draws[0], index)
     return require("pandas", "formula").DataFrame(draws.T, index) if fit.encoder.labelled else draws.T

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,44 @@ from glmfast.base.caching import cached
 from glmfast.base.errors import require
 from glmfast.base.seeds import Seed, entropy_of
 from glmfast.data.chunk import Chunk, weighted
+from glmfast.families import LogNormal, NegativeBinomial, Poisson
+from glmfast.families.base import Family
 from glmfast.families.laws.base import Law
+from glmfast.families.laws.counts import Averaged, NegativeBinomialCounts
 from glmfast.inference.residuals import uniforms
-from glmfast.inference.simulation import check_count
+from glmfast.inference.simulation import check_count, draw_blocks
 from glmfast.several.families import COUNTED, Categorical, density_of
-from glmfast.several.laws import CategoryLaw, Parameters, ZeroLaw
+from glmfast.several.laws import CategoryLaw, ZeroLaw
 from glmfast.several.record import SeveralFitted
 from glmfast.several.rows import Evaluated
 
 _FAR_SCORE = 5.0
+_LEAST_DISPERSION = 1e-100  # of a negative binomial, which is a Poisson long before
+
+
+def _law_of(family: Family, figures: np.ndarray) -> Law:
+    """From each category's probability; or from the mean, the dispersion, and any `scale` and `zero` of a `ZeroLaw`.
+
+    The dispersion is over the weight, unless the response is a count.
+    """
+    if isinstance(family, Categorical):
+        return CategoryLaw(figures)
+    density, (mu, dispersion, *zeros), ones = density_of(family), figures, np.ones(figures.shape[1])
+    if isinstance(density, NegativeBinomial):
+        dispersion = np.maximum(dispersion, _LEAST_DISPERSION)
+        law: Law = Averaged(NegativeBinomialCounts(1 / dispersion, mu * dispersion), ones)
+    else:
+        law = density.law_at(mu, ones if isinstance(density, Poisson) else dispersion)
+    return ZeroLaw(law, *zeros) if zeros else law
+
+
+def _variance_of(density: Family, mu: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+    """That of the first part alone."""
+    if isinstance(density, Poisson | NegativeBinomial):
+        return mu + mu * mu * dispersion * isinstance(density, NegativeBinomial)
+    if isinstance(density, LogNormal):
+        return np.asarray(mu * mu * np.expm1(dispersion))
+    return np.asarray(density.variance(mu) * (dispersion / (1 + dispersion) if density.several else dispersion))
 
 
 class Responses:
@@ -38,23 +68,23 @@ class Responses:
         values = self.rows.probabilities[0] if self.categorical else self.rows.mu + self.rows.eta.sum(axis=0)
         return np.asarray(~np.isnan(values) & (self.chunk.total_weights > 0))
 
-    def _parameters(self) -> Parameters:
-        known, weights = self.known, self.chunk.weights if self.scaled else None
-        dispersion = self.rows.dispersion[known]
-        return Parameters(
-            self.density, self.rows.mu[known], dispersion if weights is None else dispersion / weights[known]
-        )
+    @cached
+    def figures(self) -> np.ndarray:
+        """Those of each row that `_law_of` takes, with NaN for a row that is not `known`."""
+        rows, weights = self.rows, self.chunk.weights if self.scaled else None
+        if self.categorical:
+            return np.where(self.known, rows.probabilities, np.nan)
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            figures = [rows.mu, rows.dispersion if weights is None else rows.dispersion / weights]
+            if rows.has_zeros:
+                sampled = 0 if self.scaled or rows.truncated else rows.not_zero * np.exp(rows.count_at_zero[0])
+                figures += [rows.scale, rows.zero + sampled]
+        return np.where(self.known, figures, np.nan)
 
     @cached
     def law(self) -> Law:
         """Of the `known` rows."""
-        rows, known = self.rows, self.known
-        if self.categorical:
-            return CategoryLaw(rows.probabilities[:, known])
-        if not rows.has_zeros:
-            return self._parameters().law()
-        zero = rows.zero if self.scaled or rows.truncated else rows.zero + rows.not_zero * np.exp(rows.count_at_zero[0])
-        return ZeroLaw(self._parameters().law(), rows.scale[known], zero[known])
+        return _law_of(self.rows.family, self.figures[:, self.known])
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """From the `known` rows to all, with NaN for the others."""
@@ -71,8 +101,8 @@ class Responses:
         if self.categorical:
             chosen = np.take_along_axis(self.rows.probabilities, self.chunk.y.astype(np.intp)[None], axis=0)[0]
             return np.sqrt(weighted((1 - chosen) / chosen, self.chunk.weights))
-        density, scale = self._parameters(), self.rows.scale[self.known]
-        variance = self.spread(scale * (density.variance() + density.mu**2 * (1 - scale)))
+        (mu, dispersion), scale = self.figures[:2], self.rows.scale
+        variance = scale * (_variance_of(self.density, mu, dispersion) + mu**2 * (1 - scale))
         residuals = self.response() / np.sqrt(
             variance if self.scaled or self.chunk.weights is None else variance / self.chunk.weights
         )
@@ -120,18 +150,23 @@ def pearson_chi2(fit: SeveralFitted) -> float:
     return fit.checked_rows().reduce(partial(_pearson_sum, fit.without_rows()))
 
 
-def _draws(fit: SeveralFitted, entropies: list[int], chunk: Chunk) -> np.ndarray:
-    """By inversion of each row's own uniform, so that no draw depends on how the rows are cut up."""
-    rows = Responses(fit.evaluated(chunk))
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        return np.array([rows.spread(rows.law.ppf(uniforms(each, chunk)[rows.known])) for each in entropies])
+def _figures(fit: SeveralFitted, chunk: Chunk) -> np.ndarray:
+    return Responses(fit.evaluated(chunk)).figures
+
+
+def _draw(family: Family, figures: Sequence[np.ndarray], out: np.ndarray, generator: np.random.Generator) -> None:
+    known, out[:] = ~np.isnan(figures[0]), np.nan
+    if known.any():
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            law = _law_of(family, np.tile(np.compress(known, figures, axis=1), len(out)))
+            out[:, known] = law.draw(generator).reshape(len(out), -1)
 
 
 def simulate(fit: SeveralFitted, n: int | None, seed: Seed) -> Any:
     """As `Fit.simulate`. Categories come as their labels."""
     check_count(n)
-    entropies = np.random.SeedSequence(entropy_of(seed)).generate_state(n or 1, np.uint64).tolist()
-    draws = np.asarray(fit.checked_rows().map_rows(partial(_draws, fit.without_rows(), entropies)))
+    figures = np.asarray(fit.checked_rows().map_rows(partial(_figures, fit.without_rows())))
+    draws = draw_blocks(fit, _draw, list(figures), n or 1, seed)
     levels, index = fit.levels, fit.require_training().index
     codes = np.nan_to_num(draws, nan=-1).astype(np.intp) if levels else None
     if not fit.encoder.labelled:

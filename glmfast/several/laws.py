@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import scipy  # loads scipy.special on first use
 
-from glmfast.families import LogNormal, NegativeBinomial, Poisson
-from glmfast.families.base import Family
 from glmfast.families.laws.base import Law
-from glmfast.families.laws.counts import Averaged, NegativeBinomialCounts
-
-_LEAST_DISPERSION = 1e-100  # of a negative binomial, which is a Poisson long before
 
 
 @dataclass
@@ -91,29 +85,6 @@ class ZeroLaw(Law):
         return self._beyond(scipy.special.ndtr(-score))
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
+        if self.spacing is None:  # the law has no zeros of its own, so its draws need no inversion
+            return np.where(generator.random(len(self.zero)) < self.zero, 0.0, self.law.draw(generator))
         return self._beyond(1 - generator.random(len(self.zero)))
-
-
-class Parameters(NamedTuple):
-    """Those of each row's density."""
-
-    family: Family
-    mu: np.ndarray
-    dispersion: np.ndarray  # over the weight, unless the response is a count
-
-    def law(self) -> Law:
-        """The density as a distribution."""
-        ones = np.ones(len(self.mu))
-        if isinstance(self.family, NegativeBinomial):
-            dispersion = np.maximum(self.dispersion, _LEAST_DISPERSION)
-            return Averaged(NegativeBinomialCounts(1 / dispersion, self.mu * dispersion), ones)
-        return self.family.law_at(self.mu, ones if isinstance(self.family, Poisson) else self.dispersion)
-
-    def variance(self) -> np.ndarray:
-        """That of the density."""
-        family, mu, dispersion = self
-        if isinstance(family, Poisson | NegativeBinomial):
-            return mu + mu * mu * dispersion * isinstance(family, NegativeBinomial)
-        if isinstance(family, LogNormal):
-            return np.asarray(mu * mu * np.expm1(dispersion))
-        return np.asarray(family.variance(mu) * (dispersion / (1 + dispersion) if family.several else dispersion))

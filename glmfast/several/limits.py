@@ -6,6 +6,7 @@ nothing beside the rows' own X'X, and the other coefficients have the informatio
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from math import sqrt
@@ -101,7 +102,8 @@ def _span(part: Part, params: np.ndarray, chunk: Chunk) -> np.ndarray:
 
 def predictor_span(problem: SeveralProblem, part: Part, params: np.ndarray) -> tuple[float, float]:
     """The least and the greatest value of a part's predictor."""
-    minus_least, greatest = problem.source.reduce(partial(_span, part, params), np.maximum)
+    wider: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.maximum
+    minus_least, greatest = problem.source.reduce(partial(_span, part, params), wider)
     return -minus_least, greatest
 
 

@@ -110,6 +110,18 @@ def _check_designs(rows: Responses, family: SeveralFamily, parts: tuple[Part, ..
             raise NonFiniteDesign(error.fault._replace(column=part.first + error.fault.column)) from None
 
 
+def _working_ridge(ridge: Ridge, basis: Basis) -> Ridge:
+    """The joined basis adds multiples of few columns, mostly intercepts, so this needs no dense product."""
+    assert ridge.centre is None
+    matrix = ridge.matrix[np.ix_(basis.columns, basis.columns)]
+    if basis.replaced is not None and basis.combinations is not None:
+        added = basis.combinations - np.eye(len(matrix))[basis.replaced]
+        few = np.flatnonzero(added.any(axis=0))
+        for side in matrix, matrix.T:
+            side[basis.replaced] += added[:, few] @ side[few]
+    return Ridge(matrix)
+
+
 class Search:
     """The problem that a family and some rows make, and the search for its highest peak."""
 
@@ -203,8 +215,10 @@ class Search:
         """
         options, problem = self.options, self.problem
         goal = for_estimate(options.tol, options.max_iter, final)
-        own = in_working_basis(penalty._replace(constraints=penalty.constraints or options.constraints), problem.basis)
-        own = own._replace(lasso=None if penalty.lasso is None else penalty.lasso[problem.basis.columns])
+        own = in_working_basis(Penalty(constraints=penalty.constraints or options.constraints), problem.basis)._replace(
+            ridge=penalty.ridge and _working_ridge(penalty.ridge, problem.basis),
+            lasso=None if penalty.lasso is None else penalty.lasso[problem.basis.columns],
+        )
         if nearby is not None:
             candidates = [problem.basis.from_user(nearby)]
         elif options.start is not None:
