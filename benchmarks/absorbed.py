@@ -7,7 +7,6 @@ fixest is timed inside R, without reading the table. Memory is the rise in peak 
 
 import shutil
 import subprocess
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import glmfast as gf
+from benchmarks.growth import tenfold
 from benchmarks.harness import Measurement, overall, timed
 from benchmarks.panels import gravity, workers
 
@@ -30,15 +30,6 @@ names <- strsplit("{names}", " ")[[1]]
 table <- as.data.frame(matrix(readBin("{path}", "double", {size}), ncol = length(names), dimnames = list(NULL, names)))
 seconds <- system.time({{fit <- feglm({formula}, table, "{family}"); se(fit, "iid")}})[["elapsed"]]
 cat(seconds, format(coef(fit), digits = 12))
-"""
-LARGE = """
-import warnings, glmfast as gf
-from benchmarks.harness import time_and_memory
-from benchmarks.panels import workers
-warnings.simplefilter("ignore")
-formula, table = "y ~ x1 + x2 + x3 | person + firm", workers({n_rows}, {n_rows} // 100)
-gf.glm(formula, workers(10_000, 100), gf.Poisson())
-print(*time_and_memory(lambda: gf.glm(formula, table, gf.Poisson()).bse))
 """
 
 
@@ -91,15 +82,12 @@ def cases() -> Iterator[Measurement]:
     yield compared("Gravity, 200 countries and 25 years", gravity(200, 25), "exporter_year + importer_year + pair")
 
 
-def at_scale(n_rows: int) -> list[float]:
-    """The seconds and megabytes of a fit in a fresh process."""
-    return list(map(float, subprocess.check_output([sys.executable, "-c", LARGE.format(n_rows=n_rows)]).split()))
+def at_scale(n_rows: int) -> tuple[str, pd.DataFrame, str]:
+    return f"y ~ {REGRESSORS} | person + firm", workers(n_rows, n_rows // 100), "poisson"
 
 
 def run() -> Iterator[Measurement]:
     with warnings.catch_warnings(action="ignore"):
         yield from overall(cases())
-    (small, _), (large, memory) = at_scale(2_000_000), at_scale(20_000_000)
-    tenfold = {"ten fits of 2M rows": 10 * small}
-    yield Measurement("20M rows, 2M and 200,000 levels", large, tenfold, tuple(tenfold))
-    yield Measurement("Memory for the same, beyond the table", memory, unit="MB")
+        yield compared("Poisson, people and firms on 50,000 rows", workers(50_000, 500), "person + firm")
+    yield from tenfold("20M rows, 2M and 200,000 levels", __name__, 20_000_000)

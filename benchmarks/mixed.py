@@ -7,7 +7,6 @@ in the process's peak resident size during the fit.
 
 import shutil
 import subprocess
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 import glmfast as gf
+from benchmarks.growth import tenfold
 from benchmarks.harness import Measurement, overall, timed
 
 FIXED = "y ~ x1 + x2 + x3"
@@ -25,14 +25,6 @@ IN_R = """
 suppressMessages(library({package})); table <- read.csv("{path}")
 seconds <- system.time({{fit <- suppressWarnings({call}); vcov(fit)}})[["elapsed"]]
 cat(seconds, format(unlist(fixef(fit))[1:4], digits = 12))
-"""
-LARGE = """
-import glmfast as gf
-from benchmarks.harness import time_and_memory
-from benchmarks.mixed import FIXED, grouped
-formula, table = FIXED + " + (1 | g)", grouped(10_000_000, 1_000_000)
-gf.glm(formula, grouped(1000, 50), gf.Binomial())
-print(*time_and_memory(lambda: gf.glm(formula, table, gf.Binomial()).bse))
 """
 
 
@@ -121,6 +113,10 @@ def by_laplace() -> Iterator[Measurement]:
     yield compared("Logit, 5,000 x 400 crossed on 150,000 rows", crossed, "(1 | g) + (1 | h)", "binomial", "")
 
 
+def at_scale(n_rows: int) -> tuple[str, pd.DataFrame, str]:
+    return f"{FIXED} + (1 | g)", grouped(n_rows, n_rows // 20), "binomial"
+
+
 def run() -> Iterator[Measurement]:
     with warnings.catch_warnings(action="ignore"):
         yield from overall(by_laplace())
@@ -129,6 +125,4 @@ def run() -> Iterator[Measurement]:
         )
         linear = grouped(400_000, 20_000, "gaussian", slope=0.3)
         yield compared("REML, correlated slopes on 400,000 rows", linear, "(1 + x1 | g)", "gaussian", "lme4")
-    seconds, memory = map(float, subprocess.check_output([sys.executable, "-c", LARGE]).split())
-    yield Measurement("The default quadrature, 10M rows in 1M groups", seconds)
-    yield Measurement("Memory for the same, beyond the table", memory, unit="MB")
+    yield from tenfold("The default quadrature, 10M rows in 500,000 groups", __name__, 10_000_000)

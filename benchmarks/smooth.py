@@ -2,8 +2,8 @@
 
 Every fit chooses its smoothness by REML, with natural cubic splines on the same knots. Our time runs from the table to
 the standard errors. `bam` is discrete, so it rounds the covariates; `gam` runs only on the smallest table. A peer
-counts if its total of effective degrees of freedom is within 2% of ours. Memory is the rise in a fresh process's peak
-resident size, on Linux.
+counts if its total of effective degrees of freedom is within 2% of ours. Memory is the rise in a fresh process's
+resident size.
 """
 
 import shutil
@@ -18,23 +18,10 @@ import numpy as np
 import pandas as pd
 
 import glmfast as gf
-from benchmarks.harness import Measurement, in_fresh_process, overall, timed, timed_peer
+from benchmarks.growth import tenfold
+from benchmarks.harness import Measurement, overall, timed, timed_peer
 
 CURVES = (lambda x: np.sin(2 * x), lambda x: x**2 / 3, lambda x: np.tanh(3 * x), lambda x: x / 2, np.cos)
-MEMORY = """
-import re, glmfast as gf
-from benchmarks.smooth import Case
-case = Case(10_000_000, 5, False)
-table = case.table()
-case.fit(table[:1000])
-def megabytes(field):
-    return int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1]) / 1024
-with open("/proc/self/clear_refs", "w") as control:
-    control.write("5")  # resets the peak
-before = megabytes("VmRSS")
-case.fit(table).bse
-print(megabytes("VmHWM") - before)
-"""
 R_SCRIPT = """
 suppressMessages(library(mgcv))
 table <- as.data.frame(matrix(readBin("{path}", "double", {size}), ncol = {width}, byrow = TRUE))
@@ -123,6 +110,11 @@ def compared(title: str, case: Case) -> Measurement:
     return Measurement(title, ours, agreed, note=note)
 
 
+def at_scale(n_rows: int) -> tuple[str, pd.DataFrame, str]:
+    case = Case(n_rows, 5, False)
+    return case.formula(), case.table(), "poisson"
+
+
 def run() -> Iterator[Measurement]:
     rows = [
         compared("Three smooths, 1,500 rows", Case(1500, 3, False)),
@@ -130,4 +122,4 @@ def run() -> Iterator[Measurement]:
         compared("Three smooths and a tensor, 300,000 rows", Case(300_000, 3, True)),
     ]
     yield from overall(rows)
-    yield Measurement("Memory beyond the table, five smooths on 10,000,000 rows", in_fresh_process(MEMORY), unit="MB")
+    yield from tenfold("Five smooths, 10M rows", __name__, 10_000_000)
