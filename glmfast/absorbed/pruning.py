@@ -99,8 +99,9 @@ def _one_way_links(first: Groups, second: Groups, signs: np.ndarray, fates: np.n
     own, other = levels.connect(first.codes, first.n_levels, second.codes, second.n_levels, pulling | ~kept)
     if own is None:
         return np.zeros(0, int)
-    own = np.where(own < 0, second.n_levels + np.arange(first.n_levels), own)
-    links = np.flatnonzero(pulling & kept)
+    own = np.where(own < 0, second.n_levels + np.arange(first.n_levels, dtype=np.int32), own)
+    main = np.bincount(other).argmax()  # most rows lie within one part, and a byte for each level stays in cache
+    links = np.flatnonzero(((own != main)[first.codes] | (other != main)[second.codes]) & pulling & kept)
     ends = np.array([own.take(first.codes[links]), other.take(second.codes[links])])
     links, ends = links[crossing := ends[0] != ends[1]], ends[:, crossing]
     if not len(links):

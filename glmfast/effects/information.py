@@ -48,7 +48,7 @@ class Elimination:
     def __init__(self, information: Information, added: np.ndarray | float = 0.0) -> None:
         self.information, self.rows = information, information.rows
         self.n_columns, self.n_lead = len(information.gram), self.rows.n_lead
-        self.added = added if isinstance(added, np.ndarray) else np.full(len(information.weights), added)
+        self.added = np.broadcast_to(added, information.weights.shape)
         lead = information.weights[: self.n_lead] + self.added[: self.n_lead]
         # A level whose weights have all underflowed stays where it is.
         self.reciprocals = np.divide(1, lead, out=np.zeros_like(lead), where=lead > TINY)

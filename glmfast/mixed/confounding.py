@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from glmfast.data.source import add_fields
-from glmfast.mixed.batches import Batch, Batches
+from glmfast.mixed.batch import Batch
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout
 

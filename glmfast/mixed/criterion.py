@@ -15,7 +15,8 @@ from glmfast.base.caching import cached
 from glmfast.engine.climb import Limits
 from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Family
-from glmfast.mixed.batches import Batches, LevelSums, Point
+from glmfast.mixed.batch import LevelSums, Point
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmfast.data.source import add_fields
-from glmfast.mixed.batches import Batch, Point
+from glmfast.mixed.batch import Batch, Point
 from glmfast.mixed.kernel import algebra, kernel
 from glmfast.mixed.modes import Modes
 from glmfast.mixed.roots import RootParameters

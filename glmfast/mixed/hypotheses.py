@@ -23,7 +23,8 @@ from glmfast.inference.comparison import check_same_rows
 from glmfast.inference.deviance import robust_test
 from glmfast.inference.likelihood_ratio import check_same_family, lies_inside
 from glmfast.inference.wald import HypothesisTest, chosen_test, refer
-from glmfast.mixed.fitting import Integration, fit_mixed, is_linear
+from glmfast.mixed.fitting import fit_mixed
+from glmfast.mixed.solving import Integration, is_linear
 
 _NO_GAIN = 1e-6  # of twice a log-likelihood: the larger model has found the smaller one
 

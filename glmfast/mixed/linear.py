@@ -15,7 +15,8 @@ from glmfast._native.enums import Total
 from glmfast.engine.climb import Limits
 from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Family
-from glmfast.mixed.batches import Batches, LevelSums
+from glmfast.mixed.batch import LevelSums
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.criterion import Criterion, Curvature, Evaluation, State
 from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.kernel import algebra

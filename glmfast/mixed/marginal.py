@@ -20,7 +20,8 @@ from glmfast.engine.estimate import Estimate
 from glmfast.families.base import Family
 from glmfast.families.compiled import ShapedFamily
 from glmfast.families.parameters import Parameter
-from glmfast.mixed.batches import Batch, Batches
+from glmfast.mixed.batch import Batch
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.criterion import Criterion, Curvature, Evaluation, State
 from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.curvature import Adjustment, Hessian, laplace_hessian, working_hessian

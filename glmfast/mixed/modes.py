@@ -15,7 +15,8 @@ from glmfast.engine.records import NO_PENALTY, Goal, Start, Traits
 from glmfast.engine.structure import Move, StructuredProblem
 from glmfast.engine.sums import Request, Sums
 from glmfast.families.base import Family
-from glmfast.mixed.batches import Batches, LevelSums, Point
+from glmfast.mixed.batch import LevelSums, Point
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.kernel import algebra
 from glmfast.mixed.roots import Roots

@@ -22,7 +22,8 @@ from glmfast.fitted.record import Fitted
 from glmfast.fitted.wald import covariance_of
 from glmfast.inference.simulation import NewMeans
 from glmfast.inference.variables import formula_encoder
-from glmfast.mixed.batches import Batches, Point
+from glmfast.mixed.batch import Point
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.crossing import Crossing
 from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout, columns_of, lay_out
@@ -70,6 +71,11 @@ class _Averaged(Predictor):
 
 
 def _checked_fit(model: Predictor) -> Fitted:
+    if any(term.random for term in model.encoder.smooths):
+        raise ValueError(
+            "effects= does not apply to random effects beside a smooth. For a typical level, leave it out and give the "
+            "factor a level that the fit has not seen."
+        )
     if not isinstance(model, Fitted) or model.random is None:
         raise ValueError("effects= is for a fit with random effects, as in y ~ x + (1 | g). Leave it out.")
     return model

@@ -21,11 +21,11 @@ from glmfast.engine.options import Options
 from glmfast.fitted.abilities import Ability
 from glmfast.fitted.record import Fitted
 from glmfast.fitted.reference import critical_value
-from glmfast.mixed.fitting import Solution, solve
 from glmfast.mixed.hypotheses import integration_of, original_training
 from glmfast.mixed.linear import LinearCriterion
 from glmfast.mixed.marginal import MarginalCriterion
 from glmfast.mixed.results import random_part
+from glmfast.mixed.solving import Solution, solve
 
 Quantity = Callable[[np.ndarray], float]  # of the parameters
 

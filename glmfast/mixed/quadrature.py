@@ -10,7 +10,8 @@ import numpy as np
 
 from glmfast._native.enums import Total
 from glmfast.families.base import Family
-from glmfast.mixed.batches import Batch, Batches, RowScores
+from glmfast.mixed.batch import Batch, RowScores
+from glmfast.mixed.batches import Batches
 from glmfast.mixed.curvature import Hessian, with_rows
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.modes import Barrier, Modes, Setting
@@ -224,4 +225,4 @@ class Quadrature:
         if not curving:
             return found
         informations, drifts = zip(*hessians, strict=True)
-        return found._replace(hessian=Hessian(sum(informations), self.batches.joined(drifts)))
+        return found._replace(hessian=Hessian(np.sum(informations, 0), self.batches.joined(drifts)))

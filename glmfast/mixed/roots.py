@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.mixed.batches import LevelSums
+from glmfast.mixed.batch import LevelSums
 from glmfast.mixed.kernel import algebra
 from glmfast.mixed.layout import Layout
 

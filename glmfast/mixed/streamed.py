@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmfast.mixed.batches import Batch, Batches, rows_by_level
+from glmfast.mixed.batch import Batch
+from glmfast.mixed.batches import Batches, rows_by_level
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.modes import Modes, Setting
 from glmfast.mixed.quadrature import Integral, Rule, Slab, hermite, integral_of, written_terms

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmfast as gf
-from glmfast.mixed.batches import Batch
+from glmfast.mixed.batch import Batch
 from glmfast.mixed.kernel import kernel
 from glmfast.mixed.quadrature import Rule, Slab
 from tests.mixed.cases import GAUSSIAN, POISSON, one_way, table

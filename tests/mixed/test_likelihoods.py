@@ -11,7 +11,7 @@ import glmfast as gf
 from glmfast.api.inputs import prepare_table
 from glmfast.data.arguments import Arguments
 from glmfast.engine.options import Options
-from glmfast.mixed.fitting import Integration, solve
+from glmfast.mixed.solving import Integration, solve
 from tests.families.cases import DENSITIES, curvature
 from tests.mixed.cases import GAUSSIAN, POISSON, by_quadrature, dense_effects, linear_fit, poisson_laplace, table
 from tests.written import OwnLog
