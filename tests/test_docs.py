@@ -22,7 +22,7 @@ MODULES = [
 ]
 RESULTS = [
     "Fit", "Model", "Posterior", "api.path.Path", "api.validation.Validation", "bayes.marginal.Marginal",
-    "export.rating.RatingTable", "fitted.summary.Summary", "inference.bands.Band", "inference.means.Means",
+    "export.rating.RatingTable", "fitted.rendering.Summary", "inference.bands.Band", "inference.means.Means",
     "inference.ranges.PredictorRange", "inference.wald.HypothesisTest", "many.fits.Fits",
     "many.resampling.Bootstrap", "sklearn.GLMClassifier", "sklearn.GLMRegressor",
 ]  # fmt: skip
