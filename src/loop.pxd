@@ -3,10 +3,13 @@
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
+from chebyshev cimport correct_for_bend
 from codes cimport (
     CONSTANT, DEVIANCE, INVALID_START, MOVED, MOVEMENT, OBSERVED, OUT_OF_STEPS, RETRY, SCORE_ONLY, SLOW, STALLED, Want,
 )
-from metric cimport factor_final, is_current, keep_reference, needs_refresh, refresh, takes_secants, try_factor
+from metric cimport (
+    factor_final, is_current, keep_reference, knows_bend, needs_refresh, refresh, takes_secants, try_factor,
+)
 from schedule cimport History, is_premature, plan_sweep
 from search cimport accept, ask_for_edge, least_fall, search, try_step, usual_radius
 from secant cimport correct_step, forget
@@ -70,6 +73,8 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         find_step(&loop.stepper, loop.here.coef, score_at(loop, &loop.here), loop.approach, goal, &loop.step)
         if takes_secants(loop):
             correct_step(&loop.secants, &loop.stepper, loop.here.coef, &loop.step)
+        elif knows_bend(loop) and 1e4 * goal < loop.step.size < 0.1 * last.size:  # well on its way, but not there
+            correct_for_bend(loop)
         loop.movement, fresh = movement_bound(loop), loop.fresh
         slow = loop.step.size > 0.05 * last.size > 0 and not loop.step.approaching
         settled = has_settled(loop, &watch, slow) and not is_premature(loop, &last)

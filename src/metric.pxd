@@ -14,9 +14,18 @@ cdef inline bint is_current(const Loop* loop) noexcept nogil:
     return loop.age <= 0.1
 
 
+cdef inline bint steps_freely(const Loop* loop) noexcept nogil:
+    return is_dense(&loop.stepper) and loop.stepper.constraints.n == 0 and loop.stepper.lasso.weights == NULL
+
+
 cdef inline bint takes_secants(const Loop* loop) noexcept nogil:
-    return (not is_current(loop) and is_dense(&loop.stepper) and loop.stepper.constraints.n == 0
-            and loop.stepper.lasso.weights == NULL and loop.metric != DAMPED)
+    return not is_current(loop) and steps_freely(loop) and loop.metric != DAMPED
+
+
+cdef inline bint knows_bend(const Loop* loop) noexcept nogil:
+    """Whether the step is Newton's, and the observed information at another point is at hand."""
+    return (loop.fresh and loop.metric == NEWTON and steps_freely(loop) and loop.traits.curvature != CONSTANT
+            and loop.here.want == loop.trial.want == OBSERVED and loop.trial.objective < INFINITY)
 
 
 cdef inline bint holds(const Loop* loop, Want want) noexcept nogil:

@@ -62,6 +62,7 @@ cdef struct Loop:
     double length  # the share of it that was last tried
     double* extents  # each column's largest |x|
     double* floors  # under which a column's pivot counts as zero
+    double* spare  # two vectors
     double* reference  # the first sound information matrix, for damping
     bint has_reference
     bint keep_latest  # keep the latest information instead, for resume_loop

@@ -36,7 +36,7 @@ cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
         length, square = max(sums_length(p, OBSERVED), (p + SPARE_ROWS) * loop.stepper.factor.stride), p * p
     else:
         loop.stepper.factor.diagonal = <double*>scratch(owners, p * sizeof(double))
-    loop.here.coef = <double*>scratch(owners, (8 * p + 2 * length + square) * sizeof(double))
+    loop.here.coef = <double*>scratch(owners, (10 * p + 2 * length + square) * sizeof(double))
     loop.secants.vectors = <double*>scratch(owners, SECANT_VECTORS * p * is_dense(&loop.stepper) * sizeof(double))
     loop.trial.coef = loop.here.coef + p
     loop.solution = loop.trial.coef + p
@@ -44,7 +44,8 @@ cdef inline void allocate_loop(Loop* loop, Py_ssize_t p, list owners) except *:
     loop.step.taken = loop.step.move + p
     loop.extents = loop.step.taken + p
     loop.floors = loop.extents + p
-    loop.stepper.gradient = loop.floors + p
+    loop.spare = loop.floors + p
+    loop.stepper.gradient = loop.spare + 2 * p
     loop.here.sums = loop.stepper.gradient + p
     loop.trial.sums = loop.here.sums + length
     loop.reference = loop.trial.sums + length
