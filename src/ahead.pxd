@@ -23,22 +23,12 @@ cdef struct Ahead:
     const char* end
     # Work is in rough cycles. A block is taken to need as much as the last.
     Py_ssize_t work, work_per_batch, credit
-    unsigned touched  # keeps the compiler from dropping the reads of touch()
 
 
 cdef inline void fetch(const char* first, Py_ssize_t n_bytes) noexcept nogil:
     cdef Py_ssize_t line
     for line in range((n_bytes + LINE - 1) // LINE):
         prefetch(first + LINE * line, 0, 3)
-
-
-cdef inline void touch(Ahead* ahead, const char* first, Py_ssize_t n_bytes) noexcept nogil:
-    """Read a byte of each line. A busy memory drops requests, and those lines come fastest if asked for in order."""
-    cdef Py_ssize_t line
-    cdef unsigned total = 0
-    for line in range((n_bytes + LINE - 1) // LINE):
-        total += first[LINE * line]
-    ahead.touched += total
 
 
 cdef inline void add_stream(Ahead* ahead, const void* data, Py_ssize_t stride) noexcept nogil:

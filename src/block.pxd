@@ -10,7 +10,7 @@ cimport numpy as cnp
 from libc.math cimport NAN
 from libc.string cimport memset
 
-from ahead cimport Ahead, keep_pace, touch
+from ahead cimport Ahead, keep_pace
 from simd cimport LANES, Vec, fma, load, store
 from splines cimport MOST_MARGINS, Runs, Spline, dot_runs, find_spans, multiply_runs, place_runs, start_runs
 from vectors cimport round_up
@@ -88,7 +88,6 @@ cdef struct Block:
     Compressed sparse
     bint intercept  # slot 0 is the constant
     bint by_rows  # the dense columns interleave in memory
-    bint long_rows  # and take many cache lines, most of which are wanted
     bint plain_rows  # and are all of the design: side by side, float64 and not centred
     bint has_entries
     bint plain_factors  # every entry is the 1 of a factor's level
@@ -200,11 +199,8 @@ cdef inline void transpose(Block* block, const Number* _, Py_ssize_t start, Py_s
     """Read all columns of a strip of rows at a time, so that memory is walked in order."""
     cdef Py_ssize_t row = 0, j, width
     cdef const DenseColumn* column
-    cdef const Strided* lead = &block.dense[block.intercept].numbers
     while row < n:
         j = block.intercept
-        if block.long_rows:
-            touch(block.ahead, lead.data + (start + row) * lead.stride, (STRIP - 1) * lead.stride)
         while j < block.n_read:
             column = block.dense + j
             width = read_columns(<const Number*>(column.numbers.data + (start + row) * column.numbers.stride), column,

@@ -327,7 +327,6 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     block.by_rows = interleaved(block)
     if block.by_rows:
         note_adjacency(block)
-        block.long_rows = 256 <= block.dense[block.intercept].numbers.stride <= 16 * block.n_read
         block.plain_rows = (choice.shift == NULL and block.dense[block.intercept].numbers.kind == cnp.NPY_FLOAT64
                             and block.dense[block.intercept].n_adjacent == block.n_slots - 2 - block.intercept)
     list_streams(block, owners)

@@ -13,7 +13,7 @@ cdef struct Request:
     const double* move  # the step that led to `coef`, if its movement is to be measured
     double scale_share, scale_floor  # a row's scale of movement; see observations.measure_movement
     double near  # within this of an edge, negative curvature is left out
-    bint extents  # whether to find each column's largest |x|
+    bint extents  # whether to bound each column's largest |x|
 
 ctypedef int (*SweepFunction)(void* rows, const Request* request, double* sums) except -1 nogil
 

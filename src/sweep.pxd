@@ -12,7 +12,7 @@ from observations cimport (
 from products cimport add_gram, add_score, finish_gram, finish_score, raise_extents
 from simd cimport LANES
 from sums cimport Request, extents_in, information_in, score_in
-from untiled cimport Lines, find_lines, predict_lines, score_lines
+from untiled cimport Lines, find_lines, predict_lines, raise_line_extents, score_lines
 from vectors cimport multiply_rows, round_up
 
 cdef struct Sweep:
@@ -135,6 +135,8 @@ cdef inline void add_untiled(
     if request.move:
         predict_lines(lines, &sweep.layout.block, sweep.move, False, change)
         measure_movement(&sweep.model, rows, change, request, padded, sums)
+    if request.extents:
+        raise_line_extents(lines[0], &sweep.layout.block, sweep.extents)
 
 
 cdef inline Py_ssize_t block_length(const Block* block, Want want) noexcept nogil:
@@ -142,7 +144,7 @@ cdef inline Py_ssize_t block_length(const Block* block, Want want) noexcept nogi
     if block.n_rows <= BLOCK or block.n_dense < 8:
         return BLOCK
     if want != SCORE_ONLY:
-        return BLOCK // 2 if block.n_dense < 48 else BLOCK
+        return BLOCK if block.n_dense > 80 else BLOCK // 4 if block.by_rows and block.n_dense > 16 else BLOCK // 2
     if block.n_dense >= 32 and not block.by_rows:  # and memory is slow to give many short runs
         return BLOCK
     return BLOCK // 4 if block.n_dense > 12 else BLOCK // 2
@@ -152,7 +154,7 @@ cdef inline int run_sweep(void* context, const Request* request, double* sums) e
     cdef Sweep* sweep = <Sweep*>context
     cdef RowValues rows
     cdef Py_ssize_t start = sweep.first, n, length = block_length(&sweep.layout.block, request.want)
-    cdef bint untiled = sweep.layout.lines.starts != NULL and request.want == SCORE_ONLY and not request.extents
+    cdef bint untiled = sweep.layout.lines.starts != NULL and request.want == SCORE_ONLY
     spread(&sweep.layout, request.coef, sweep.coef)
     start_request(sweep, request, sums)
     while start < sweep.stop:

@@ -8,7 +8,7 @@ cimport numpy as cnp
 from ahead cimport fetch
 from arrays cimport scratch
 from block cimport BLOCK, Block, DenseColumn
-from simd cimport LANES, Vec, fma, load, reduce_add, store
+from simd cimport LANES, Vec, fabs, fma, greater, load, reduce_add, reduce_max, store
 from vectors cimport round_up, sum_of
 
 cdef enum:
@@ -125,3 +125,24 @@ cdef inline void score_lines(
         add_lines(lines[0], values, False, score + block.intercept)
     else:
         add_dots(lines[0], values, False, score + block.intercept)
+
+
+cdef inline void raise_line_extents(Lines lines, const Block* block, double* extents) noexcept nogil:
+    """As products.raise_extents, but absent rows count too, which leaves it a bound."""
+    cdef Py_ssize_t k, i, j, whole = lines.length // LANES
+    cdef double* out = extents + block.intercept
+    cdef double value
+    cdef Vec largest
+    extents[0] = max(extents[0], <double>block.intercept)
+    for k in range(lines.n):
+        if block.by_rows:
+            for i in range(whole):
+                store(out + i * LANES, greater(load(out + i * LANES), fabs(centred(&lines, k, i * LANES, False))))
+        else:
+            largest = Vec(out[k])
+            for i in range(whole):
+                largest = greater(largest, fabs(centred(&lines, k, i * LANES, False)))
+            out[k] = reduce_max(largest)
+        for i in range(whole * LANES, lines.length):
+            j, value = i if block.by_rows else k, lines.starts[k][i] - lines.along[i] - lines.across[k]
+            out[j] = max(out[j], value, -value)

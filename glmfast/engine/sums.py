@@ -29,7 +29,7 @@ class Request(NamedTuple):
     scale_share: float = 0.0  # these two give each row's scale of movement
     scale_floor: float = 0.0
     near: float = 0.0  # within this of an edge, negative curvature is left out
-    extents: bool = False  # whether to find each column's largest |x|
+    extents: bool = False  # whether to bound each column's largest |x|
 
 
 class Sums(NamedTuple):

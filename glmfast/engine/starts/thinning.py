@@ -67,7 +67,9 @@ def _close_in(
             stiffness = one_row_of_information(problem, source)
         stage = problem.on(source)
         # Stop when one more step, taken unswept, will land within the sampling error.
-        goal = for_start((0.25 * problem.n_coef * every / tally.n_present) ** 0.25, 12)
+        tol = (0.25 * problem.n_coef * every / tally.n_present) ** 0.25
+        # Near an edge the weights change fast, so the information that is handed on must be from closer by.
+        goal = for_start(0.1 * tol if problem.family.valid.predictors.restricted else tol, 12)
         lasso = None if penalty.lasso is None else penalty.lasso / every
         ridge = penalty.ridge and penalty.ridge._replace(matrix=penalty.ridge.matrix / every)
         share = Penalty(Ridge(np.diag(stiffness), coef).plus(ridge), lasso, penalty.constraints)
