@@ -73,7 +73,7 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         find_step(&loop.stepper, loop.here.coef, score_at(loop, &loop.here), loop.approach, goal, &loop.step)
         if takes_secants(loop):
             correct_step(&loop.secants, &loop.stepper, loop.here.coef, &loop.step)
-        elif knows_bend(loop) and 1e4 * goal < loop.step.size < 0.1 * last.size:  # well on its way, but not there
+        elif knows_bend(loop) and 1e4 * goal < loop.step.size < 0.1 * min(last.size, misfit(&loop.here)):
             correct_for_bend(loop)
         loop.movement, fresh = movement_bound(loop), loop.fresh
         slow = loop.step.size > 0.05 * last.size > 0 and not loop.step.approaching
