@@ -5,11 +5,13 @@ from libc.string cimport memcpy
 
 from chebyshev cimport correct_for_bend
 from codes cimport (
-    CONSTANT, DEVIANCE, INVALID_START, MOVED, MOVEMENT, OBSERVED, OUT_OF_STEPS, RETRY, SCORE_ONLY, SLOW, STALLED, Want,
+    CONSTANT, DEVIANCE, GENERAL, INVALID_START, MOVED, MOVEMENT, OBSERVED, OUT_OF_STEPS, RETRY, SCORE_ONLY, SLOW,
+    STALLED, Want,
 )
 from metric cimport (
     factor_final, is_current, keep_reference, knows_bend, needs_refresh, refresh, takes_secants, try_factor,
 )
+from move cimport find_step
 from schedule cimport History, is_premature, plan_sweep
 from search cimport accept, ask_for_edge, least_fall, search, try_step, usual_radius
 from secant cimport correct_step, forget
@@ -17,7 +19,7 @@ from state cimport (
     DAMPED, NEWTON, Counts, Loop, fall_noise, information_at, misfit, movement_bound, objective_noise, score_at,
     sweep_at, threshold, total,
 )
-from step cimport factorise, find_step, is_dense, is_held_by_edge, penalty_value
+from step cimport factorise, is_dense, is_held_by_edge, penalty_value
 from sums cimport Request
 from verdict cimport (
     Watch, has_settled, is_believed, is_stale, judge, last_resort, may_skip_sweep, passed, skip_sweep, start_watch,
@@ -107,7 +109,9 @@ cdef inline int iterate(Loop* loop) except -1 nogil:
         elif status != RETRY:
             return status
         elif loop.stepper.lasso.weights != NULL and loop.fresh and loop.here.want != SCORE_ONLY:
-            refresh(loop)  # the first constraints end coordinate descent, which kept no factor
+            status = refresh(loop)  # the first constraints end coordinate descent, which kept no factor
+            if status != MOVED:
+                return status
 
 
 cdef inline int finish(Loop* loop) except -1 nogil:
@@ -148,7 +152,7 @@ cdef inline int resume_loop(Loop* loop) except -1 nogil:
     reset(loop)
     loop.here.objective = total(&loop.here, DEVIANCE) + penalty_value(&loop.stepper, loop.here.coef)
     loop.here.want, loop.fresh = SCORE_ONLY, loop.traits.curvature == CONSTANT
-    loop.stepper.convex = True
+    loop.stepper.convex = loop.traits.curvature != GENERAL
     if not loop.has_reference or not factorise(&loop.stepper, loop.reference, 1e-13, NULL):
         return run_loop(loop, NULL, 0, False)
     return finish(loop)

@@ -132,6 +132,18 @@ def test_a_wide_lasso_on_the_edge(n_rows, n_columns, alpha, repeats):
         assert_optimal(fit, X, y.astype(float), alpha)
 
 
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize("seed", range(8))
+def test_empty_and_equal_indicators_do_not_end_a_lasso_early(seed):
+    """Their information is singular however much of itself is added to it."""
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(30, 100)) > 1).astype(float)
+    X[:, 1], X[:, 2], signal = X[:, 0], 0, X[:, 3:9] @ rng.normal(0, 0.7, 6)
+    events, amounts = rng.random(30) < np.exp(signal - 0.5), rng.gamma(3, np.maximum(0.2, 1 + signal) / 3)
+    for family, y in (gf.Binomial("log"), events), (gf.Binomial("identity"), events), (gf.Gamma("identity"), amounts):
+        assert_optimal(gf.fit(X, y, family, penalty=gf.ElasticNet(0.03, 1)), X, y.astype(float), 0.03)
+
+
 def test_a_lasso_whose_likelihood_curves_upwards_off_the_support():
     rng, X, signal = sparse_signal(200, 450)
     y = rng.gamma(2, np.maximum(0.1, 1 + signal) / 2)
