@@ -168,13 +168,27 @@ cdef inline int constrain_lasso(
     return 0
 
 
+cdef inline bint is_within_margins(const Stepper* stepper, Py_ssize_t j, double change) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(stepper.constraints.n):
+        if fabs(stepper.constraints.rows[i * stepper.p + j] * change) > 1e-3 * stepper.constraints.margins[i]:
+            return False
+    return True
+
+
 cdef inline void land_on_zero(Stepper* stepper, const double* coef, Step* step) noexcept nogil:
-    """Clear the rounding from coefficients that the projection took to zero."""
+    """Clear what rounding leaves of a zero: that of the move, or that of eta where rows on the edge pin it there."""
+    cdef const double* diagonal = stepper.factor.diagonal
     cdef Py_ssize_t j
+    cdef double eta_size = 0, left
     for j in range(stepper.p):
-        if stepper.lasso.weights[j] > 0:
-            if (coef[j] + step.move[j]) ** 2 * stepper.factor.diagonal[j] <= 1e-18 * step.size:
-                step.move[j] = -coef[j]
+        eta_size += coef[j] * coef[j] * diagonal[j]
+    for j in range(stepper.p):
+        left = coef[j] + step.move[j]
+        if stepper.lasso.weights[j] > 0 and left != 0 and (
+                left * left * diagonal[j] <= 1e-18 * step.size
+                or left * left * diagonal[j] <= 1e-26 * eta_size and is_within_margins(stepper, j, left)):
+            step.move[j] = -coef[j]
 
 
 cdef inline int find_step(
