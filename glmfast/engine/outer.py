@@ -169,7 +169,8 @@ def _closer(profile: Profile, parameter: Parameter, peak: Peak) -> tuple[float, 
         if abs(found.slope.step) < _HELD_TOL and abs(found.t - t) < _SAME_PEAK:
             t = found.t + found.slope.step
     elif start is not None and peak.start is not None and profile.source.sample.design.intercept:
-        start = np.r_[start[0] + peak.start[0], start[1:]]
+        # The sample shows how far the intercept moves, but knows nothing of bounds.
+        start = start if profile.options.constraints else np.r_[start[0] + peak.start[0], start[1:]]
     return t, start
 
 
