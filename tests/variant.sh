@@ -57,7 +57,7 @@ sanitized() {
 
 # polars and DuckDB have no free-threaded wheels, so the tests that call them are skipped.
 free-threaded() {
-  install -r <(requirements build run suite | grep -v -e ^polars -e ^duckdb)
+  install --only-binary :all: -r <(requirements build run suite | grep -v -e ^polars -e ^duckdb)
   cp tests/absent.py polars.py
   cp tests/absent.py duckdb.py
   build
