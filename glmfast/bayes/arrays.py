@@ -30,7 +30,8 @@ def on_threads(task: Callable[[Item], Result], items: Sequence[Item], threads: i
 
 def as_design(matrix: np.ndarray) -> Design:
     """Wrap a matrix, with no intercept."""
-    return Design((Numeric(plain_basis(matrix.shape[1]).columns, matrix),), *matrix.shape, False)
+    n_rows, n_columns = matrix.shape
+    return Design((Numeric(plain_basis(n_columns).columns, matrix),), n_rows, n_columns, False)
 
 
 def along(points: np.ndarray, directions: np.ndarray) -> np.ndarray:

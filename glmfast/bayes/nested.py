@@ -130,7 +130,8 @@ def nest(
     if PRECISION in hyper:
         precision = (max(pilot.df_resid, 0) + 2 * inner.shape) / (max(pilot.least_deviance, 0) + 2 * inner.rate)
     problem, start = _first_problem(source, pilot, priors, precision)
-    outer, width, threads = shape_name(family), sqrt(2 / (pilot.nobs + 2)), pilot.training.threads
+    outer, width = shape_name(family), sqrt(2 / (pilot.nobs + 2))
+    threads = None if pilot.training is None else pilot.training.threads
     if outer is None:
         mode = find_mode(Target(problem, priors, inner, threads), start, precision)
         if PRECISION not in hyper or mode.drift < _MOST_DRIFT:
