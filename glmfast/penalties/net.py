@@ -111,8 +111,9 @@ class Net:
         assert self.part is not None and self.params is not None
         inside, bounds = self.part.columns, self.options.constraints
         inside = inside if bounds is None else inside[~bounds.rows[:, inside].any(axis=0)]
+        inside = inside[rows[:, inside].any(axis=0)]  # the edge has no hold on the others
         moving = inside[(self.params[inside] != 0) | (lasso[inside] == 0)]
-        wanted, scales = lasso * np.sign(self.params) - gradient, np.linalg.norm(rows, axis=0) + 1e-300
+        wanted, scales = lasso * np.sign(self.params) - gradient, np.linalg.norm(rows, axis=0)
         multipliers, _, rank, _ = np.linalg.lstsq((rows[:, moving] / scales[moving]).T, (wanted / scales)[moving])
         if bounds is not None and rank < len(rows):  # the bounded columns may need another set
             return None

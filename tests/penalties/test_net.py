@@ -144,6 +144,17 @@ def test_empty_and_equal_indicators_do_not_end_a_lasso_early(seed):
         assert_optimal(gf.fit(X, y, family, penalty=gf.ElasticNet(0.03, 1)), X, y.astype(float), 0.03)
 
 
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_screening_on_an_edge_that_some_columns_do_not_touch(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(150, 450)) * (rng.random((150, 450)) < 0.1)
+    y = rng.poisson(np.maximum(0, 1.5 + X[:, :10] @ rng.normal(size=10))).astype(float)
+    fit = gf.fit(X, y, gf.Poisson("identity"), penalty=gf.ElasticNet(0.03, 1))
+    assert fit.on_boundary
+    assert_optimal(fit, X, y, 0.03)
+
+
 def test_a_lasso_whose_likelihood_curves_upwards_off_the_support():
     rng, X, signal = sparse_signal(200, 450)
     y = rng.gamma(2, np.maximum(0.1, 1 + signal) / 2)
