@@ -114,7 +114,7 @@ class Net:
         inside = inside[rows[:, inside].any(axis=0)]  # the edge has no hold on the others
         moving = inside[(self.params[inside] != 0) | (lasso[inside] == 0)]
         wanted, scales = lasso * np.sign(self.params) - gradient, np.linalg.norm(rows, axis=0)
-        multipliers, _, rank, _ = np.linalg.lstsq((rows[:, moving] / scales[moving]).T, (wanted / scales)[moving])
+        multipliers, _, rank, _ = np.linalg.lstsq((rows[:, moving] / scales[moving]).T, wanted[moving] / scales[moving])
         if bounds is not None and rank < len(rows):  # the bounded columns may need another set
             return None
         push, slack = np.maximum(multipliers, 0) @ rows, _BALANCED * (lasso + scales * np.linalg.norm(multipliers))
