@@ -48,12 +48,20 @@ def _other_types(X: Any) -> set[str]:
 def _classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The classes and each row's code. Sorting all of a column of text would take many times as long as the fit."""
     if y.dtype.kind == "O":
-        codes = (encoder := LabelEncoder()).fit_transform(y)
-        classes = encoder.classes_
+        try:
+            codes = (encoder := LabelEncoder()).fit_transform(y)
+            classes = np.sort(encoder.classes_)  # which refuses the None that the encoder lets by
+        except TypeError:
+            raise ValueError("y mixes types of label. Give only text or only numbers, and no None.") from None
     else:
         codes = (classes := np.unique(y)).searchsorted(y)
     check_classification_targets(classes.repeat(min(len(y) // max(len(classes), 1), 3)))  # it doubts rare repeats
     return classes, codes
+
+
+def _check_lengths(predictions: np.ndarray, y: np.ndarray) -> None:
+    if len(predictions) != len(y):
+        raise ValueError(f"y must have a value for each of the {len(predictions):,} rows of X; it has {len(y):,}.")
 
 
 def _quiet_fit(
@@ -279,6 +287,7 @@ class GLMRegressor(RegressorMixin, _GLM):
             self._target(X, y, sample_weight, offset, exposure),
             self.result_.family,
         )
+        _check_lengths(eta, y)
         if isinstance(family, ShapedFamily) and family.estimated:  # both deviances need the same shape
             family = family.at(family.parameter)
         arguments = Arguments(sample_weight, offset=offset, exposure=exposure, threads=self.threads)
@@ -417,5 +426,6 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """The weighted share of rows that are classified rightly."""
-        y = self._target(X, y, sample_weight, offset, exposure)
-        return float(np.average(self.predict(X, offset, exposure) == y, weights=sample_weight))
+        y, predicted = self._target(X, y, sample_weight, offset, exposure), self.predict(X, offset, exposure)
+        _check_lengths(predicted, y)
+        return float(np.average(predicted == y, weights=sample_weight))

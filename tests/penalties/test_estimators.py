@@ -136,3 +136,16 @@ def test_advice_names_the_estimators_own_arguments():
         GLMRegressor().fit(X, COUNTS, [1, 2])
     with pytest.raises(gf.DomainError, match=r"row 1 of X.*result_\.predict"):
         GLMRegressor("gamma", link="inverse").fit([[0], [1], [2]], [1, 2, 4]).predict([[0], [99]])
+
+
+@pytest.mark.parametrize("estimator", [GLMRegressor(), GLMClassifier()])
+@pytest.mark.parametrize("n_rows", [1, 5])
+def test_a_score_needs_a_response_for_each_row(estimator, n_rows):
+    with pytest.raises(ValueError, match=f"each of the {n_rows} rows of X; it has 400"):
+        estimator.fit(X, COUNTS > 0).score(X[:n_rows], COUNTS > 0)
+
+
+@pytest.mark.parametrize("other", [None, 1])
+def test_labels_of_mixed_types_are_refused(other):
+    with pytest.raises(ValueError, match="mixes types"):
+        GLMClassifier().fit(X, np.array(["a", "b", other, "a"] * 100, object))
