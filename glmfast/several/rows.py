@@ -184,9 +184,14 @@ class Evaluated:
     def _kernels(self) -> list[rows.Rows]:
         return [rows.Rows(part.design_in(self.chunk.design), plain_basis(part.n_columns)) for part in self.predictors]
 
-    def _columns(self, place: int) -> np.ndarray:
-        """Those of a predictor that have coefficients, as columns x rows."""
-        return self._kernels[place].take(np.arange(self.n_rows, dtype=np.int64)).T[self.predictors[place].first < 0 :]
+    @cached
+    def _columns(self) -> list[np.ndarray]:
+        """For each predictor, those that have coefficients, as columns x rows."""
+        every = np.arange(self.n_rows, dtype=np.int64)
+        if isinstance(self.family, Multinomial):
+            return [np.ascontiguousarray(self._kernels[0].take(every).T)] * len(self.parts)
+        each = zip(self._kernels, self.predictors, strict=True)
+        return [kernel.take(every).T[part.first < 0 :] for kernel, part in each]
 
     def gradient(self, response: Response, weights: np.ndarray, groups: np.ndarray | None, n_groups: int) -> np.ndarray:
         """Of the weighted sum of a response over each group of rows, in the user's coefficients."""
@@ -202,14 +207,14 @@ class Evaluated:
         """The same for each row alone, as coefficients x rows."""
         matrix = np.zeros((len(self.params), self.n_rows))
         for place, slope in response.slopes.items():
-            np.multiply(self._columns(place), slope, out=matrix[self.predictors[place].columns])
+            np.multiply(self._columns[place], slope, out=matrix[self.predictors[place].columns])
         return matrix
 
     def variances(self, responses: Sequence[Response], covariance: Covariance) -> np.ndarray:
         """Of each response in each row. They all come from the covariance of that row's few predictors."""
         to_working, count = as_contrasts(covariance), len(self.predictors)
         used = [np.flatnonzero(to_working[part.columns].any(axis=0)) for part in self.predictors]
-        own = [to_working[self.predictors[k].columns, used[k]].T @ self._columns(k) for k in range(count)]
+        own = [to_working[self.predictors[k].columns, used[k]].T @ self._columns[k] for k in range(count)]
         places, columns = np.concatenate(used), np.vstack(own)
         owners = np.eye(count).repeat(list(map(len, used)), axis=1)
         between = [owners @ (covariance.matrix[places][:, used[k]] @ own[k] * columns) for k in range(count)]
