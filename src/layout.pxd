@@ -144,9 +144,9 @@ cdef inline void add_plain_factors(Layout* layout, const Choice* choice, list pi
 
 
 cdef inline void copy_scores(Block* block, list owners) except *:
-    """Give plain factors several copies of the score, once every slot is known."""
+    """Give plain factors and splines several copies of the score, once every slot is known."""
     cdef Py_ssize_t r
-    if block.plain_factors and block.n_rows > 8 * BLOCK and block.n_all_slots <= 512:
+    if (block.plain_factors or block.n_splines) and block.n_rows > 8 * BLOCK and block.n_all_slots <= 512:
         block.n_scores, block.score_starts = 8, <int*>scratch(owners, BLOCK * sizeof(int))
         for r in range(BLOCK):
             block.score_starts[r] = r % 8 * block.n_all_slots

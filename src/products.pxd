@@ -63,7 +63,7 @@ cdef inline void add_score(const Block* block, const double* values, double* sco
             for e in range(block.row_ends[r], block.row_ends[r + 1]):
                 score[block.entries[e].slot] += value * block.entries[e].value
     for r in range(block.n if block.n_splines else 0):
-        add_row_runs(block.runs, r, values[r], score)
+        add_row_runs(block.runs, r, values[r], score + block.score_starts[r] if block.n_scores > 1 else score)
 
 
 cdef inline void finish_score(const Block* block, double* score) noexcept nogil:
