@@ -1,6 +1,7 @@
 """Fits of middle size
 
-The method is that of the dense fits.
+Eight cases of six families, from 10,000 x 15 to 100,000 x 12, with the method of the dense fits. The page's first table
+has their mean.
 """
 
 from collections.abc import Iterator

@@ -20,8 +20,8 @@ GLMs, a case that only statsmodels can fit counts against statsmodels alone.
 {machines}
 
 `make bench` measures everything and rewrites this page, and `make bench ONLY="dense wide"` reruns some tables. Ratios
-in brackets are to something other than a peer. A case that takes both glmfast and its fastest peer under {least} counts
-in the means, but is listed only in `benchmarks/results.json`.
+in brackets are to something other than a peer. Cases that take under {least} are listed only in
+`benchmarks/results.json`, as are tables whose mean does.
 """
 WORKLOADS = {
     "dense": "Dense: 0.5M-5M rows, 5-25 columns",
@@ -75,9 +75,10 @@ def headline(table: dict) -> tuple[dict[str, float], float]:
     return rows[end].ratios(), min(row.ratios().get(FASTEST, inf) for row in rows[:end])
 
 
-def is_listed(row: Measurement) -> bool:
-    peers = [seconds for name, seconds in row.others.items() if name not in row.baselines]
-    return row.unit != "s" or max(row.ours, min(peers, default=0)) >= LEAST_SECONDS
+def listed(rows: list[Measurement]) -> list[Measurement]:
+    """Without the brief cases. If the mean is brief, the few that are left would flatter it."""
+    brief = [row for row in rows if row.unit == "s" and row.ours < LEAST_SECONDS]
+    return [] if any(row.case == MEAN for row in brief) else [row for row in rows if row not in brief]
 
 
 def write_page(results: dict, path: Path) -> None:
@@ -94,8 +95,8 @@ def write_page(results: dict, path: Path) -> None:
         title, _, method = inspect.cleandoc(table["about"]).partition("\n")
         machine = "" if table["machine"] == usual else f" Machine: {table['machine']}."
         parts.append(f"## {title.rstrip('.')}\n\n`make bench ONLY={name}`.{machine} {method.strip()}".rstrip() + "\n")
-        if listed := [describe(row) for row in rows_of(table) if is_listed(row)]:
-            parts.append(markdown(["Case", "glmfast", "Ratios", "Note"], listed))
+        if rows := listed(rows_of(table)):
+            parts.append(markdown(["Case", "glmfast", "Ratios", "Note"], list(map(describe, rows))))
     path.write_text("\n".join(parts), "utf-8")
 
 

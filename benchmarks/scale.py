@@ -110,7 +110,7 @@ def cluster() -> Iterator[Measurement]:
         few, many = (one_pass(gf.fit(*persisted(client, count, 100), gf.Binomial())) for count in (n_parts, 272))
         per_part = (many - few) / (272 - n_parts)
         yield Measurement("Cost of a Dask pass on one thread, per row", 2e9 * (full - few) / len(X), unit="ns")
-        yield Measurement("Cost of a Dask pass, per partition", per_part)
+        yield Measurement("Cost of a Dask pass, per partition", 1e6 * per_part, unit="µs")
         yield Measurement("Cost of a Dask pass, fixed", max(few - n_parts * per_part, 0.0))
 
 

@@ -1,6 +1,7 @@
 """Small fits
 
-The time of one call, with the method of the dense fits.
+Eight cases, from 30 x 2 to 3,000 x 10, with the method of the dense fits. The page's first table has their mean. The
+closest is a Gaussian fit of 200 x 5, nearly all of whose time is Python's.
 """
 
 from collections.abc import Iterator
