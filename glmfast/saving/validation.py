@@ -32,7 +32,7 @@ def check_type(value: Any, kind: Any, place: str) -> None:
     elif origin is dict:
         parts = [(key, args[0], f"a key of {place}") for key in value]
         parts += [(item, args[1], f"{place}[{key!r}]") for key, item in value.items()]
-    elif origin in (tuple, list):
+    elif origin in (tuple, list) and args != (Any,):  # a factor can have a million labels
         kinds = args[:1] * len(value) if origin is list or args[-1] is ... else args
         expect(len(kinds) == len(value), place)
         parts = [(item, kinds[k], f"{place}[{k}]") for k, item in enumerate(value)]
