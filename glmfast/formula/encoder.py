@@ -22,7 +22,7 @@ from glmfast.formula.coding import Coding
 from glmfast.formula.columns import Column, Label
 from glmfast.formula.conforming import conformed, in_training_units
 from glmfast.formula.evaluation import Interpreter, Matrix, Value
-from glmfast.formula.groups import codes_among, given_factors
+from glmfast.formula.groups import Coded, codes_among, given_factors
 from glmfast.formula.layout import Input, Layout, Matched, lay_out, pieces_of
 from glmfast.formula.levels import Unseen, level_of_each_code
 from glmfast.formula.parsing import Atom, Parsed
@@ -192,14 +192,20 @@ class FormulaEncoder(Encoder):
         given, table.labels = given_factors(absorb, table.n_rows, table.labels, len(names))
         return given if set(given) == set(names) else dict(zip(names, given.values(), strict=True))
 
-    def encode_rows(self, rows: TableRows, *, unseen: Unseen = None, lenient: bool = False) -> Encoded:
-        """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error."""
+    def encode_rows(
+        self, rows: TableRows, *, unseen: Unseen = None, lenient: bool = False, coded: Mapping[str, Coded] | None = None
+    ) -> Encoded:
+        """Encode complete rows. With `lenient`, a row for which an atom has no value gets NaN, not an error.
+
+        `coded` has the groupings whose codes in these rows are already known.
+        """
         self.require_replayable("applied to new rows")
         if not rows.n_rows:
             parts = tuple(Design((), 0, len(each.names), each.intercept) for each in self.part_encoders.values())
             groups = tuple(Groups(np.zeros(0, np.int32), len(each.levels)) for each in self.groupings)
             return Encoded(Design((), 0, len(self.names), self.intercept, groups=groups, parts=parts))
         interpreter = Interpreter(conformed(self.recipe, self.variables, rows), self.recipe.scope, lenient=lenient)
+        interpreter.groups.update(coded or {})
         design = self.design(interpreter, {}, unseen)
         offset, exposure = self._new_offset(interpreter), argument(rows, "exposure")
         if exposure is not None:

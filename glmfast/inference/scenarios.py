@@ -20,7 +20,7 @@ from glmfast.fitted.record import Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
 from glmfast.inference.delta import absorbed_direction, aliasing_probe
-from glmfast.inference.variables import Columns, encode, variables_of
+from glmfast.inference.variables import Columns, encode, fitted_codes, variables_of
 
 _STEP = 1e-5  # of the variable's size: about the cube root of the rounding error, the best for a central difference
 _SHRINK, _MOST_SHRINKS = 64, 6  # of the step, in rows where the model bends on a smaller scale than the variable's
@@ -78,7 +78,8 @@ class Population:
         """The rows with these variables changed."""
         encoder = self.fit.encoder
         if isinstance(encoder, FormulaEncoder):
-            encoded = encode(encoder, {**self.columns, **changes}, self.n_rows)
+            coded = fitted_codes(encoder, self.chunk, changes)
+            encoded = encode(encoder, {**self.columns, **changes}, self.n_rows, coded)
             return Scenario(rows.Rows(encoded.design, self.basis), {}, encoded.offset)
         shifts = {
             encoder.terms[name][0]: np.where(self.present, column.values - self.columns[name].values, 0.0)

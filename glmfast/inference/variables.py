@@ -17,6 +17,7 @@ from glmfast.data.source import Result
 from glmfast.fitted.record import DataChanged, Fitted
 from glmfast.formula.columns import Column
 from glmfast.formula.encoder import FormulaEncoder
+from glmfast.formula.groups import Coded
 from glmfast.formula.survey import Variable
 from glmfast.formula.tables import TableRows
 from glmfast.formula.training import TrainingTable
@@ -56,12 +57,26 @@ def offset_variables(encoder: Encoder) -> set[str]:
     return {*recipe.variables_of(recipe.parsed.offsets), *filter(None, map(recipe.arguments.get, _OFFSETS))}
 
 
+def _stand_ins(present: np.ndarray) -> np.ndarray:
+    return np.where(present, np.arange(len(present)), present.argmax())
+
+
 def without_absent(chunk: Chunk, columns: Columns) -> Columns:
     """An absent row may hold anything, so give it a present row's values."""
     if (present := chunk.present) is None:
         return columns
-    stand_ins = np.where(present, np.arange(len(present)), present.argmax())
+    stand_ins = _stand_ins(present)
     return {name: column.take(stand_ins) for name, column in columns.items()}
+
+
+def fitted_codes(encoder: FormulaEncoder, chunk: Chunk, changed: Collection[str] = ()) -> dict[str, Coded]:
+    """Those of the groupings that read no `changed` variable, as `without_absent` would give them."""
+    recipe, present = encoder.recipe, chunk.present
+    return {
+        term.name: Coded(own.codes if present is None else own.codes[_stand_ins(present)], grouping.levels)
+        for term, grouping, own in zip(recipe.parsed.groups, encoder.groupings, chunk.design.groups, strict=True)
+        if set(changed).isdisjoint(recipe.variables_of(term.factors))
+    }
 
 
 def _check_unchanged(encoder: FormulaEncoder, params: np.ndarray, chunk: Chunk, columns: Columns) -> None:
@@ -69,7 +84,8 @@ def _check_unchanged(encoder: FormulaEncoder, params: np.ndarray, chunk: Chunk, 
     if encoder.unreplayable or not (present := chunk.total_weights > 0).any():
         return
     params = params[: chunk.design.n_columns]  # with several predictors, any of their coefficients will serve
-    designs = chunk.design, encode(encoder, without_absent(chunk, columns), len(present)).design
+    encoded = encode(encoder, without_absent(chunk, columns), len(present), fitted_codes(encoder, chunk))
+    designs = chunk.design, encoded.design
     fitted, again = (rows.Rows(design, plain_basis(len(params))).predict(params)[present] for design in designs)
     if not np.abs(fitted - again).max() <= 1e-8 * np.abs(fitted).max():
         raise DataChanged
@@ -108,7 +124,7 @@ def constant(variable: Variable, value: Any, n_rows: int) -> Column:
     return Column("categories", np.zeros(n_rows, np.int8), None, (value,))
 
 
-def encode(encoder: FormulaEncoder, columns: Columns, n_rows: int) -> Encoded:
+def encode(encoder: FormulaEncoder, columns: Columns, n_rows: int, coded: Mapping[str, Coded] | None = None) -> Encoded:
     """The offset is only the part that these variables decide. A row outside a transform's domain gets NaN."""
     arguments = {key: columns[name] for key in _OFFSETS if (name := encoder.arguments.get(key)) and name in columns}
-    return encoder.encode_rows(TableRows(dict(columns), n_rows, arguments), lenient=True)
+    return encoder.encode_rows(TableRows(dict(columns), n_rows, arguments), lenient=True, coded=coded)

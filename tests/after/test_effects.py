@@ -1,6 +1,7 @@
 """Standardised effects, means and contrasts, against marginaleffects and emmeans and against written-out rows."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -169,3 +170,19 @@ def test_the_design_and_the_terms_add_up_to_the_predictor():
 def test_bad_requests_say_what_is_wrong(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("groupings", ["| firm", "| firm:year + year", "+ year + (1 + x | firm) + (1 | year)"])
+def test_effects_beside_groupings_are_those_of_the_predictions(groupings):
+    rng, n_rows = np.random.default_rng(3), 600
+    table = pd.DataFrame({"x": rng.normal(size=n_rows), "year": rng.integers(3, size=n_rows)})
+    table["firm"] = np.char.add("f", np.minimum(rng.geometric(0.1, n_rows), 40).astype(str))
+    table["y"], table["w"] = rng.poisson(np.exp(0.3 * table.x + table.year % 2)), rng.integers(3, size=n_rows)
+    with warnings.catch_warnings(action="ignore"):  # of dropped levels, and of the interval that they leave out
+        fit = gf.glm(f"y ~ x {groupings}", table, gf.Poisson(), freq_weights="w")
+        kept = table[(table.w > 0) & fit.fittedvalues.notna()]
+        above, below = (fit.predict(kept.assign(x=kept.x + step)) for step in (1e-5, -1e-5))
+        assert fit.margins("x").effect.item() == pytest.approx(np.average(above - below, weights=kept.w) / 2e-5)
+        if "(1 | year)" in groupings:  # to set it changes a grouping too
+            expected = np.average(fit.predict(kept.assign(year=1)), weights=kept.w)
+            assert fit.means("year", at={"year": [1]})["mean"].item() == pytest.approx(expected)
