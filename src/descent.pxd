@@ -205,12 +205,21 @@ cdef inline int convexify_zeros(Lasso* lasso, double* rows) except -1 nogil:
     return 1
 
 
+cdef inline void bend_flat_columns(Lasso* lasso, const double* gradient) noexcept nogil:
+    """The likelihood can be a straight slope, as for a level with no events. A slight bend sends it to the edge."""
+    cdef Py_ssize_t j
+    for j in range(lasso.p):
+        if lasso.hessian[j * (lasso.p + 1)] <= 0 and fabs(gradient[j]) > lasso.weights[j]:
+            lasso.hessian[j * (lasso.p + 1)], lasso.factored = 1e-8 * gradient[j] * gradient[j], False
+
+
 cdef inline double descend(Lasso* lasso, const double* coef, const double* gradient, double* move) except -1 nogil:
     """Fill `move`, and return move' H move."""
     cdef Py_ssize_t j, count, p = lasso.p, n_cycles = 0, _
     cdef double moved, total = 0
     cdef bint reshaped, solved = False
     lasso.has_target = True
+    bend_flat_columns(lasso, gradient)
     memcpy(lasso.target, coef, p * sizeof(double))
     memcpy(lasso.residual, gradient, p * sizeof(double))
     for _ in range(10_000):

@@ -155,6 +155,17 @@ def test_screening_on_an_edge_that_some_columns_do_not_touch(seed):
     assert_optimal(fit, X, y, 0.03)
 
 
+@pytest.mark.filterwarnings("ignore::glmfast.BoundaryWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lasso_moves_a_level_whose_likelihood_is_a_straight_slope(seed):
+    """The observed information of that level is zero, though its score is not."""
+    rng, level = np.random.default_rng(seed), np.repeat(np.arange(5), [80, 60, 40, 20, 2])
+    X = np.c_[rng.normal(size=len(level)), np.eye(5)[level]]
+    events, counts = (rng.random(len(level)) < 0.3) | (level == 4), rng.poisson(2.0 * (level < 4))
+    for family, y in (gf.Binomial("log"), events), (gf.Poisson("identity"), counts):
+        assert_optimal(gf.fit(X, y, family, penalty=gf.ElasticNet(0.004, 1)), X, y.astype(float), 0.004)
+
+
 def test_a_lasso_whose_likelihood_curves_upwards_off_the_support():
     rng, X, signal = sparse_signal(200, 450)
     y = rng.gamma(2, np.maximum(0.1, 1 + signal) / 2)
