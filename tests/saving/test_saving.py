@@ -235,6 +235,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     assert os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX pipes")
 def test_a_pipe_is_written_to_and_stays_a_pipe(path):
     os.mkfifo(path)
     reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -244,6 +245,7 @@ def test_a_pipe_is_written_to_and_stays_a_pipe(path):
     assert path.is_fifo()
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX owners")
 def test_a_file_keeps_its_owner_its_permissions_and_links_to_it(path):
     poisson("x").save(path)
     path.chmod(0o640)
