@@ -30,7 +30,7 @@ def _stages(problem: Problem) -> list[int]:
         mean = tally.y_sum / tally.weight
         rate = min(mean, family.support.upper - mean) * max(1.0, tally.weight / tally.n_present)
         informative = min(1.0, 10 * rate)
-    dear = problem.sweep_time > 8 * _STAGE_TIME
+    dear = problem.sweep_time > 4 * _STAGE_TIME
     every = int(tally.n_present / max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * problem.n_coef / max(informative, 1e-9)))
     return [] if every < 4 else [every] if every < 2 * _LAST_STAGE or not dear else [every, _LAST_STAGE]
 
