@@ -19,13 +19,11 @@ print(*time_and_memory(lambda: gf.glm(*arguments).bse))
 
 def tenfold(case: str, module: str, n_rows: int) -> Iterator[Measurement]:
     """Against a tenth of the rows, each in a fresh process. The module's `at_scale` gives the arguments of `glm`."""
-    small, large = (
+    (small, _), (seconds, memory) = (
         map(float, subprocess.check_output([sys.executable, "-c", CODE.format(module=module, n_rows=size)]).split())
         for size in (n_rows // 10, n_rows)
     )
-    name, rows = (
-        f"ten times that of {n_rows // 10**7}M rows",
-        ((case, "s"), ("Memory for the same, beyond the table", "MB")),
-    )
-    for (title, unit), part, whole in zip(rows, small, large, strict=True):
-        yield Measurement(title, whole, {name: 10 * part}, (name,), unit)
+    name = f"ten times that of {n_rows // 10**7}M rows"
+    yield Measurement(case, seconds, {name: 10 * small}, (name,))
+    # A smaller fit reuses what making its table freed, so its own rise is no baseline.
+    yield Measurement("Memory for the same, beyond the table", memory, unit="MB")
