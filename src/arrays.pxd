@@ -57,8 +57,13 @@ cdef inline void* scratch(list owners, Py_ssize_t n_bytes) except NULL:
     return <void*>((<size_t>start + 63) & ~(<size_t>63))
 
 
+cdef inline void* scratch_apart(list owners, Py_ssize_t n_bytes) except NULL:
+    """With margins, for what a thread writes all the time: another's processor reads ahead past its own memory."""
+    return <char*>scratch(owners, n_bytes + 2048) + 1024
+
+
 cdef inline double* new_gram(list owners, Py_ssize_t n_slots) except NULL:
     """Zeroed memory for X'WX, in which positions must fit an int."""
     if n_slots > 46_000:
         raise ValueError(f"The kernel cannot hold X'WX of {n_slots} columns.")
-    return <double*>scratch(owners, n_slots * n_slots * sizeof(double))
+    return <double*>scratch_apart(owners, n_slots * n_slots * sizeof(double))

@@ -5,7 +5,7 @@ from libc.math cimport NAN
 from libc.string cimport memset
 
 from ahead cimport Ahead, Stream, add_stream
-from arrays cimport checked, doubles, integers, scratch
+from arrays cimport checked, doubles, integers, scratch, scratch_apart
 from block cimport BLOCK, TILE_STRIDE, Block, Bundle, Codes, DenseColumn, Entry, Factor, SplineInputs
 from bundles cimport add_bundle, join_coef, plan_bundles
 from observations cimport parse_numbers
@@ -275,7 +275,7 @@ cdef inline void note_adjacency(Block* block) noexcept:
 cdef inline void list_streams(Block* block, list owners) except *:
     """The arrays worth fetching ahead, with room for four more. Those whose bytes are mostly unwanted are not."""
     cdef Py_ssize_t j, stride, room = block.n_read + block.n_factors + 4
-    block.ahead = <Ahead*>scratch(owners, sizeof(Ahead) + room * sizeof(Stream))
+    block.ahead = <Ahead*>scratch_apart(owners, sizeof(Ahead) + room * sizeof(Stream))
     block.ahead.streams = <Stream*>(block.ahead + 1)
     for j in range(block.intercept, block.n_read):
         stride = block.dense[j].numbers.stride
@@ -332,6 +332,6 @@ cdef inline void lay_out(Layout* layout, object design, object basis, list owner
     list_streams(block, owners)
     if can_read_untiled(block):
         allocate_lines(&layout.lines, block, owners)
-    block.tile = <double*>scratch(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
+    block.tile = <double*>scratch_apart(owners, (block.n_dense + TILE_COLUMNS) * TILE_STRIDE * sizeof(double))
     for j in range(BLOCK * block.intercept):
         block.tile[j] = 1

@@ -5,7 +5,7 @@ from libc.math cimport NAN, isnan
 from libc.string cimport memcpy, memset
 
 from ahead cimport fetch
-from arrays cimport checked, data, doubles, integers, new_gram, new_matrix, new_vector, scratch
+from arrays cimport checked, data, doubles, integers, new_gram, new_matrix, new_vector, scratch_apart
 from block cimport BLOCK, TILE_STRIDE, Block, convert
 from codes cimport DEVIANCE, INVALID, MEAN, N_ROW_FIGURES, N_TOTALS, OBSERVED, SCORE_ONLY, TERMS, Want
 from layout cimport lay_out, spread, spread_matrix
@@ -51,7 +51,7 @@ cdef class Rows:
         if self.has_model:
             self.sweep.model = parse_model(model)
         n_slots = self.block.n_all_slots
-        self.sweep.panel = <double*>scratch(
+        self.sweep.panel = <double*>scratch_apart(
             self.owners, (TILE_ROWS * TILE_STRIDE + (3 + self.block.n_scores) * n_slots) * sizeof(double))
         self.sweep.coef = self.sweep.panel + TILE_ROWS * TILE_STRIDE
         self.sweep.move = self.sweep.coef + n_slots
