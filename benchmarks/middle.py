@@ -1,7 +1,6 @@
 """Fits of middle size
 
-Eight cases of six families, from 10,000 x 15 to 100,000 x 12, with the method of the dense fits. The page's first table
-has their mean.
+Eight cases of six families, from 10,000 x 15 to 100,000 x 12, with the method of the dense fits.
 """
 
 from collections.abc import Iterator

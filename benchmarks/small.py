@@ -1,7 +1,7 @@
 """Small fits
 
-Eight cases, from 30 x 2 to 3,000 x 10, with the method of the dense fits. The page's first table has their mean. The
-closest are those of 100 to 200 rows, nearly all of whose time is Python's.
+Eight cases, from 30 x 2 to 3,000 x 10, with the method of the dense fits. The closest are those of 100 to 200 rows,
+nearly all of whose time is Python's.
 """
 
 from collections.abc import Iterator
