@@ -57,7 +57,7 @@ def _other_peaks(rises: np.ndarray, ahead: np.ndarray) -> Iterator[tuple[int, in
     valleys = np.minimum.accumulate(np.where(ahead, np.minimum(rises, 0), 0), axis=1)
     beyond = np.where(ahead & (rises > np.maximum(valleys + _RIPPLE, -_WITHIN_REACH)), rises, -np.inf)
     for k in np.flatnonzero(beyond.max(axis=1) > -np.inf):
-        yield k, beyond[k].argmax()
+        yield int(k), beyond[k].argmax()
 
 
 def rival_starts(penalties: Penalties, position: np.ndarray, mode: Mode, dispersion: float) -> Iterator[np.ndarray]:
