@@ -13,4 +13,10 @@ def unit_of(values: np.ndarray) -> str:
 
 def in_unit(values: np.ndarray, unit: str) -> np.ndarray:
     """The values in another unit, rounded down. One that is out of its range wraps around."""
-    return values.astype(f"{values.dtype.kind}8[{unit}]")
+    kind, own = values.dtype.kind, unit_of(values)
+    target = np.dtype(f"{kind}8[{unit}]")
+    if not np.can_cast(values.dtype, target):  # a longer unit, which holds every value
+        return values.astype(target)
+    ticks = np.timedelta64(1, own) // np.timedelta64(1, unit)  # recent NumPy's own cast raises for the whole array
+    counts = values.astype(f"{kind}8[{own}]").view(np.int64)
+    return np.where(np.isnat(values), counts, counts * ticks).view(target)
