@@ -21,7 +21,9 @@ _LAST_STAGE = 8  # from one row in this many, Newton's method needs three sweeps
 def _stages(problem: Problem) -> list[int]:
     """How thinly to sample at each stage."""
     tally, family = problem.tally, problem.family
-    if tally.n_present < 4 * _LEAST_ROWS or problem.curvature == Curvature.CONSTANT or problem.sweep_time < _STAGE_TIME:
+    if tally.n_present < 4 * _LEAST_ROWS or problem.curvature == Curvature.CONSTANT:
+        return []
+    if not problem.source.lazy and problem.sweep_time < _STAGE_TIME:
         return []
     if problem.n_coef == 1 and problem.intercept and tally.offset_min == tally.offset_max:  # the mean is a better start
         return []
