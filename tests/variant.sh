@@ -89,6 +89,8 @@ aarch64() {
   chmod +x "$python"
   mkdir -p "$system/usr/lib/python3/dist-packages"
   echo "$packages" > "$system/usr/lib/python3/dist-packages/packages.pth"
+  # qemu itself aborts when the child of a process with threads starts one.
+  export PYTEST_ADDOPTS="--deselect tests/core/test_runtime.py::test_a_forked_child_fits_with_threads"
 }
 
 copy_checkout
