@@ -17,6 +17,7 @@ def in_unit(values: np.ndarray, unit: str) -> np.ndarray:
     target = np.dtype(f"{kind}8[{unit}]")
     if not np.can_cast(values.dtype, target):  # a longer unit, which holds every value
         return values.astype(target)
-    ticks = np.timedelta64(1, own) // np.timedelta64(1, unit)  # recent NumPy's own cast raises for the whole array
+    # By hand, since recent NumPy's own cast raises for the whole array.
+    ticks = np.ones(1, f"m8[{own}]") // np.ones(1, f"m8[{unit}]")
     counts = values.astype(f"{kind}8[{own}]").view(np.int64)
     return np.where(np.isnat(values), counts, counts * ticks).view(target)
