@@ -48,7 +48,7 @@ def test_the_score_is_the_share_of_deviance_explained():
     )
 
 
-@pytest.mark.filterwarnings("ignore:.C. was deprecated:FutureWarning")  # in favour of a name that older releases lack
+@pytest.mark.filterwarnings("ignore:Setting penalty=None:UserWarning")  # scikit-learn 1.8 says so of its own C=inf
 def test_the_classifier_matches_logistic_regression():
     labels = np.where(COUNTS > 0, "some", "none")
     ours, theirs = (
