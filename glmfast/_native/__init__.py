@@ -6,6 +6,7 @@ The environment variable ``GLMFAST_LEVEL`` (``baseline``, ``avx2`` or ``avx512``
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,11 +33,15 @@ LEVEL = os.environ.get("GLMFAST_LEVEL") or LEVELS[0]
 if LEVEL not in LEVELS:
     raise ImportError(f"GLMFAST_LEVEL is {LEVEL!r}, but this build on this machine runs only {', '.join(LEVELS)}.")
 
+
+def load(name: str) -> ModuleType:
+    """A module of src/, as built for `LEVEL`."""
+    return import_module(f"{__name__}.{name}_{LEVEL}")
+
+
 if TYPE_CHECKING:
     from glmfast._native import elementwise, rows, solver
 else:
-    elementwise, rows, solver = (
-        import_module(f"{__name__}.{name}_{LEVEL}") for name in ("elementwise", "rows", "solver")
-    )
+    elementwise, rows, solver = load("elementwise"), load("rows"), load("solver")
 
-__all__ = ["LEVEL", "LEVELS", "elementwise", "rows", "solver"]
+__all__ = ["LEVEL", "LEVELS", "elementwise", "load", "rows", "solver"]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from glmfast._native import LEVEL, rows
+from glmfast._native import load, rows
 from glmfast.bayes.arrays import TINY, blocks
 from glmfast.bayes.marginal import Marginal, from_density, stretched
 from glmfast.bayes.mode import Mode
@@ -20,7 +19,7 @@ from glmfast.families.base import Family
 if TYPE_CHECKING:
     from glmfast._native import moments
 else:
-    moments = import_module(f"glmfast._native.moments_{LEVEL}")
+    moments = load("moments")
 
 EDGE_REACH = 4.0  # standard deviations of a row's eta, within which the edge cuts off enough of the posterior to matter
 DIVERGENT = 1.0  # the roughness at which the neglected terms are as large as those that are kept

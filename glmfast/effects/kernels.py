@@ -1,15 +1,14 @@
 """The compiled passes, which load only when a fit has effects by level."""
 
 from enum import IntEnum
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from glmfast._native import LEVEL
+from glmfast._native import load
 
 if TYPE_CHECKING:
     from glmfast._native import levels
 else:
-    levels = import_module(f"glmfast._native.levels_{LEVEL}")
+    levels = load("levels")
 
 __all__ = ["Fate", "levels", "padded_width"]
 

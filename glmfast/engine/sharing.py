@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from importlib import import_module
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
-from glmfast._native import LEVEL, rows
+from glmfast._native import load, rows
 from glmfast.base.threads import default_threads
 
 if TYPE_CHECKING:
     from glmfast._native import shared
 else:
-    shared = import_module(f"glmfast._native.shared_{LEVEL}")
+    shared = load("shared")
 
 
 class _Crew:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from glmfast._native import LEVEL, rows, solver
+from glmfast._native import load, rows, solver
 from glmfast.base.threads import reduce_in_order
 from glmfast.data.chunk import Chunk
 from glmfast.data.cost import sweep_cost
@@ -32,7 +31,7 @@ from glmfast.fitted.wald import standard_errors
 if TYPE_CHECKING:
     from glmfast._native import many as kernel
 else:
-    kernel = import_module(f"glmfast._native.many_{LEVEL}")
+    kernel = load("many")
 
 # Nanoseconds for one sweep. Past the first, thinning saves the engine more than its Python costs.
 _LONG_SWEEP, _BATCH_SWEEP, _SHORT_SWEEP = 2e6, 5e5, 5e4

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from glmfast._native import LEVEL
+from glmfast._native import load
 from glmfast._native.enums import FamilyKind, Structure, Want
 from glmfast.data.basis import Basis
 from glmfast.data.chunk import Chunk
@@ -31,7 +30,7 @@ from glmfast.several.families import (
 if TYPE_CHECKING:
     from glmfast._native import several as compiled
 else:
-    compiled = import_module(f"glmfast._native.several_{LEVEL}")
+    compiled = load("several")
 
 _MOST_DENSE = 24  # columns, up to which small factors are made dense
 _STRUCTURES = {

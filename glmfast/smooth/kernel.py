@@ -1,13 +1,12 @@
 """The compiled module of smooths, which loads only when they are used."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from glmfast._native import LEVEL
+from glmfast._native import load
 
 if TYPE_CHECKING:
     from glmfast._native import smooth as kernel
 else:
-    kernel = import_module(f"glmfast._native.smooth_{LEVEL}")
+    kernel = load("smooth")
 
 __all__ = ["kernel"]
